@@ -1,0 +1,174 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+const (
+	// dialTimeout bounds one attempt, so that a name is looked up afresh and a
+	// silent listener does not use up the caller's whole deadline.
+	dialTimeout  = 30 * time.Second
+	maxDialPause = 500 * time.Millisecond
+	// workerCountKey is where PyTorch's server counts its clients.
+	workerCountKey = "init/"
+)
+
+var (
+	errWriteRefused = fmt.Errorf("%w: the server refused the write, as it does when it is full", ErrLimit)
+	errAddRefused   = errors.New("the server refused to add: the key holds no counter, or the store is full")
+)
+
+// Client is a [Store] that a [Server] or PyTorch's TCPStore holds.
+type Client struct {
+	pool  *pool
+	local net.Addr
+}
+
+// Dial connects to the store at address, a "host:port". Ranks start in any
+// order, so it keeps trying until ctx ends, which governs this call only.
+func Dial(ctx context.Context, address string) (*Client, error) {
+	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
+		return nil, fmt.Errorf("store address %q is not of the form host:port", address)
+	}
+	var cause error
+	for pause := (backoff{limit: maxDialPause}); ; {
+		attempt, cancel := context.WithTimeout(ctx, dialTimeout)
+		conn, err := connect(attempt, address)
+		cancel()
+		if err == nil {
+			return &Client{pool: newPool(conn), local: conn.LocalAddr()}, nil
+		}
+		if _, malformed := errors.AsType[*net.AddrError](err); malformed || errors.Is(err, errNotAStore) {
+			return nil, fmt.Errorf("no store at %s: %w", address, err)
+		}
+		// An attempt that ctx cut short says less than the one before it.
+		if cause == nil || ctx.Err() == nil {
+			cause = err
+		}
+		if err := pause.sleep(ctx); err != nil {
+			return nil, fmt.Errorf("no store at %s (%w): %w", address, cause, err)
+		}
+	}
+}
+
+// LocalAddr returns this end of the connection: an address of this host from
+// which the server's host can be reached.
+func (c *Client) LocalAddr() net.Addr { return c.local }
+
+// Close ends pending calls with [ErrClosed] and disconnects. It may be repeated.
+func (c *Client) Close() error { return c.pool.close() }
+
+// Announce counts this client as a worker. A PyTorch server that was given a
+// world size blocks in its constructor until that many have done so.
+func (c *Client) Announce(ctx context.Context) error {
+	_, err := c.add(ctx, workerCountKey, 1)
+	return err
+}
+
+// Set implements [Store].
+func (c *Client) Set(ctx context.Context, key string, value []byte) error {
+	if err := admit(ctx, key, value); err != nil {
+		return err
+	}
+	request := message{opSet}.key(userPrefix + key).value(value)
+	_, err := call(ctx, c.pool, errWriteRefused, func(conn *clientConn) struct{} {
+		conn.sendAndConfirm(request)
+		return struct{}{}
+	})
+	return err
+}
+
+// Get implements [Store].
+func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
+	if err := admit(ctx, key); err != nil {
+		return nil, err
+	}
+	key = userPrefix + key
+	value, err := call(ctx, c.pool, nil, func(conn *clientConn) []byte {
+		for conn.wait(ctx, key) {
+			// A key that was deleted since the wait reads as empty.
+			if value := conn.send(message{opGet}.key(key)).value(); len(value) > 0 || conn.check(key) {
+				return value
+			}
+		}
+		return nil
+	})
+	if err == nil && value == nil {
+		return nil, ctx.Err()
+	}
+	return value, err
+}
+
+// Add implements [Store].
+func (c *Client) Add(ctx context.Context, key string, delta int64) (int64, error) {
+	if err := admit(ctx, key); err != nil {
+		return 0, err
+	}
+	return c.add(ctx, userPrefix+key, delta)
+}
+
+func (c *Client) add(ctx context.Context, wireKey string, delta int64) (int64, error) {
+	return call(ctx, c.pool, errAddRefused, func(conn *clientConn) int64 {
+		return conn.send(message{opAdd}.key(wireKey).i64(delta)).i64()
+	})
+}
+
+// CompareAndSet implements [Store].
+func (c *Client) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
+	if err := admit(ctx, key, expected, desired); err != nil {
+		return nil, err
+	}
+	request := message{opCompareSet}.key(userPrefix + key).value(expected).value(desired)
+	value, err := call(ctx, c.pool, errWriteRefused, func(conn *clientConn) []byte {
+		return conn.send(request).value()
+	})
+	if err != nil || len(expected) == 0 || !bytes.Equal(value, expected) {
+		return value, err
+	}
+	// The server echoes expected for an absent key. Had the key held it, the
+	// reply would be desired, so only equal arguments leave any doubt.
+	if !bytes.Equal(expected, desired) {
+		return nil, nil
+	}
+	if present, err := c.Check(ctx, key); !present {
+		return nil, err
+	}
+	return value, nil
+}
+
+// Wait implements [Store].
+func (c *Client) Wait(ctx context.Context, keys ...string) error {
+	if err := admitKeys(ctx, keys...); err != nil {
+		return err
+	}
+	keys = prefixAll(userPrefix, keys)
+	ready, err := call(ctx, c.pool, nil, func(conn *clientConn) bool { return conn.wait(ctx, keys...) })
+	if err == nil && !ready {
+		return ctx.Err()
+	}
+	return err
+}
+
+// Check implements [Store].
+func (c *Client) Check(ctx context.Context, keys ...string) (bool, error) {
+	if err := admitKeys(ctx, keys...); err != nil {
+		return false, err
+	}
+	keys = prefixAll(userPrefix, keys)
+	return call(ctx, c.pool, nil, func(conn *clientConn) bool { return conn.check(keys...) })
+}
+
+// Delete implements [Store].
+func (c *Client) Delete(ctx context.Context, key string) (bool, error) {
+	if err := admit(ctx, key); err != nil {
+		return false, err
+	}
+	return call(ctx, c.pool, nil, func(conn *clientConn) bool {
+		return conn.send(message{opDelete}.key(userPrefix+key)).i64() == 1
+	})
+}

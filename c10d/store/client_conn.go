@@ -1,0 +1,76 @@
+package store
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"net"
+	"os"
+)
+
+var errNotAStore = errors.New("what listens there does not speak the store's protocol")
+
+// clientConn is one connection to a server. It carries one call at a time.
+type clientConn struct {
+	net.Conn
+	in decoder
+}
+
+// ping is echoed by the server. PyTorch's clients send their process id too.
+var ping = uint32(os.Getpid())
+
+func connect(ctx context.Context, address string) (*clientConn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	c := &clientConn{Conn: conn, in: decoder{r: bufio.NewReader(conn)}}
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	c.sendAndConfirm(message{opValidate}.u32(magic))
+	if !stop() {
+		c.in.err = errors.New("connected, but got no answer")
+	}
+	if c.in.err != nil {
+		_ = conn.Close()
+		return nil, c.in.err
+	}
+	return c, nil
+}
+
+// send writes a request and returns the decoder of its reply, which also keeps
+// a failure to write.
+func (c *clientConn) send(request message) *decoder {
+	if c.in.err == nil {
+		_, c.in.err = c.Write(request)
+	}
+	return &c.in
+}
+
+// sendAndConfirm follows a request that has no reply with a ping, whose echo
+// proves that the server has carried it out.
+func (c *clientConn) sendAndConfirm(request message) {
+	if echo := c.send(request.u8(opPing).u32(ping)).u32(); c.in.err == nil && echo != ping {
+		c.in.err = errNotAStore
+	}
+}
+
+func (c *clientConn) check(keys ...string) bool {
+	return c.send(message{opCheck}.keys(keys)).u8() == replyReady && c.in.err == nil
+}
+
+// wait reports whether the keys came before ctx ended. Either way it reads all
+// that the server sends, so the connection can carry another call.
+func (c *clientConn) wait(ctx context.Context, keys ...string) bool {
+	in := c.send(message{opWait}.keys(keys))
+	stop := context.AfterFunc(ctx, func() {
+		_, _ = c.Write(message{opCancelWait}) // if this fails, so does the read below
+	})
+	reply := in.u8()
+	switch canceled := !stop(); {
+	case canceled && reply == replyReady:
+		in.u8() // the keys came just before the cancellation, which is still acknowledged
+	case !canceled && reply != replyReady:
+		in.err = errNotAStore
+	}
+	return reply == replyReady && in.err == nil
+}

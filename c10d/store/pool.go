@@ -1,0 +1,148 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+)
+
+// maxIdleConns is how many connections a client keeps after a burst of calls.
+const maxIdleConns = 4
+
+// pool gives each call a connection to itself, since the protocol cannot
+// interleave them. Calls that are made one after another share one.
+type pool struct {
+	address string
+	ctx     context.Context // ends when the pool is closed or the server is lost
+	stop    context.CancelCauseFunc
+	calls   sync.WaitGroup
+
+	mu   sync.Mutex
+	idle []*clientConn
+}
+
+func newPool(first *clientConn) *pool {
+	// Later connections go where the first one went, without another look-up.
+	p := &pool{address: first.RemoteAddr().String(), idle: []*clientConn{first}}
+	p.ctx, p.stop = context.WithCancelCause(context.Background())
+	return p
+}
+
+// call runs exchange on a connection. If ctx ends first, the exchange finishes
+// in the background: hanging up would tell a server that is shutting down that
+// this client has left. So exchange must not touch the caller's memory.
+//
+// A live server refuses a write by hanging up. If refusal is not nil, it is the
+// error for that case.
+func call[T any](ctx context.Context, p *pool, refusal error, exchange func(*clientConn) T) (T, error) {
+	var zero, result T
+	var err error
+	done := make(chan struct{})
+	started := p.start(func() {
+		defer close(done)
+		err = p.use(ctx, refusal, func(c *clientConn) { result = exchange(c) })
+	})
+	if !started {
+		return zero, context.Cause(p.ctx)
+	}
+	select {
+	case <-done:
+		if err != nil {
+			return zero, err
+		}
+		return result, nil
+	case <-ctx.Done():
+		return zero, ctx.Err()
+	}
+}
+
+func (p *pool) start(f func()) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return false
+	}
+	p.calls.Go(f)
+	return true
+}
+
+func (p *pool) use(ctx context.Context, refusal error, exchange func(*clientConn)) error {
+	c, err := p.acquire(ctx)
+	if err != nil {
+		return err
+	}
+	stop := context.AfterFunc(p.ctx, func() { _ = c.Close() })
+	exchange(c)
+	stop()
+	if c.in.err == nil {
+		p.release(c)
+		return nil
+	}
+	_ = c.Close()
+	if refusal != nil {
+		if probe, err := p.connect(ctx); err == nil {
+			p.release(probe)
+			return refusal
+		}
+	}
+	// Stay lost: whatever listens there next is another store.
+	p.stop(p.lost(c.in.err))
+	return context.Cause(p.ctx)
+}
+
+func (p *pool) lost(cause error) error {
+	return fmt.Errorf("%w at %s: %w", ErrLost, p.address, cause)
+}
+
+func (p *pool) acquire(ctx context.Context) (*clientConn, error) {
+	p.mu.Lock()
+	if last := len(p.idle) - 1; last >= 0 {
+		c := p.idle[last]
+		p.idle = p.idle[:last]
+		p.mu.Unlock()
+		return c, nil
+	}
+	p.mu.Unlock()
+	return p.connect(ctx)
+}
+
+func (p *pool) connect(ctx context.Context) (*clientConn, error) {
+	// The dialer does not see the deadline: it could report it before ctx does.
+	dialing, cancel := context.WithCancel(p.ctx)
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	c, err := connect(dialing, p.address)
+	switch {
+	case err == nil:
+		return c, nil
+	case p.ctx.Err() != nil:
+		return nil, context.Cause(p.ctx)
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	}
+	return nil, p.lost(err)
+}
+
+func (p *pool) release(c *clientConn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil || len(p.idle) == maxIdleConns {
+		_ = c.Close()
+		return
+	}
+	p.idle = append(p.idle, c)
+}
+
+func (p *pool) close() error {
+	defer p.calls.Wait()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stop(ErrClosed)
+	var err error
+	for _, c := range p.idle {
+		err = errors.Join(err, c.Close())
+	}
+	p.idle = nil
+	return err
+}
