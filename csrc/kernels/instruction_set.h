@@ -1,0 +1,44 @@
+// The kernels of each instruction set. Only tests need to choose one: reduce() takes the best.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/dtype.h"
+#include "kernels/reduce.h"
+
+namespace goc10d::kernels {
+
+// Reduces bytes [begin, end) of the arrays.
+using Kernel = void (*)(const Reduction& reduction, size_t begin, size_t end);
+
+constexpr size_t kDTypeEnd = static_cast<size_t>(DType::kComplex128) + 1;
+constexpr size_t kReduceOpEnd = static_cast<size_t>(ReduceOp::kPreMulSum) + 1;
+
+// A kernel for each dtype and op, null where the op is not defined.
+struct KernelTable {
+  Kernel kernels[kDTypeEnd][kReduceOpEnd];
+
+  constexpr Kernel at(DType dtype, ReduceOp op) const {
+    return kernels[static_cast<size_t>(dtype)][static_cast<size_t>(op)];
+  }
+};
+
+// The kernels of an instruction set take whole lines of this size, at any address.
+constexpr size_t kLineBytes = 64;
+
+extern const KernelTable kPortableKernels;
+extern const KernelTable kAvx2Kernels;    // x86-64 only
+extern const KernelTable kAvx512Kernels;  // x86-64 only
+
+// These take any whole number of elements, and serve for what is left beside the lines.
+extern const KernelTable kEdgeKernels;
+
+enum class InstructionSet { kPortable, kAvx2, kAvx512 };
+
+// The kernels of an instruction set, or null if this machine lacks it.
+const KernelTable* kernels_for(InstructionSet set);
+
+// As reduce(), with the given kernels.
+void reduce_with(const KernelTable& lines, const Reduction& reduction);
+
+}  // namespace goc10d::kernels

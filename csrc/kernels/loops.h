@@ -1,0 +1,109 @@
+// The loops that carry an op over the arrays.
+#pragma once
+
+#include "kernels/instruction_set.h"
+#include "kernels/simd.h"
+
+namespace goc10d::kernels {
+
+// An op applied to every part of a format's values.
+template <typename Format, typename Op>
+struct Steps {
+  using Loaded = typename Format::Loaded;
+  using Scalar = typename Loaded::Scalar;
+
+  static GOC10D_INLINE Scalar factor(const Reduction& reduction, size_t source) {
+    return Op::kUsesFactors ? static_cast<Scalar>(reduction.factors[source]) : Scalar{1};
+  }
+  static GOC10D_INLINE Loaded enter(const std::byte* from, Scalar factor) {
+    Loaded x = Format::load(from);
+    x.parts[0] = Op::enter(x.parts[0], factor);
+    if constexpr (Loaded::kParts == 2) x.parts[1] = Op::enter(x.parts[1], factor);
+    return x;
+  }
+  static GOC10D_INLINE Loaded combine(Loaded a, Loaded b) {
+    a.parts[0] = Op::combine(a.parts[0], b.parts[0]);
+    if constexpr (Loaded::kParts == 2) a.parts[1] = Op::combine(a.parts[1], b.parts[1]);
+    return a;
+  }
+  static GOC10D_INLINE auto finish(Loaded x, size_t source_count) {
+    const auto count = static_cast<Scalar>(source_count);
+    x.parts[0] = Op::finish(x.parts[0], count);
+    if constexpr (Loaded::kParts == 2) x.parts[1] = Op::finish(x.parts[1], count);
+    return Format::encode(x);
+  }
+};
+
+// The kernel for whole lines.
+template <typename Isa, typename Format, typename Op>
+class LineLoop {
+ public:
+  static void run(const Reduction& reduction, size_t begin, size_t end) {
+    if (reduction.src_len == 2 && reduction.dst_len <= 2) {
+      fold_pair(reduction, begin, end);
+    } else {
+      fold_blocks(reduction, begin, end);
+    }
+  }
+
+ private:
+  using Step = Steps<Format, Op>;
+
+  // Prefetchers follow only so many arrays at a time, and arrays at the same offset in their
+  // pages compete for the ways of one cache set.
+  static constexpr size_t kArraysPerPass = 8;
+  // The partial results of a block stay in the first-level cache between passes.
+  static constexpr size_t kBlockBytes = 4096;
+
+  static GOC10D_INLINE size_t at_most(size_t limit, size_t n) { return n < limit ? n : limit; }
+
+  // Two ranks: every pointer stays in a register, and Avg's division becomes a multiplication.
+  static GOC10D_INLINE void fold_pair(const Reduction& reduction, size_t begin, size_t end) {
+    const std::byte* const a = reduction.srcs[0];
+    const std::byte* const b = reduction.srcs[1];
+    const auto a_factor = Step::factor(reduction, 0);
+    const auto b_factor = Step::factor(reduction, 1);
+    std::byte* const first = reduction.dsts[0];
+    std::byte* const last = reduction.dsts[reduction.dst_len - 1];
+    for (size_t at = begin; at < end; at += Isa::kBytes) {
+      const auto result = Step::finish(
+          Step::combine(Step::enter(a + at, a_factor), Step::enter(b + at, b_factor)), 2);
+      store_unaligned(first + at, result);
+      if (last != first) store_unaligned(last + at, result);
+    }
+  }
+
+  // Takes the reduction by value: a store through std::byte* could change one held by reference.
+  static __attribute__((noinline)) void fold_blocks(Reduction reduction, size_t begin, size_t end) {
+    typename Step::Loaded partials[kBlockBytes / Isa::kBytes];
+    const size_t direct_dsts = at_most(kArraysPerPass, reduction.dst_len);
+    for (size_t block = begin; block < end; block += kBlockBytes) {
+      const size_t block_end = at_most(end, block + kBlockBytes);
+      for (size_t first = 0; first < reduction.src_len; first += kArraysPerPass) {
+        const size_t stop = at_most(reduction.src_len, first + kArraysPerPass);
+        auto* partial = partials;
+        for (size_t at = block; at < block_end; at += Isa::kBytes, ++partial) {
+          auto x = first == 0 ? source(reduction, 0, at) : *partial;
+          for (size_t s = first == 0 ? 1 : first; s < stop; ++s) {
+            x = Step::combine(x, source(reduction, s, at));
+          }
+          if (stop < reduction.src_len) {
+            *partial = x;
+            continue;
+          }
+          const auto result = Step::finish(x, reduction.src_len);
+          for (size_t d = 0; d < direct_dsts; ++d) store_unaligned(reduction.dsts[d] + at, result);
+        }
+      }
+      for (size_t d = direct_dsts; d < reduction.dst_len; ++d) {
+        __builtin_memmove(reduction.dsts[d] + block, reduction.dsts[0] + block, block_end - block);
+      }
+    }
+  }
+
+  static GOC10D_INLINE auto source(const Reduction& reduction, size_t index, size_t at) {
+    return Step::enter(reduction.srcs[index] + at, Step::factor(reduction, index));
+  }
+};
+
+}  // namespace goc10d::kernels

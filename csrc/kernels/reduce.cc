@@ -1,0 +1,73 @@
+#include "kernels/reduce.h"
+
+#include <cstdint>
+#include <initializer_list>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include "kernels/instruction_set.h"
+
+namespace goc10d {
+namespace kernels {
+namespace {
+
+// From this size on, stores that stay within a cache line repay the extra call that aligns them.
+constexpr size_t kAlignFromBytes = 4096;
+
+#if defined(__x86_64__)
+// Clang's __builtin_cpu_supports does not know F16C.
+bool has_f16c() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+}
+#endif
+
+const KernelTable& best_kernels() {
+  for (const InstructionSet set : {InstructionSet::kAvx512, InstructionSet::kAvx2}) {
+    if (const KernelTable* table = kernels_for(set)) return *table;
+  }
+  return kPortableKernels;
+}
+
+// The bytes before the first destination reaches a line boundary, if whole elements get it there.
+size_t bytes_to_align(const Reduction& reduction) {
+  const size_t gap = -reinterpret_cast<uintptr_t>(reduction.dsts[0]) % kLineBytes;
+  return gap % size_of(reduction.dtype) == 0 ? gap : 0;
+}
+
+}  // namespace
+
+const KernelTable* kernels_for(InstructionSet set) {
+#if defined(__x86_64__)
+  __builtin_cpu_init();  // A static constructor may get here before the runtime's own has run.
+  if (set == InstructionSet::kAvx512 && __builtin_cpu_supports("avx512f") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
+    return &kAvx512Kernels;
+  }
+  if (set == InstructionSet::kAvx2 && __builtin_cpu_supports("avx2") && has_f16c()) {
+    return &kAvx2Kernels;
+  }
+#endif
+  return set == InstructionSet::kPortable ? &kPortableKernels : nullptr;
+}
+
+void reduce_with(const KernelTable& lines, const Reduction& reduction) {
+  const size_t bytes = reduction.count * size_of(reduction.dtype);
+  const size_t begin = bytes < kAlignFromBytes ? 0 : bytes_to_align(reduction);
+  const size_t end = bytes - (bytes - begin) % kLineBytes;
+  const Kernel edge = kEdgeKernels.at(reduction.dtype, reduction.op);
+  if (begin > 0) edge(reduction, 0, begin);
+  if (begin < end) lines.at(reduction.dtype, reduction.op)(reduction, begin, end);
+  if (end < bytes) edge(reduction, end, bytes);
+}
+
+}  // namespace kernels
+
+void reduce(const Reduction& reduction) {
+  static const kernels::KernelTable& best = kernels::best_kernels();
+  kernels::reduce_with(best, reduction);
+}
+
+}  // namespace goc10d

@@ -1,0 +1,87 @@
+// Which format and op serve each dtype and reduce op. What is not listed here is not supported.
+#pragma once
+
+#include "kernels/formats.h"
+#include "kernels/instruction_set.h"
+#include "kernels/ops.h"
+
+namespace goc10d::kernels {
+
+// Loop<Isa, Format, Op>::run is a Kernel.
+template <typename Isa, template <typename, typename, typename> class Loop>
+class TableBuilder {
+ public:
+  static constexpr KernelTable build() {
+    TableBuilder builder;
+    builder.add_bool();
+    builder.add_integers<int8_t, uint8_t>(DType::kInt8, DType::kUint8);
+    builder.add_integers<int16_t, uint16_t>(DType::kInt16, DType::kUint16);
+    builder.add_integers<int32_t, uint32_t>(DType::kInt32, DType::kUint32);
+    builder.add_integers<int64_t, uint64_t>(DType::kInt64, DType::kUint64);
+    builder.add_float<Float16<Isa>>(DType::kFloat16);
+    builder.add_float<BFloat16<Isa>>(DType::kBFloat16);
+    builder.add_float<Float<Isa, float>>(DType::kFloat32);
+    builder.add_float<Float<Isa, double>>(DType::kFloat64);
+    builder.add_sums<Float<Isa, float>>(DType::kComplex64);
+    builder.add_sums<Float<Isa, double>>(DType::kComplex128);
+    return builder.table_;
+  }
+
+ private:
+  template <typename Format, typename Op>
+  constexpr void add(DType dtype, ReduceOp op) {
+    table_.kernels[static_cast<size_t>(dtype)][static_cast<size_t>(op)] =
+        &Loop<Isa, Format, Op>::run;
+  }
+
+  template <typename Format>
+  constexpr void add_bit_ops(DType dtype) {
+    add<Format, BitAnd>(dtype, ReduceOp::kBitAnd);
+    add<Format, BitOr>(dtype, ReduceOp::kBitOr);
+    add<Format, BitXor>(dtype, ReduceOp::kBitXor);
+  }
+
+  constexpr void add_bool() {
+    add<Bool<Isa>, BitOr>(DType::kBool, ReduceOp::kSum);
+    add<Bool<Isa>, BitAnd>(DType::kBool, ReduceOp::kProduct);
+    add<Bool<Isa>, BitAnd>(DType::kBool, ReduceOp::kMin);
+    add<Bool<Isa>, BitOr>(DType::kBool, ReduceOp::kMax);
+    add_bit_ops<Bool<Isa>>(DType::kBool);
+  }
+
+  // Unsigned arithmetic wraps, and gives the bits that signed arithmetic would.
+  template <typename T, typename Unsigned>
+  constexpr void add_integer(DType dtype) {
+    add<Integer<Isa, Unsigned>, Sum>(dtype, ReduceOp::kSum);
+    add<Integer<Isa, Unsigned>, Product>(dtype, ReduceOp::kProduct);
+    add<Integer<Isa, T>, Min>(dtype, ReduceOp::kMin);
+    add<Integer<Isa, T>, Max>(dtype, ReduceOp::kMax);
+    add_bit_ops<Integer<Isa, uint8_t>>(dtype);
+  }
+
+  template <typename Signed, typename Unsigned>
+  constexpr void add_integers(DType signed_dtype, DType unsigned_dtype) {
+    add_integer<Signed, Unsigned>(signed_dtype);
+    add_integer<Unsigned, Unsigned>(unsigned_dtype);
+  }
+
+  // The ops that treat a complex number as two reals.
+  template <typename Format>
+  constexpr void add_sums(DType dtype) {
+    add<Format, Sum>(dtype, ReduceOp::kSum);
+    add<Format, Avg>(dtype, ReduceOp::kAvg);
+    add<Format, PreMulSum>(dtype, ReduceOp::kPreMulSum);
+  }
+
+  template <typename Format>
+  constexpr void add_float(DType dtype) {
+    add_sums<Format>(dtype);
+    add<Format, Product>(dtype, ReduceOp::kProduct);
+    add<Format, FloatMin>(dtype, ReduceOp::kMin);
+    add<Format, FloatMax>(dtype, ReduceOp::kMax);
+  }
+
+  KernelTable table_{};
+};
+
+}  // namespace goc10d::kernels
