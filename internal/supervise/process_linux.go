@@ -1,0 +1,95 @@
+package supervise
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// pollInterval paces the checks on descendants, whose ends only their parents hear of.
+const pollInterval = 50 * time.Millisecond
+
+// A process is a rank together with its descendants. It has a session of its
+// own, which marks those descendants, keeps the terminal from sending Ctrl-C a
+// second time, and lets it read a terminal without being in the foreground.
+type process struct {
+	rank      int
+	cmd       *exec.Cmd
+	lifeline  *lifeline
+	relays    []*relay
+	lastWords lastWords
+	status    syscall.WaitStatus
+	isGone    atomic.Bool
+}
+
+func start(node Node, rank Rank) (_ *process, err error) {
+	p := &process{rank: rank.Number, cmd: &exec.Cmd{
+		Path: node.Path, Args: node.Args, Dir: node.Dir, Env: rank.Env, Stdout: os.Stdout,
+		// Pdeathsig covers the moment until the lifeline is tied.
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
+	}}
+	defer func() {
+		if err != nil {
+			p.release()
+		}
+	}()
+
+	if rank.Stdin {
+		p.cmd.Stdin = os.Stdin
+	}
+	if !rank.Stdout {
+		if p.cmd.Stdout, err = p.pipeTo(&lineWriter{out: os.Stdout, label: rank.Label}); err != nil {
+			return nil, err
+		}
+	}
+	stderr := &lineWriter{out: os.Stderr, label: rank.Label, observe: p.lastWords.observe}
+	if p.cmd.Stderr, err = p.pipeTo(stderr); err != nil {
+		return nil, err
+	}
+	if err := p.cmd.Start(); err != nil {
+		return nil, err
+	}
+	if p.lifeline, err = tieLifeline(p.cmd.Process.Pid); err != nil {
+		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
+		_ = p.cmd.Wait()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *process) pipeTo(lines *lineWriter) (io.Writer, error) {
+	r, err := startRelay(lines)
+	if err != nil {
+		return nil, err
+	}
+	p.relays = append(p.relays, r)
+	return r.in, nil
+}
+
+// watch reports when the rank itself has exited, and then when its descendants have.
+func (p *process) watch(exited, gone chan<- *process) {
+	_ = p.cmd.Wait() // the status says it all
+	p.status = syscall.WaitStatus(1 << 8) // exit code 1
+	if state := p.cmd.ProcessState; state != nil { // nil if other code in this program reaped it
+		p.status = state.Sys().(syscall.WaitStatus)
+	}
+	exited <- p
+	for len(liveGroups(p.cmd.Process.Pid)) > 0 {
+		time.Sleep(pollInterval)
+	}
+	p.isGone.Store(true)
+	gone <- p
+}
+
+// release writes the last of the output and closes the process's descriptors.
+func (p *process) release() {
+	if p.lifeline != nil {
+		p.lifeline.cut()
+	}
+	for _, r := range p.relays {
+		r.finish()
+	}
+}

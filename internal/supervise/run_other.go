@@ -1,0 +1,14 @@
+//go:build !linux
+
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Run reports that this system cannot run ranks as processes.
+func Run(context.Context, Node) error {
+	return fmt.Errorf("starting ranks as processes needs Linux: %w", errors.ErrUnsupported)
+}

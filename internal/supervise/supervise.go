@@ -1,0 +1,85 @@
+// Package supervise runs the rank processes of one node as a unit: it labels
+// their output, forwards signals, stops them all when one fails, and sees to it
+// that none outlives this process.
+package supervise
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+)
+
+// A Rank is one process to run.
+type Rank struct {
+	Number int      // its rank in the whole job
+	Env    []string // its whole environment; the last of two equal names wins
+	Label  string   // starts each line of its output
+	// Stdin gives it this process's standard input, and not an empty one.
+	Stdin bool
+	// Stdout gives it this process's standard output, with no pipe between.
+	Stdout bool
+}
+
+// A Node is a program and the ranks that run it.
+type Node struct {
+	Path  string
+	Args  []string // from Args[0] on
+	Dir   string
+	Ranks []Rank
+	// Grace is the time from the signal that asks ranks to stop until SIGKILL.
+	Grace time.Duration
+	// BlamesPeer reports whether a rank's last words say that another failed before it.
+	BlamesPeer func(lastWords string) bool
+}
+
+// A RankError reports the rank whose failure ended the job.
+type RankError struct {
+	Rank      int
+	Status    syscall.WaitStatus
+	LastWords string // the line of its standard error that most likely says why
+}
+
+func (e *RankError) Error() string {
+	text := fmt.Sprintf("rank %d failed with exit code %d", e.Rank, e.ExitCode())
+	if e.Status.Signaled() {
+		text = fmt.Sprintf("rank %d died of %s", e.Rank, describe(e.Status.Signal()))
+	}
+	if e.LastWords != "" {
+		text += "; it last said: " + e.LastWords
+	}
+	return text
+}
+
+// ExitCode returns the rank's exit code as a shell would give it.
+func (e *RankError) ExitCode() int {
+	if e.Status.Signaled() {
+		return signalExitBase + int(e.Status.Signal())
+	}
+	return e.Status.ExitStatus()
+}
+
+// A SignalError reports that a signal to this process ended the job.
+type SignalError struct {
+	Signal syscall.Signal
+}
+
+func (e *SignalError) Error() string { return "stopped by " + describe(e.Signal) }
+
+// ExitCode returns what a shell gives for a process that died of the signal.
+func (e *SignalError) ExitCode() int { return signalExitBase + int(e.Signal) }
+
+const signalExitBase = 128
+
+func describe(sig syscall.Signal) string { return fmt.Sprintf("signal %d (%v)", int(sig), sig) }
+
+// rootCause picks among failures, given in the order in which they were seen.
+// That order alone is not enough: a dying rank's sockets close before its parent
+// hears of it, so a peer can notice, complain and exit ahead of it.
+func rootCause(failures []*RankError, blamesPeer func(string) bool) *RankError {
+	for _, failure := range failures {
+		if blamesPeer == nil || !blamesPeer(failure.LastWords) {
+			return failure
+		}
+	}
+	return failures[0]
+}
