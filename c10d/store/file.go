@@ -1,0 +1,178 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+)
+
+// closeTimeout bounds Close when a stopped process holds the file's lock.
+const closeTimeout = 5 * time.Second
+
+// File is a [Store] in a file that all ranks can reach and lock. Processes may
+// share it with PyTorch's FileStore.
+type File struct {
+	users int
+
+	mu  sync.Mutex
+	log *fileLog // nil once closed
+}
+
+// OpenFile opens the store at path, and creates the file if there is none.
+//
+// The file is removed when nobody has it open and at least users have closed
+// it; a negative number keeps it. If all who have it open are dead, it is left
+// from a crash and starts empty. The context governs this call only.
+func OpenFile(ctx context.Context, path string, users int) (*File, error) {
+	if path == "" {
+		return nil, errors.New("the store file's path is empty")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	log, err := openLog(ctx, path)
+	if err != nil {
+		return nil, fmt.Errorf("open the file store: %w", err)
+	}
+	return &File{users: users, log: log}, nil
+}
+
+// Close ends pending calls with [ErrClosed] and gives up the file. It may be repeated.
+func (f *File) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	f.mu.Lock()
+	log := f.log
+	f.log = nil
+	f.mu.Unlock()
+	if log == nil {
+		return nil
+	}
+	defer log.release()
+	return log.exclusively(ctx, func() error { return log.leave(f.users) })
+}
+
+// with runs use on the file's current contents, under its lock.
+func (f *File) with(ctx context.Context, exclusive bool, use func(*fileLog) error) error {
+	return retry(ctx, func() (bool, error) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if f.log == nil {
+			return false, ErrClosed
+		}
+		return f.log.ifUnlocked(exclusive, func() error {
+			if err := f.log.refresh(); err != nil {
+				return err
+			}
+			return use(f.log)
+		})
+	})
+}
+
+// apply makes an edit and returns the value that key holds afterwards.
+func (f *File) apply(ctx context.Context, key string, change edit) (value []byte, err error) {
+	err = f.with(ctx, true, func(l *fileLog) error {
+		held, present := l.values[userPrefix+key]
+		next, write, err := change(held, present)
+		if err == nil && write {
+			err = l.put(userPrefix+key, next)
+		}
+		if err == nil {
+			value = next
+		}
+		return err
+	})
+	return value, err
+}
+
+// poll returns once done reports true. Polling is all that works across hosts.
+func (f *File) poll(ctx context.Context, done func(*fileLog) bool) error {
+	return retry(ctx, func() (finished bool, err error) {
+		err = f.with(ctx, false, func(l *fileLog) error {
+			finished = done(l)
+			return nil
+		})
+		return finished, err
+	})
+}
+
+// Set implements [Store].
+func (f *File) Set(ctx context.Context, key string, value []byte) error {
+	if err := admit(ctx, key, value); err != nil {
+		return err
+	}
+	_, err := f.apply(ctx, key, assign(value))
+	return err
+}
+
+// Get implements [Store].
+func (f *File) Get(ctx context.Context, key string) (value []byte, err error) {
+	if err := admit(ctx, key); err != nil {
+		return nil, err
+	}
+	err = f.poll(ctx, func(l *fileLog) (present bool) {
+		value, present = l.values[userPrefix+key]
+		return present
+	})
+	return bytes.Clone(value), err
+}
+
+// Add implements [Store].
+func (f *File) Add(ctx context.Context, key string, delta int64) (int64, error) {
+	if err := admit(ctx, key); err != nil {
+		return 0, err
+	}
+	var sum int64
+	if _, err := f.apply(ctx, key, increment(key, delta, &sum)); err != nil {
+		return 0, err
+	}
+	return sum, nil
+}
+
+// CompareAndSet implements [Store].
+func (f *File) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
+	if err := admit(ctx, key, expected, desired); err != nil {
+		return nil, err
+	}
+	value, err := f.apply(ctx, key, swap(expected, desired))
+	return bytes.Clone(value), err
+}
+
+// Wait implements [Store].
+func (f *File) Wait(ctx context.Context, keys ...string) error {
+	if err := admitKeys(ctx, keys...); err != nil {
+		return err
+	}
+	return f.poll(ctx, func(l *fileLog) bool { return l.hasAll(keys) })
+}
+
+// Check implements [Store].
+func (f *File) Check(ctx context.Context, keys ...string) (all bool, err error) {
+	if err := admitKeys(ctx, keys...); err != nil {
+		return false, err
+	}
+	err = f.with(ctx, false, func(l *fileLog) error {
+		all = l.hasAll(keys)
+		return nil
+	})
+	return all, err
+}
+
+// Delete implements [Store]. The file only grows, so this frees no room.
+func (f *File) Delete(ctx context.Context, key string) (present bool, err error) {
+	if err := admit(ctx, key); err != nil {
+		return false, err
+	}
+	err = f.with(ctx, true, func(l *fileLog) error {
+		if _, present = l.values[userPrefix+key]; !present {
+			return nil
+		}
+		return l.write(appendRecord(nil, deletePrefix+userPrefix+key, nil))
+	})
+	return present && err == nil, err
+}
