@@ -1,0 +1,52 @@
+package rendezvous
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/goc10d/goc10d/c10d/store"
+)
+
+var (
+	// ErrDisagree reports ranks that differ on what their group is, or two
+	// processes that claim one rank.
+	ErrDisagree = errors.New("ranks disagree")
+	// ErrStoreLost reports that the store's server has gone.
+	ErrStoreLost = store.ErrLost
+)
+
+// MissingError lists the ranks that had not arrived when the wait ended. It
+// comes beside the error of the context that ended, in one chain.
+type MissingError struct {
+	Ranks []int // ascending
+}
+
+func (e *MissingError) Error() string {
+	if len(e.Ranks) == 1 {
+		return fmt.Sprintf("rank %d never arrived", e.Ranks[0])
+	}
+	return fmt.Sprintf("ranks %s never arrived", formatRanks(e.Ranks))
+}
+
+// formatRanks writes runs as ranges, as in "1, 4-7", and only the first few.
+func formatRanks(ranks []int) string {
+	const maxRuns = 32
+	var runs []string
+	for len(ranks) > 0 && len(runs) < maxRuns {
+		length := 1
+		for length < len(ranks) && ranks[length] == ranks[0]+length {
+			length++
+		}
+		run := strconv.Itoa(ranks[0])
+		if length > 1 {
+			run += "-" + strconv.Itoa(ranks[length-1])
+		}
+		runs, ranks = append(runs, run), ranks[length:]
+	}
+	if len(ranks) > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(runs, ", "), len(ranks))
+	}
+	return strings.Join(runs, ", ")
+}
