@@ -20,8 +20,8 @@ namespace {
 struct Avx2 {
   static constexpr size_t kBytes = 32;
 
-  static GOC10D_INLINE __m256 widen(const std::byte* from) {
-    return _mm256_cvtph_ps(load_unaligned<Vector<long long, 16>>(from));
+  static GOC10D_INLINE __m256 widen(const std::byte* from, size_t part) {
+    return _mm256_cvtph_ps(load_unaligned<Vector<long long, 16>>(from + part * 16));
   }
   static GOC10D_INLINE __m256i narrow(__m256 low, __m256 high) {
     return _mm256_set_m128i(_mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT),

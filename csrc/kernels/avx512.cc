@@ -24,8 +24,8 @@ struct Avx512 {
   // The unmasked intrinsics make GCC 12 warn of an uninitialised value; the code is the same.
   static constexpr __mmask16 kAll = 0xffff;
 
-  static GOC10D_INLINE __m512 widen(const std::byte* from) {
-    return _mm512_maskz_cvtph_ps(kAll, load_unaligned<Vector<long long, 32>>(from));
+  static GOC10D_INLINE __m512 widen(const std::byte* from, size_t part) {
+    return _mm512_maskz_cvtph_ps(kAll, load_unaligned<Vector<long long, 32>>(from + part * 32));
   }
   static GOC10D_INLINE __m512i narrow(__m512 low, __m512 high) {
     return _mm512_inserti32x8(

@@ -6,8 +6,8 @@
 //
 // Isa describes an instruction set:
 //   kBytes             the width of its vectors
-//   widen(from)        kBytes / 2 bytes of float16 as a vector of float
-//   narrow(low, high)  two vectors of float as one of float16, rounded to nearest even
+//   widen(from, part)  part 0 or 1 of the float16 at from, as floats; it may part them as it likes
+//   narrow(a, b)       both parts together again as float16, rounded to nearest even
 #pragma once
 
 #include "kernels/simd.h"
@@ -56,7 +56,7 @@ struct Float16 {
   using Loaded = Values<float, Isa::kBytes, 2>;
 
   static GOC10D_INLINE Loaded load(const std::byte* from) {
-    return {{Isa::widen(from), Isa::widen(from + Isa::kBytes / 2)}};
+    return {{Isa::widen(from, 0), Isa::widen(from, 1)}};
   }
   static GOC10D_INLINE auto encode(Loaded values) {
     const auto bits = lanes_of<int16_t>(Isa::narrow(values.parts[0], values.parts[1]));

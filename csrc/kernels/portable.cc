@@ -10,15 +10,21 @@ struct Portable {
   static constexpr size_t kBytes = 16;
   using Floats = Vector<float, kBytes>;
   using Words = Vector<int32_t, kBytes>;
-  using Halves = Vector<uint16_t, kBytes / 2>;
 
   static constexpr int kExtraMantissaBits = 13;
   static constexpr int32_t kExtraBias = (127 - 15) << 23;
   static constexpr int32_t kFloatInfinity = 0x7f800000;
 
-  // The conversions are long, and inlining them would double this file's compile time.
-  static __attribute__((noinline)) Floats widen(const std::byte* from) {
-    const Words half = __builtin_convertvector(load_unaligned<Halves>(from), Words);
+  // The parts are the even and the odd elements, which takes no shuffle.
+  static GOC10D_INLINE Floats widen(const std::byte* from, size_t part) {
+    return from_halves(load_unaligned<Words>(from) >> (16 * static_cast<int>(part)));
+  }
+  static GOC10D_INLINE auto narrow(Floats even, Floats odd) {
+    return to_halves(even) | to_halves(odd) << 16;
+  }
+
+  // These work on the lower half of each word. They are too long to inline in every kernel.
+  static __attribute__((noinline)) Floats from_halves(Words half) {
     const Words magnitude = half & 0x7fff;
     const Floats denormal = __builtin_convertvector(magnitude, Floats) * 0x1p-24F;
     Words bits = (magnitude << kExtraMantissaBits) + kExtraBias;
@@ -27,12 +33,7 @@ struct Portable {
     return lanes_of<float>(lanes_of<uint32_t>(bits) | lanes_of<uint32_t>(half & 0x8000) << 16);
   }
 
-  static __attribute__((noinline)) Vector<uint64_t, kBytes> narrow(Floats low, Floats high) {
-    return Vector<uint64_t, kBytes>{reinterpret_cast<uint64_t>(to_halves(low)),
-                                    reinterpret_cast<uint64_t>(to_halves(high))};
-  }
-
-  static GOC10D_INLINE Halves to_halves(Floats x) {
+  static __attribute__((noinline)) Vector<uint32_t, kBytes> to_halves(Floats x) {
     constexpr int32_t kLeastNormal = (127 - 14) << 23;
     constexpr int32_t kOverflow = (127 + 16) << 23;
     constexpr int32_t kOneHalf = (127 - 1) << 23;
@@ -44,7 +45,7 @@ struct Portable {
     half = magnitude < kLeastNormal ? denormal : half;
     half = magnitude >= kOverflow ? 0x7c00 : half;
     half = magnitude > kFloatInfinity ? 0x7e00 : half;
-    return __builtin_convertvector(half | ((lanes_of<int32_t>(x) >> 16) & 0x8000), Halves);
+    return lanes_of<uint32_t>(half) | ((lanes_of<uint32_t>(x) >> 16) & 0x8000);
   }
 };
 

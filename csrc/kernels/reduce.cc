@@ -34,7 +34,7 @@ const KernelTable& best_kernels() {
 // The bytes before the first destination reaches a line boundary, if whole elements get it there.
 size_t bytes_to_align(const Reduction& reduction) {
   const size_t gap = -reinterpret_cast<uintptr_t>(reduction.dsts[0]) % kLineBytes;
-  return gap % size_of(reduction.dtype) == 0 ? gap : 0;
+  return (gap & (size_of(reduction.dtype) - 1)) == 0 ? gap : 0;
 }
 
 }  // namespace
