@@ -1,0 +1,70 @@
+# `make help` lists the targets. Using goc10d from Go needs none of them: `go build` is enough.
+
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+
+# Tools that Debian lacks are installed here. The go folder exists only if `setup` needed it.
+export GOC10D_TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/goc10d
+export PATH := $(GOC10D_TOOLS)/go/bin:$(PATH)
+
+# For example: make test-cpp SANITIZE=address,undefined
+SANITIZE ?=
+comma := ,
+BUILD := build/cmake$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
+PREFIX := $(CURDIR)/build/prefix
+
+.PHONY: help setup configure library test test-cpp test-go test-prebuilt test-slow interop bench \
+	lint format clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+setup: ## Install what the build and `make test` need, where it is missing
+	@scripts/install-packages.sh ca-certificates g++ cmake ninja-build pkg-config \
+		libgtest-dev libgmock-dev
+	@scripts/install-go.sh
+	go mod download
+
+configure:
+	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_INSTALL_LIBDIR=lib \
+		-DGOC10D_SANITIZE=$(SANITIZE)
+
+library: configure ## Build libgoc10d and install it under build/prefix
+	cmake --build $(BUILD) --target goc10d
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+test: test-cpp test-go test-prebuilt ## Run the three targets below
+
+test-cpp: configure ## Run the C and C++ tests; SANITIZE=thread or address,undefined adds sanitizers
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress -j "$$(nproc)"
+
+test-go: ## Run the Go tests under the race detector
+	go test -race ./...
+
+# -count=1, because Go's test cache does not see a change in the library.
+test-prebuilt: library ## Run the integration tests against the library that CMake built
+	PKG_CONFIG_PATH="$(PREFIX)/lib/pkgconfig" \
+		go test -count=1 -tags goc10d_prebuilt ./tests/integration/...
+
+test-slow: ## Run the long tests, such as training on Fashion-MNIST
+	@scripts/install-packages.sh dataset-fashion-mnist
+	go test -tags slow -timeout 30m ./examples/... ./tests/integration/...
+
+interop: ## Test against real PyTorch, installed from conda-forge
+	tests/interop/run.sh
+
+bench: ## Time the collectives beside Open MPI; ARGS go to the benchmark
+	@scripts/install-packages.sh openmpi-bin libopenmpi-dev iproute2
+	go run ./tests/bench $(ARGS)
+
+lint: configure ## Check Go, C++, Python and shell; ONLY="go cpp python shell" picks among them
+	@scripts/lint.sh check $(BUILD) $(ONLY)
+
+format: ## Format Go, C++ and Python in place
+	@scripts/lint.sh format
+
+clean: ## Remove the build folder
+	rm -rf build

@@ -1,0 +1,120 @@
+#!/usr/bin/env bash
+# Usage: lint.sh check CMAKE_BUILD_DIR [go|cpp|python|shell]...
+#        lint.sh format
+# Installs the tools that it needs. A failed check does not stop the others.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly tools=${GOC10D_TOOLS:?run this through make lint or make format}
+readonly go_tags=slow,interop
+failed=()
+
+# Makes a program mean its build from conda-forge. Each version has a folder of its own.
+use_conda() {
+  local program=$1 version=$2
+  local prefix=$tools/$program-$version
+  if [[ ! -x $prefix/bin/$program ]]; then
+    if ! command -v micromamba >/dev/null; then
+      echo "$program $version comes from conda-forge, which needs micromamba on PATH." >&2
+      exit 1
+    fi
+    echo "Installing $program $version in $prefix"
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$program=$version"
+  fi
+  hash -p "$prefix/bin/$program" "$program"
+}
+
+use_ruff() { use_conda ruff 0.16.9; }
+
+# Sets files to the tracked and new files that match the patterns.
+find_files() {
+  local file
+  files=()
+  while IFS= read -r -d '' file; do
+    if [[ -f $file ]]; then files+=("$file"); fi
+  done < <(git ls-files -z --cached --others --exclude-standard -- "$@")
+}
+
+check() {
+  local name=$1
+  shift
+  echo "lint: $name"
+  "$@" || failed+=("$name")
+}
+
+gofmt_is_clean() { ! gofmt -d "$@" 2>&1 | grep ''; }
+
+clang_tidy() {
+  printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy-14 --quiet -p "$build_dir" 2>&1 |
+    sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
+check_go() {
+  use_conda golangci-lint 2.12.2
+  find_files '*.go'
+  check gofmt gofmt_is_clean "${files[@]}"
+  check "go vet" go vet ./...
+  check "go vet with tags" go vet -tags "$go_tags" ./...
+  check "go vet without cgo" env CGO_ENABLED=0 go vet ./...
+  check golangci-lint golangci-lint run --build-tags "$go_tags"
+}
+
+check_cpp() {
+  scripts/install-packages.sh clang-format-14 clang-tidy-14
+  find_files '*.h' '*.c' '*.cc'
+  check clang-format clang-format-14 --dry-run --Werror "${files[@]}"
+  # Only what CMake compiles has flags to be checked with.
+  mapfile -t files < <(sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' "$build_dir/compile_commands.json")
+  check clang-tidy clang_tidy "${files[@]}"
+}
+
+check_python() {
+  find_files '*.py'
+  ((${#files[@]} > 0)) || return 0
+  use_ruff
+  use_conda mypy 2.3.0
+  check "ruff format" ruff format --quiet --diff "${files[@]}"
+  check "ruff check" ruff check --quiet "${files[@]}"
+  check mypy mypy "${files[@]}"
+}
+
+check_shell() {
+  scripts/install-packages.sh shellcheck
+  find_files '*.sh' .ci/run
+  check shellcheck shellcheck "${files[@]}"
+}
+
+format() {
+  find_files '*.go'
+  gofmt -w "${files[@]}"
+  scripts/install-packages.sh clang-format-14
+  find_files '*.h' '*.c' '*.cc'
+  clang-format-14 -i "${files[@]}"
+  find_files '*.py'
+  ((${#files[@]} > 0)) || return 0
+  use_ruff
+  ruff format --quiet "${files[@]}"
+}
+
+scripts/install-packages.sh git
+git rev-parse --git-dir >/dev/null # Without a repository there would be no files to check.
+
+if [[ ${1:-} == format ]]; then
+  format
+  exit
+fi
+
+build_dir=${2:?usage: lint.sh check CMAKE_BUILD_DIR [LANGUAGE]... | lint.sh format}
+shift 2
+(($# > 0)) || set -- go cpp python shell
+for language in "$@"; do
+  if ! declare -F "check_$language" >/dev/null; then
+    echo "Unknown language '$language': choose among go, cpp, python and shell." >&2
+    exit 2
+  fi
+  "check_$language"
+done
+if ((${#failed[@]} > 0)); then
+  printf 'lint failed: %s\n' "${failed[@]}" >&2
+  exit 1
+fi
