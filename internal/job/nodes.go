@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/supervise"
 )
 
 // The launchers of a job agree through these keys of node 0's store.
@@ -26,6 +27,8 @@ const (
 
 	// requestTimeout bounds requests that the store answers at once.
 	requestTimeout = 10 * time.Second
+	// rootCauseTimeout is how long a node whose ranks lost a peer waits for that peer's node to say why.
+	rootCauseTimeout = 5 * time.Second
 )
 
 type jobRecord struct {
@@ -54,18 +57,26 @@ type node struct {
 }
 
 func runAmongNodes(ctx context.Context, spec Spec) error {
-	meeting, cancel := context.WithTimeout(ctx, spec.NodeTimeout)
+	patience := spec.NodeTimeout
+	if spec.NodeRank == 0 {
+		patience = requestTimeout // the store is its own
+	}
+	joining, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	client, err := store.Dial(meeting, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)))
+	client, err := store.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)))
 	if err != nil {
 		return fmt.Errorf("reach node 0: %w", err)
 	}
 	defer client.Close() //nolint:errcheck // the job's outcome is decided by then
 
 	n := node{Spec: spec, store: store.WithPrefix(client, keyPrefix)}
-	place, err := n.meet(meeting)
+	runID, err := n.join(joining)
 	if err != nil {
-		return fmt.Errorf("meet the other nodes: %w", err)
+		return fmt.Errorf("join the job: %w", err)
+	}
+	place, err := n.awaitOthers(ctx, runID)
+	if err != nil {
+		return err
 	}
 	err = n.runUntilAnyNodeFails(ctx, place)
 	n.leave(context.WithoutCancel(ctx), err)
@@ -75,10 +86,9 @@ func runAmongNodes(ctx context.Context, spec Spec) error {
 	return n.serveStragglers(ctx, err)
 }
 
-// meet waits for all nodes, whose numbers of ranks may differ.
-func (n node) meet(ctx context.Context) (placement, error) {
+// join checks that node 0 runs the same job, and takes this node's place in it.
+func (n node) join(ctx context.Context) (runID string, err error) {
 	job := jobRecord{RunID: cmp.Or(n.RunID, rand.Text()), Nodes: n.Nodes}
-	var err error
 	if n.NodeRank == 0 {
 		job, err = claim(ctx, n.store, jobKey, job)
 	} else {
@@ -86,21 +96,27 @@ func (n node) meet(ctx context.Context) (placement, error) {
 	}
 	switch {
 	case err != nil:
-		return placement{}, fmt.Errorf("hear from c10d run on node 0: %w", err)
+		return "", fmt.Errorf("hear from c10d run on node 0: %w", err)
 	case job.Nodes != n.Nodes:
-		return placement{}, fmt.Errorf("--nnodes is %d here and %d on node 0", n.Nodes, job.Nodes)
+		return "", fmt.Errorf("--nnodes is %d here and %d on node 0", n.Nodes, job.Nodes)
 	case n.RunID != "" && job.RunID != n.RunID:
-		return placement{}, fmt.Errorf("--rdzv-id is %q here, and node 0 runs another job", n.RunID)
+		return "", fmt.Errorf("--rdzv-id is %q here, and node 0 runs another job", n.RunID)
 	}
 
 	mine := nodeRecord{Launcher: rand.Text(), Ranks: n.Ranks}
 	if held, err := claim(ctx, n.store, arrivedKey+strconv.Itoa(n.NodeRank), mine); err != nil {
-		return placement{}, err
+		return "", err
 	} else if held != mine {
-		return placement{}, fmt.Errorf("another launcher has taken --node-rank %d", n.NodeRank)
+		return "", fmt.Errorf("another launcher has taken --node-rank %d", n.NodeRank)
 	}
+	return job.RunID, nil
+}
 
-	place := placement{runID: job.RunID}
+// awaitOthers learns how many ranks each node has, which may differ.
+func (n node) awaitOthers(ctx context.Context, runID string) (placement, error) {
+	ctx, cancel := context.WithTimeout(ctx, n.NodeTimeout)
+	defer cancel()
+	place := placement{runID: runID}
 	for rank, key := range n.keys(arrivedKey) {
 		other, err := get[nodeRecord](ctx, n.store, key)
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -127,7 +143,15 @@ func (n node) runUntilAnyNodeFails(ctx context.Context, place placement) error {
 			cancel(&failure)
 		}
 	})
-	return runRanks(ctx, n.Spec, place)
+	err := runRanks(ctx, n.Spec, place)
+	if local, ok := errors.AsType[*supervise.RankError](err); ok && blamesPeer(local.LastWords) {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(rootCauseTimeout):
+		}
+	}
+	return err
 }
 
 // leave tells the other nodes how this one ended, if they are still there to hear it.

@@ -71,8 +71,8 @@ func (p *process) pipeTo(lines *lineWriter) (io.Writer, error) {
 
 // watch reports when the rank itself has exited, and then when its descendants have.
 func (p *process) watch(exited, gone chan<- *process) {
-	_ = p.cmd.Wait() // the status says it all
-	p.status = syscall.WaitStatus(1 << 8) // exit code 1
+	_ = p.cmd.Wait()                               // the status says it all
+	p.status = syscall.WaitStatus(1 << 8)          // exit code 1
 	if state := p.cmd.ProcessState; state != nil { // nil if other code in this program reaped it
 		p.status = state.Sys().(syscall.WaitStatus)
 	}

@@ -29,7 +29,6 @@ func Run(ctx context.Context, node Node) error {
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signal.Notify(signals, syscall.SIGHUP)
 	}
-	defer signal.Stop(signals)
 
 	s := supervisor{
 		grace:  node.Grace,
@@ -46,6 +45,7 @@ func Run(ctx context.Context, node Node) error {
 		go p.watch(s.exited, s.gone)
 	}
 	s.wait(ctx, signals)
+	signal.Stop(signals) // so that they can end us if nobody reads the last of the output
 	for _, p := range s.processes {
 		p.release()
 	}

@@ -1,0 +1,49 @@
+package supervise
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestLinesAreLabelledHoweverTheyAreCut(t *testing.T) {
+	const text = "one\n\ntwo\r\nthree"
+	for cut := range len(text) {
+		var out strings.Builder
+		w := lineWriter{out: &out, label: "> "}
+		_, _ = w.Write([]byte(text[:cut]))
+		_, _ = w.Write([]byte(text[cut:]))
+		w.endLine()
+		assert.Equal(t, "> one\n> \n> two\r\n> three\n", out.String())
+	}
+}
+
+func TestAnEndlessLineIsBroken(t *testing.T) {
+	var out strings.Builder
+	w := lineWriter{out: &out}
+	_, _ = w.Write(make([]byte, maxLineBytes))
+	assert.Zero(t, out.Len())
+	_, _ = w.Write([]byte{0})
+	assert.Equal(t, maxLineBytes+2, out.Len())
+}
+
+func TestLastWords(t *testing.T) {
+	for stderr, want := range map[string]string{
+		"starting\nno such file\n\nexit status 1\n":                   "no such file",
+		"starting\npanic: bad index\n\ngoroutine 1:\n\tmain.go:7 +0x": "panic: bad index",
+	} {
+		var words lastWords
+		for line := range strings.Lines(stderr) {
+			words.observe([]byte(line))
+		}
+		assert.Equal(t, want, words.line)
+	}
+}
+
+func TestTheRootCauseIsTheFirstRankThatBlamesNoPeer(t *testing.T) {
+	blamesPeer := func(words string) bool { return words == "peer lost" }
+	failures := []*RankError{{Rank: 3, LastWords: "peer lost"}, {Rank: 0, LastWords: "peer lost"}, {Rank: 2}, {Rank: 1}}
+	assert.Equal(t, 2, rootCause(failures, blamesPeer).Rank)
+	assert.Equal(t, 3, rootCause(failures[:2], blamesPeer).Rank)
+}
