@@ -1,0 +1,30 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/goc10d/goc10d/internal/proctest"
+)
+
+var program string
+
+func TestMain(m *testing.M) { proctest.Main(m, map[string]*string{".": &program}) }
+
+// command returns c10d with the words of args, and then each of rest, as its arguments.
+func command(args string, rest ...string) *exec.Cmd {
+	return exec.Command(program, slices.Concat(strings.Fields(args), rest)...)
+}
+
+// script returns c10d run with a shell script as the program.
+func script(flags, text string) *exec.Cmd { return command("run "+flags+" sh -c", text) }
+
+func withEnv(cmd *exec.Cmd, variables ...string) *exec.Cmd {
+	cmd.Env = append(os.Environ(), variables...)
+	return cmd
+}
+
+func lines(text string) []string { return strings.Split(strings.TrimSuffix(text, "\n"), "\n") }
