@@ -1,10 +1,29 @@
 // The kernels that run anywhere, on 16-byte vectors: SSE2 on x86-64 and NEON on arm64.
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
 #include "kernels/instruction_set.h"
 #include "kernels/loops.h"
 #include "kernels/table.h"
 
 namespace goc10d::kernels {
 namespace {
+
+#if defined(__aarch64__)
+
+struct Portable {
+  static constexpr size_t kBytes = 16;
+
+  static GOC10D_INLINE Vector<float, kBytes> widen(const std::byte* from, size_t part) {
+    return lanes_of<float>(vcvt_f32_f16(load_unaligned<float16x4_t>(from + part * 8)));
+  }
+  static GOC10D_INLINE float16x8_t narrow(float32x4_t low, float32x4_t high) {
+    return vcvt_high_f16_f32(vcvt_f16_f32(low), high);
+  }
+};
+
+#else
 
 struct Portable {
   static constexpr size_t kBytes = 16;
@@ -48,6 +67,8 @@ struct Portable {
     return lanes_of<uint32_t>(half) | ((lanes_of<uint32_t>(x) >> 16) & 0x8000);
   }
 };
+
+#endif
 
 // Up to 16 bytes travel as their first and last Piece, which may overlap. An element that is in
 // both is computed twice, to the same bits, and no byte outside the array is touched.
