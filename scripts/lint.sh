@@ -26,6 +26,24 @@ use_conda() {
 
 use_ruff() { use_conda ruff 0.16.9; }
 
+# golangci-lint cannot read the packages of a Go newer than the one that built it. Building it
+# takes minutes, so the prebuilt one serves where it can.
+use_golangci_lint() {
+  local go_version
+  go_version=$(go env GOVERSION)
+  if [[ $go_version == go1.26.* ]]; then
+    use_conda golangci-lint 2.12.2
+    return
+  fi
+  local version=v2.15.0
+  local bin=$tools/golangci-lint-$version-$go_version
+  if [[ ! -x $bin/golangci-lint ]]; then
+    echo "Building golangci-lint $version in $bin"
+    GOBIN=$bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$version"
+  fi
+  hash -p "$bin/golangci-lint" golangci-lint
+}
+
 # Sets files to the tracked and new files that match the patterns.
 find_files() {
   local file
@@ -50,7 +68,7 @@ clang_tidy() {
 }
 
 check_go() {
-  use_conda golangci-lint 2.12.2
+  use_golangci_lint
   find_files '*.go'
   check gofmt gofmt_is_clean "${files[@]}"
   check "go vet" go vet ./...
