@@ -1,0 +1,56 @@
+package bindings
+
+// #include <goc10d.h>
+import "C"
+
+import (
+	"context"
+	"errors"
+	"runtime/cgo"
+	"unsafe"
+)
+
+// caller is what the library's callbacks reach through a handle.
+type caller struct {
+	ctx      context.Context // of the running call
+	store    Store
+	storeErr error
+}
+
+func callerOf(user C.uintptr_t) *caller { return cgo.Handle(user).Value().(*caller) }
+
+func (c *caller) noteStore(err error) C.int32_t {
+	if err == nil {
+		return C.GOC10D_OK
+	}
+	c.storeErr = err
+	return C.GOC10D_ABORTED
+}
+
+//export goc10dPoll
+func goc10dPoll(user C.uintptr_t) C.int32_t {
+	switch err := callerOf(user).ctx.Err(); {
+	case err == nil:
+		return C.GOC10D_OK
+	case errors.Is(err, context.DeadlineExceeded):
+		return C.GOC10D_DEADLINE
+	default:
+		return C.GOC10D_CANCELLED
+	}
+}
+
+//export goc10dStoreSet
+func goc10dStoreSet(user C.uintptr_t, key *C.char, value unsafe.Pointer, length C.size_t) C.int32_t {
+	c := callerOf(user)
+	return c.noteStore(c.store.Set(c.ctx, C.GoString(key), C.GoBytes(value, C.int(length))))
+}
+
+//export goc10dStoreGet
+func goc10dStoreGet(user C.uintptr_t, key *C.char, value *unsafe.Pointer, length *C.size_t) C.int32_t {
+	c := callerOf(user)
+	found, err := c.store.Get(c.ctx, C.GoString(key))
+	if err == nil {
+		*value, *length = C.CBytes(found), C.size_t(len(found))
+	}
+	return c.noteStore(err)
+}

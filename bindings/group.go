@@ -1,0 +1,188 @@
+package bindings
+
+/*
+#include <goc10d.h>
+#include <stdlib.h>
+
+extern int32_t goc10dPoll(uintptr_t);
+extern int32_t goc10dStoreSet(uintptr_t, char*, void*, size_t);
+extern int32_t goc10dStoreGet(uintptr_t, char*, void**, size_t*);
+
+static int32_t store_set(uintptr_t user, const char* key, const void* value, size_t len) {
+	return goc10dStoreSet(user, (char*)key, (void*)value, len);
+}
+static int32_t store_get(uintptr_t user, const char* key, void** value, size_t* len) {
+	return goc10dStoreGet(user, (char*)key, value, len);
+}
+static goc10d_store store_of(uintptr_t user) { return (goc10d_store){user, store_set, store_get}; }
+static goc10d_interrupt interrupt_of(uintptr_t user) { return (goc10d_interrupt){goc10dPoll, user}; }
+
+// A call on adjacent elements. It holds no pointer and travels by value, so Go need not allocate,
+// pin or check anything for it.
+typedef struct { int64_t count; int32_t dtype, device_type, device_index, present; } plain_tensor;
+typedef struct {
+	plain_tensor dst, src;
+	int32_t kind, op, root;
+	uint32_t sequence;
+	double factor;
+	uintptr_t user;
+} plain_call;
+
+static goc10d_error* run_plain(uintptr_t group, plain_call c, char* dst_data, char* src_data) {
+	goc10d_tensor dst = {dst_data, c.dst.count, c.dst.dtype, c.dst.device_type, c.dst.device_index};
+	goc10d_tensor src = {src_data, c.src.count, c.src.dtype, c.src.device_type, c.src.device_index};
+	goc10d_call call = {
+		.struct_size = sizeof call, .kind = c.kind, .form = GOC10D_FLAT,
+		.dst = &dst, .dst_len = c.dst.present, .src = &src, .src_len = c.src.present,
+		.op = c.op, .root = c.root, .factor = c.factor, .sequence = c.sequence,
+		.interrupt = interrupt_of(c.user),
+	};
+	return goc10d_run((goc10d_group*)group, &call);
+}
+*/
+import "C"
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"runtime/cgo"
+	"unsafe"
+)
+
+// Group is a handle on a group of the library. One goroutine at a time may be
+// in Run, and one in Await. Destroy comes after all other calls have returned.
+type Group struct {
+	c      *C.goc10d_group
+	caller *caller
+	handle cgo.Handle
+}
+
+// NewGroup returns once all ranks have joined. An error of the store is returned as it is.
+func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
+	if version := C.goc10d_abi_version(); version < C.GOC10D_ABI_VERSION {
+		return nil, unavailable(fmt.Sprintf("libgoc10d has ABI version %d, and this program needs %d",
+			version, C.GOC10D_ABI_VERSION))
+	}
+	backend := C.CString(cfg.Backend)
+	defer C.free(unsafe.Pointer(backend))
+	joiner := &caller{ctx: ctx, store: cfg.Store}
+	handle := cgo.NewHandle(joiner)
+	config := C.goc10d_config{
+		struct_size: C.sizeof_goc10d_config,
+		backend:     backend,
+		rank:        C.int32_t(cfg.Rank),
+		size:        C.int32_t(cfg.Size),
+		timeout_ns:  C.int64_t(cfg.Timeout),
+		store:       C.store_of(C.uintptr_t(handle)),
+		interrupt:   C.interrupt_of(C.uintptr_t(handle)),
+	}
+	var group *C.goc10d_group
+	if err := takeError(C.goc10d_group_create(&config, &group)); err != nil { //nolint:gocritic // cgo's expansion
+		handle.Delete()
+		if joiner.storeErr != nil {
+			return nil, joiner.storeErr
+		}
+		return nil, err
+	}
+	*joiner = caller{}
+	return &Group{c: group, caller: joiner, handle: handle}, nil
+}
+
+// Backend names the backend in use.
+func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)) }
+
+// Run runs a collective. With at most one contiguous tensor on each side it allocates nothing.
+func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
+	g.caller.ctx = ctx
+	var failure *C.goc10d_error
+	if call.Form == C.GOC10D_FLAT && isPlain(dst) && isPlain(src) {
+		failure = g.runPlain(call, dst, src)
+	} else {
+		failure = g.runPinned(call, dst, src)
+	}
+	g.caller.ctx = nil
+	return takeError(failure)
+}
+
+func isPlain(side []Tensor) bool {
+	return len(side) == 0 || len(side) == 1 && side[0].Layout == nil
+}
+
+func toPlain(side []Tensor, to *C.plain_tensor) *C.char {
+	if len(side) == 0 {
+		return nil
+	}
+	t := &side[0]
+	*to = C.plain_tensor{C.int64_t(t.Count), C.int32_t(t.DType), C.int32_t(t.DeviceType), C.int32_t(t.DeviceIndex), 1}
+	return (*C.char)(t.Data)
+}
+
+func (g *Group) runPlain(call *Call, dst, src []Tensor) *C.goc10d_error {
+	c := C.plain_call{
+		kind:     C.int32_t(call.Kind),
+		op:       C.int32_t(call.Op),
+		root:     C.int32_t(call.Root),
+		sequence: C.uint32_t(call.Sequence),
+		factor:   C.double(call.Factor),
+		user:     C.uintptr_t(g.handle),
+	}
+	dstData, srcData := toPlain(dst, &c.dst), toPlain(src, &c.src)
+	return C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(g.c))), c, dstData, srcData)
+}
+
+func (g *Group) runPinned(call *Call, dst, src []Tensor) *C.goc10d_error {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	c := C.goc10d_call{
+		struct_size:  C.sizeof_goc10d_call,
+		kind:         C.int32_t(call.Kind),
+		form:         C.int32_t(call.Form),
+		op:           C.int32_t(call.Op),
+		root:         C.int32_t(call.Root),
+		factor:       C.double(call.Factor),
+		buffer_bytes: C.int64_t(call.BufferBytes),
+		sequence:     C.uint32_t(call.Sequence),
+		interrupt:    C.interrupt_of(C.uintptr_t(g.handle)),
+	}
+	c.dst, c.dst_len = pinAll(dst, &pins)
+	c.src, c.src_len = pinAll(src, &pins)
+	return C.goc10d_run(g.c, &c) //nolint:gocritic // cgo's expansion
+}
+
+// Post queues a transfer. Whatever it returns, the caller unpins pins: at
+// once after an error, else when Await has returned the ID or an error.
+func (g *Group) Post(t Transfer, pins *runtime.Pinner) error {
+	c := C.goc10d_transfer{
+		struct_size: C.sizeof_goc10d_transfer,
+		id:          C.uint64_t(t.ID),
+		peer:        C.int32_t(t.Peer),
+		tag:         C.int64_t(t.Tag),
+		tensor:      t.Tensor.pin(pins),
+	}
+	if t.Sending {
+		c.sending = 1
+	}
+	return takeError(C.goc10d_post(g.c, &c)) //nolint:gocritic // cgo's expansion
+}
+
+// Await moves the queued transfers along until one completes. An error ends them all.
+func (g *Group) Await() (id uint64, peer int, err error) {
+	var done C.goc10d_completion
+	err = takeError(C.goc10d_await(g.c, C.goc10d_interrupt{}, &done))
+	return uint64(done.id), int(done.peer), err
+}
+
+// Abort breaks the group, and makes Run and Await return.
+func (g *Group) Abort(code Code, peer int, message string) {
+	text := C.CString(message)
+	defer C.free(unsafe.Pointer(text))
+	C.goc10d_group_abort(g.c, C.int32_t(code), C.int32_t(peer), text)
+}
+
+// Destroy leaves the group.
+func (g *Group) Destroy() {
+	C.goc10d_group_destroy(g.c)
+	g.handle.Delete()
+	*g = Group{}
+}

@@ -1,0 +1,40 @@
+//go:build !cgo
+
+package bindings
+
+import (
+	"context"
+	"runtime"
+)
+
+var errNoCgo = unavailable("the backends need cgo: build with CGO_ENABLED=1 and a C++ compiler")
+
+// Copy needs cgo.
+func Copy(_, _ Tensor) error { return errNoCgo }
+
+// AssignBuckets needs cgo.
+func AssignBuckets([]Tensor, []int64) ([]int64, error) { return nil, errNoCgo }
+
+// Group cannot exist without cgo.
+type Group struct{}
+
+// NewGroup needs cgo.
+func NewGroup(context.Context, Config) (*Group, error) { return nil, errNoCgo }
+
+// Backend needs cgo.
+func (*Group) Backend() string { return "" }
+
+// Run needs cgo.
+func (*Group) Run(context.Context, *Call, []Tensor, []Tensor) error { return errNoCgo }
+
+// Post needs cgo.
+func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }
+
+// Await needs cgo.
+func (*Group) Await() (id uint64, peer int, err error) { return 0, 0, errNoCgo }
+
+// Abort needs cgo.
+func (*Group) Abort(Code, int, string) {}
+
+// Destroy needs cgo.
+func (*Group) Destroy() {}

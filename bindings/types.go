@@ -1,0 +1,77 @@
+package bindings
+
+import (
+	"context"
+	"time"
+	"unsafe"
+)
+
+// Code classifies an [Error].
+type Code int32
+
+// The codes, numbered as in goc10d.h.
+const (
+	Invalid Code = iota + 1
+	Mismatch
+	PeerLost
+	Aborted
+	Closed
+	Unavailable
+	Deadline
+	Cancelled
+	Internal
+)
+
+// Error is a failure that the library reported.
+type Error struct {
+	Code    Code
+	Peer    int // the rank at fault, or -1
+	Origin  int // the rank that met the error first, or -1 if that was this one
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Tensor describes memory. Its numbers are those of goc10d.h.
+type Tensor struct {
+	Data                    unsafe.Pointer
+	Count                   int
+	DType                   uint8
+	DeviceType, DeviceIndex int32
+	Layout                  []int64 // the shape and then the strides; nil for adjacent elements
+}
+
+// Call describes a collective, less its tensors. Its numbers are those of goc10d.h.
+type Call struct {
+	Kind, Form, Op uint8
+	Sequence       uint32
+	Root           int
+	Factor         float64
+	BufferBytes    int
+}
+
+// Transfer describes a send or a receive.
+type Transfer struct {
+	ID        uint64
+	Sending   bool
+	Peer, Tag int
+	Tensor    Tensor
+}
+
+// Store is the key-value store through which the ranks of a group meet.
+type Store interface {
+	Set(ctx context.Context, key string, value []byte) error
+	Get(ctx context.Context, key string) ([]byte, error)
+}
+
+// Config describes a rank's place in a new group.
+type Config struct {
+	Backend    string
+	Rank, Size int
+	Timeout    time.Duration
+	Store      Store
+}
+
+func unavailable(message string) *Error {
+	return &Error{Code: Unavailable, Peer: -1, Origin: -1, Message: message}
+}

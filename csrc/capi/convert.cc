@@ -1,0 +1,113 @@
+#include "capi/convert.h"
+
+#include <cstdlib>
+#include <memory>
+
+#include "core/text.h"
+
+namespace goc10d::capi {
+namespace {
+
+template <class Enum>
+constexpr bool same(Enum ours, int theirs) {
+  return static_cast<int>(ours) == theirs;
+}
+
+// The enums list their members in one order, so their ends vouch for the rest.
+static_assert(same(Code::kInternal, GOC10D_INTERNAL));
+static_assert(same(DType::kBool, GOC10D_BOOL) && same(DType::kComplex128, GOC10D_COMPLEX128));
+static_assert(same(Device::kVirtual, GOC10D_VIRTUAL));
+static_assert(same(Kind::kAllToAll, GOC10D_ALL_TO_ALL));
+static_assert(same(Form::kCoalesced, GOC10D_COALESCED));
+static_assert(same(ReduceOp::kPreMulSum, GOC10D_PRE_MUL_SUM));
+static_assert(same(Tensor::kMaxDims, GOC10D_MAX_DIMS));
+
+// More than any machine holds, and few enough that no count of bytes overflows.
+constexpr int64_t kMaxCount = int64_t{1} << 48;
+
+goc10d_error out_of_memory{GOC10D_UNAVAILABLE, kNoRank, kNoRank, "out of memory"};
+
+void check_layout(const goc10d_tensor& tensor) {
+  require(tensor.dims > 0 && tensor.dims <= Tensor::kMaxDims, "a tensor has too many dimensions");
+  require(tensor.shape != nullptr && tensor.strides != nullptr, "a shape or its strides are NULL");
+  int64_t count = 1;
+  for (int dim = 0; dim < tensor.dims; dim++) {
+    require(tensor.shape[dim] >= 0 && tensor.strides[dim] >= 0, "a length or stride is negative");
+    require(!__builtin_mul_overflow(count, tensor.shape[dim], &count), "a shape overflows");
+  }
+  require(count == tensor.count, "a tensor's shape and count disagree");
+}
+
+void check_store(int32_t code, const std::string& key) {
+  if (code == GOC10D_OK) return;
+  throw Error(to_enum(code, Code::kInternal, "a store callback returned an unknown code"),
+              text("waiting for the store's key ", key));
+}
+
+}  // namespace
+
+goc10d_error* export_current_error() noexcept {
+  try {
+    Error error = current_error();
+    size_t length = std::strlen(error.what()) + 1;
+    auto* exported = static_cast<goc10d_error*>(std::malloc(sizeof(goc10d_error) + length));
+    if (exported == nullptr) return &out_of_memory;
+    auto* message = static_cast<const char*>(std::memcpy(exported + 1, error.what(), length));
+    *exported = {static_cast<int32_t>(error.code()), error.peer(), error.origin(), message};
+    return exported;
+  } catch (...) {
+    return &out_of_memory;
+  }
+}
+
+Tensor to_tensor(const goc10d_tensor& tensor) {
+  DType dtype = to_enum(tensor.dtype, DType::kComplex128, "unknown dtype");
+  require(size_of(dtype) != 0, "a tensor has no dtype");
+  require(tensor.count >= 0 && tensor.count <= kMaxCount, "a tensor's count is out of range");
+  require(tensor.data != nullptr || tensor.count == 0, "a tensor's data is NULL");
+  if (tensor.dims != 0) check_layout(tensor);
+  Device device{to_enum(tensor.device_type, Device::kVirtual, "unknown device"),
+                tensor.device_index};
+  return {static_cast<std::byte*>(tensor.data),
+          static_cast<size_t>(tensor.count),
+          dtype,
+          device,
+          tensor.dims,
+          tensor.shape,
+          tensor.strides};
+}
+
+Tensors to_tensors(const goc10d_tensor* tensors, size_t len, std::vector<Tensor>& storage) {
+  require(tensors != nullptr || len == 0, "a list of tensors is NULL");
+  if (storage.size() < len) storage.resize(len);
+  for (size_t i = 0; i < len; i++) storage[i] = to_tensor(tensors[i]);
+  return {storage.data(), len};
+}
+
+Clock::duration to_timeout(int64_t nanoseconds) {
+  require(nanoseconds > 0, "timeout_ns must be positive");
+  constexpr std::chrono::nanoseconds kForever = std::chrono::hours(24 * 365 * 100);
+  return std::min(std::chrono::nanoseconds(nanoseconds), kForever);  // deadlines must not overflow
+}
+
+CallbackStore::CallbackStore(const goc10d_store& callbacks) : callbacks_(callbacks) {
+  require(callbacks.set != nullptr && callbacks.get != nullptr, "a store callback is NULL");
+}
+
+void CallbackStore::set(const std::string& key, const std::string& value) {
+  check_store(callbacks_.set(callbacks_.user, key.c_str(), value.data(), value.size()), key);
+}
+
+std::string CallbackStore::get(const std::string& key) {
+  void* value = nullptr;
+  size_t length = 0;
+  check_store(callbacks_.get(callbacks_.user, key.c_str(), &value, &length), key);
+  std::unique_ptr<void, decltype(&std::free)> owner(value, &std::free);
+  return length == 0 ? std::string() : std::string(static_cast<const char*>(value), length);
+}
+
+}  // namespace goc10d::capi
+
+void goc10d_error_free(goc10d_error* error) {
+  if (error != &goc10d::capi::out_of_memory) std::free(error);
+}

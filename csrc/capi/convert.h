@@ -1,0 +1,71 @@
+// Checked conversions from the C interface's structs, and the one place where exceptions stop.
+#pragma once
+
+#include <cstring>
+#include <vector>
+
+#include "capi/goc10d.h"
+#include "core/call.h"
+#include "core/errors.h"
+#include "core/store.h"
+
+namespace goc10d::capi {
+
+// The exception being handled, for the caller to free.
+goc10d_error* export_current_error() noexcept;
+
+template <class Body>
+goc10d_error* guarded(Body body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (...) {
+    return export_current_error();
+  }
+}
+
+template <class T>
+T& required(T* pointer, const char* name) {
+  if (pointer == nullptr) throw Error(Code::kInvalid, std::string(name) + " is NULL");
+  return *pointer;
+}
+
+// For a struct that starts with its size. Once such a struct has grown, the shorter one of an
+// older caller must be copied over zeros here.
+template <class T>
+const T& sized(const T* pointer, const char* name) {
+  const T& value = required(pointer, name);
+  require(value.struct_size == sizeof(T), "struct_size is not that of any version of the library");
+  return value;
+}
+
+// For an enum whose last member is `last`.
+template <class Enum>
+Enum to_enum(int32_t number, Enum last, const char* complaint) {
+  require(number >= 0 && number <= static_cast<int32_t>(last), complaint);
+  return static_cast<Enum>(number);
+}
+
+Tensor to_tensor(const goc10d_tensor& tensor);
+
+// Converts into `storage`, whose memory serves the next call again.
+Tensors to_tensors(const goc10d_tensor* tensors, size_t len, std::vector<Tensor>& storage);
+
+inline Interrupt to_interrupt(goc10d_interrupt interrupt) {
+  return {interrupt.poll, interrupt.user};
+}
+
+Clock::duration to_timeout(int64_t nanoseconds);
+
+class CallbackStore final : public Store {
+ public:
+  explicit CallbackStore(const goc10d_store& callbacks);
+
+  void set(const std::string& key, const std::string& value) override;
+  std::string get(const std::string& key) override;
+
+ private:
+  goc10d_store callbacks_;
+};
+
+}  // namespace goc10d::capi

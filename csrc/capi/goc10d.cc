@@ -1,0 +1,126 @@
+#include "capi/goc10d.h"
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "capi/backends.h"
+#include "capi/convert.h"
+#include "core/buckets.h"
+#include "core/group.h"
+
+using namespace goc10d;        // NOLINT(google-build-using-namespace): C functions are global
+using namespace goc10d::capi;  // NOLINT(google-build-using-namespace)
+
+struct goc10d_group {
+  Group group;
+  std::vector<Tensor> dst;
+  std::vector<Tensor> src;
+};
+
+namespace {
+
+Call to_call(const goc10d_call& from, goc10d_group& handle) {
+  Call call;
+  call.kind = to_enum(from.kind, Kind::kAllToAll, "unknown kind of collective");
+  call.form = to_enum(from.form, Form::kCoalesced, "unknown form of collective");
+  call.dst = to_tensors(from.dst, from.dst_len, handle.dst);
+  call.src = to_tensors(from.src, from.src_len, handle.src);
+  call.op = to_enum(from.op, ReduceOp::kPreMulSum, "unknown reduce op");
+  call.factor = from.factor;
+  call.root = from.root;
+  call.buffer_bytes = std::max<int64_t>(from.buffer_bytes, 0);
+  call.interrupt = to_interrupt(from.interrupt);
+  return call;
+}
+
+}  // namespace
+
+uint32_t goc10d_abi_version() { return GOC10D_ABI_VERSION; }
+
+goc10d_error* goc10d_copy(const goc10d_tensor* dst, const goc10d_tensor* src) {
+  return guarded([&] {
+    Tensor to = to_tensor(required(dst, "dst"));
+    Tensor from = to_tensor(required(src, "src"));
+    require(to.dtype == from.dtype && to.count == from.count, "dst and src differ");
+    check(to);
+    check(from);
+    copy(to, from);
+  });
+}
+
+goc10d_error* goc10d_assign_buckets(const goc10d_tensor* tensors, size_t tensors_len,
+                                    const int64_t* limits_bytes, size_t limits_len,
+                                    int64_t* buckets) {
+  return guarded([&] {
+    require(limits_bytes != nullptr && limits_len > 0, "at least one limit is needed");
+    require(buckets != nullptr || tensors_len == 0, "buckets is NULL");
+    std::vector<size_t> limits;
+    for (size_t i = 0; i < limits_len; i++) {
+      require(limits_bytes[i] > 0, "a limit must be positive");
+      limits.push_back(limits_bytes[i]);
+    }
+    std::vector<Tensor> storage;
+    int64_t number = 0;
+    for (const Bucket& bucket : assign_buckets(to_tensors(tensors, tensors_len, storage), limits)) {
+      for (size_t index : bucket) buckets[index] = number;
+      number++;
+    }
+  });
+}
+
+goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d_group** group) {
+  return guarded([&] {
+    required(group, "group") = nullptr;
+    const goc10d_config& from = sized(config, "config");
+    require(from.rank >= 0 && from.rank < from.size, "the rank is outside the group");
+    Clock::duration timeout = to_timeout(from.timeout_ns);
+    CallbackStore store(from.store);
+    FirstError none;
+    Watch watch(none, timeout, to_interrupt(from.interrupt));
+    std::unique_ptr<ProcessGroup> backend =
+        join(&required(from.backend, "backend"), {from.rank, from.size, store, watch});
+    *group = new goc10d_group{{std::move(backend), from.rank, from.size, timeout}, {}, {}};
+  });
+}
+
+const char* goc10d_group_backend(const goc10d_group* group) {
+  return group != nullptr ? group->group.backend_name() : "";
+}
+
+void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer, const char* message) {
+  goc10d_error_free(guarded([&] {
+    bool known = code > GOC10D_OK && code <= GOC10D_INTERNAL;
+    required(group, "group")
+        .group.abort({known ? static_cast<Code>(code) : Code::kAborted,
+                      message != nullptr ? message : "", peer});
+  }));
+}
+
+void goc10d_group_destroy(goc10d_group* group) { delete group; }
+
+goc10d_error* goc10d_run(goc10d_group* group, const goc10d_call* call) {
+  return guarded([&] {
+    goc10d_group& handle = required(group, "group");
+    const goc10d_call& from = sized(call, "call");
+    handle.group.number_next_call(from.sequence);
+    handle.group.run(to_call(from, handle));
+  });
+}
+
+goc10d_error* goc10d_post(goc10d_group* group, const goc10d_transfer* transfer) {
+  return guarded([&] {
+    const goc10d_transfer& from = sized(transfer, "transfer");
+    required(group, "group")
+        .group.post({from.id, from.sending != 0, from.peer, from.tag, to_tensor(from.tensor)});
+  });
+}
+
+goc10d_error* goc10d_await(goc10d_group* group, goc10d_interrupt interrupt,
+                           goc10d_completion* completion) {
+  return guarded([&] {
+    goc10d_completion& result = required(completion, "completion");
+    Completion done = required(group, "group").group.await(to_interrupt(interrupt));
+    result = {done.id, done.peer};
+  });
+}

@@ -1,0 +1,238 @@
+/* The C interface of goc10d.
+ *
+ * Rules that hold throughout:
+ *
+ * 1. A function that can fail returns NULL on success, and otherwise an error that the caller
+ *    frees. No exception crosses this interface, and nothing exits or prints.
+ * 2. A pointer may be NULL only where that is said, or when it points at zero elements.
+ * 3. Arguments are borrowed until the function returns, except in goc10d_post.
+ * 4. For each group, one thread at a time may be in goc10d_run, and one in
+ *    goc10d_await. Any thread may call the rest, and goc10d_group_destroy comes last.
+ * 5. A call that is refused for its arguments leaves the group usable. Any other error breaks the
+ *    group, and later calls return that first error.
+ * 6. Structs that start with struct_size may grow: zero one, then set struct_size to its sizeof.
+ *    Numbers and fields never change their meaning.
+ */
+#ifndef GOC10D_H
+#define GOC10D_H
+
+/* NOLINTBEGIN(modernize-*,performance-enum-size): this header is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GOC10D_API __attribute__((visibility("default")))
+
+/* Rises with each addition. A program needs a library whose version is at least its header's. */
+#define GOC10D_ABI_VERSION 1
+GOC10D_API uint32_t goc10d_abi_version(void);
+
+/* Errors */
+
+enum {
+  GOC10D_OK,
+  GOC10D_INVALID,     /* a bad argument */
+  GOC10D_MISMATCH,    /* two ranks made different calls */
+  GOC10D_PEER_LOST,   /* a peer died or closed the group */
+  GOC10D_ABORTED,     /* a rank gave up */
+  GOC10D_CLOSED,      /* this rank closed the group */
+  GOC10D_UNAVAILABLE, /* a backend, a device or a resource is not to be had */
+  GOC10D_DEADLINE,
+  GOC10D_CANCELLED,
+  GOC10D_INTERNAL
+};
+
+typedef struct goc10d_error {
+  int32_t code;
+  int32_t peer;   /* the rank at fault, or -1 */
+  int32_t origin; /* the rank that met the error first, or -1 if that was this one */
+  const char* message;
+} goc10d_error;
+
+/* NULL is allowed. */
+GOC10D_API void goc10d_error_free(goc10d_error* error);
+
+/* Tensors */
+
+enum {
+  GOC10D_BOOL = 1,
+  GOC10D_INT8,
+  GOC10D_UINT8,
+  GOC10D_INT16,
+  GOC10D_INT32,
+  GOC10D_INT64,
+  GOC10D_UINT16,
+  GOC10D_UINT32,
+  GOC10D_UINT64,
+  GOC10D_FLOAT16,
+  GOC10D_BFLOAT16,
+  GOC10D_FLOAT32,
+  GOC10D_FLOAT64,
+  GOC10D_COMPLEX64,
+  GOC10D_COMPLEX128
+};
+
+enum { GOC10D_CPU, GOC10D_CUDA, GOC10D_VIRTUAL };
+
+#define GOC10D_MAX_DIMS 32
+
+typedef struct goc10d_tensor {
+  void* data;
+  int64_t count;
+  int32_t dtype;
+  int32_t device_type;
+  int32_t device_index;
+  int32_t dims;           /* 0 for adjacent elements, which need no shape or strides */
+  const int64_t* shape;   /* its product is count */
+  const int64_t* strides; /* in elements, not negative */
+} goc10d_tensor;
+
+/* Copies between tensors of one dtype and count that do not overlap. */
+GOC10D_API goc10d_error* goc10d_copy(const goc10d_tensor* dst, const goc10d_tensor* src);
+
+/* Groups tensors by dtype and device as PyTorch does: a bucket closes once it reaches its limit,
+ * each next bucket takes the next limit, and the last limit repeats. Writes each tensor's bucket
+ * number to `buckets`; they are numbered in the order of their first tensors. */
+GOC10D_API goc10d_error* goc10d_assign_buckets(const goc10d_tensor* tensors, size_t tensors_len,
+                                               const int64_t* limits_bytes, size_t limits_len,
+                                               int64_t* buckets);
+
+/* Stores */
+
+/* The key-value store through which the ranks of one new group find each other. The callbacks run
+ * only within goc10d_group_create, and return GOC10D_OK or the code of an error. */
+typedef struct goc10d_store {
+  uintptr_t user;
+  int32_t (*set)(uintptr_t user, const char* key, const void* value, size_t value_len);
+  /* Waits for the key. The value comes from malloc, and the library frees it. */
+  int32_t (*get)(uintptr_t user, const char* key, void** value, size_t* value_len);
+} goc10d_store;
+
+/* A store for the threads of one process, whose get waits for at most timeout_ns. */
+GOC10D_API goc10d_error* goc10d_memory_store_create(int64_t timeout_ns, goc10d_store* store);
+GOC10D_API void goc10d_memory_store_destroy(goc10d_store* store);
+
+/* Groups */
+
+/* A waiting call polls this every 20 ms or so. It returns GOC10D_OK to go on, and otherwise
+ * GOC10D_DEADLINE or GOC10D_CANCELLED. poll may be NULL. */
+typedef struct goc10d_interrupt {
+  int32_t (*poll)(uintptr_t user);
+  uintptr_t user;
+} goc10d_interrupt;
+
+typedef struct goc10d_config {
+  size_t struct_size;
+  const char* backend; /* "auto", "threaded" or "shm" */
+  int32_t rank;
+  int32_t size;
+  int64_t timeout_ns; /* bounds each wait for a peer */
+  goc10d_store store;
+  goc10d_interrupt interrupt; /* for goc10d_group_create alone */
+} goc10d_config;
+
+typedef struct goc10d_group goc10d_group;
+
+/* Returns once all ranks have joined. */
+GOC10D_API goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d_group** group);
+
+/* The backend in use, never "auto". The string is static. */
+GOC10D_API const char* goc10d_group_backend(const goc10d_group* group);
+
+/* Breaks the group, and makes its running calls return. With GOC10D_CLOSED this rank merely leaves;
+ * with any other code the peers fail too, and see the message. `peer` is at fault, or -1. */
+GOC10D_API void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer,
+                                   const char* message);
+
+/* Leaves the group without waiting for the peers. NULL is allowed. */
+GOC10D_API void goc10d_group_destroy(goc10d_group* group);
+
+/* Collectives */
+
+enum {
+  GOC10D_BARRIER,
+  GOC10D_BROADCAST,      /* in place, in dst */
+  GOC10D_ALL_REDUCE,     /* in place, in dst */
+  GOC10D_REDUCE,         /* in place, in dst, which changes only on the root */
+  GOC10D_ALL_GATHER,     /* dst has a part per rank */
+  GOC10D_GATHER,         /* dst has a part per rank, and is ignored off the root */
+  GOC10D_SCATTER,        /* src has a part per rank, and is ignored off the root */
+  GOC10D_REDUCE_SCATTER, /* src has a part per rank */
+  GOC10D_ALL_TO_ALL      /* both have a part per rank */
+};
+
+enum {
+  GOC10D_FLAT,     /* one tensor on each side; parts are its equal, consecutive ranges */
+  GOC10D_LIST,     /* parts are tensors of their own, of any lengths */
+  GOC10D_COALESCED /* broadcast or all-reduce of every tensor in dst */
+};
+
+enum {
+  GOC10D_SUM,
+  GOC10D_AVG,
+  GOC10D_PRODUCT,
+  GOC10D_MIN,
+  GOC10D_MAX,
+  GOC10D_BIT_AND,
+  GOC10D_BIT_OR,
+  GOC10D_BIT_XOR,
+  GOC10D_PRE_MUL_SUM
+};
+
+/* No two tensors overlap, except that in all-gather and reduce-scatter one side may be exactly this
+ * rank's part of the other. */
+typedef struct goc10d_call {
+  size_t struct_size;
+  int32_t kind;
+  int32_t form;
+  const goc10d_tensor* dst;
+  size_t dst_len;
+  const goc10d_tensor* src;
+  size_t src_len;
+  int32_t op;
+  int32_t root;
+  double factor;        /* this rank's, for GOC10D_PRE_MUL_SUM */
+  int64_t buffer_bytes; /* for GOC10D_COALESCED */
+  uint32_t sequence;    /* the call's number, which the ranks compare; 0 for the next one */
+  goc10d_interrupt interrupt;
+} goc10d_call;
+
+/* Runs a collective. Once it returns, with or without an error, no rank touches its tensors. */
+GOC10D_API goc10d_error* goc10d_run(goc10d_group* group, const goc10d_call* call);
+
+/* Sends and receives */
+
+#define GOC10D_ANY_SOURCE (-1)
+
+typedef struct goc10d_transfer {
+  size_t struct_size;
+  uint64_t id;     /* the caller's name for it */
+  int32_t sending; /* 0 to receive */
+  int32_t peer;
+  int64_t tag;
+  goc10d_tensor tensor;
+} goc10d_transfer;
+
+typedef struct goc10d_completion {
+  uint64_t id;
+  int32_t peer;
+} goc10d_completion;
+
+/* Queues a transfer behind the earlier ones with its peer and tag. The tensor's data, shape and
+ * strides stay in use until goc10d_await returns its id or an error. */
+GOC10D_API goc10d_error* goc10d_post(goc10d_group* group, const goc10d_transfer* transfer);
+
+/* Moves the queued transfers along until one completes. They move only within this function.
+ * An error ends them all; to call it with none queued is one. */
+GOC10D_API goc10d_error* goc10d_await(goc10d_group* group, goc10d_interrupt interrupt,
+                                      goc10d_completion* completion);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,performance-enum-size) */
+
+#endif /* GOC10D_H */

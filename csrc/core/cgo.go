@@ -1,0 +1,16 @@
+// Package core compiles the part of the C++ library that all backends share. It has no Go API.
+package core
+
+// #cgo CXXFLAGS: -std=c++17 -O2 -g0 -I${SRCDIR}/..
+import "C"
+
+import (
+	"embed"
+
+	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
+)
+
+// Embedding the headers makes an edit to one rebuild the packages that import this one.
+//
+//go:embed *.h
+var _ embed.FS

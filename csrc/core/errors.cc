@@ -1,0 +1,57 @@
+#include "core/errors.h"
+
+#include <cerrno>
+#include <new>
+#include <system_error>
+
+#include "core/text.h"
+
+namespace goc10d {
+
+Error current_error() {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return {Code::kUnavailable, "out of memory"};
+  } catch (const std::exception& error) {
+    return {Code::kInternal, error.what()};
+  } catch (...) {
+    return {Code::kInternal, "unknown exception"};
+  }
+}
+
+Error os_error(const std::string& what) {
+  return {Code::kUnavailable, text(what, ": ", std::generic_category().message(errno))};
+}
+
+Error relayed(const Error& cause, int origin) {
+  switch (cause.code()) {
+    case Code::kMismatch:
+    case Code::kPeerLost:
+      return {cause.code(), cause.what(), cause.peer(), origin};
+    case Code::kClosed:
+      return {Code::kPeerLost, text("rank ", origin, " closed the group"), origin, origin};
+    case Code::kDeadline:
+      return {Code::kDeadline, text("rank ", origin, " gave up ", cause.what()), cause.peer(),
+              origin};
+    case Code::kCancelled:
+      return {Code::kAborted, text("rank ", origin, " was cancelled ", cause.what()), origin,
+              origin};
+    default:
+      return {Code::kAborted, text("rank ", origin, " failed: ", cause.what()), origin, origin};
+  }
+}
+
+bool FirstError::set(const Error& error) {
+  std::lock_guard lock(mutex_);
+  if (error_) return false;
+  error_ = error;
+  is_set_.store(true, std::memory_order_release);
+  return true;
+}
+
+void FirstError::rethrow() const { throw Error(error_.value()); }
+
+}  // namespace goc10d

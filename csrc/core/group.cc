@@ -1,0 +1,60 @@
+#include "core/group.h"
+
+#include <utility>
+
+#include "core/coalesced.h"
+
+namespace goc10d {
+
+Group::Group(std::unique_ptr<ProcessGroup> backend, int rank, int size, Clock::duration timeout)
+    : backend_(std::move(backend)),
+      rank_(rank),
+      size_(size),
+      timeout_(timeout),
+      stepper_(*backend_, rank, size) {}
+
+template <class Body>
+auto Group::breaking_on_error(Body body) {
+  failure_.throw_if_set();
+  try {
+    return body();
+  } catch (...) {
+    abort(current_error());
+    failure_.rethrow();
+  }
+}
+
+void Group::run(const Call& call) {
+  check(call, rank_, size_);
+  Step step;
+  step.signature.sequence = sequence_;
+  step.kind = step.signature.kind = call.kind;
+  step.op = step.signature.op = reduces(call.kind) ? call.op : ReduceOp::kSum;
+  step.root = step.signature.root = rooted(call.kind) ? call.root : 0;
+  step.factor = call.factor;
+  Watch watch(failure_, timeout_, call.interrupt);
+  breaking_on_error([&] {
+    if (call.kind == Kind::kBarrier) return backend_->run(step, watch);
+    step.signature.form = call.form;
+    if (call.form == Form::kCoalesced) return run_coalesced(*backend_, rank_, call, step, watch);
+    return stepper_.run(call, step, watch);
+  });
+}
+
+void Group::post(const Transfer& transfer) {
+  check(transfer.tensor);
+  bool any = !transfer.sending && transfer.peer == kAnySource;
+  require(any || (transfer.peer >= 0 && transfer.peer < size_), "the peer is outside the group");
+  require(transfer.tag >= 0, "the tag is negative");
+  breaking_on_error([&] { backend_->post(transfer); });
+}
+
+Completion Group::await(Interrupt interrupt) {
+  return breaking_on_error([&] { return backend_->await({failure_, timeout_, interrupt}); });
+}
+
+void Group::abort(const Error& cause) {
+  if (failure_.set(cause)) backend_->abort(cause);
+}
+
+}  // namespace goc10d

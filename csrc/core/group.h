@@ -1,0 +1,47 @@
+// A rank's handle on a group: everything that is the same on all backends.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/call.h"
+#include "core/process_group.h"
+#include "core/stepper.h"
+
+namespace goc10d {
+
+// One thread at a time calls run, and one at a time calls await; the rest may come from any thread.
+// A refused call (kInvalid, or kUnavailable for its tensors) leaves the group usable. Any other
+// error breaks it, and is thrown again by every later call.
+class Group {
+ public:
+  // `timeout` bounds each wait for a peer.
+  Group(std::unique_ptr<ProcessGroup> backend, int rank, int size, Clock::duration timeout);
+
+  const char* backend_name() const { return backend_->name(); }
+
+  // Comes before each collective, so that a refused one has spent its number too and the next
+  // cannot pair with the peers' last. 0 stands for the number after the last.
+  void number_next_call(uint32_t sequence) { sequence_ = sequence != 0 ? sequence : sequence_ + 1; }
+  void run(const Call& call);
+
+  // The tensor, with its shape and strides, stays in use until await returns its id or throws.
+  void post(const Transfer& transfer);
+  Completion await(Interrupt interrupt);
+
+  void abort(const Error& cause);
+
+ private:
+  template <class Body>
+  auto breaking_on_error(Body body);
+
+  std::unique_ptr<ProcessGroup> backend_;
+  int rank_;
+  int size_;
+  Clock::duration timeout_;
+  Stepper stepper_;
+  uint32_t sequence_ = 0;
+  FirstError failure_;
+};
+
+}  // namespace goc10d

@@ -1,0 +1,112 @@
+// The interface that each backend implements.
+//
+// Group (group.h) has checked the arguments and dealt with views, lists and sheer size, so a
+// backend sees only bounded steps on contiguous host memory.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/errors.h"
+#include "core/signature.h"
+#include "core/store.h"
+#include "core/tensor.h"
+#include "core/watch.h"
+
+namespace goc10d {
+
+struct Span {
+  std::byte* data = nullptr;
+  size_t bytes = 0;
+
+  // The bytes from `at` on, cut to at most `most`.
+  Span cut(size_t at, size_t most) const {
+    return at < bytes ? Span{data + at, std::min(most, bytes - at)} : Span{};
+  }
+};
+
+// One side of a step, indexed by peer: what goes to that rank, or what comes from it.
+class Parts {
+ public:
+  Parts() = default;
+  // Equal parts `stride` bytes apart. With a stride of 0, one span serves every peer.
+  Parts(Span first, size_t stride) : first_(first), stride_(stride) {}
+  explicit Parts(const Span* list) : list_(list) {}
+
+  Span operator[](int peer) const {
+    return list_ ? list_[peer] : Span{first_.data + peer * stride_, first_.bytes};
+  }
+
+ private:
+  Span first_;
+  size_t stride_ = 0;
+  const Span* list_ = nullptr;
+};
+
+// One collective on bounded memory. src[rank] may be dst[rank]; nothing else overlaps.
+struct Step {
+  Signature signature;  // of the call that this step is part of, whose kind may differ
+  Kind kind = Kind::kBarrier;
+  DType dtype = DType::kUint8;
+  ReduceOp op = ReduceOp::kSum;
+  int root = 0;
+  double factor = 1;   // this rank's, for kPreMulSum
+  size_t longest = 0;  // bytes in the longest part of any rank
+  Parts dst;
+  Parts src;
+
+  bool gives(int rank) const { return goc10d::gives(kind, root, rank); }
+  bool takes(int rank) const { return goc10d::takes(kind, root, rank); }
+};
+
+constexpr int kAnySource = -1;
+
+// A send or a receive.
+struct Transfer {
+  uint64_t id;  // the caller's name for it
+  bool sending;
+  int peer;  // kAnySource is allowed when receiving
+  int64_t tag;
+  Tensor tensor;
+};
+
+struct Completion {
+  uint64_t id;
+  int peer;
+};
+
+// What a backend needs to find its peers. It lasts only while the backend is being made.
+struct Membership {
+  int rank;
+  int size;
+  Store& store;
+  const Watch& watch;
+};
+
+// One thread at a time runs steps, and one at a time awaits transfers; post and abort may come
+// from any thread. When a method throws, no rank touches that call's memory again, and abort is
+// the only call that follows.
+class ProcessGroup {
+ public:
+  virtual ~ProcessGroup() = default;
+
+  virtual const char* name() const = 0;
+
+  // The most bytes that a step may have on one side, all parts together. Equal on all ranks.
+  virtual size_t step_bytes() const = 0;
+
+  // Compares the step's signature with the peers', and performs it.
+  virtual void run(const Step& step, const Watch& watch) = 0;
+
+  // Queues a transfer behind the earlier ones with the same peer and tag. Never blocks.
+  virtual void post(const Transfer& transfer) = 0;
+
+  // Moves the queued transfers along until one of them completes.
+  virtual Completion await(const Watch& watch) = 0;
+
+  // Tells the peers why this rank gives up, and wakes its own waiting calls.
+  virtual void abort(const Error& cause) = 0;
+};
+
+}  // namespace goc10d

@@ -1,0 +1,41 @@
+#include "core/signature.h"
+
+#include <array>
+
+#include "core/text.h"
+
+namespace goc10d {
+
+std::string describe(const Signature& signature) {
+  static constexpr std::array kKinds = {"Barrier", "Broadcast",     "AllReduce",
+                                        "Reduce",  "AllGather",     "Gather",
+                                        "Scatter", "ReduceScatter", "AllToAll"};
+  Kind kind = signature.kind;
+  if (signature.sequence == 0) return "joining the group";
+  std::string call = text("call ", signature.sequence, ", ", kKinds.at(static_cast<size_t>(kind)));
+  if (kind == Kind::kBarrier) return call;
+  switch (signature.form) {
+    case Form::kFlat:
+      call += text("(", signature.count, " x ", name_of(signature.dtype),
+                   in_place(kind) ? "" : " per rank");
+      break;
+    case Form::kList:
+      call += text("List(", name_of(signature.dtype));
+      break;
+    case Form::kCoalesced:
+      call += text("Coalesced(", signature.count, " tensors whose lengths, dtypes and buckets ",
+                   "hash to ", signature.digest);
+      break;
+  }
+  if (reduces(kind)) call += text(", ", name_of(signature.op));
+  if (rooted(kind)) call += text(", root ", signature.root);
+  return call + ")";
+}
+
+Error mismatch(int self, const Signature& ours, int peer, const Signature& theirs) {
+  std::string us = text("rank ", self, " is in ", describe(ours));
+  std::string them = text("rank ", peer, " is in ", describe(theirs));
+  return {Code::kMismatch, self < peer ? text(us, ", but ", them) : text(them, ", but ", us), peer};
+}
+
+}  // namespace goc10d

@@ -1,0 +1,131 @@
+#include "core/stepper.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace goc10d {
+
+Slice Stepper::Side::part(int i) const {
+  if (tensors.size == 1) return {&tensors[0], parts == 1 ? 0 : i * part_count, part_count};
+  return {&tensors[i], 0, tensors[i].count};
+}
+
+Slice Stepper::Side::window(int i, size_t first, size_t most) const {
+  Slice whole = part(i);
+  first = std::min(first, whole.count);
+  return {whole.tensor, whole.first + first, std::min(most, whole.count - first)};
+}
+
+void Stepper::run(const Call& call, Step& step, const Watch& watch) {
+  auto side = [&](Tensors tensors, bool used, bool per_rank) -> Side {
+    if (!per_rank) return {tensors, 1, tensors[0].count};
+    return used ? Side{tensors, size_, tensors[0].count / size_} : Side{{}, 0, 0};
+  };
+  Kind kind = call.kind;
+  Side dst = side(call.dst, step.takes(rank_), dst_per_rank(kind));
+  Side src = in_place(kind) ? dst : side(call.src, step.gives(rank_), src_per_rank(kind));
+  const Side& own = dst_per_rank(kind) ? src : dst;
+
+  step.dtype = step.signature.dtype = own.tensors[0].dtype;
+  if (call.form == Form::kFlat) step.signature.count = own.part_count;
+  size_t longest =
+      call.form == Form::kFlat ? own.part_count : agree_on_lengths(dst, src, step, watch);
+  run_windows(dst, src, longest, step, watch);
+}
+
+// Shares what each rank sends to and expects from each other, so that all find the same mismatch.
+// Returns the longest part.
+size_t Stepper::agree_on_lengths(const Side& dst, const Side& src, const Step& step,
+                                 const Watch& watch) {
+  size_t row = 2 * static_cast<size_t>(size_);
+  std::vector<uint64_t> lengths(row * size_);
+  auto sends = [&](int from, int to) -> uint64_t& { return lengths[from * row + to]; };
+  auto expects = [&](int to, int from) -> uint64_t& { return lengths[to * row + size_ + from]; };
+  for (int peer = 0; peer < size_; peer++) {
+    if (step.gives(rank_) && step.takes(peer)) sends(rank_, peer) = src.part(peer).count;
+    if (step.gives(peer) && step.takes(rank_)) expects(rank_, peer) = dst.part(peer).count;
+  }
+
+  Tensor all{reinterpret_cast<std::byte*>(lengths.data()), lengths.size(), DType::kUint64, {}};
+  Tensor ours{reinterpret_cast<std::byte*>(&sends(rank_, 0)), row, DType::kUint64, {}};
+  Step share;
+  share.signature = step.signature;
+  share.kind = Kind::kAllGather;
+  share.dtype = DType::kUint64;
+  run_windows({{&all, 1}, size_, row}, {{&ours, 1}, 1, row}, row, share, watch);
+
+  for (int from = 0; from < size_; from++) {
+    for (int to = 0; to < size_; to++) {
+      if (sends(from, to) == expects(to, from)) continue;
+      throw Error(Code::kMismatch,
+                  text("in ", describe(step.signature), ", rank ", from, " sends ", sends(from, to),
+                       " elements to rank ", to, ", which expects ", expects(to, from)),
+                  from == rank_ ? to : from);
+    }
+  }
+  return *std::max_element(lengths.begin(), lengths.end());
+}
+
+void Stepper::run_windows(const Side& dst, const Side& src, size_t longest, Step& step,
+                          const Watch& watch) {
+  bool shared = in_place(step.kind);
+  size_t size = size_of(step.dtype);
+  size_t index_bytes = shared ? size : size * size_;  // of one element from every part
+  size_t window = longest * index_bytes <= step_bytes_
+                      ? longest
+                      : std::max<size_t>(step_bytes_ / index_bytes, 1);
+  bool written = step.takes(rank_) && !(step.kind == Kind::kBroadcast && rank_ == step.root);
+  Odometer odometer(watch);
+  for (size_t first = 0;; first += window) {
+    size_t count = std::min(window, longest - first);
+    step.longest = count * size;
+    step.src = stage(src, first, count, src_scratch_, step.gives(rank_));
+    step.dst = shared ? step.src : stage(dst, first, count, dst_scratch_, false);
+    backend_.run(step, watch);
+    if (written) unstage(dst, first, count, step.dst);
+    if (first + count == longest) return;
+    odometer.add(count * index_bytes);
+  }
+}
+
+// Finds contiguous memory for a window of each part. With `fill`, scratch gets the elements.
+Parts Stepper::stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill) {
+  if (side.parts == 0) return {};
+  size_t size = size_of(side.tensors[0].dtype);
+  if (side.tensors.size == 1 && side.tensors[0].contiguous()) {
+    Slice window = side.window(0, first, count);
+    return {{window.data(), window.bytes()}, side.parts == 1 ? 0 : side.part_count * size};
+  }
+  size_t needed = side.parts * count * size;
+  bool all_direct = std::all_of(side.tensors.begin(), side.tensors.end(),
+                                [](const Tensor& tensor) { return tensor.contiguous(); });
+  if (!all_direct && scratch.bytes.size() < needed) scratch.bytes = std::vector<std::byte>(needed);
+  scratch.spans.resize(side.parts);
+  for (int i = 0; i < side.parts; i++) {
+    Slice window = side.window(i, first, count);
+    std::byte* data = window.direct() ? window.data() : scratch.bytes.data() + i * count * size;
+    if (fill && !window.direct()) window.pack(data);
+    scratch.spans[i] = {data, window.bytes()};
+  }
+  return side.parts == 1 ? Parts(scratch.spans[0], 0) : Parts(scratch.spans.data());
+}
+
+void Stepper::unstage(const Side& side, size_t first, size_t count, const Parts& parts) {
+  if (side.tensors.size == 1 && side.tensors[0].contiguous()) return;
+  for (int i = 0; i < side.parts; i++) {
+    Slice window = side.window(i, first, count);
+    if (!window.direct()) window.unpack(parts[i].data);
+  }
+}
+
+void Odometer::add(size_t bytes) {
+  bytes_ += bytes;
+  if (bytes_ < kBytesPerPoll) return;
+  bytes_ = 0;
+  if (Code why = watch_.interrupted(); why != Code::kOk) {
+    throw Error(why, "in the middle of the transfer");
+  }
+}
+
+}  // namespace goc10d

@@ -1,0 +1,54 @@
+// A view of the caller's memory, and copies between it and flat buffers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/dtype.h"
+
+namespace goc10d {
+
+struct Device {
+  enum Type : uint8_t { kCpu, kCuda, kVirtual };
+
+  Type type = kCpu;
+  int index = 0;
+
+  bool operator==(const Device& other) const { return type == other.type && index == other.index; }
+};
+
+struct Tensor {
+  static constexpr int kMaxDims = 32;
+
+  std::byte* data = nullptr;
+  size_t count = 0;
+  DType dtype{};
+  Device device;
+  int dims = 0;  // 0 for adjacent elements, which need no shape or strides
+  const int64_t* shape = nullptr;
+  const int64_t* strides = nullptr;  // in elements
+
+  bool contiguous() const { return dims == 0; }
+  size_t bytes() const { return count * size_of(dtype); }
+};
+
+// Elements [first, first + count) of a tensor, in row-major order.
+struct Slice {
+  const Tensor* tensor;
+  size_t first;
+  size_t count;
+
+  size_t bytes() const { return count * size_of(tensor->dtype); }
+
+  // Whether a backend can work on the elements where they lie, at data().
+  bool direct() const { return tensor->contiguous(); }
+  std::byte* data() const { return tensor->data + first * size_of(tensor->dtype); }
+
+  void pack(std::byte* flat) const;
+  void unpack(const std::byte* flat) const;
+};
+
+// Copies between tensors of equal dtype and count that do not overlap.
+void copy(const Tensor& dst, const Tensor& src);
+
+}  // namespace goc10d

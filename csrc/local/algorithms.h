@@ -1,0 +1,79 @@
+// The ways to perform a step among local ranks. LocalGroup::run chooses among them.
+//
+// Costs are per rank, for P ranks. All of them reduce in rank order, so all give the same bits.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <vector>
+
+#include "core/process_group.h"
+#include "kernels/reduce.h"
+#include "local/lockstep.h"
+
+namespace goc10d::local {
+
+// A rank's means for running steps, kept between them so that none allocates.
+struct Workbench {
+  explicit Workbench(Roster& roster)
+      : lockstep(roster), srcs(roster.size()), dsts(roster.size()), factors(roster.size()) {}
+
+  // Reduces srcs, one per rank, into the first dst_len of dsts.
+  void reduce(const Step& step, size_t bytes, size_t dst_len) {
+    if (bytes == 0) return;
+    if (step.op == ReduceOp::kPreMulSum) {
+      for (int peer = 0; peer < lockstep.size(); peer++) factors[peer] = lockstep.factor(peer);
+    }
+    goc10d::reduce({step.dtype, step.op, bytes / size_of(step.dtype), srcs.data(), srcs.size(),
+                    dsts.data(), dst_len, factors.data()});
+  }
+
+  // Fills this rank's dst, from `at` on for at most `most` bytes, from its own src and from what
+  // from(peer) points at.
+  template <class From>
+  void take(const Step& step, size_t at, size_t most, From from) {
+    int rank = lockstep.rank();
+    auto source = [&](int peer) -> const std::byte* {
+      return peer == rank ? step.src[rank].cut(at, most).data : from(peer);
+    };
+    if (reduces(step.kind)) {
+      Span dst = step.dst[rank].cut(at, most);
+      for (int peer = 0; peer < lockstep.size(); peer++) srcs[peer] = source(peer);
+      dsts[0] = dst.data;
+      return reduce(step, dst.bytes, 1);
+    }
+    for (int peer = 0; peer < lockstep.size(); peer++) {
+      if (step.gives(peer)) copy(step.dst[peer].cut(at, most), source(peer));
+    }
+  }
+
+  static void copy(Span dst, const std::byte* src) {
+    if (dst.bytes != 0 && dst.data != src) std::memcpy(dst.data, src, dst.bytes);
+  }
+  static void copy(std::byte* dst, Span src) { copy({dst, src.bytes}, src.data); }
+
+  Lockstep lockstep;
+  std::vector<const std::byte*> srcs;
+  std::vector<std::byte*> dsts;
+  std::vector<double> factors;
+};
+
+// The bytes that each rank reduces when P ranks share `bytes`: whole cache lines, and thus whole
+// elements.
+inline size_t share_bytes(size_t bytes, int size) {
+  constexpr size_t kLine = 64;
+  return (bytes + size * kLine - 1) / (size * kLine) * kLine;
+}
+
+// one_wait.cc
+void run_in_notes(Workbench& bench, const Step& step, const Watch& watch);
+void run_on_boards(Workbench& bench, const Step& step, const Watch& watch);
+void run_in_mailboxes(Workbench& bench, const Step& step, const Watch& watch);
+
+// two_waits.cc
+void reduce_in_shares(Workbench& bench, const Step& step, const Watch& watch);
+
+// direct.cc
+void run_directly(Workbench& bench, const Step& step, const Watch& watch);
+
+}  // namespace goc10d::local

@@ -1,0 +1,79 @@
+#include "local/local_group.h"
+
+#include <utility>
+
+#include "core/text.h"
+#include "local/algorithms.h"
+#include "local/ring_wire.h"
+
+namespace goc10d::local {
+namespace {
+
+// Long enough to hide the cost of a step, short enough for a staged view to stay in cache.
+constexpr size_t kStepBytes = 2 << 20;
+
+// The bytes that a rank reads in the time of one more wait. Below that, the algorithm with fewer
+// waits wins although it moves more.
+constexpr size_t kBytesPerWait = 8 << 10;
+
+class LocalGroup final : public ProcessGroup {
+ public:
+  LocalGroup(std::unique_ptr<Host> host, const Membership& membership)
+      : roster_(std::move(host), membership.rank, membership.size),
+        direct_(roster_.host().one_address_space()),
+        bench_(roster_),
+        wire_(roster_),
+        courier_(wire_, membership.rank, membership.size) {
+    bench_.lockstep.meet(Step(), membership.watch);
+    roster_.count_cores();
+  }
+
+  const char* name() const override { return roster_.host().backend_name(); }
+  size_t step_bytes() const override { return kStepBytes; }
+
+  void run(const Step& step, const Watch& watch) override {
+    if (step.kind == Kind::kBarrier) return bench_.lockstep.meet(step, watch);
+    size_t size = roster_.size();
+    bool per_rank = src_per_rank(step.kind);
+    if (step.longest * (per_rank ? size : 1) <= Lockstep::kNoteBytes) {
+      return run_in_notes(bench_, step, watch);
+    }
+    size_t wait_bytes = roster_.crowded() ? 8 * kBytesPerWait : kBytesPerWait;
+    bool is_long = step.longest * (size - 1) > wait_bytes;
+    if (direct_ && is_long) return run_directly(bench_, step, watch);
+    if (per_rank) return run_in_mailboxes(bench_, step, watch);
+    if (reduces(step.kind) && is_long && size > 2) return reduce_in_shares(bench_, step, watch);
+    run_on_boards(bench_, step, watch);
+  }
+
+  void post(const Transfer& transfer) override { courier_.post(transfer); }
+  Completion await(const Watch& watch) override { return courier_.await(watch); }
+
+  void abort(const Error& cause) override {
+    if (cause.code() != Code::kClosed) return roster_.report(cause);
+    // Leaving is no failure: peers mind only if they wait for this rank.
+    roster_.segment().header().turn_bell.ring();
+    wire_.wake();
+  }
+
+ private:
+  Roster roster_;
+  bool direct_;
+  Workbench bench_;
+  RingWire wire_;
+  Courier courier_;
+};
+
+}  // namespace
+
+void check_size(int size) {
+  if (size > kMaxRanks) {
+    throw Error(Code::kInvalid, text("one host holds at most ", kMaxRanks, " ranks, not ", size));
+  }
+}
+
+std::unique_ptr<ProcessGroup> join(std::unique_ptr<Host> host, const Membership& membership) {
+  return std::make_unique<LocalGroup>(std::move(host), membership);
+}
+
+}  // namespace goc10d::local

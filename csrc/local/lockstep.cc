@@ -1,0 +1,90 @@
+#include "local/lockstep.h"
+
+#include <string>
+
+#include "core/text.h"
+
+namespace goc10d::local {
+
+void Lockstep::meet(const Step& step, const Watch& watch) {
+  roster_.throw_if_failed();
+  Flag& ours = flag(rank_, ++turn_);
+  if (step.op == ReduceOp::kPreMulSum) ours.factor = step.factor;
+  ours.signature = step.signature;
+  ours.turn.store(turn_, std::memory_order_release);
+
+  int next = 0;
+  if (!poll_briefly([&] { return all_arrived(step.signature, next); }, roster_.crowded())) {
+    sleep_until_all_arrive(step.signature, next, watch);
+  }
+  // The last rank to arrive always gets here without sleeping, so one ring wakes everybody.
+  segment_.header().turn_bell.ring();
+}
+
+// Moves `next` past the ranks that have arrived.
+bool Lockstep::all_arrived(const Signature& ours, int& next) const {
+  for (; next < size_; next++) {
+    if (next == rank_) continue;
+    if (!arrived(next)) return false;
+    const Signature& theirs = flag(next, turn_).signature;
+    if (theirs != ours) throw mismatch(rank_, ours, next, theirs);
+  }
+  return true;
+}
+
+void Lockstep::sleep_until_all_arrive(const Signature& ours, int next, const Watch& watch) const {
+  Clock::time_point since = Clock::now();
+  Clock::time_point tick = since + Watch::kTick;
+  while (true) {
+    // A rank may fail right after its part in this turn, which is then no reason to fail here.
+    bool failed = roster_.failed();
+    if (all_arrived(ours, next)) return;
+    watch.throw_if_aborted();
+    if (failed) roster_.throw_if_failed();
+
+    Clock::time_point now = Clock::now();
+    check_peers(ours, next, now >= tick);
+    if (now >= tick) {
+      tick = now + Watch::kTick;
+      Code why = watch.expired(since);
+      if (why != Code::kOk && !all_arrived(ours, next)) throw lateness(why);
+    }
+    segment_.header().turn_bell.sleep_unless(
+        [&] { return all_arrived(ours, next) || roster_.failed(); }, tick - now);
+  }
+}
+
+// Looks past the first late rank for one that disagrees or will never come. Finding out that a
+// process is dead takes a system call, which only `probe` allows.
+void Lockstep::check_peers(const Signature& ours, int next, bool probe) const {
+  for (int peer = next; peer < size_; peer++) {
+    if (!arrived(peer) && (probe || segment_.seat(peer).closed.load())) {
+      Presence presence = roster_.presence(peer);
+      if (presence != Presence::kPresent && !arrived(peer)) {
+        roster_.throw_if_failed();  // it may have left over another rank's fault
+        throw lost(peer, presence);
+      }
+    }
+    if (arrived(peer) && flag(peer, turn_).signature != ours) {
+      throw mismatch(rank_, ours, peer, flag(peer, turn_).signature);
+    }
+  }
+}
+
+Error Lockstep::lateness(Code why) const {
+  constexpr int kNamed = 4;
+  std::string message = "waiting for";
+  int first = kNoRank;
+  int late = 0;
+  for (int peer = 0; peer < size_; peer++) {
+    if (arrived(peer) || ++late > kNamed) continue;
+    if (first == kNoRank) first = peer;
+    // Its previous flag stays as it is until this rank takes another turn.
+    std::string last = turn_ == 1 ? "not joined" : describe(flag(peer, turn_ - 1).signature);
+    message += text(late == 1 ? " rank " : ", rank ", peer, " (last seen: ", last, ")");
+  }
+  if (late > kNamed) message += text(" and ", late - kNamed, " more");
+  return {why, late == 0 ? "just as the last rank arrived" : message, first};
+}
+
+}  // namespace goc10d::local

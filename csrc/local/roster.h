@@ -1,0 +1,64 @@
+// Who shares the segment, which of them are still there, and who failed first.
+#pragma once
+
+#include <memory>
+
+#include "core/courier.h"
+#include "local/segment.h"
+
+namespace goc10d::local {
+
+// What tells threads from processes.
+class Host {
+ public:
+  virtual ~Host() = default;
+
+  virtual const char* backend_name() const = 0;
+  // Segment(size).bytes() of memory, which all ranks see.
+  virtual std::byte* memory() const = 0;
+  // Whether a rank can follow its peers' pointers.
+  virtual bool one_address_space() const = 0;
+  // Any thread may ask.
+  virtual bool alive(int rank) const = 0;
+};
+
+class Roster {
+ public:
+  Roster(std::unique_ptr<Host> host, int rank, int size);
+  Roster(const Roster&) = delete;
+  Roster& operator=(const Roster&) = delete;
+  ~Roster();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  const Host& host() const { return *host_; }
+  const Segment& segment() const { return segment_; }
+
+  // Whether ranks outnumber their cores; assumed until count_cores.
+  bool crowded() const { return crowded_; }
+  // Call once all ranks have arrived.
+  void count_cores();
+
+  Presence presence(int peer) const;
+
+  bool failed() const { return segment_.header().first_to_fail.load() != 0; }
+  // Throws the first failure of any rank, so that all of them name the same cause.
+  void throw_if_failed() const {
+    if (failed()) throw first_failure();
+  }
+  // Publishes this rank's failure unless there is one already, and wakes every rank.
+  void report(const Error& cause);
+
+ private:
+  Error first_failure() const;
+  void wake_all() const;
+
+  std::unique_ptr<Host> host_;
+  int rank_;
+  int size_;
+  Segment segment_;
+  bool crowded_ = true;
+  std::mutex report_mutex_;
+};
+
+}  // namespace goc10d::local

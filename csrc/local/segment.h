@@ -1,0 +1,133 @@
+// The layout of the memory that the ranks of one host share. It starts out as zeros.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bitset>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/signature.h"
+#include "local/bell.h"
+
+namespace goc10d::local {
+
+constexpr int kMaxRanks = 1024;
+
+// Processors fetch cache lines in pairs, so writers stay this far apart.
+constexpr size_t kApart = 128;
+
+class Mapping {
+ public:
+  // Maps the file `fd`, or private zeros if it is negative.
+  Mapping(size_t bytes, int fd);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  std::byte* data() const { return data_; }
+
+ private:
+  std::byte* data_;
+  size_t bytes_;
+};
+
+using CoreSet = std::bitset<1024>;
+CoreSet usable_cores();
+
+// A rank's arrival at a turn. The call's signature and a tiny payload ride in the same cache
+// line, so checking the call and moving the data cost no more than the wait itself.
+struct alignas(kApart) Flag {
+  std::atomic<uint64_t> turn;
+  Signature signature;
+  std::array<std::byte, 88> note;
+  double factor;
+};
+static_assert(sizeof(Flag) == kApart);
+
+struct Report {
+  Code code;
+  int32_t peer;
+  std::array<char, 504> message;
+};
+
+// Only its own rank writes a seat, except for the fields about mail.
+struct Seat {
+  std::array<Flag, 2> flags;  // by the parity of the turn: a fast rank may be one turn ahead
+  alignas(kApart) std::atomic<bool> visiting;  // it is touching the tensors of its peers
+  alignas(kApart) std::atomic<uint64_t> mail;  // counts frames that came and room that opened
+  Bell mail_bell;
+  alignas(kApart) std::atomic<bool> closed;
+  CoreSet cores;
+  Report report;
+};
+
+// The positions in a queue of frames from one rank to another.
+struct Ring {
+  static constexpr uint64_t kFrames = 4;
+
+  alignas(64) std::atomic<uint64_t> sent;
+  alignas(64) std::atomic<uint64_t> released;
+};
+
+struct Header {
+  alignas(kApart) Bell turn_bell;
+  alignas(kApart) std::atomic<int32_t> first_to_fail;  // its rank plus one
+};
+
+// Sizes shrink as the group grows, so that a rank's mailboxes stay in its L2 cache and its share
+// of the segment stays under 3 MiB up to 128 ranks. Pages count only once they are touched.
+class Segment {
+ public:
+  static constexpr size_t kBoardBytes = 128 << 10;
+
+  explicit Segment(int size, std::byte* base = nullptr)
+      : base_(base),
+        size_(size),
+        mailbox_bytes_(share_of(512 << 10, kPage, kBoardBytes)),
+        frame_bytes_(share_of(256 << 10, kPage, 64 << 10)),
+        rings_(sizeof(Header) + size_ * sizeof(Seat)),
+        boards_((rings_ + size_ * size_ * sizeof(Ring) + kPage - 1) / kPage * kPage),
+        mailboxes_(boards_ + 2 * size_ * kBoardBytes),
+        frames_(mailboxes_ + size_ * size_ * mailbox_bytes_) {}
+
+  size_t bytes() const { return frames_ + size_ * size_ * Ring::kFrames * frame_bytes_; }
+  size_t mailbox_bytes() const { return mailbox_bytes_; }
+  size_t frame_bytes() const { return frame_bytes_; }
+
+  Header& header() const { return *reinterpret_cast<Header*>(base_); }
+  Seat& seat(int rank) const { return reinterpret_cast<Seat*>(base_ + sizeof(Header))[rank]; }
+  Ring& ring(int from, int to) const {
+    return reinterpret_cast<Ring*>(base_ + rings_)[pair(from, to)];
+  }
+  std::byte* board(int rank, uint64_t turn) const {
+    return base_ + boards_ + (turn % 2 * size_ + rank) * kBoardBytes;
+  }
+  std::byte* mailbox(int from, int to) const {
+    return base_ + mailboxes_ + pair(from, to) * mailbox_bytes_;
+  }
+  std::byte* frame(int from, int to, uint64_t position) const {
+    return base_ + frames_ +
+           (pair(from, to) * Ring::kFrames + position % Ring::kFrames) * frame_bytes_;
+  }
+
+ private:
+  static constexpr size_t kPage = 4096;
+
+  size_t pair(int from, int to) const { return to * size_ + from; }
+  size_t share_of(size_t total, size_t least, size_t most) const {
+    return std::clamp(total / size_ / kPage * kPage, least, most);
+  }
+
+  std::byte* base_;
+  size_t size_;
+  size_t mailbox_bytes_;
+  size_t frame_bytes_;
+  size_t rings_;  // this and the rest are offsets
+  size_t boards_;
+  size_t mailboxes_;
+  size_t frames_;
+};
+
+}  // namespace goc10d::local

@@ -1,0 +1,18 @@
+// Package shm compiles the C++ backend for processes of one host. It has no Go API.
+package shm
+
+// #cgo CXXFLAGS: -std=c++17 -O2 -g0 -I${SRCDIR}/..
+import "C"
+
+import (
+	"embed"
+
+	_ "github.com/goc10d/goc10d/csrc/core" // for its headers
+	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
+	_ "github.com/goc10d/goc10d/csrc/local" // for its headers
+)
+
+// Embedding the headers makes an edit to one rebuild the packages that import this one.
+//
+//go:embed *.h
+var _ embed.FS

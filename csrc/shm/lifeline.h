@@ -1,0 +1,60 @@
+// A rank's Unix datagram socket, under a random abstract name.
+//
+// It carries file descriptors between ranks, and it shows that the rank lives: the kernel drops the
+// name when the process ends. So a group needs two descriptors per rank, whatever its size.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace goc10d::shm {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int fd = -1) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return fd_; }
+
+ private:
+  int fd_;
+};
+
+class Lifeline {
+ public:
+  // The kernel vouches for the sender's name and user.
+  struct Message {
+    std::string sender;
+    bool same_user;
+    Descriptor file;
+  };
+
+  Lifeline();
+
+  const std::string& name() const { return name_; }
+
+  // Whether a socket of that name exists. Any thread may ask.
+  bool reaches(const std::string& name) const;
+
+  // Sends a message, with `fd` unless that is negative. Returns false if it could not go now.
+  bool send(const std::string& name, int fd) const;
+
+  std::optional<Message> receive(std::chrono::milliseconds most) const;
+
+ private:
+  std::string name_;
+  Descriptor socket_;
+  Descriptor probe_;
+};
+
+// Equal for processes that can reach each other's lifelines.
+std::string host_id();
+
+}  // namespace goc10d::shm

@@ -1,0 +1,139 @@
+#include "shm/shm.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "core/text.h"
+#include "local/local_group.h"
+#include "shm/lifeline.h"
+
+namespace goc10d::shm {
+namespace {
+
+// No rank can resize a sealed segment, so none can make another fault on it.
+constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+Descriptor create_segment(size_t bytes) {
+  Descriptor file(memfd_create("goc10d", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (file.get() < 0 || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) {
+    throw os_error(text("creating ", bytes, " bytes of shared memory"));
+  }
+  return file;
+}
+
+void check_segment(const Descriptor& file, size_t bytes) {
+  if (file.get() < 0) {
+    throw Error(Code::kUnavailable, "no descriptor is free to receive the shared memory");
+  }
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0 || static_cast<size_t>(status.st_size) != bytes ||
+      (fcntl(file.get(), F_GET_SEALS) & kSeals) != kSeals) {
+    throw Error(Code::kMismatch, "rank 0 lays out shared memory differently: run one version", 0);
+  }
+}
+
+class Machine final : public local::Host {
+ public:
+  explicit Machine(const Membership& membership) {
+    find_peers(membership);
+    size_t bytes = local::Segment(membership.size).bytes();
+    Descriptor file;
+    if (membership.rank == 0) {
+      file = create_segment(bytes);
+      hand_out(file, membership.watch);
+    } else {
+      send(0, -1, membership.watch);
+      file = receive_from({0}, membership.watch).second;
+      check_segment(file, bytes);
+    }
+    mapping_.emplace(bytes, file.get());
+    memory_ = mapping_->data();
+  }
+
+  const char* backend_name() const override { return "shm"; }
+  std::byte* memory() const override { return memory_; }
+  bool one_address_space() const override { return false; }
+  bool alive(int rank) const override { return lifeline_.reaches(names_[rank]); }
+
+ private:
+  void find_peers(const Membership& membership) {
+    auto [rank, size, store, watch] = membership;
+    names_ = all_gather(store, "shm", rank, size, text(lifeline_.name(), " ", host_id()));
+    auto host = [&](int peer) { return names_[peer].substr(names_[peer].find(' ') + 1); };
+    for (int peer = 0; peer < size; peer++) {
+      if (host(peer) == host(0)) continue;
+      throw Error(Code::kUnavailable,
+                  text("backend shm needs all ranks on one host and in one network namespace, ",
+                       "but ranks 0 and ", peer, " are not"),
+                  peer);
+    }
+    for (std::string& name : names_) name = name.substr(0, name.find(' '));
+  }
+
+  // A rank asks for the segment first, which lets the kernel tell us its user.
+  void hand_out(const Descriptor& file, const Watch& watch) const {
+    std::vector<int> waiting;
+    for (int peer = 1; peer < static_cast<int>(names_.size()); peer++) waiting.push_back(peer);
+    while (!waiting.empty()) {
+      int peer = receive_from(waiting, watch).first;
+      send(peer, file.get(), watch);
+      waiting.erase(std::find(waiting.begin(), waiting.end(), peer));
+    }
+  }
+
+  void send(int peer, int fd, const Watch& watch) const {
+    for (Clock::time_point since = Clock::now(); !lifeline_.send(names_[peer], fd);) {
+      check_wait({peer}, since, watch);
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+
+  // Ignores strangers.
+  std::pair<int, Descriptor> receive_from(const std::vector<int>& peers, const Watch& watch) const {
+    for (Clock::time_point since = Clock::now();; check_wait(peers, since, watch)) {
+      std::optional<Lifeline::Message> message = lifeline_.receive(Watch::kTick);
+      if (!message) continue;
+      for (int peer : peers) {
+        if (message->sender != names_[peer]) continue;
+        if (message->same_user) return {peer, std::move(message->file)};
+        throw Error(Code::kUnavailable,
+                    text("backend shm needs all ranks to run as one user, but rank ", peer,
+                         " runs as another"),
+                    peer);
+      }
+    }
+  }
+
+  void check_wait(const std::vector<int>& peers, Clock::time_point since,
+                  const Watch& watch) const {
+    for (int peer : peers) {
+      if (alive(peer)) continue;
+      throw Error(Code::kPeerLost, text("rank ", peer, " left while the group was forming"), peer);
+    }
+    if (Code why = watch.expired(since); why != Code::kOk) {
+      throw Error(why, text("waiting for rank ", peers[0], " to join"), peers[0]);
+    }
+  }
+
+  Lifeline lifeline_;
+  std::vector<std::string> names_;  // of the lifelines, by rank
+  std::optional<local::Mapping> mapping_;
+  std::byte* memory_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<ProcessGroup> join(const Membership& membership) {
+  local::check_size(membership.size);
+  return local::join(std::make_unique<Machine>(membership), membership);
+}
+
+}  // namespace goc10d::shm
