@@ -25,7 +25,7 @@ static_assert(same(Tensor::kMaxDims, GOC10D_MAX_DIMS));
 // More than any machine holds, and few enough that no count of bytes overflows.
 constexpr int64_t kMaxCount = int64_t{1} << 48;
 
-goc10d_error out_of_memory{GOC10D_UNAVAILABLE, kNoRank, kNoRank, "out of memory"};
+goc10d_error out_of_memory{GOC10D_INTERNAL, kNoRank, kNoRank, "out of memory"};
 
 void check_layout(const goc10d_tensor& tensor) {
   require(tensor.dims > 0 && tensor.dims <= Tensor::kMaxDims, "a tensor has too many dimensions");

@@ -14,7 +14,7 @@ Error current_error() {
   } catch (const Error& error) {
     return error;
   } catch (const std::bad_alloc&) {
-    return {Code::kUnavailable, "out of memory"};
+    return {Code::kInternal, "out of memory"};
   } catch (const std::exception& error) {
     return {Code::kInternal, error.what()};
   } catch (...) {

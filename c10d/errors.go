@@ -1,0 +1,97 @@
+package c10d
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/goc10d/goc10d/internal/fault"
+)
+
+// The kinds of error, to test for with [errors.Is]. A call that runs out of
+// time matches [context.DeadlineExceeded], and a cancelled one [context.Canceled].
+var (
+	// ErrInvalid reports a bad argument or setting. Nothing was sent, and the
+	// group stays usable. A refused collective still counts as a call, so peers
+	// that made theirs get ErrMismatch at this rank's next one.
+	ErrInvalid = fault.ErrInvalid
+	// ErrMismatch reports two ranks that made different calls.
+	ErrMismatch = fault.ErrMismatch
+	// ErrPeerLost reports a rank that died or closed the group while it was needed.
+	ErrPeerLost = fault.ErrPeerLost
+	// ErrAborted reports a group that an earlier failure, here or on another rank, has broken.
+	ErrAborted = fault.ErrAborted
+	// ErrClosed reports a group that this rank has closed.
+	ErrClosed = fault.ErrClosed
+	// ErrUnavailable reports a backend, device or resource that is not to be had.
+	ErrUnavailable = fault.ErrUnavailable
+)
+
+const noRank = -1
+
+// OpError says which call failed, and where.
+type OpError struct {
+	Op, Group string
+	// Rank is the caller's and Peer the one at fault, both within the group. Each is -1 if unknown.
+	Rank, Peer int
+	Err        error
+}
+
+func (e *OpError) Error() string {
+	if e.Rank < 0 {
+		return fmt.Sprintf("c10d: %s: %v", e.Op, e.Err)
+	}
+	return fmt.Sprintf("c10d: %s on rank %d of %q: %v", e.Op, e.Rank, e.Group, e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *OpError) Unwrap() error { return e.Err }
+
+// newOpError fills in what a backend left out of its error.
+func newOpError(op, group string, rank int, err error) *OpError {
+	if partial, ok := err.(*OpError); ok && partial.Op == "" { //nolint:errorlint // a wrapped one is another call's
+		return &OpError{op, group, rank, partial.Peer, partial.Err}
+	}
+	return &OpError{op, group, rank, noRank, err}
+}
+
+func blame(peer int, err error) error { return &OpError{Peer: peer, Err: err} }
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: "+format, append([]any{ErrInvalid}, args...)...)
+}
+
+// refused reports whether a backend turned a call down without starting it.
+func refused(err error) bool { return errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnavailable) }
+
+// interruption is the end of a call's context, noticed outside the backend.
+type interruption struct {
+	err   error
+	while string
+}
+
+func interrupted(ctx context.Context, while string) error {
+	return &interruption{withCause(ctx, ctx.Err()), while}
+}
+
+func (i *interruption) Error() string { return i.err.Error() + ": " + i.while }
+func (i *interruption) Unwrap() error { return i.err }
+
+// withCause adds the reason that ctx was given, if err stems from its end.
+func withCause(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); cause != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, cause) {
+		return fmt.Errorf("%w (%w)", err, cause)
+	}
+	return err
+}
+
+// renamed credits the error of an inner call to the one that the user made.
+func renamed(op string, err error) error {
+	inner, ok := errors.AsType[*OpError](err)
+	if !ok {
+		return err
+	}
+	outer := *inner
+	outer.Op = op
+	return &outer
+}

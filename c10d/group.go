@@ -1,0 +1,121 @@
+package c10d
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goc10d/goc10d/c10d/store"
+)
+
+// Group is one rank's handle on a set of ranks that communicate. Roots and
+// peers are ranks within the group that is called.
+type Group struct {
+	name       string
+	rank       int
+	worldRanks []int // by rank
+	job        *job
+	store      store.Store // where its subgroups meet
+	backend    Backend
+	queue      queue
+	splits     atomic.Int64
+
+	failure  atomic.Pointer[OpError] // the first one
+	closed   atomic.Bool
+	ended    chan struct{} // closed on the first failure or on Close
+	end      sync.Once
+	closeErr error
+}
+
+// Rank returns this rank's number in the group, from 0.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of ranks in the group.
+func (g *Group) Size() int { return len(g.worldRanks) }
+
+// Name returns "world" for the group from [Init], and a path such as "world/rows" for one made from it.
+func (g *Group) Name() string { return g.name }
+
+// Backend names the backend in use, such as "shm". One from [Config.NewBackend]
+// goes by its String method, or else by "custom".
+func (g *Group) Backend() string {
+	if named, ok := g.backend.(fmt.Stringer); ok {
+		return named.String()
+	}
+	return "custom"
+}
+
+// WorldRank translates a rank of this group to its rank in the group from [Init]. It returns -1 if there is none.
+func (g *Group) WorldRank(rank int) int {
+	if rank < 0 || rank >= g.Size() {
+		return noRank
+	}
+	return g.worldRanks[rank]
+}
+
+// GroupRank translates a rank of the group from [Init] to its rank in this one. It returns -1 for a non-member.
+func (g *Group) GroupRank(worldRank int) int { return slices.Index(g.worldRanks, worldRank) }
+
+// Abort breaks the group. Running and later calls get [ErrAborted], which wraps
+// the cause here and quotes it on the other ranks. The group still needs [Group.Close].
+func (g *Group) Abort(cause error) {
+	if cause == nil {
+		cause = errors.New("no cause given")
+	}
+	_ = g.fail("Abort", cause) // the calls report it
+}
+
+// Close leaves the group, and ends this rank's unfinished calls with
+// [ErrClosed]. It does not wait for the peers, and may be repeated.
+//
+// Closing the group from [Init] also closes all that were made from it. A rank
+// that serves the job's store then gives the others two seconds to leave it.
+func (g *Group) Close() error {
+	g.closed.Store(true)
+	g.endBackend(nil)
+	if err := errors.Join(g.closeErr, g.job.leave(g)); err != nil {
+		return g.opError("Close", err)
+	}
+	return nil
+}
+
+// endBackend returns once the backend's running calls have.
+func (g *Group) endBackend(cause error) {
+	g.end.Do(func() {
+		close(g.ended)
+		g.closeErr = g.backend.Close(cause)
+	})
+}
+
+func (g *Group) opError(op string, err error) *OpError { return newOpError(op, g.name, g.rank, err) }
+
+func (g *Group) usable() bool { return g.failure.Load() == nil && !g.closed.Load() }
+
+// unusable returns the error for a call on a closed or broken group.
+func (g *Group) unusable(op string) error {
+	if g.closed.Load() {
+		return g.opError(op, ErrClosed)
+	}
+	first := g.failure.Load()
+	return g.opError(op, blame(first.Peer, fmt.Errorf("%w by %s: %w", ErrAborted, first.Op, first.Err)))
+}
+
+// fail breaks the group, and returns the error for the call that met err.
+func (g *Group) fail(op string, err error) error {
+	failure := g.opError(op, err)
+	if g.closed.Load() || !g.failure.CompareAndSwap(nil, failure) {
+		return g.unusable(op)
+	}
+	g.endBackend(failure)
+	return failure
+}
+
+// settle turns a backend's error into the caller's.
+func (g *Group) settle(kind Kind, err error) error {
+	if refused(err) {
+		return g.opError(kind.String(), err)
+	}
+	return g.fail(kind.String(), err)
+}

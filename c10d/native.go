@@ -1,0 +1,189 @@
+package c10d
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+
+	"github.com/goc10d/goc10d/bindings"
+	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// native is the Backend that the C++ library provides.
+type native struct {
+	name string
+
+	alive sync.RWMutex    // held for reading during each call of the library
+	group *bindings.Group // nil once closed
+
+	mu        sync.Mutex
+	transfers map[uint64]*posted
+	lastID    uint64
+	awaiting  bool // a goroutine is in awaitAll
+}
+
+type posted struct {
+	pins runtime.Pinner
+	done func(peer int, err error)
+}
+
+func newNative(ctx context.Context, name string, m Membership) (Backend, error) {
+	group, err := bindings.NewGroup(ctx, bindings.Config{
+		Backend: name, Rank: m.Rank, Size: m.Size, Timeout: m.Timeout, Store: m.Store,
+	})
+	if err != nil {
+		return nil, fromLibrary(err)
+	}
+	return &native{name: group.Backend(), group: group, transfers: map[uint64]*posted{}}, nil
+}
+
+func fromLibrary(err error) error {
+	if err == nil {
+		return nil
+	}
+	if e, ok := errors.AsType[*bindings.Error](err); ok {
+		return blame(e.Peer, fault.FromLibrary(err))
+	}
+	return err
+}
+
+func (n *native) String() string { return n.name }
+
+func (n *native) Run(ctx context.Context, call Call) error {
+	info := &kinds[call.Kind]
+	factor, _ := call.Op.Factor()
+	described := bindings.Call{
+		Kind: uint8(info.base), Form: uint8(info.form), Op: uint8(min(call.Op, preMulSumCode)), Factor: factor,
+		Sequence: call.Sequence, Root: call.Root, BufferBytes: call.BufferBytes,
+	}
+	var dstRoom, srcRoom [1]bindings.Tensor
+	dst, err := describe(dstRoom[:0], &call.Dst, call.DstList)
+	if err != nil {
+		return err
+	}
+	src, err := describe(srcRoom[:0], &call.Src, call.SrcList)
+	if err != nil {
+		return err
+	}
+
+	n.alive.RLock()
+	defer n.alive.RUnlock()
+	if n.group == nil {
+		return ErrClosed
+	}
+	return fromLibrary(n.group.Run(ctx, &described, dst, src))
+}
+
+// describe appends whichever of t and ts the call has.
+func describe(to []bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) ([]bindings.Tensor, error) {
+	if t.DType() != 0 {
+		described, err := t.Binding()
+		return append(to, described), err
+	}
+	for _, each := range ts {
+		described, err := each.Binding()
+		if err != nil {
+			return nil, err
+		}
+		to = append(to, described)
+	}
+	return to, nil
+}
+
+func (n *native) Post(call Call, done func(peer int, err error)) error {
+	described, err := call.Dst.Binding()
+	if err != nil {
+		return err
+	}
+	n.alive.RLock()
+	defer n.alive.RUnlock()
+	if n.group == nil {
+		return ErrClosed
+	}
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.lastID++
+	p := &posted{done: done}
+	transfer := bindings.Transfer{ID: n.lastID, Sending: call.Kind == KindSend, Peer: call.Peer, Tag: call.Tag, Tensor: described}
+	if err := n.group.Post(transfer, &p.pins); err != nil {
+		p.pins.Unpin()
+		return fromLibrary(err)
+	}
+	n.transfers[n.lastID] = p
+	if !n.awaiting {
+		n.awaiting = true
+		go n.awaitAll()
+	}
+	return nil
+}
+
+// awaitAll drives the transfers until none is left.
+func (n *native) awaitAll() {
+	for more := true; more; {
+		id, peer, err := n.await()
+		var ended []*posted
+		ended, more = n.take(id, err != nil)
+		for _, p := range ended {
+			p.pins.Unpin()
+			p.done(peer, err)
+		}
+		// A goroutine that done has woken would otherwise wait for this
+		// processor while it sits in the library.
+		runtime.Gosched()
+	}
+}
+
+func (n *native) await() (id uint64, peer int, err error) {
+	n.alive.RLock()
+	defer n.alive.RUnlock()
+	if n.group == nil {
+		return 0, noRank, ErrClosed
+	}
+	id, peer, err = n.group.Await()
+	return id, peer, fromLibrary(err)
+}
+
+// take removes one transfer or all of them, and reports whether any remain.
+func (n *native) take(id uint64, all bool) (ended []*posted, more bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if all {
+		for _, p := range n.transfers {
+			ended = append(ended, p)
+		}
+		clear(n.transfers)
+	} else {
+		ended = append(ended, n.transfers[id])
+		delete(n.transfers, id)
+	}
+	n.awaiting = len(n.transfers) > 0
+	return ended, n.awaiting
+}
+
+func (n *native) Close(cause error) error {
+	n.group.Abort(toLibrary(cause))
+	n.alive.Lock()
+	defer n.alive.Unlock()
+	n.group.Destroy()
+	n.group = nil
+	return nil
+}
+
+// toLibrary words a failure for the peers. The library already knows of those that it met itself.
+func toLibrary(cause error) (code bindings.Code, peer int, message string) {
+	failure, ok := errors.AsType[*OpError](cause)
+	if !ok {
+		return bindings.Closed, noRank, "this rank closed the group"
+	}
+	ended, ok := failure.Err.(*interruption) //nolint:errorlint // a wrapped one is another group's
+	switch {
+	case !ok:
+		return bindings.Aborted, noRank, failure.Err.Error()
+	case errors.Is(ended, context.DeadlineExceeded):
+		return bindings.Deadline, failure.Peer, ended.while
+	}
+	return bindings.Cancelled, failure.Peer, ended.while
+}

@@ -1,0 +1,159 @@
+package c10d
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// queue keeps a group's collectives in order. A blocking call that finds it
+// idle runs on its own goroutine; all others run on one that lasts until the
+// queue is empty again.
+type queue struct {
+	mu       sync.Mutex
+	sequence uint32
+	busy     bool
+	waiting  []*queued
+}
+
+type queued struct {
+	ctx     context.Context
+	call    Call
+	work    *Work
+	unwatch func() bool
+	started chan struct{}
+}
+
+// run performs a collective. Its path for an idle queue allocates nothing.
+func (g *Group) run(ctx context.Context, call *Call) error {
+	refusal := g.admit(ctx, call)
+	g.queue.mu.Lock()
+	call.Sequence = g.queue.nextSequence()
+	switch {
+	case refusal != nil:
+		g.queue.mu.Unlock()
+		return refusal
+	case g.queue.busy:
+		work := g.enqueue(ctx, call)
+		g.queue.mu.Unlock()
+		return work.Wait()
+	}
+	g.queue.busy = true
+	g.queue.mu.Unlock()
+
+	err := g.perform(ctx, call)
+	if next := g.queue.next(); next != nil {
+		go g.drain(next)
+	}
+	return err
+}
+
+// start gives a collective its place in the order, and leaves it to run.
+func (g *Group) start(ctx context.Context, call *Call) *Work {
+	refusal := g.admit(ctx, call)
+	g.queue.mu.Lock()
+	defer g.queue.mu.Unlock()
+	call.Sequence = g.queue.nextSequence()
+	switch {
+	case refusal != nil:
+		return newWork().finish(refusal)
+	case g.queue.busy:
+		return g.enqueue(ctx, call)
+	}
+	g.queue.busy = true
+	first := newQueued(ctx, call)
+	go g.drain(first)
+	return first.work
+}
+
+var errNilContext = invalid("the context is nil")
+
+func (g *Group) admit(ctx context.Context, call *Call) error {
+	if !g.usable() {
+		return g.unusable(call.Kind.String())
+	}
+	var err error
+	switch {
+	case ctx == nil:
+		err = errNilContext
+	case call.Kind == KindSend || call.Kind == KindRecv:
+		err = call.checkTransfer(g.Size())
+	default:
+		err = call.check(g.rank, g.Size())
+	}
+	if err != nil {
+		return g.opError(call.Kind.String(), err)
+	}
+	return nil
+}
+
+func (g *Group) perform(ctx context.Context, call *Call) error {
+	if !g.usable() {
+		return g.unusable(call.Kind.String())
+	}
+	if ctx.Err() != nil {
+		return g.fail(call.Kind.String(), interrupted(ctx, "before the call started"))
+	}
+	if err := g.backend.Run(ctx, *call); err != nil {
+		failure := g.opError("", err)
+		return g.settle(call.Kind, blame(failure.Peer, withCause(ctx, failure.Err)))
+	}
+	return nil
+}
+
+// nextSequence skips 0, which the library takes for "not given".
+func (q *queue) nextSequence() uint32 {
+	q.sequence = max(q.sequence+1, 1)
+	return q.sequence
+}
+
+func newQueued(ctx context.Context, call *Call) *queued {
+	q := &queued{ctx: ctx, call: *call, work: newWork()}
+	q.call.DstList, q.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
+	return q
+}
+
+// runningCallGrace lets a running call report the end of a context that it
+// shares with a waiting one: only it can name the late ranks.
+const runningCallGrace = 100 * time.Millisecond
+
+// enqueue needs the queue's lock.
+func (g *Group) enqueue(ctx context.Context, call *Call) *Work {
+	q := newQueued(ctx, call)
+	q.started = make(chan struct{})
+	q.unwatch = context.AfterFunc(ctx, func() {
+		select {
+		case <-q.started:
+		case <-time.After(runningCallGrace):
+			_ = g.fail(q.call.Kind.String(), interrupted(ctx, "waiting behind an earlier call")) // drain reports it
+		}
+	})
+	g.queue.waiting = append(g.queue.waiting, q)
+	return q.work
+}
+
+// next takes the oldest waiting call, or marks the queue as idle.
+func (q *queue) next() *queued {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.waiting) == 0 {
+		q.busy = false
+		return nil
+	}
+	next := q.waiting[0]
+	q.waiting[0], q.waiting = nil, q.waiting[1:]
+	next.unwatch()
+	close(next.started)
+	return next
+}
+
+func (g *Group) drain(q *queued) {
+	for q != nil {
+		err := g.perform(q.ctx, &q.call)
+		// In this order, a blocking call that follows Wait finds the queue idle.
+		next := g.queue.next()
+		q.work.finish(err)
+		q = next
+	}
+}

@@ -1,0 +1,83 @@
+package c10d
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// AnySource, as the peer of a receive, accepts a send from any rank. Such a
+// receive fails once any peer has died, or the last one has closed the group.
+const AnySource = -1
+
+// Send copies t to the peer's oldest receive with the same tag, which must have
+// the same length and dtype. It may block until that receive is made. A rank can
+// send to itself only with [Group.SendAsync].
+func (g *Group) Send(ctx context.Context, t tensor.Tensor, peer, tag int) error {
+	if peer == g.rank && g.usable() {
+		return g.opError("Send", invalid("a blocking send to this rank itself would wait for itself: use SendAsync"))
+	}
+	return g.SendAsync(ctx, t, peer, tag).Wait()
+}
+
+// SendAsync starts [Group.Send].
+func (g *Group) SendAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *Work {
+	return g.transfer(ctx, &Call{Kind: KindSend, Dst: t, Peer: peer, Tag: tag})
+}
+
+// Recv fills t from the peer's oldest send with the same tag, and returns the
+// sender. Only ctx limits the wait for that send; [Config.Timeout] does not.
+func (g *Group) Recv(ctx context.Context, t tensor.Tensor, peer, tag int) (from int, err error) {
+	work := g.RecvAsync(ctx, t, peer, tag)
+	err = work.Wait()
+	return work.Source(), err
+}
+
+// RecvAsync starts [Group.Recv]. [Work.Source] then tells the sender.
+func (g *Group) RecvAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *Work {
+	return g.transfer(ctx, &Call{Kind: KindRecv, Dst: t, Peer: peer, Tag: tag})
+}
+
+func (g *Group) transfer(ctx context.Context, call *Call) *Work {
+	work := newWork()
+	if err := g.admit(ctx, call); err != nil {
+		return work.finish(err)
+	}
+	giveUp := func() error {
+		return g.fail(call.Kind.String(), blame(call.Peer, interrupted(ctx, call.waitingFor())))
+	}
+	if ctx.Err() != nil {
+		return work.finish(giveUp())
+	}
+
+	gaveUp := make(chan error, 1)
+	unwatch := context.AfterFunc(ctx, func() { gaveUp <- giveUp() })
+	done := func(peer int, err error) {
+		switch {
+		case !unwatch(): // the group breaks, so this call must not report success
+			go func() { work.finish(<-gaveUp) }()
+		case err != nil:
+			work.finish(g.settle(call.Kind, err))
+		default:
+			if call.Kind == KindRecv {
+				work.source = peer
+			}
+			work.finish(nil)
+		}
+	}
+	if err := g.backend.Post(*call, done); err != nil {
+		done(noRank, err)
+	}
+	return work
+}
+
+func (c *Call) waitingFor() string {
+	switch {
+	case c.Kind == KindSend:
+		return fmt.Sprintf("waiting for rank %d to receive tag %d", c.Peer, c.Tag)
+	case c.Peer == AnySource:
+		return fmt.Sprintf("waiting for any rank to send tag %d", c.Tag)
+	}
+	return fmt.Sprintf("waiting for rank %d to send tag %d", c.Peer, c.Tag)
+}

@@ -1,0 +1,58 @@
+// Package fault holds the kinds of error that package c10d exports, so that
+// the packages below it can return them too.
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/goc10d/goc10d/bindings"
+)
+
+// The kinds of error. Package c10d documents them.
+var (
+	ErrInvalid     = errors.New("invalid argument")
+	ErrMismatch    = errors.New("ranks disagree")
+	ErrPeerLost    = errors.New("peer lost")
+	ErrAborted     = errors.New("group aborted")
+	ErrClosed      = errors.New("group closed")
+	ErrUnavailable = errors.New("unavailable")
+)
+
+// Newf returns an error that matches kind, and whose message is only the formatted one.
+func Newf(kind error, format string, args ...any) error {
+	return marked{fmt.Errorf(format, args...), kind}
+}
+
+type marked struct {
+	error
+	kind error
+}
+
+func (m marked) Unwrap() []error { return []error{m.kind, m.error} }
+
+var kinds = [...]error{
+	bindings.Invalid:     ErrInvalid,
+	bindings.Mismatch:    ErrMismatch,
+	bindings.PeerLost:    ErrPeerLost,
+	bindings.Aborted:     ErrAborted,
+	bindings.Closed:      ErrClosed,
+	bindings.Unavailable: ErrUnavailable,
+	bindings.Deadline:    context.DeadlineExceeded,
+	bindings.Cancelled:   context.Canceled,
+	bindings.Internal:    ErrAborted,
+}
+
+// FromLibrary makes an error of package bindings match its kind. Others pass unchanged.
+func FromLibrary(err error) error {
+	e, ok := errors.AsType[*bindings.Error](err)
+	if !ok {
+		return err
+	}
+	if e.Code == bindings.Deadline && e.Origin >= 0 {
+		// Another rank's time ran out, which may have been just before ours.
+		return Newf(ErrAborted, "%w: %s", context.DeadlineExceeded, e.Message)
+	}
+	return fmt.Errorf("%w: %s", kinds[e.Code], e.Message)
+}

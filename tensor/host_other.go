@@ -1,0 +1,5 @@
+//go:build !linux
+
+package tensor
+
+func checkHostMemory(int) error { return nil }
