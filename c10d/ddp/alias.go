@@ -1,0 +1,98 @@
+package ddp
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// A region is the memory that a tensor covers. A tensor, its transposes and its reshapes have equal
+// regions.
+type region struct {
+	device tensor.Device
+	dtype  tensor.DType
+	start  uintptr
+	end    uintptr
+	gaps   string // the layout, if the elements do not fill the memory from first to last
+}
+
+// regionOf reports false for a tensor that covers no memory.
+func regionOf(t tensor.Tensor) (region, bool) {
+	if !isSet(t) || t.Len() == 0 {
+		return region{}, false
+	}
+	type axis struct{ stride, size int }
+	var axes []axis
+	span, strides := 1, t.Strides()
+	for dim, size := range t.Shape() {
+		if size > 1 {
+			axes = append(axes, axis{strides[dim], size})
+			span += (size - 1) * strides[dim]
+		}
+	}
+	start := uintptr(t.UnsafePointer())
+	r := region{device: t.Device(), dtype: t.DType(), start: start, end: start + uintptr(span*t.DType().Size())}
+	if span != t.Len() {
+		slices.SortFunc(axes, func(a, b axis) int { return cmp.Compare(a.stride, b.stride) })
+		r.gaps = fmt.Sprint(axes)
+	}
+	return r, true
+}
+
+// originals returns, for each tensor, the index of the first one with the same memory.
+func originals(ts []tensor.Tensor) []int {
+	first := make([]int, len(ts))
+	seen := map[region]int{}
+	for i, t := range ts {
+		first[i] = i
+		r, ok := regionOf(t)
+		if !ok {
+			continue
+		}
+		if j, ok := seen[r]; ok {
+			first[i] = j
+		} else {
+			seen[r] = i
+		}
+	}
+	return first
+}
+
+// distinct returns ts without the tensors that repeat an earlier one's memory.
+func distinct(ts []tensor.Tensor) []tensor.Tensor {
+	var kept []tensor.Tensor
+	for i, first := range originals(ts) {
+		if first == i {
+			kept = append(kept, ts[i])
+		}
+	}
+	return kept
+}
+
+// partialOverlap finds two tensors that share some of their memory but not all.
+func partialOverlap(ts []tensor.Tensor) (i, j int, found bool) {
+	type entry struct {
+		region
+		index int
+	}
+	var byAddress []entry
+	for index, t := range ts {
+		if r, ok := regionOf(t); ok {
+			byAddress = append(byAddress, entry{r, index})
+		}
+	}
+	slices.SortStableFunc(byAddress, func(a, b entry) int { return cmp.Compare(a.start, b.start) })
+	for n, a := range byAddress {
+		for _, b := range byAddress[n+1:] {
+			if b.start >= a.end {
+				break
+			}
+			if a.region != b.region && ts[a.index].Overlaps(ts[b.index]) {
+				return min(a.index, b.index), max(a.index, b.index), true
+			}
+		}
+	}
+	return 0, 0, false
+}
