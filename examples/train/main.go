@@ -1,0 +1,130 @@
+// Train fits a Gorgonia classifier on several processes at once. Each rank computes the gradients of
+// its part of every batch, and gorgoniaddp averages them.
+//
+//	go run ./examples/train
+//	go run ./examples/train -n 4 -data /usr/share/datasets/fashion-mnist
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"slices"
+
+	G "gorgonia.org/gorgonia"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/ddp"
+	"github.com/goc10d/goc10d/c10d/ddp/gorgoniaddp"
+	"github.com/goc10d/goc10d/c10d/launch"
+	"github.com/goc10d/goc10d/examples/train/dataset"
+	"github.com/goc10d/goc10d/examples/train/progress"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+const (
+	batchRows   = 96 // over all ranks, so that their number barely changes what is learnt
+	minRankRows = 2  // Gorgonia takes a matrix of one row for a vector
+	learnRate   = 0.003
+)
+
+func main() {
+	// This runs in the launcher first, so bad input is reported once, before any rank starts.
+	j := parseJob()
+
+	launch.Main(j.ranks, func(ctx context.Context, g *c10d.Group) error {
+		out := io.Discard
+		if g.Rank() == 0 {
+			out = os.Stdout
+		}
+		_, _ = fmt.Fprintf(out, "%d images to train on, %d to test on, %d rank(s) on %s\n",
+			j.data.Train.Len(), j.data.Test.Len(), g.Size(), g.Backend())
+
+		w, err := train(ctx, g, j, out)
+		if err != nil {
+			return err
+		}
+		accuracy, err := evaluate(ctx, g, w, &j.data.Test)
+		if err != nil {
+			return err
+		}
+		_, err = fmt.Fprintf(out, "test accuracy %.3f\n", accuracy)
+		return err
+	})
+}
+
+// train returns the trained weights, which are the same on every rank.
+func train(ctx context.Context, g *c10d.Group, j job, out io.Writer) (w weights, err error) {
+	set := &j.data.Train
+	rng := rand.New(rand.NewPCG(j.seed, 0)) // the same on every rank, so that all shuffle alike
+	w = newWeights(rng, set.Pixels(), j.data.Classes())
+	rows := make([]int, max(batchRows/g.Size(), minRankRows))
+	m, err := newModel(w, len(rows), true)
+	if err != nil {
+		return w, err
+	}
+
+	// This call makes the model data-parallel.
+	solver, err := gorgoniaddp.Wrap(ctx, g, m.params, G.NewAdamSolver(G.WithLearnRate(learnRate)), ddp.Config{})
+	if err != nil {
+		return w, err
+	}
+	defer func() { err = errors.Join(err, solver.Close()) }()
+
+	// Every rank must take the same number of steps, so the last batch wraps around.
+	steps := ceilDiv(set.Len(), len(rows)*g.Size())
+	meter := progress.New(out, j.epochs, steps)
+	for range j.epochs {
+		order := rng.Perm(set.Len())
+		loss := []float32{0}
+		for step := range steps {
+			first := (step*g.Size() + g.Rank()) * len(rows)
+			for i := range rows {
+				rows[i] = order[(first+i)%len(order)]
+			}
+			if err := m.run(set, rows); err != nil {
+				return w, err
+			}
+			if err := solver.StepContext(ctx, G.NodesToValueGrads(m.params)); err != nil {
+				return w, err
+			}
+			loss[0] += m.lastLoss()
+			meter.Step(loss[0] / float32(step+1))
+		}
+		if err := g.AllReduce(ctx, tensor.Of(loss), c10d.Avg); err != nil {
+			return w, err
+		}
+		meter.Epoch(loss[0] / float32(steps))
+	}
+	return w, nil
+}
+
+// evaluate returns the share of set that w classifies correctly. Each row is tested by one rank.
+func evaluate(ctx context.Context, g *c10d.Group, w weights, set *dataset.Images) (float64, error) {
+	m, err := newModel(w, batchRows, false)
+	if err != nil {
+		return 0, err
+	}
+	var mine []int
+	for row := g.Rank(); row < set.Len(); row += g.Size() {
+		mine = append(mine, row)
+	}
+	correct := []int{0}
+	for rows := range slices.Chunk(mine, batchRows) {
+		if err := m.run(set, rows); err != nil {
+			return 0, err
+		}
+		for i, row := range rows {
+			if m.prediction(i) == set.Label(row) {
+				correct[0]++
+			}
+		}
+	}
+	err = g.AllReduce(ctx, tensor.Of(correct), c10d.Sum)
+	return float64(correct[0]) / float64(set.Len()), err
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
