@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/supervise"
 )
 
@@ -130,7 +130,7 @@ func runRanks(ctx context.Context, spec Spec, place placement) error {
 
 // blamesPeer goes by text, as that is all that survives log.Fatal, go run and shell scripts.
 func blamesPeer(lastWords string) bool {
-	return strings.Contains(lastWords, c10d.ErrPeerLost.Error()) || strings.Contains(lastWords, c10d.ErrAborted.Error())
+	return strings.Contains(lastWords, fault.ErrPeerLost.Error()) || strings.Contains(lastWords, fault.ErrAborted.Error())
 }
 
 // ExitCode returns the code with which a launcher exits after err.
