@@ -2,6 +2,7 @@ package gorgoniaddp_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -196,6 +197,31 @@ func TestBadArgumentsOnOneRankFailWrapOnAll(t *testing.T) {
 			_, err := gorgoniaddp.Wrap(ctx, g, m.params, inner, ddp.Config{})
 			assert.ErrorIs(t, err, c10d.ErrInvalid)
 			assert.ErrorContains(t, err, want)
+		})
+	}
+}
+
+// Gorgonia treats these shapes as interchangeable in some places and as scalars in others.
+func TestShapesWithOnes(t *testing.T) {
+	for _, shape := range []gt.Shape{{1}, {1, 1}, {2, 1}, {1, 2}, {2, 1, 1, 2}} {
+		onTwoRanks(t, func(ctx context.Context, g *c10d.Group, _ *toy) {
+			building.Lock()
+			m := &toy{graph: G.NewGraph()}
+			filled := func(name string, v float64) *G.Node {
+				data := slices.Repeat([]float64{v}, shape.TotalSize())
+				return G.NodeFromAny(m.graph, gt.New(gt.WithShape(shape...), gt.WithBacking(data)), G.WithName(name))
+			}
+			w := filled("w", 10+float64(g.Rank()))
+			m.cost = G.Must(G.Sum(G.Must(G.HadamardProd(w, filled("x", 1+2*float64(g.Rank()))))))
+			building.Unlock()
+
+			vm, solver := m.tape(G.Nodes{w}, G.BindDualValues(w)), wrap(ctx, t, g, G.Nodes{w})
+			for range 2 {
+				vm.Reset()
+				assert.NoError(t, vm.RunAll(), shape)
+				assert.NoError(t, solver.Step([]G.ValueGrad{w}), shape)
+			}
+			assert.Equal(t, slices.Repeat([]float64{6}, shape.TotalSize()), w.Value().(*gt.Dense).Float64s(), shape)
 		})
 	}
 }
