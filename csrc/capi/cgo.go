@@ -7,9 +7,10 @@ import "C"
 import (
 	"embed"
 
-	_ "github.com/goc10d/goc10d/csrc/core" // for its headers
-	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
-	_ "github.com/goc10d/goc10d/csrc/shm" // for its headers
+	_ "github.com/goc10d/goc10d/csrc/core"     // for its headers
+	_ "github.com/goc10d/goc10d/csrc/device"   // for its headers
+	_ "github.com/goc10d/goc10d/csrc/kernels"  // for its headers
+	_ "github.com/goc10d/goc10d/csrc/shm"      // for its headers
 	_ "github.com/goc10d/goc10d/csrc/threaded" // for its headers
 )
 

@@ -1,13 +1,15 @@
 // The interface that each backend implements.
 //
 // Group (group.h) has checked the arguments and dealt with views, lists and sheer size, so a
-// backend sees only bounded steps on contiguous host memory.
+// backend sees only bounded steps on contiguous memory: that of the host, unless it says that it
+// reaches a device.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
+#include "core/call.h"
 #include "core/errors.h"
 #include "core/signature.h"
 #include "core/store.h"
@@ -19,10 +21,11 @@ namespace goc10d {
 struct Span {
   std::byte* data = nullptr;
   size_t bytes = 0;
+  Device device{};
 
   // The bytes from `at` on, cut to at most `most`.
   Span cut(size_t at, size_t most) const {
-    return at < bytes ? Span{data + at, std::min(most, bytes - at)} : Span{};
+    return at < bytes ? Span{data + at, std::min(most, bytes - at), device} : Span{};
   }
 };
 
@@ -35,7 +38,7 @@ class Parts {
   explicit Parts(const Span* list) : list_(list) {}
 
   Span operator[](int peer) const {
-    return list_ ? list_[peer] : Span{first_.data + peer * stride_, first_.bytes};
+    return list_ ? list_[peer] : Span{first_.data + peer * stride_, first_.bytes, first_.device};
   }
 
  private:
@@ -53,6 +56,9 @@ struct Step {
   int root = 0;
   double factor = 1;   // this rank's, for kPreMulSum
   size_t longest = 0;  // bytes in the longest part of any rank
+  // That of the first span that is not on the host, if any. Nothing is pending on device memory
+  // when a step starts, and nothing may be when it ends.
+  Device device;
   Parts dst;
   Parts src;
 
@@ -68,7 +74,7 @@ struct Transfer {
   bool sending;
   int peer;  // kAnySource is allowed when receiving
   int64_t tag;
-  Tensor tensor;
+  Tensor tensor;  // any view on any device: Slice::pack and unpack, or a Mover, reach it
 };
 
 struct Completion {
@@ -95,6 +101,21 @@ class ProcessGroup {
 
   // The most bytes that a step may have on one side, all parts together. Equal on all ranks.
   virtual size_t step_bytes() const = 0;
+
+  // Whether steps may carry the device's memory. Views are then packed on that device; the tensors
+  // of other devices are staged through the host.
+  virtual bool reaches(Device /*device*/) const { return false; }
+
+  // These throw to refuse what the backend cannot do, which leaves the group usable.
+  virtual void admit(const Call& /*call*/) const {}
+  virtual void admit(const Transfer& /*transfer*/) const {}
+
+  // The backend for all steps of a call other than a barrier. Every rank must choose alike, and may
+  // run steps with the signature to agree.
+  virtual ProcessGroup& choose(const Call& /*call*/, const Signature& /*signature*/,
+                               const Watch& /*watch*/) {
+    return *this;
+  }
 
   // Compares the step's signature with the peers', and performs it.
   virtual void run(const Step& step, const Watch& watch) = 0;

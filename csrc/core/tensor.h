@@ -4,18 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "device/device.h"
 #include "kernels/dtype.h"
 
 namespace goc10d {
-
-struct Device {
-  enum Type : uint8_t { kCpu, kCuda, kVirtual };
-
-  Type type = kCpu;
-  int index = 0;
-
-  bool operator==(const Device& other) const { return type == other.type && index == other.index; }
-};
 
 struct Tensor {
   static constexpr int kMaxDims = 32;
@@ -27,6 +19,7 @@ struct Tensor {
   int dims = 0;  // 0 for adjacent elements, which need no shape or strides
   const int64_t* shape = nullptr;
   const int64_t* strides = nullptr;  // in elements
+  void* stream = nullptr;            // the caller's, on a device; null is the default stream
 
   bool contiguous() const { return dims == 0; }
   size_t bytes() const { return count * size_of(dtype); }

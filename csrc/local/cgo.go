@@ -7,7 +7,8 @@ import "C"
 import (
 	"embed"
 
-	_ "github.com/goc10d/goc10d/csrc/core" // for its headers
+	_ "github.com/goc10d/goc10d/csrc/core"    // for its headers
+	_ "github.com/goc10d/goc10d/csrc/device"  // for its headers
 	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
 )
 

@@ -1,0 +1,18 @@
+// Package drivers compiles the virtual and CUDA devices. It has no Go API.
+package drivers
+
+// #cgo CXXFLAGS: -std=c++17 -O2 -g0 -I${SRCDIR}/../..
+import "C"
+
+import (
+	"embed"
+
+	_ "github.com/goc10d/goc10d/csrc/core"    // for its headers
+	_ "github.com/goc10d/goc10d/csrc/device"  // for its headers
+	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
+)
+
+// Embedding the headers makes an edit to one rebuild the packages that import this one.
+//
+//go:embed *.h
+var _ embed.FS
