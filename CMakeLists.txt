@@ -35,7 +35,7 @@ list(FILTER sources EXCLUDE REGEX "/csrc/gloo/[^/]*$")
 
 # An object library, because a static one would drop the files that only register themselves.
 add_library(goc10d_objects OBJECT ${sources})
-target_include_directories(goc10d_objects PUBLIC csrc)
+target_include_directories(goc10d_objects PUBLIC csrc .)
 target_link_libraries(goc10d_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 if(gloo_sources)

@@ -65,14 +65,15 @@ var includeLine = regexp.MustCompile(`(?m)^\s*(?://)?\s*#\s*include\s*["<]([^">]
 // includedHeaders returns the module's headers that p compiles, each with a file that includes it.
 func includedHeaders(t *testing.T, p listedPackage) map[string]string {
 	t.Helper()
-	csrc := filepath.Join(moduleRoot(t), "csrc")
+	root := moduleRoot(t)
+	csrc := filepath.Join(root, "csrc")
 	includers := map[string]string{}
 	var visit func(file string)
 	visit = func(file string) {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
 		for _, match := range includeLine.FindAllSubmatch(text, -1) {
-			for _, dir := range []string{filepath.Dir(file), csrc, filepath.Join(csrc, "capi")} {
+			for _, dir := range []string{filepath.Dir(file), csrc, filepath.Join(csrc, "capi"), root} {
 				header := filepath.Join(dir, string(match[1]))
 				if _, err := os.Stat(header); err == nil && includers[header] == "" {
 					includers[header] = file
@@ -94,7 +95,7 @@ func TestHeaderEditsRebuildTheirUsers(t *testing.T) {
 	checked := 0
 	for name, p := range packages {
 		for header, includer := range includedHeaders(t, p) {
-			owner := path.Join("csrc", filepath.Base(filepath.Dir(header)))
+			owner := strings.TrimPrefix(filepath.Dir(header), moduleRoot(t)+"/")
 			if filepath.Dir(header) == p.Dir {
 				continue
 			}
