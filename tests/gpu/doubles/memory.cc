@@ -1,0 +1,200 @@
+// The double's memory. Device addresses are mapped without access, so dereferencing one crashes;
+// the bytes lie elsewhere, and start as garbage.
+#include <sys/mman.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "driver.h"
+
+namespace doubles {
+namespace {
+
+struct Allocation {
+  CUdeviceptr base;
+  size_t bytes;
+  int device;  // kHost if pinned
+  std::byte* content;
+};
+
+class Allocations {
+ public:
+  std::optional<Allocation> add(size_t bytes, int device) {
+    std::lock_guard lock(mutex_);
+    if (bytes > kDeviceBytes - used_[device]) return std::nullopt;
+    used_[device] += bytes;
+    auto* content = new std::byte[bytes];
+    std::memset(content, 0xa5, bytes);
+    void* address =
+        device == kHost ? content : mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    auto base = reinterpret_cast<CUdeviceptr>(address);
+    return by_end_[base + bytes] = {base, bytes, device, content};
+  }
+
+  bool remove(CUdeviceptr base, bool pinned) {
+    std::lock_guard lock(mutex_);
+    auto found = by_end_.upper_bound(base);
+    if (found == by_end_.end()) return false;
+    Allocation allocation = found->second;
+    if (allocation.base != base || pinned != (allocation.device == kHost)) return false;
+    if (!pinned) munmap(reinterpret_cast<void*>(base), allocation.bytes);
+    delete[] allocation.content;
+    used_[allocation.device] -= allocation.bytes;
+    by_end_.erase(found);
+    return true;
+  }
+
+  std::optional<Allocation> find(CUdeviceptr address) {
+    std::lock_guard lock(mutex_);
+    auto found = by_end_.upper_bound(address);
+    if (found == by_end_.end() || address < found->second.base) return std::nullopt;
+    return found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<CUdeviceptr, Allocation> by_end_;
+  std::map<int, size_t> used_;
+};
+
+Allocations& allocations = *new Allocations;
+
+// One end of a copy, which may be anywhere.
+class End {
+ public:
+  End(CUdeviceptr address, size_t bytes)
+      : address_(reinterpret_cast<std::byte*>(address)),
+        bytes_(bytes),
+        allocation_(allocations.find(address)) {}
+
+  std::byte* content() const {
+    return allocation_ ? reach(address_, bytes_, allocation_->device) : address_;
+  }
+
+ private:
+  std::byte* address_;
+  size_t bytes_;
+  std::optional<Allocation> allocation_;
+};
+
+CUresult copy_rows(CUdeviceptr dst, size_t dst_pitch, CUdeviceptr src, size_t src_pitch,
+                   size_t bytes, size_t rows, CUstream stream) {
+  if (bytes == 0 || rows == 0) return CUDA_SUCCESS;
+  End to(dst, (rows - 1) * dst_pitch + bytes);
+  End from(src, (rows - 1) * src_pitch + bytes);
+  if (to.content() == nullptr || from.content() == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  enqueue(stream, [=] {
+    std::byte* out = to.content();
+    const std::byte* in = from.content();
+    for (size_t row = 0; out != nullptr && in != nullptr && row < rows; row++) {
+      std::memcpy(out + row * dst_pitch, in + row * src_pitch, bytes);
+    }
+  });
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+std::byte* reach(const void* address, size_t bytes, int device) {
+  auto at = reinterpret_cast<CUdeviceptr>(address);
+  std::optional<Allocation> found = allocations.find(at);
+  if (found && found->device == device && at + bytes <= found->base + found->bytes) {
+    return found->content + (at - found->base);
+  }
+  violation(std::to_string(bytes) + " bytes are not allocated on device " + std::to_string(device));
+  return nullptr;
+}
+
+}  // namespace doubles
+
+using namespace doubles;
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  if (CUresult result = enter("cuMemAlloc")) return result;
+  if (bytes == 0) return forbid("an allocation of no bytes");
+  std::optional<Allocation> allocation = allocations.add(bytes, current_device());
+  if (!allocation) return CUDA_ERROR_OUT_OF_MEMORY;
+  *address = allocation->base;
+  panel().allocations++;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  if (CUresult result = enter("cuMemFree")) return result;
+  if (!allocations.remove(address, false)) return forbid("cuMemFree of no allocation");
+  panel().allocations--;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
+  if (CUresult result = enter("cuMemHostAlloc")) return result;
+  if (bytes == 0) return forbid("an allocation of no bytes");
+  std::optional<Allocation> allocation = allocations.add(bytes, kHost);
+  if (!allocation) return CUDA_ERROR_OUT_OF_MEMORY;
+  *address = allocation->content;
+  panel().allocations++;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void* address) {
+  if (CUresult result = enter("cuMemFreeHost")) return result;
+  if (!allocations.remove(reinterpret_cast<CUdeviceptr>(address), true)) {
+    return forbid("cuMemFreeHost of no allocation");
+  }
+  panel().allocations--;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* bytes, CUdeviceptr address) {
+  if (CUresult result = enter("cuMemGetAddressRange")) return result;
+  std::optional<Allocation> allocation = allocations.find(address);
+  if (!allocation) return CUDA_ERROR_NOT_FOUND;
+  *base = allocation->base;
+  *bytes = allocation->bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  std::optional<Allocation> allocation = allocations.find(address);
+  if (!allocation) return CUDA_ERROR_INVALID_VALUE;
+  bool pinned = allocation->device == kHost;
+  if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
+    *static_cast<int*>(value) = pinned ? 0 : allocation->device;
+  } else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
+    *static_cast<unsigned*>(value) = pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+  } else {
+    return forbid("a pointer attribute that the double lacks");
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t bytes, CUstream stream) {
+  if (CUresult result = enter("cuMemcpyAsync", stream)) return result;
+  return copy_rows(dst, 0, src, 0, bytes, 1, stream);
+}
+
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  if (CUresult result = enter("cuMemcpy2DAsync", stream)) return result;
+  if (copy->srcMemoryType != CU_MEMORYTYPE_UNIFIED ||
+      copy->dstMemoryType != CU_MEMORYTYPE_UNIFIED) {
+    return forbid("a memory type that the double lacks");
+  }
+  for (size_t pitch : {copy->srcPitch, copy->dstPitch}) {
+    if (pitch < copy->WidthInBytes || pitch > INT32_MAX) return forbid("a pitch out of range");
+  }
+  return copy_rows(copy->dstDevice + copy->dstY * copy->dstPitch + copy->dstXInBytes,
+                   copy->dstPitch,
+                   copy->srcDevice + copy->srcY * copy->srcPitch + copy->srcXInBytes,
+                   copy->srcPitch, copy->WidthInBytes, copy->Height, stream);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t bytes, CUstream stream) {
+  if (CUresult result = enter("cuMemsetD8Async", stream)) return result;
+  enqueue(stream, [=, device = current_device()] {
+    std::byte* content = reach(reinterpret_cast<void*>(dst), bytes, device);
+    if (content != nullptr) std::memset(content, value, bytes);
+  });
+  return CUDA_SUCCESS;
+}

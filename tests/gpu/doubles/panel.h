@@ -1,0 +1,36 @@
+// The doubles' counters and their injected fault. They live in the file that GPU_DOUBLES_PANEL
+// names, where a test reads and writes them: panel_test.go has the same layout.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+namespace doubles {
+
+// What a faulty call does, unless it returns a positive code as its result.
+constexpr int64_t kStall = -1;      // its work never ends, until the communicator is aborted
+constexpr int64_t kFailLater = -2;  // it succeeds, and its work then fails
+
+struct Panel {
+  using Count = std::atomic<int64_t>;
+
+  // What exists now. Handles are streams and events.
+  Count contexts, allocations, handles, communicators, unused_ids, reduce_ops;
+  // What has happened.
+  Count inits, launches, violations;
+
+  Count fault;  // taken, and so cleared, by the first call that fits
+  int64_t fault_device;
+  char fault_call[48];
+};
+
+Panel& panel();
+
+// Returns the fault for this call, or 0.
+int64_t take_fault(const char* call, int device);
+
+// Prints and counts a use that the real libraries forbid, or leave undefined.
+void violation(const std::string& what);
+
+}  // namespace doubles
