@@ -29,7 +29,7 @@ endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cc csrc/device/drivers/*.cc)
 file(GLOB gloo_sources CONFIGURE_DEPENDS csrc/gloo/*.cc)
 list(FILTER sources EXCLUDE REGEX "/csrc/gloo/[^/]*$")
 

@@ -24,6 +24,7 @@ func (t *Tensor) describe() C.goc10d_tensor {
 		dtype:        C.int32_t(t.DType),
 		device_type:  C.int32_t(t.DeviceType),
 		device_index: C.int32_t(t.DeviceIndex),
+		stream:       C.uintptr_t(t.Stream),
 	}
 }
 

@@ -106,7 +106,7 @@ func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
 }
 
 func isPlain(side []Tensor) bool {
-	return len(side) == 0 || len(side) == 1 && side[0].Layout == nil
+	return len(side) == 0 || len(side) == 1 && side[0].Layout == nil && side[0].Stream == 0
 }
 
 func toPlain(side []Tensor, to *C.plain_tensor) *C.char {
@@ -141,6 +141,7 @@ func (g *Group) runPinned(call *Call, dst, src []Tensor) *C.goc10d_error {
 		op:           C.int32_t(call.Op),
 		root:         C.int32_t(call.Root),
 		factor:       C.double(call.Factor),
+		root_index:   C.int32_t(call.RootIndex),
 		buffer_bytes: C.int64_t(call.BufferBytes),
 		sequence:     C.uint32_t(call.Sequence),
 		interrupt:    C.interrupt_of(C.uintptr_t(g.handle)),
@@ -148,6 +149,24 @@ func (g *Group) runPinned(call *Call, dst, src []Tensor) *C.goc10d_error {
 	c.dst, c.dst_len = pinAll(dst, &pins)
 	c.src, c.src_len = pinAll(src, &pins)
 	return C.goc10d_run(g.c, &c) //nolint:gocritic // cgo's expansion
+}
+
+// SyncParams counts as a Run. Of the call, it reads Sequence and BufferBytes.
+func (g *Group) SyncParams(ctx context.Context, call *Call, replicas int, params, buffers []Tensor) error {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	g.caller.ctx = ctx
+	defer func() { g.caller.ctx = nil }()
+	c := C.goc10d_replicas{
+		struct_size:  C.sizeof_goc10d_replicas,
+		count:        C.size_t(replicas),
+		buffer_bytes: C.int64_t(call.BufferBytes),
+		sequence:     C.uint32_t(call.Sequence),
+		interrupt:    C.interrupt_of(C.uintptr_t(g.handle)),
+	}
+	c.params, c.params_len = pinAll(params, &pins)
+	c.buffers, c.buffers_len = pinAll(buffers, &pins)
+	return takeError(C.goc10d_sync_params(g.c, &c)) //nolint:gocritic // cgo's expansion
 }
 
 // Post queues a transfer. Whatever it returns, the caller unpins pins: at

@@ -5,6 +5,7 @@ package bindings
 import (
 	"context"
 	"runtime"
+	"unsafe"
 )
 
 var errNoCgo = unavailable("the backends need cgo: build with CGO_ENABLED=1 and a C++ compiler")
@@ -14,6 +15,18 @@ func Copy(_, _ Tensor) error { return errNoCgo }
 
 // AssignBuckets needs cgo.
 func AssignBuckets([]Tensor, []int64) ([]int64, error) { return nil, errNoCgo }
+
+// DeviceCount needs cgo.
+func DeviceCount(int32) (int, error) { return 0, errNoCgo }
+
+// DeviceDescribe needs cgo.
+func DeviceDescribe(_, _ int32) (model string, memoryBytes int64, err error) { return "", 0, errNoCgo }
+
+// DeviceAllocate needs cgo.
+func DeviceAllocate(_, _ int32, _ int) (unsafe.Pointer, error) { return nil, errNoCgo }
+
+// DeviceFree needs cgo.
+func DeviceFree(_, _ int32, _ unsafe.Pointer) error { return errNoCgo }
 
 // Group cannot exist without cgo.
 type Group struct{}
@@ -26,6 +39,9 @@ func (*Group) Backend() string { return "" }
 
 // Run needs cgo.
 func (*Group) Run(context.Context, *Call, []Tensor, []Tensor) error { return errNoCgo }
+
+// SyncParams needs cgo.
+func (*Group) SyncParams(context.Context, *Call, int, []Tensor, []Tensor) error { return errNoCgo }
 
 // Post needs cgo.
 func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }

@@ -39,15 +39,16 @@ type Tensor struct {
 	DType                   uint8
 	DeviceType, DeviceIndex int32
 	Layout                  []int64 // the shape and then the strides; nil for adjacent elements
+	Stream                  uintptr
 }
 
 // Call describes a collective, less its tensors. Its numbers are those of goc10d.h.
 type Call struct {
-	Kind, Form, Op uint8
-	Sequence       uint32
-	Root           int
-	Factor         float64
-	BufferBytes    int
+	Kind, Form, Op  uint8
+	Sequence        uint32
+	Root, RootIndex int
+	Factor          float64
+	BufferBytes     int
 }
 
 // Transfer describes a send or a receive.

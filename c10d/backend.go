@@ -54,6 +54,9 @@ type Call struct {
 	Root             int
 	Peer, Tag        int
 	BufferBytes      int
+	RootIndex        int
+	// SyncParams has its parameters as SrcList and its buffers as DstList, replica after replica.
+	Replicas int
 }
 
 // Kind tells which method of [Group] a [Call] came from.
@@ -79,6 +82,12 @@ const (
 	KindAllReduceCoalesced
 	KindSend
 	KindRecv
+	KindBroadcastMulti
+	KindAllReduceMulti
+	KindReduceMulti
+	KindAllGatherMulti
+	KindReduceScatterMulti
+	KindSyncParams
 )
 
 // String returns the name of the method.
@@ -96,6 +105,7 @@ const (
 	flat form = iota
 	list
 	coalesced
+	multi
 )
 
 // side is what a kind takes as its dst or its src.
@@ -136,4 +146,10 @@ var kinds = [...]kindInfo{
 	KindAllReduceCoalesced: {"AllReduceCoalesced", KindAllReduce, coalesced, many, absent, true, false},
 	KindSend:               {name: "Send", dst: single},
 	KindRecv:               {name: "Recv", dst: single},
+	KindBroadcastMulti:     {"BroadcastMulti", KindBroadcast, multi, many, absent, false, true},
+	KindAllReduceMulti:     {"AllReduceMulti", KindAllReduce, multi, many, absent, true, false},
+	KindReduceMulti:        {"ReduceMulti", KindReduce, multi, many, absent, true, true},
+	KindAllGatherMulti:     {"AllGatherMulti", KindAllGather, multi, many, many, false, false},
+	KindReduceScatterMulti: {"ReduceScatterMulti", KindReduceScatter, multi, many, many, true, false},
+	KindSyncParams:         {name: "SyncParams"},
 }

@@ -45,6 +45,8 @@ func (c *Call) check(rank, size int) error {
 	switch {
 	case info.dst == absent:
 		return nil
+	case info.form == multi:
+		return c.checkMulti(rank, size)
 	case info.dst == many:
 		return c.checkCoalesced()
 	case info.src == absent:
@@ -84,9 +86,16 @@ func (c *Call) checkEach(a argument) error {
 	return nil
 }
 
+func checkBufferBytes(bufferBytes int) error {
+	if bufferBytes <= 0 {
+		return invalid("bufferBytes is %d, and must be positive", bufferBytes)
+	}
+	return nil
+}
+
 func (c *Call) checkCoalesced() error {
-	if c.BufferBytes <= 0 {
-		return invalid("bufferBytes is %d, and must be positive", c.BufferBytes)
+	if err := checkBufferBytes(c.BufferBytes); err != nil {
+		return err
 	}
 	ts := argument{role: listRole, tensors: c.DstList, listed: true}
 	if err := c.checkEach(ts); err != nil {
@@ -180,30 +189,37 @@ func address(t tensor.Tensor) uintptr { return uintptr(t.UnsafePointer()) }
 
 // checkApart refuses tensors that would be written twice.
 func checkApart(a argument) error {
-	if len(a.tensors) < 2 {
-		return nil
+	if i, j, found := findOverlap(a.tensors); found {
+		return invalid("%s overlaps %s", a.label(i), a.label(j))
 	}
-	order := make([]int, len(a.tensors))
+	return nil
+}
+
+func findOverlap(ts []tensor.Tensor) (first, second int, found bool) {
+	if len(ts) < 2 {
+		return 0, 0, false
+	}
+	order := make([]int, len(ts))
 	for i := range order {
 		order[i] = i
 	}
-	slices.SortFunc(order, func(i, j int) int { return cmp.Compare(address(a.tensors[i]), address(a.tensors[j])) })
+	slices.SortFunc(order, func(i, j int) int { return cmp.Compare(address(ts[i]), address(ts[j])) })
 	for n, i := range order {
-		t := a.tensors[i]
+		t := ts[i]
 		end := uintptr(math.MaxUint)
 		if t.Contiguous() {
 			end = address(t) + uintptr(t.Bytes())
 		}
 		for _, j := range order[n+1:] {
-			if address(a.tensors[j]) >= end {
+			if address(ts[j]) >= end {
 				break
 			}
-			if t.Overlaps(a.tensors[j]) {
-				return invalid("%s overlaps %s", a.label(min(i, j)), a.label(max(i, j)))
+			if t.Overlaps(ts[j]) {
+				return min(i, j), max(i, j), true
 			}
 		}
 	}
-	return nil
+	return 0, 0, false
 }
 
 func (c *Call) checkTransfer(size int) error {

@@ -56,47 +56,41 @@ func (n *native) Run(ctx context.Context, call Call) error {
 	factor, _ := call.Op.Factor()
 	described := bindings.Call{
 		Kind: uint8(info.base), Form: uint8(info.form), Op: uint8(min(call.Op, preMulSumCode)), Factor: factor,
-		Sequence: call.Sequence, Root: call.Root, BufferBytes: call.BufferBytes,
+		Sequence: call.Sequence, Root: call.Root, RootIndex: call.RootIndex, BufferBytes: call.BufferBytes,
 	}
 	var dstRoom, srcRoom [1]bindings.Tensor
-	dst, err := describe(dstRoom[:0], &call.Dst, call.DstList)
-	if err != nil {
-		return err
-	}
-	src, err := describe(srcRoom[:0], &call.Src, call.SrcList)
-	if err != nil {
-		return err
-	}
+	dst := describe(dstRoom[:0], &call.Dst, call.DstList)
+	src := describe(srcRoom[:0], &call.Src, call.SrcList)
 
 	n.alive.RLock()
 	defer n.alive.RUnlock()
 	if n.group == nil {
 		return ErrClosed
 	}
+	if call.Kind == KindSyncParams {
+		return fromLibrary(n.group.SyncParams(ctx, &described, call.Replicas, src, dst))
+	}
 	return fromLibrary(n.group.Run(ctx, &described, dst, src))
 }
 
 // describe appends whichever of t and ts the call has.
-func describe(to []bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) ([]bindings.Tensor, error) {
+func describe(to []bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) []bindings.Tensor {
 	if t.DType() != 0 {
-		described, err := t.Binding()
-		return append(to, described), err
+		return append(to, held(t))
 	}
-	for _, each := range ts {
-		described, err := each.Binding()
-		if err != nil {
-			return nil, err
-		}
-		to = append(to, described)
+	for i := range ts {
+		to = append(to, held(&ts[i]))
 	}
-	return to, nil
+	return to
+}
+
+// held describes a tensor that its call holds, so that a Free since then does not matter.
+func held(t *tensor.Tensor) bindings.Tensor {
+	described, _ := t.Binding()
+	return described
 }
 
 func (n *native) Post(call Call, done func(peer int, err error)) error {
-	described, err := call.Dst.Binding()
-	if err != nil {
-		return err
-	}
 	n.alive.RLock()
 	defer n.alive.RUnlock()
 	if n.group == nil {
@@ -107,7 +101,7 @@ func (n *native) Post(call Call, done func(peer int, err error)) error {
 	defer n.mu.Unlock()
 	n.lastID++
 	p := &posted{done: done}
-	transfer := bindings.Transfer{ID: n.lastID, Sending: call.Kind == KindSend, Peer: call.Peer, Tag: call.Tag, Tensor: described}
+	transfer := bindings.Transfer{ID: n.lastID, Sending: call.Kind == KindSend, Peer: call.Peer, Tag: call.Tag, Tensor: held(&call.Dst)}
 	if err := n.group.Post(transfer, &p.pins); err != nil {
 		p.pins.Unpin()
 		return fromLibrary(err)

@@ -69,6 +69,7 @@ func (g *Group) start(ctx context.Context, call *Call) *Work {
 
 var errNilContext = invalid("the context is nil")
 
+// admit checks a call, and holds its tensors if it is good.
 func (g *Group) admit(ctx context.Context, call *Call) error {
 	if !g.usable() {
 		return g.unusable(call.Kind.String())
@@ -82,13 +83,28 @@ func (g *Group) admit(ctx context.Context, call *Call) error {
 	default:
 		err = call.check(g.rank, g.Size())
 	}
+	if err == nil {
+		err = call.hold()
+	}
 	if err != nil {
 		return g.opError(call.Kind.String(), err)
 	}
 	return nil
 }
 
+// refuse spends a sequence number on a collective whose arguments make no Call.
+func (g *Group) refuse(kind Kind, err error) error {
+	g.queue.mu.Lock()
+	g.queue.nextSequence()
+	g.queue.mu.Unlock()
+	if !g.usable() {
+		return g.unusable(kind.String())
+	}
+	return g.opError(kind.String(), err)
+}
+
 func (g *Group) perform(ctx context.Context, call *Call) error {
+	defer call.release()
 	if !g.usable() {
 		return g.unusable(call.Kind.String())
 	}

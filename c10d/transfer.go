@@ -48,12 +48,14 @@ func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 		return g.fail(call.Kind.String(), blame(call.Peer, interrupted(ctx, call.waitingFor())))
 	}
 	if ctx.Err() != nil {
+		call.release()
 		return work.finish(giveUp())
 	}
 
 	gaveUp := make(chan error, 1)
 	unwatch := context.AfterFunc(ctx, func() { gaveUp <- giveUp() })
 	done := func(peer int, err error) {
+		call.release()
 		switch {
 		case !unwatch(): // the group breaks, so this call must not report success
 			go func() { work.finish(<-gaveUp) }()

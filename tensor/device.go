@@ -3,8 +3,12 @@ package tensor
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/goc10d/goc10d/bindings"
+	"github.com/goc10d/goc10d/internal/fault"
 )
 
 // Device says where a tensor's memory is. The zero value is [CPU].
@@ -30,7 +34,8 @@ var CPU Device
 // CUDA returns the GPU with the given index.
 func CUDA(index int) Device { return deviceAt(cudaKind, index) }
 
-// Virtual returns a device that stands in for a GPU.
+// Virtual returns one of 16 devices that stand in for GPUs. They keep their
+// memory on the host, but only [Copy] and the collectives reach it.
 func Virtual(index int) Device { return deviceAt(virtualKind, index) }
 
 // deviceAt keeps an absurd index absurd, where a conversion could wrap it round to a real one.
@@ -58,4 +63,55 @@ func (d Device) String() string {
 		return deviceNames[cpuKind]
 	}
 	return fmt.Sprintf("%s:%d", deviceNames[d.kind], d.index)
+}
+
+// Kind returns "cpu", "cuda" or "virtual".
+func (d Device) Kind() string { return deviceNames[d.kind] }
+
+// Index returns the device's number among those of its kind.
+func (d Device) Index() int { return int(d.index) }
+
+// DeviceInfo describes a device that this process can use.
+type DeviceInfo struct {
+	Device      Device
+	Model       string
+	MemoryBytes int64
+}
+
+// Devices lists the devices of a kind, "cuda" or "virtual". If there are none,
+// the error matches c10d.ErrUnavailable and gives the reason.
+func Devices(kind string) ([]DeviceInfo, error) {
+	k := deviceKind(slices.Index(deviceNames[:], kind))
+	if k != cudaKind && k != virtualKind {
+		return nil, invalid("the devices to list are cuda or virtual, not %q", kind)
+	}
+	count, err := bindings.DeviceCount(int32(k))
+	if err != nil {
+		return nil, fault.FromLibrary(err)
+	}
+	infos := make([]DeviceInfo, count)
+	for i := range infos {
+		info := &infos[i]
+		info.Device = deviceAt(k, i)
+		if info.Model, info.MemoryBytes, err = bindings.DeviceDescribe(int32(k), int32(i)); err != nil {
+			return nil, fault.FromLibrary(err)
+		}
+	}
+	return infos, nil
+}
+
+// OnStream returns a view of t for which [Copy] and the collectives first wait
+// for the work queued so far on a CUDA stream: a CUstream or cudaStream_t of the
+// tensor's device. Otherwise they wait for the legacy default stream. Views of
+// the result inherit the stream, which has no effect on other kinds of device.
+func (t Tensor) OnStream(stream uintptr) Tensor {
+	t.layout = &layout{shape: t.Shape(), strides: t.Strides(), merged: t.merged(), stream: stream}
+	return t
+}
+
+func (t Tensor) stream() uintptr {
+	if t.layout == nil {
+		return 0
+	}
+	return t.layout.stream
 }

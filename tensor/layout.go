@@ -16,6 +16,7 @@ type layout struct {
 	// merged is the shortest shape that walks the same elements in the same
 	// order, followed by its strides. It is nil if they are adjacent.
 	merged []int64
+	stream uintptr // kept here so that a Tensor stays small
 }
 
 type dim struct{ length, stride int }

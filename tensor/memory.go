@@ -1,15 +1,12 @@
 package tensor
 
 import (
-	"sync/atomic"
+	"errors"
 	"unsafe"
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
 )
-
-// owner is shared by all views of memory from New.
-type owner struct{ freed atomic.Bool }
 
 // New returns a tensor of zeros. Release it with [Tensor.Free].
 func New(d Device, t DType, shape ...int) (Tensor, error) {
@@ -18,27 +15,27 @@ func New(d Device, t DType, shape ...int) (Tensor, error) {
 		return Tensor{}, err
 	}
 	if d != CPU {
-		return Tensor{}, fault.Newf(fault.ErrUnavailable, "tensor: only host memory can be allocated, not %v", d)
+		return newOnDevice(d, t, shape, count*t.Size())
 	}
 	if err := checkHostMemory(count * t.Size()); err != nil {
 		return Tensor{}, err
 	}
 	// Words, so that every element type is aligned.
 	words := make([]uint64, (count*t.Size()+7)/8)
-	result, err := Wrap(unsafe.Pointer(unsafe.SliceData(words)), d, t, shape, nil)
-	if err == nil {
-		result.owner = new(owner)
-	}
-	return result, err
+	return Adopt(unsafe.Pointer(unsafe.SliceData(words)), d, t, shape, nil)
 }
 
-// Free releases memory from [New], for all views of it: their later use is an
-// error. It may be repeated, and does nothing to memory that the caller owns.
-func (t Tensor) Free() error {
-	if t.owner != nil {
-		t.owner.freed.Store(true)
+func newOnDevice(d Device, t DType, shape []int, bytes int) (Tensor, error) {
+	data, err := bindings.DeviceAllocate(int32(d.kind), d.index, bytes)
+	if err != nil {
+		return Tensor{}, fault.FromLibrary(err)
 	}
-	return nil
+	release := func() error { return fault.FromLibrary(bindings.DeviceFree(int32(d.kind), d.index, data)) }
+	result, err := Adopt(data, d, t, shape, release)
+	if err != nil {
+		return Tensor{}, errors.Join(err, release())
+	}
+	return result, nil
 }
 
 var (
@@ -50,23 +47,33 @@ func (t Tensor) usable() error {
 	switch {
 	case t.dtype == 0:
 		return errZero
-	case t.owner != nil && t.owner.freed.Load():
+	case t.owner != nil && t.owner.freed():
 		return errFreed
 	}
 	return nil
 }
 
-// Binding describes the tensor to package bindings. It fails for the zero Tensor and for a freed one.
+// Binding describes the tensor to package bindings. It fails for the zero Tensor
+// and for a freed one, whose description stays good for as long as it is held.
 func (t Tensor) Binding() (bindings.Tensor, error) {
 	return bindings.Tensor{
-		Data: t.data, Count: t.count, DType: uint8(t.dtype), Layout: t.merged(),
+		Data: t.data, Count: t.count, DType: uint8(t.dtype), Layout: t.merged(), Stream: t.stream(),
 		DeviceType: int32(t.device.kind), DeviceIndex: t.device.index,
 	}, t.usable()
 }
 
 // Copy copies the elements of src to dst in row-major order. They must have one
-// type and length; their shapes may differ, and they may overlap.
+// type and length; their devices and shapes may differ, and they may overlap.
+// The copy is complete when it returns.
 func Copy(dst, src Tensor) error {
+	if err := dst.Hold(); err != nil {
+		return err
+	}
+	defer dst.Release()
+	if err := src.Hold(); err != nil {
+		return err
+	}
+	defer src.Release()
 	to, err := dst.Binding()
 	if err != nil {
 		return err

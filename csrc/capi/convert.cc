@@ -18,12 +18,14 @@ static_assert(same(Code::kInternal, GOC10D_INTERNAL));
 static_assert(same(DType::kBool, GOC10D_BOOL) && same(DType::kComplex128, GOC10D_COMPLEX128));
 static_assert(same(Device::kVirtual, GOC10D_VIRTUAL));
 static_assert(same(Kind::kAllToAll, GOC10D_ALL_TO_ALL));
-static_assert(same(Form::kCoalesced, GOC10D_COALESCED));
+static_assert(same(Form::kMulti, GOC10D_MULTI));
 static_assert(same(ReduceOp::kPreMulSum, GOC10D_PRE_MUL_SUM));
 static_assert(same(Tensor::kMaxDims, GOC10D_MAX_DIMS));
 
 // More than any machine holds, and few enough that no count of bytes overflows.
 constexpr int64_t kMaxCount = int64_t{1} << 48;
+
+constexpr uintptr_t kPerThreadStream = 2;  // CU_STREAM_PER_THREAD
 
 goc10d_error out_of_memory{GOC10D_INTERNAL, kNoRank, kNoRank, "out of memory"};
 
@@ -66,15 +68,15 @@ Tensor to_tensor(const goc10d_tensor& tensor) {
   require(tensor.count >= 0 && tensor.count <= kMaxCount, "a tensor's count is out of range");
   require(tensor.data != nullptr || tensor.count == 0, "a tensor's data is NULL");
   if (tensor.dims != 0) check_layout(tensor);
-  Device device{to_enum(tensor.device_type, Device::kVirtual, "unknown device"),
-                tensor.device_index};
+  require(tensor.stream != kPerThreadStream, "the per-thread stream differs between threads");
   return {static_cast<std::byte*>(tensor.data),
           static_cast<size_t>(tensor.count),
           dtype,
-          device,
+          to_device(tensor.device_type, tensor.device_index),
           tensor.dims,
           tensor.shape,
-          tensor.strides};
+          tensor.strides,
+          reinterpret_cast<void*>(tensor.stream)};  // NOLINT(performance-no-int-to-ptr)
 }
 
 Tensors to_tensors(const goc10d_tensor* tensors, size_t len, std::vector<Tensor>& storage) {

@@ -46,6 +46,10 @@ Enum to_enum(int32_t number, Enum last, const char* complaint) {
   return static_cast<Enum>(number);
 }
 
+inline Device to_device(int32_t type, int32_t index) {
+  return {to_enum(type, Device::kVirtual, "unknown device"), index};
+}
+
 Tensor to_tensor(const goc10d_tensor& tensor);
 
 // Converts into `storage`, whose memory serves the next call again.

@@ -7,6 +7,7 @@
 #include "capi/backends.h"
 #include "capi/convert.h"
 #include "core/buckets.h"
+#include "core/coalesced.h"
 #include "core/group.h"
 
 using namespace goc10d;        // NOLINT(google-build-using-namespace): C functions are global
@@ -23,12 +24,13 @@ namespace {
 Call to_call(const goc10d_call& from, goc10d_group& handle) {
   Call call;
   call.kind = to_enum(from.kind, Kind::kAllToAll, "unknown kind of collective");
-  call.form = to_enum(from.form, Form::kCoalesced, "unknown form of collective");
+  call.form = to_enum(from.form, Form::kMulti, "unknown form of collective");
   call.dst = to_tensors(from.dst, from.dst_len, handle.dst);
   call.src = to_tensors(from.src, from.src_len, handle.src);
   call.op = to_enum(from.op, ReduceOp::kPreMulSum, "unknown reduce op");
   call.factor = from.factor;
   call.root = from.root;
+  call.root_index = from.root_index;
   call.buffer_bytes = std::max<int64_t>(from.buffer_bytes, 0);
   call.interrupt = to_interrupt(from.interrupt);
   return call;
@@ -105,6 +107,18 @@ goc10d_error* goc10d_run(goc10d_group* group, const goc10d_call* call) {
     const goc10d_call& from = sized(call, "call");
     handle.group.number_next_call(from.sequence);
     handle.group.run(to_call(from, handle));
+  });
+}
+
+goc10d_error* goc10d_sync_params(goc10d_group* group, const goc10d_replicas* replicas) {
+  return guarded([&] {
+    goc10d_group& handle = required(group, "group");
+    const goc10d_replicas& from = sized(replicas, "replicas");
+    handle.group.number_next_call(from.sequence);
+    sync_params(handle.group,
+                {from.count, to_tensors(from.params, from.params_len, handle.src),
+                 to_tensors(from.buffers, from.buffers_len, handle.dst)},
+                std::max<int64_t>(from.buffer_bytes, 0), to_interrupt(from.interrupt));
   });
 }
 

@@ -88,9 +88,10 @@ typedef struct goc10d_tensor {
   int32_t dims;           /* 0 for adjacent elements, which need no shape or strides */
   const int64_t* shape;   /* its product is count */
   const int64_t* strides; /* in elements, not negative */
+  uintptr_t stream;       /* on CUDA, the CUstream whose work a call waits for; 0 is the default */
 } goc10d_tensor;
 
-/* Copies between tensors of one dtype and count that do not overlap. */
+/* Copies between tensors of one dtype and count that do not overlap, on any devices. */
 GOC10D_API goc10d_error* goc10d_copy(const goc10d_tensor* dst, const goc10d_tensor* src);
 
 /* Groups tensors by dtype and device as PyTorch does: a bucket closes once it reaches its limit,
@@ -99,6 +100,26 @@ GOC10D_API goc10d_error* goc10d_copy(const goc10d_tensor* dst, const goc10d_tens
 GOC10D_API goc10d_error* goc10d_assign_buckets(const goc10d_tensor* tensors, size_t tensors_len,
                                                const int64_t* limits_bytes, size_t limits_len,
                                                int64_t* buckets);
+
+/* Devices other than the host. Each call has finished its work on them when it returns. */
+
+/* Fails with GOC10D_UNAVAILABLE, and the reason, if there are none. */
+GOC10D_API goc10d_error* goc10d_device_count(int32_t device_type, int32_t* count);
+
+typedef struct goc10d_device_info {
+  char model[256];
+  int64_t memory_bytes;
+} goc10d_device_info;
+
+GOC10D_API goc10d_error* goc10d_device_describe(int32_t device_type, int32_t device_index,
+                                                goc10d_device_info* info);
+
+/* The memory is zeroed. */
+GOC10D_API goc10d_error* goc10d_device_allocate(int32_t device_type, int32_t device_index,
+                                                int64_t bytes, void** data);
+
+/* NULL is allowed. */
+GOC10D_API goc10d_error* goc10d_device_free(int32_t device_type, int32_t device_index, void* data);
 
 /* Stores */
 
@@ -165,9 +186,10 @@ enum {
 };
 
 enum {
-  GOC10D_FLAT,     /* one tensor on each side; parts are its equal, consecutive ranges */
-  GOC10D_LIST,     /* parts are tensors of their own, of any lengths */
-  GOC10D_COALESCED /* broadcast or all-reduce of every tensor in dst */
+  GOC10D_FLAT,      /* one tensor on each side; parts are its equal, consecutive ranges */
+  GOC10D_LIST,      /* parts are tensors of their own, of any lengths */
+  GOC10D_COALESCED, /* broadcast or all-reduce of every tensor in dst */
+  GOC10D_MULTI /* L flat tensors on each side, of which rank k's j-th acts as member k * L + j */
 };
 
 enum {
@@ -197,11 +219,30 @@ typedef struct goc10d_call {
   double factor;        /* this rank's, for GOC10D_PRE_MUL_SUM */
   int64_t buffer_bytes; /* for GOC10D_COALESCED */
   uint32_t sequence;    /* the call's number, which the ranks compare; 0 for the next one */
+  int32_t root_index;   /* among the root's tensors, for GOC10D_MULTI */
   goc10d_interrupt interrupt;
 } goc10d_call;
 
 /* Runs a collective. Once it returns, with or without an error, no rank touches its tensors. */
 GOC10D_API goc10d_error* goc10d_run(goc10d_group* group, const goc10d_call* call);
+
+/* The copies of a module that one rank keeps. Each list holds the first replica's tensors, then
+ * the second's, and so on. No two overlap. */
+typedef struct goc10d_replicas {
+  size_t struct_size;
+  size_t count;
+  const goc10d_tensor* params;
+  size_t params_len;
+  const goc10d_tensor* buffers;
+  size_t buffers_len;
+  int64_t buffer_bytes; /* this and the rest are as in goc10d_call */
+  uint32_t sequence;
+  goc10d_interrupt interrupt;
+} goc10d_replicas;
+
+/* Copies the first replica's parameters to the others, and the buffers of rank 0's first replica to
+ * every replica of every rank. It counts as a goc10d_run, but without buffers it meets no peer. */
+GOC10D_API goc10d_error* goc10d_sync_params(goc10d_group* group, const goc10d_replicas* replicas);
 
 /* Sends and receives */
 

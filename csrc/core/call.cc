@@ -1,17 +1,19 @@
 #include "core/call.h"
 
+#include "core/mover.h"
 #include "core/text.h"
 
 namespace goc10d {
 namespace {
 
-void check_all(Tensors tensors, const Call& call) {
-  for (const Tensor& tensor : tensors) {
-    check(tensor);
-    if (reduces(call.kind) && !supports(tensor.dtype, call.op)) {
-      throw Error(Code::kInvalid,
-                  text(name_of(call.op), " is not defined on ", name_of(tensor.dtype)));
-    }
+// Calls visit(tensor) for each tensor that this rank does not ignore.
+template <class Visit>
+void for_each_used(const Call& call, int rank, Visit visit) {
+  if (call.kind != Kind::kGather || rank == call.root) {
+    for (const Tensor& tensor : call.dst) visit(tensor);
+  }
+  if (!in_place(call.kind) && gives(call.kind, call.root, rank)) {
+    for (const Tensor& tensor : call.src) visit(tensor);
   }
 }
 
@@ -27,37 +29,90 @@ void check_parts(Tensors parts, const Tensor& own, const Call& call, int size) {
             "the flat tensor needs one equal part per rank");
   }
   for (const Tensor& part : parts) require(part.dtype == own.dtype, "the dtypes differ");
-  check_all(parts, call);
+}
+
+void check_multi(const Call& call, int rank, int size) {
+  bool gathers = call.kind == Kind::kAllGather;
+  require(in_place(call.kind) || gathers || call.kind == Kind::kReduceScatter,
+          "gather, scatter and all-to-all take no tensor per device");
+  Tensors own = gathers ? call.src : call.dst;
+  require(own.size > 0, "the call needs at least one tensor");
+  for (const Tensor& tensor : own) {
+    require(tensor.dtype == own[0].dtype && tensor.count == own[0].count,
+            "a rank's tensors need one dtype and length");
+  }
+  require(!rooted(call.kind) || rank != call.root || call.root_index < own.size,
+          "root_index is outside the root's tensors");
+  if (in_place(call.kind)) return;
+  Tensors wholes = gathers ? call.dst : call.src;
+  require(wholes.size == own.size, "dst and src need the same number of tensors");
+  size_t members = size * own.size;
+  for (const Tensor& whole : wholes) {
+    require(whole.dtype == own[0].dtype, "the dtypes differ");
+    require(whole.count % members == 0 && whole.count / members == own[0].count,
+            "each flat tensor needs one equal part for every tensor of every rank");
+  }
+}
+
+void check_form(const Call& call, int rank, int size) {
+  Kind kind = call.kind;
+  if (call.form == Form::kMulti) return check_multi(call, rank, size);
+  if (call.form == Form::kCoalesced) {
+    require(kind == Kind::kBroadcast || kind == Kind::kAllReduce,
+            "only broadcast and all-reduce can be coalesced");
+    return require(call.buffer_bytes > 0, "buffer_bytes must be positive");
+  }
+  if (in_place(kind)) {
+    return require(call.form == Form::kFlat && call.dst.size == 1,
+                   "the call takes one tensor, as dst");
+  }
+  Tensors own = dst_per_rank(kind) ? call.src : call.dst;
+  require(own.size == 1 || (kind == Kind::kAllToAll && own.size > 0),
+          "the side that has one part takes one tensor");
+  if (src_per_rank(kind) && gives(kind, call.root, rank)) check_parts(call.src, own[0], call, size);
+  if (dst_per_rank(kind) && takes(kind, call.root, rank)) check_parts(call.dst, own[0], call, size);
 }
 
 }  // namespace
 
 void check(const Tensor& tensor) {
-  if (tensor.device.type != Device::kCpu) {
-    throw Error(Code::kUnavailable, "only tensors in host memory are supported");
-  }
+  if (tensor.device.host()) return require(tensor.device.index == 0, "the host's index is 0");
+  device::Driver& driver = device::open(tensor.device);
+  if (tensor.count == 0) return;
+  size_t reach = tensor.contiguous() ? tensor.count : 1;
+  for (int dim = 0; dim < tensor.dims; dim++)
+    reach += (tensor.shape[dim] - 1) * tensor.strides[dim];
+  driver.check(tensor.data, reach * size_of(tensor.dtype));
 }
 
-void check(const Call& call, int rank, int size) {
-  Kind kind = call.kind;
-  if (kind == Kind::kBarrier) return;
-  require(!rooted(kind) || (call.root >= 0 && call.root < size), "the root is outside the group");
-  if (call.form == Form::kCoalesced) {
-    require(kind == Kind::kBroadcast || kind == Kind::kAllReduce,
-            "only broadcast and all-reduce can be coalesced");
-    require(call.buffer_bytes > 0, "buffer_bytes must be positive");
-    return check_all(call.dst, call);
-  }
-  if (in_place(kind)) {
-    require(call.form == Form::kFlat && call.dst.size == 1, "the call takes one tensor, as dst");
-    return check_all(call.dst, call);
-  }
-  Tensors own = dst_per_rank(kind) ? call.src : call.dst;
-  require(own.size == 1 || (kind == Kind::kAllToAll && own.size > 0),
-          "the side that has one part takes one tensor");
-  check_all(own, call);
-  if (src_per_rank(kind) && gives(kind, call.root, rank)) check_parts(call.src, own[0], call, size);
-  if (dst_per_rank(kind) && takes(kind, call.root, rank)) check_parts(call.dst, own[0], call, size);
+bool check(const Call& call, int rank, int size) {
+  if (call.kind == Kind::kBarrier) return false;
+  require(!rooted(call.kind) || (call.root >= 0 && call.root < size),
+          "the root is outside the group");
+  check_form(call, rank, size);
+  bool on_devices = false;
+  for_each_used(call, rank, [&](const Tensor& tensor) {
+    if (reduces(call.kind) && !supports(tensor.dtype, call.op)) {
+      throw Error(Code::kInvalid,
+                  text(name_of(call.op), " is not defined on ", name_of(tensor.dtype)));
+    }
+    if (tensor.device == Device()) return;
+    check(tensor);
+    on_devices = true;
+  });
+  return on_devices;
+}
+
+void wait_for_owners(const Call& call, int rank, const Watch& watch) {
+  Mover mover;
+  const Tensor* last = nullptr;
+  for_each_used(call, rank, [&](const Tensor& tensor) {
+    if (last == nullptr || last->device != tensor.device || last->stream != tensor.stream) {
+      mover.follow(tensor);
+    }
+    last = &tensor;
+  });
+  mover.finish(&watch);
 }
 
 }  // namespace goc10d

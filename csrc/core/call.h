@@ -29,13 +29,18 @@ struct Call {
   double factor = 1;
   int root = 0;
   size_t buffer_bytes = 0;  // for kCoalesced
+  size_t root_index = 0;    // for kMulti, among the root's tensors
   Interrupt interrupt;
 };
 
-// Throws kInvalid unless the call stays within its tensors and its group.
-void check(const Call& call, int rank, int size);
+// Throws kInvalid unless the call stays within its tensors and its group, and kUnavailable for a
+// device that is not there. Returns whether any tensor is on a device.
+bool check(const Call& call, int rank, int size);
 
-// Throws unless a backend can reach the tensor.
+// Throws unless the tensor's memory is on its device.
 void check(const Tensor& tensor);
+
+// Waits for the work that the owners of a checked call's tensors have queued on their devices.
+void wait_for_owners(const Call& call, int rank, const Watch& watch);
 
 }  // namespace goc10d

@@ -1,12 +1,12 @@
 #include "core/coalesced.h"
 
 #include <algorithm>
-#include <array>
+#include <exception>
 #include <thread>
 #include <vector>
 
 #include "core/buckets.h"
-#include "core/stepper.h"
+#include "core/group.h"
 
 namespace goc10d {
 namespace {
@@ -18,9 +18,10 @@ constexpr size_t kHelperBytes = 256 << 10;
 struct Load {
   std::vector<Slice> slices;
   size_t bytes = 0;
+  size_t buffered_bytes = 0;  // 0 if the backend works on the tensor itself
+  Span span;                  // what the backend works on
 
-  bool direct() const { return slices.size() == 1 && slices[0].direct(); }
-  size_t buffered_bytes() const { return direct() ? 0 : bytes; }
+  const Tensor& first() const { return *slices[0].tensor; }
 };
 
 std::vector<Load> plan_loads(Tensors tensors, const std::vector<Bucket>& buckets, size_t limit) {
@@ -61,14 +62,34 @@ uint32_t digest(Tensors tensors, const std::vector<Bucket>& buckets, size_t limi
   return static_cast<uint32_t>(hash ^ (hash >> 32));
 }
 
-// Calls copy(slice, its place in the buffer) for each slice of a load that is not direct.
-template <class Copy>
-void for_each_buffered(const Load& load, std::byte* buffer, Copy copy) {
-  if (load.direct()) return;
-  for (const Slice& slice : load.slices) {
-    copy(slice, buffer);
-    buffer += slice.bytes();
+// Loads take turns in the stepper's two buffers.
+void place_loads(std::vector<Load>& loads, const ProcessGroup& backend, Stepper& stepper) {
+  for (Load& load : loads) {
+    bool direct = load.slices.size() == 1 && in_reach(backend, load.first());
+    load.buffered_bytes = direct ? 0 : load.bytes;
+    load.span = {load.slices[0].data(), load.bytes, workplace(backend, load.first())};
   }
+  // A buffer may move as it grows, so only the second pass has the final addresses.
+  for (int pass = 0; pass < 2; pass++) {
+    for (size_t i = 0; i < loads.size(); i++) {
+      Load& load = loads[i];
+      if (load.buffered_bytes == 0) continue;
+      load.span.data =
+          stepper.buffer(i % 2).reserve(load.bytes, load.span.device, load.first().device);
+    }
+  }
+}
+
+// Fills or empties a load's buffer, if it has one.
+void copy_load(const Load& load, bool filling) {
+  if (load.buffered_bytes == 0) return;
+  Mover mover;
+  device::Place flat{load.span.data, load.span.device};
+  for (const Slice& slice : load.slices) {
+    filling ? mover.pack(flat, slice) : mover.unpack(slice, flat);
+    flat.data += slice.bytes();
+  }
+  mover.finish();
 }
 
 // Joins its thread on every way out, so that a failed call has let go of the tensors.
@@ -76,11 +97,17 @@ class Helper {
  public:
   template <class Job>
   Helper(Job job, bool worth_a_thread) {
-    if (worth_a_thread) {
-      thread_ = std::thread(job);
-    } else {
+    if (!worth_a_thread) {
       job();
+      return;
     }
+    thread_ = std::thread([this, job] {
+      try {
+        job();
+      } catch (...) {
+        failure_ = std::current_exception();
+      }
+    });
   }
   Helper(const Helper&) = delete;
   Helper& operator=(const Helper&) = delete;
@@ -88,64 +115,103 @@ class Helper {
     if (thread_.joinable()) thread_.join();
   }
 
+  void finish() {
+    if (thread_.joinable()) thread_.join();
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
  private:
+  std::exception_ptr failure_;
   std::thread thread_;
 };
 
+void check_replicas(Tensors tensors, size_t replicas) {
+  require(tensors.size % replicas == 0, "the replicas need equal numbers of tensors");
+  for (size_t i = 0; i < tensors.size; i++) {
+    const Tensor& first = tensors[i % (tensors.size / replicas)];
+    require(tensors[i].dtype == first.dtype && tensors[i].count == first.count,
+            "a replica's tensor differs from the first replica's in dtype or length");
+    check(tensors[i]);
+  }
+}
+
+// Copies the first replica's tensors to the others, all devices at once.
+void replicate(Tensors tensors, size_t replicas) {
+  if (replicas == 1) return;
+  Mover mover;
+  for (const Tensor& tensor : tensors) mover.follow(tensor);
+  mover.finish();
+  size_t each = tensors.size / replicas;
+  for (size_t i = each; i < tensors.size; i++) {
+    Slice dst{&tensors[i], 0, tensors[i].count};
+    Slice src{&tensors[i % each], 0, dst.count};
+    src.direct() ? mover.unpack(dst, {src.data(), src.tensor->device}) : mover.relay(dst, src);
+  }
+  mover.finish();
+}
+
 }  // namespace
 
-void run_coalesced(ProcessGroup& backend, int rank, const Call& call, Step& step,
-                   const Watch& watch) {
-  size_t limit = std::min(call.buffer_bytes, backend.step_bytes());
+void run_coalesced(Stepper& stepper, const Call& call, Step& step, const Watch& watch) {
   std::vector<Bucket> buckets = assign_buckets(call.dst, {call.buffer_bytes});
-  std::vector<Load> loads = plan_loads(call.dst, buckets, limit);
   step.signature.count = call.dst.size;
-  step.signature.digest = digest(call.dst, buckets, limit);
+  step.signature.digest = digest(call.dst, buckets, call.buffer_bytes);
+  ProcessGroup& backend = stepper.choose(call, step, watch);
+  std::vector<Load> loads =
+      plan_loads(call.dst, buckets, std::min(call.buffer_bytes, backend.step_bytes()));
   if (loads.empty()) {
     step.kind = Kind::kBarrier;  // the ranks still compare their calls
     return backend.run(step, watch);
   }
+  place_loads(loads, backend, stepper);
 
-  std::array<std::vector<std::byte>, 2> buffers;
-  std::array<size_t, 2> buffer_bytes{};
-  for (size_t i = 0; i < loads.size(); i++) {
-    buffer_bytes[i % 2] = std::max(buffer_bytes[i % 2], loads[i].buffered_bytes());
-  }
-  for (size_t i = 0; i < 2; i++) buffers[i].resize(buffer_bytes[i]);
-
-  bool reads = step.gives(rank);
-  bool writes = step.kind != Kind::kBroadcast || rank != step.root;
-  auto fill = [&](size_t i) {
-    if (!reads || i >= loads.size()) return;
-    for_each_buffered(loads[i], buffers[i % 2].data(),
-                      [](const Slice& slice, std::byte* flat) { slice.pack(flat); });
-  };
-  auto drain = [&](size_t i) {
-    if (!writes) return;
-    for_each_buffered(loads[i], buffers[i % 2].data(),
-                      [](const Slice& slice, std::byte* flat) { slice.unpack(flat); });
-  };
-
+  bool reads = step.gives(stepper.rank());
+  bool writes = step.kind != Kind::kBroadcast || stepper.rank() != step.root;
   Odometer odometer(watch);
-  fill(0);
+  if (reads) copy_load(loads.front(), true);
   for (size_t i = 0; i < loads.size(); i++) {
-    size_t to_copy = (writes && i > 0 ? loads[i - 1].buffered_bytes() : 0) +
-                     (reads && i + 1 < loads.size() ? loads[i + 1].buffered_bytes() : 0);
+    const Load* last = writes && i > 0 ? &loads[i - 1] : nullptr;
+    const Load* next = reads && i + 1 < loads.size() ? &loads[i + 1] : nullptr;
     Helper other_buffer(
-        [&, i] {
-          if (i > 0) drain(i - 1);
-          fill(i + 1);
+        [=] {
+          if (last) copy_load(*last, false);
+          if (next) copy_load(*next, true);
         },
-        to_copy >= kHelperBytes);
+        (last ? last->buffered_bytes : 0) + (next ? next->buffered_bytes : 0) >= kHelperBytes);
     const Load& load = loads[i];
-    std::byte* data = load.direct() ? load.slices[0].data() : buffers[i % 2].data();
-    step.dtype = load.slices[0].tensor->dtype;
+    step.dtype = load.first().dtype;
     step.longest = load.bytes;
-    step.dst = step.src = Parts({data, load.bytes}, 0);
+    step.device = load.span.device;
+    step.dst = step.src = Parts(load.span, 0);
     odometer.add(load.bytes);
     backend.run(step, watch);
+    other_buffer.finish();
   }
-  drain(loads.size() - 1);
+  if (writes) copy_load(loads.back(), false);
+}
+
+void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, Interrupt interrupt) {
+  require(replicas.count > 0, "at least one replica is needed");
+  check_replicas(replicas.params, replicas.count);
+  check_replicas(replicas.buffers, replicas.count);
+  group.throw_if_broken();
+  // This comes first because the backend may yet refuse it, and a refused call changes nothing.
+  if (replicas.buffers.size > 0) {
+    Call broadcast;
+    broadcast.kind = Kind::kBroadcast;
+    broadcast.form = Form::kCoalesced;
+    broadcast.dst = {replicas.buffers.data, replicas.buffers.size / replicas.count};
+    broadcast.buffer_bytes = buffer_bytes;
+    broadcast.interrupt = interrupt;
+    group.run(broadcast);
+  }
+  try {
+    replicate(replicas.params, replicas.count);
+    replicate(replicas.buffers, replicas.count);
+  } catch (...) {
+    group.abort(current_error());
+    throw;
+  }
 }
 
 }  // namespace goc10d

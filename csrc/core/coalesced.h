@@ -3,15 +3,29 @@
 // The tensors are bucketed by dtype and device, and each bucket travels in buffers of at most
 // buffer_bytes. Two buffers are in flight: while the backend moves one, a helper thread empties
 // and refills the other. A buffer's worth that lies in one contiguous tensor is not copied.
+// A buffer is on its bucket's device if the backend reaches that, and in pinned host memory if not.
 #pragma once
 
 #include "core/call.h"
-#include "core/process_group.h"
+#include "core/stepper.h"
 
 namespace goc10d {
 
 // Runs a checked call of form kCoalesced. `step` comes with the call's kind, op and root.
-void run_coalesced(ProcessGroup& backend, int rank, const Call& call, Step& step,
-                   const Watch& watch);
+void run_coalesced(Stepper& stepper, const Call& call, Step& step, const Watch& watch);
+
+class Group;
+
+// The copies of a module that one rank keeps, usually one per device. Each list holds the first
+// replica's tensors, then the second's, and so on.
+struct Replicas {
+  size_t count = 1;
+  Tensors params;
+  Tensors buffers;
+};
+
+// Copies the first replica's parameters to the others, and the buffers of rank 0's first replica to
+// every replica of every rank. It counts as one collective, but without buffers it meets no peer.
+void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, Interrupt interrupt);
 
 }  // namespace goc10d

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/coalesced.h"
+#include "core/multi.h"
 
 namespace goc10d {
 
@@ -25,7 +26,8 @@ auto Group::breaking_on_error(Body body) {
 }
 
 void Group::run(const Call& call) {
-  check(call, rank_, size_);
+  bool on_devices = check(call, rank_, size_);
+  backend_->admit(call);
   Step step;
   step.signature.sequence = sequence_;
   step.kind = step.signature.kind = call.kind;
@@ -36,7 +38,9 @@ void Group::run(const Call& call) {
   breaking_on_error([&] {
     if (call.kind == Kind::kBarrier) return backend_->run(step, watch);
     step.signature.form = call.form;
-    if (call.form == Form::kCoalesced) return run_coalesced(*backend_, rank_, call, step, watch);
+    if (on_devices) wait_for_owners(call, rank_, watch);
+    if (call.form == Form::kCoalesced) return run_coalesced(stepper_, call, step, watch);
+    if (call.form == Form::kMulti) return run_multi(stepper_, scratch_, call, step, watch);
     return stepper_.run(call, step, watch);
   });
 }
@@ -46,6 +50,7 @@ void Group::post(const Transfer& transfer) {
   bool any = !transfer.sending && transfer.peer == kAnySource;
   require(any || (transfer.peer >= 0 && transfer.peer < size_), "the peer is outside the group");
   require(transfer.tag >= 0, "the tag is negative");
+  backend_->admit(transfer);
   breaking_on_error([&] { backend_->post(transfer); });
 }
 

@@ -30,6 +30,7 @@ class Group {
   Completion await(Interrupt interrupt);
 
   void abort(const Error& cause);
+  void throw_if_broken() const { failure_.throw_if_set(); }
 
  private:
   template <class Body>
@@ -40,6 +41,7 @@ class Group {
   int size_;
   Clock::duration timeout_;
   Stepper stepper_;
+  Buffer scratch_;  // for calls of form kMulti
   uint32_t sequence_ = 0;
   FirstError failure_;
 };

@@ -11,11 +11,11 @@
 
 namespace goc10d {
 
-// Scratch memory on the host or on a device.
+// Scratch memory: one block for each place that it is asked for, kept for the next time.
 class Buffer {
  public:
-  // Returns room for `bytes`, whose earlier contents may be lost. On the host, the memory is pinned
-  // if `partner`, the device at the other end of its copies, is not the host.
+  // Returns room for `bytes` on the device, which moves only if it must grow. On the host, it is
+  // pinned for `partner`, the device at the other end of its copies.
   std::byte* reserve(size_t bytes, Device device, Device partner = {});
 
  private:
@@ -24,16 +24,19 @@ class Buffer {
     bool pinned;
     void operator()(std::byte* data) const;
   };
+  struct Block {
+    Device device;
+    Device::Type pinned_for;
+    size_t bytes;
+    std::unique_ptr<std::byte, Release> data;
+  };
 
-  std::unique_ptr<std::byte, Release> data_{nullptr, {}};
-  size_t bytes_ = 0;
-  Device device_;
-  Device::Type pinned_for_ = Device::kCpu;
+  std::vector<Block> blocks_;
 };
 
-// Queues work on streams that it borrows, one for each device, behind what the tensors' owners have
-// queued. All of it is done when finish returns, and none is pending once the Mover is gone.
-// Work on the host alone is done at once. One thread at a time may use it.
+// Queues work on streams that it borrows, one for each device. All of it is done when finish
+// returns, and no copy is pending once the Mover is gone. Work on the host alone is done at once.
+// One thread at a time may use it.
 class Mover {
  public:
   Mover() = default;
@@ -43,19 +46,19 @@ class Mover {
     if (lanes_ != nullptr) give_back();
   }
 
-  // These copy between a slice and adjacent elements. Copies that are queued together may run in
-  // any order.
-  void pack(device::Place flat, const Slice& slice);
-  void unpack(const Slice& slice, device::Place flat);
-  void copy(device::Place dst, device::Place src, size_t bytes);
-
-  // Copies between slices of equal dtype and count, and finishes.
-  void relay(const Slice& dst, const Slice& src);
-
-  // Makes finish wait for the work that the tensor's owner has queued.
+  // Holds back finish, and later copies of the tensor, until the work that its owner has queued so
+  // far is done.
   void follow(const Tensor& tensor);
 
-  device::Stream& stream(Device device);
+  // Copies that are queued together may run in any order.
+  void pack(device::Place flat, const Slice& slice) { move(slice, flat, true); }
+  void unpack(const Slice& slice, device::Place flat) { move(slice, flat, false); }
+  void copy(device::Place dst, device::Place src, size_t bytes);
+  void zero(device::Place dst, size_t bytes) { stream(dst.device).zero(dst.data, bytes); }
+
+  // These come after all earlier work, and are done when they return.
+  void relay(const Slice& dst, const Slice& src);  // of equal dtype and count
+  void reduce(Device device, const Reduction& reduction);
 
   // With a watch, it gives up as any other wait does.
   void finish(const Watch* watch = nullptr) {
@@ -64,9 +67,10 @@ class Mover {
 
  private:
   struct Lane;
+  class Pool;
 
   Lane& lane(Device device);
-  void copy_rows(device::Place dst, device::Place src, size_t bytes, size_t rows);
+  device::Stream& stream(Device device);
   void move(const Slice& slice, device::Place flat, bool packing);
   void wait_for_lanes(const Watch* watch);
   void give_back() noexcept;

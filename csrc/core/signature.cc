@@ -26,6 +26,10 @@ std::string describe(const Signature& signature) {
       call += text("Coalesced(", signature.count, " tensors whose lengths, dtypes and buckets ",
                    "hash to ", signature.digest);
       break;
+    case Form::kMulti:
+      call += text("Multi(", signature.digest, " tensors of ", signature.count, " x ",
+                   name_of(signature.dtype));
+      break;
   }
   if (reduces(kind)) call += text(", ", name_of(signature.op));
   if (rooted(kind)) call += text(", root ", signature.root);

@@ -27,6 +27,7 @@ enum class Form : uint8_t {
   kFlat,       // one tensor on each side; a side with a part per rank holds equal parts
   kList,       // a side with a part per rank has a tensor per rank, of any length
   kCoalesced,  // the collective applies to each tensor of a list
+  kMulti,      // each of a rank's tensors counts as a member of the group
 };
 
 constexpr bool reduces(Kind kind) {
@@ -54,7 +55,7 @@ constexpr bool takes(Kind kind, int root, int rank) { return !to_root(kind) || r
 struct Signature {
   uint64_t count = 0;  // elements per part, or tensors when coalesced
   uint32_t sequence = 0;
-  uint32_t digest = 0;  // of a coalesced call's tensors and buckets
+  uint32_t digest = 0;  // of a coalesced call's tensors and buckets, or the tensors per rank
   int32_t root = 0;
   Kind kind{};
   Form form{};

@@ -28,7 +28,8 @@ void Stepper::run(const Call& call, Step& step, const Watch& watch) {
   const Side& own = dst_per_rank(kind) ? src : dst;
 
   step.dtype = step.signature.dtype = own.tensors[0].dtype;
-  if (call.form == Form::kFlat) step.signature.count = own.part_count;
+  if (step.signature.form == Form::kFlat) step.signature.count = own.part_count;
+  choose(call, step, watch);
   size_t longest =
       call.form == Form::kFlat ? own.part_count : agree_on_lengths(dst, src, step, watch);
   run_windows(dst, src, longest, step, watch);
@@ -72,17 +73,18 @@ void Stepper::run_windows(const Side& dst, const Side& src, size_t longest, Step
   bool shared = in_place(step.kind);
   size_t size = size_of(step.dtype);
   size_t index_bytes = shared ? size : size * size_;  // of one element from every part
-  size_t window = longest * index_bytes <= step_bytes_
-                      ? longest
-                      : std::max<size_t>(step_bytes_ / index_bytes, 1);
+  size_t step_bytes = chosen_->step_bytes();
+  size_t window =
+      longest * index_bytes <= step_bytes ? longest : std::max<size_t>(step_bytes / index_bytes, 1);
   bool written = step.takes(rank_) && !(step.kind == Kind::kBroadcast && rank_ == step.root);
   Odometer odometer(watch);
   for (size_t first = 0;; first += window) {
     size_t count = std::min(window, longest - first);
     step.longest = count * size;
-    step.src = stage(src, first, count, src_scratch_, step.gives(rank_));
-    step.dst = shared ? step.src : stage(dst, first, count, dst_scratch_, false);
-    backend_.run(step, watch);
+    step.device = {};
+    step.src = stage(src, first, count, scratch_[0], step.gives(rank_), step);
+    step.dst = shared ? step.src : stage(dst, first, count, scratch_[1], false, step);
+    chosen_->run(step, watch);
     if (written) unstage(dst, first, count, step.dst);
     if (first + count == longest) return;
     odometer.add(count * index_bytes);
@@ -90,33 +92,40 @@ void Stepper::run_windows(const Side& dst, const Side& src, size_t longest, Step
 }
 
 // Finds contiguous memory for a window of each part. With `fill`, scratch gets the elements.
-Parts Stepper::stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill) {
+Parts Stepper::stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill,
+                     Step& step) const {
   if (side.parts == 0) return {};
   size_t size = size_of(side.tensors[0].dtype);
-  if (side.tensors.size == 1 && side.tensors[0].contiguous()) {
+  if (side.tensors.size == 1 && in_reach(*chosen_, side.tensors[0])) {
     Slice window = side.window(0, first, count);
-    return {{window.data(), window.bytes()}, side.parts == 1 ? 0 : side.part_count * size};
+    Span span{window.data(), window.bytes(), window.tensor->device};
+    if (step.device.host()) step.device = span.device;
+    return {span, side.parts == 1 ? 0 : side.part_count * size};
   }
-  size_t needed = side.parts * count * size;
-  bool all_direct = std::all_of(side.tensors.begin(), side.tensors.end(),
-                                [](const Tensor& tensor) { return tensor.contiguous(); });
-  if (!all_direct && scratch.bytes.size() < needed) scratch.bytes = std::vector<std::byte>(needed);
+  Mover mover;
   scratch.spans.resize(side.parts);
   for (int i = 0; i < side.parts; i++) {
     Slice window = side.window(i, first, count);
-    std::byte* data = window.direct() ? window.data() : scratch.bytes.data() + i * count * size;
-    if (fill && !window.direct()) window.pack(data);
-    scratch.spans[i] = {data, window.bytes()};
+    const Tensor& tensor = *window.tensor;
+    Span& span = scratch.spans[i] = {window.data(), window.bytes(), workplace(*chosen_, tensor)};
+    if (step.device.host()) step.device = span.device;
+    if (in_reach(*chosen_, tensor)) continue;
+    span.data = scratch.buffer.reserve(side.parts * count * size, span.device, tensor.device) +
+                i * count * size;
+    if (fill) mover.pack({span.data, span.device}, window);
   }
+  mover.finish();
   return side.parts == 1 ? Parts(scratch.spans[0], 0) : Parts(scratch.spans.data());
 }
 
-void Stepper::unstage(const Side& side, size_t first, size_t count, const Parts& parts) {
-  if (side.tensors.size == 1 && side.tensors[0].contiguous()) return;
+void Stepper::unstage(const Side& side, size_t first, size_t count, const Parts& parts) const {
+  if (side.tensors.size == 1 && in_reach(*chosen_, side.tensors[0])) return;
+  Mover mover;
   for (int i = 0; i < side.parts; i++) {
     Slice window = side.window(i, first, count);
-    if (!window.direct()) window.unpack(parts[i].data);
+    if (!in_reach(*chosen_, *window.tensor)) mover.unpack(window, {parts[i].data, parts[i].device});
   }
+  mover.finish();
 }
 
 void Odometer::add(size_t bytes) {

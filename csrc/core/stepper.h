@@ -1,22 +1,47 @@
 // Cuts calls into the bounded, contiguous steps that backends take.
 //
 // Step k covers the same range of elements in every part. The range depends only on what the ranks
-// agree on, so one rank may pass a strided view and another a plain array. Views go through scratch
-// memory, a step at a time; everything else is used where it lies.
+// agree on, so one rank may pass a strided view and another a plain array, on any devices. Views,
+// and tensors on a device that the backend does not reach, go through scratch memory a step at a
+// time; everything else is used where it lies.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <vector>
 
 #include "core/call.h"
+#include "core/mover.h"
 #include "core/process_group.h"
 
 namespace goc10d {
 
+// The device on which a backend works on a tensor's elements.
+inline Device workplace(const ProcessGroup& backend, const Tensor& tensor) {
+  return tensor.device.host() || backend.reaches(tensor.device) ? tensor.device : Device();
+}
+
+// Whether a backend can work on the elements where they lie.
+inline bool in_reach(const ProcessGroup& backend, const Tensor& tensor) {
+  return tensor.contiguous() && workplace(backend, tensor) == tensor.device;
+}
+
 class Stepper {
  public:
   Stepper(ProcessGroup& backend, int rank, int size)
-      : backend_(backend), rank_(rank), size_(size), step_bytes_(backend.step_bytes()) {}
+      : backend_(backend), rank_(rank), size_(size) {}
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  // The backend for a call whose signature is complete.
+  ProcessGroup& choose(const Call& call, const Step& step, const Watch& watch) {
+    chosen_ = &backend_.choose(call, step.signature, watch);
+    return *chosen_;
+  }
+
+  // One of two, which are free between calls.
+  Buffer& buffer(size_t i) { return scratch_[i].buffer; }
 
   // Runs a checked call of form kFlat or kList. `step` comes with the call's kind, op and root.
   void run(const Call& call, Step& step, const Watch& watch);
@@ -33,22 +58,22 @@ class Stepper {
   };
 
   struct Scratch {
-    std::vector<std::byte> bytes;
+    Buffer buffer;
     std::vector<Span> spans;
   };
 
   size_t agree_on_lengths(const Side& dst, const Side& src, const Step& step, const Watch& watch);
   void run_windows(const Side& dst, const Side& src, size_t longest, Step& step,
                    const Watch& watch);
-  static Parts stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill);
-  static void unstage(const Side& side, size_t first, size_t count, const Parts& parts);
+  Parts stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill,
+              Step& step) const;
+  void unstage(const Side& side, size_t first, size_t count, const Parts& parts) const;
 
   ProcessGroup& backend_;
+  ProcessGroup* chosen_ = &backend_;  // for the running call
   int rank_;
   int size_;
-  size_t step_bytes_;
-  Scratch dst_scratch_;
-  Scratch src_scratch_;
+  std::array<Scratch, 2> scratch_;
 };
 
 // Counts the bytes of a long call, to notice cancellation even though no peer keeps it waiting.

@@ -1,8 +1,9 @@
 #include "core/tensor.h"
 
-#include <algorithm>
-#include <array>
 #include <cstring>
+
+#include "core/mover.h"
+#include "core/rows.h"
 
 namespace goc10d {
 namespace {
@@ -34,42 +35,19 @@ void copy_row(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_
   }
 }
 
-// Calls visit(row, step in bytes, elements before it, elements in it) for each stretch of the
-// slice along the tensor's last dimension.
-template <class Visit>
-void for_each_row(const Slice& slice, Visit visit) {
-  const Tensor& tensor = *slice.tensor;
-  size_t size = size_of(tensor.dtype);
-  if (slice.count == 0) return;
-  if (tensor.contiguous()) return visit(slice.data(), size, 0, slice.count);
-
-  int last = tensor.dims - 1;
-  std::array<int64_t, Tensor::kMaxDims> index{};
-  int64_t offset = 0;
-  auto rest = static_cast<int64_t>(slice.first);
-  for (int dim = last; dim >= 0; dim--) {
-    index[dim] = rest % tensor.shape[dim];
-    rest /= tensor.shape[dim];
-    offset += index[dim] * tensor.strides[dim];
-  }
-  for (size_t done = 0; done < slice.count;) {
-    size_t n = std::min<size_t>(tensor.shape[last] - index[last], slice.count - done);
-    visit(tensor.data + offset * size, tensor.strides[last] * size, done, n);
-    done += n;
-    offset -= index[last] * tensor.strides[last];
-    index[last] = 0;
-    for (int dim = last - 1; dim >= 0; dim--) {
-      offset += tensor.strides[dim];
-      if (++index[dim] < tensor.shape[dim]) break;
-      offset -= index[dim] * tensor.strides[dim];
-      index[dim] = 0;
-    }
-  }
+// A transfer starts with its first slice, which must wait for the tensor's owner.
+void copy_with_host(const Slice& slice, std::byte* flat, bool packing) {
+  Tensor host{flat, slice.count, slice.tensor->dtype, {}};
+  Slice all{&host, 0, slice.count};
+  Mover mover;
+  if (slice.first == 0) mover.follow(*slice.tensor);
+  mover.relay(packing ? all : slice, packing ? slice : all);
 }
 
 }  // namespace
 
 void Slice::pack(std::byte* flat) const {
+  if (!tensor->device.host()) return copy_with_host(*this, flat, true);
   size_t size = size_of(tensor->dtype);
   for_each_row(*this, [&](const std::byte* row, size_t step, size_t done, size_t n) {
     copy_row(flat + done * size, size, row, step, n, size);
@@ -77,6 +55,7 @@ void Slice::pack(std::byte* flat) const {
 }
 
 void Slice::unpack(const std::byte* flat) const {
+  if (!tensor->device.host()) return copy_with_host(*this, const_cast<std::byte*>(flat), false);
   size_t size = size_of(tensor->dtype);
   for_each_row(*this, [&](std::byte* row, size_t step, size_t done, size_t n) {
     copy_row(row, step, flat + done * size, size, n, size);
@@ -84,18 +63,10 @@ void Slice::unpack(const std::byte* flat) const {
 }
 
 void copy(const Tensor& dst, const Tensor& src) {
-  Slice to{&dst, 0, dst.count};
-  Slice from{&src, 0, src.count};
-  if (to.direct()) return from.pack(to.data());
-  if (from.direct()) return to.unpack(from.data());
-
-  std::array<std::byte, 16 << 10> relay;
-  size_t chunk = relay.size() / size_of(src.dtype);
-  for (size_t at = 0; at < src.count; at += chunk) {
-    size_t n = std::min(chunk, src.count - at);
-    Slice{&src, at, n}.pack(relay.data());
-    Slice{&dst, at, n}.unpack(relay.data());
-  }
+  Mover mover;
+  mover.follow(dst);
+  mover.follow(src);
+  mover.relay({&dst, 0, dst.count}, {&src, 0, src.count});
 }
 
 }  // namespace goc10d

@@ -33,15 +33,16 @@ struct Slice {
 
   size_t bytes() const { return count * size_of(tensor->dtype); }
 
-  // Whether a backend can work on the elements where they lie, at data().
+  // Whether the elements are adjacent, at data() on the tensor's device.
   bool direct() const { return tensor->contiguous(); }
   std::byte* data() const { return tensor->data + first * size_of(tensor->dtype); }
 
+  // These copy to and from host memory, wherever the tensor is.
   void pack(std::byte* flat) const;
   void unpack(const std::byte* flat) const;
 };
 
-// Copies between tensors of equal dtype and count that do not overlap.
+// Copies between tensors of equal dtype and count that do not overlap, on any devices.
 void copy(const Tensor& dst, const Tensor& src);
 
 }  // namespace goc10d

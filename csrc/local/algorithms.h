@@ -7,6 +7,7 @@
 #include <cstring>
 #include <vector>
 
+#include "core/mover.h"
 #include "core/process_group.h"
 #include "kernels/reduce.h"
 #include "local/lockstep.h"
@@ -16,16 +17,23 @@ namespace goc10d::local {
 // A rank's means for running steps, kept between them so that none allocates.
 struct Workbench {
   explicit Workbench(Roster& roster)
-      : lockstep(roster), srcs(roster.size()), dsts(roster.size()), factors(roster.size()) {}
+      : lockstep(roster),
+        srcs(roster.size()),
+        dsts(roster.size()),
+        factors(roster.size()),
+        spans(roster.size()) {}
 
-  // Reduces srcs, one per rank, into the first dst_len of dsts.
-  void reduce(const Step& step, size_t bytes, size_t dst_len) {
-    if (bytes == 0) return;
+  // The reduction of srcs, one per rank, into the first dst_len of dsts.
+  Reduction reduction(const Step& step, size_t bytes, size_t dst_len) {
     if (step.op == ReduceOp::kPreMulSum) {
       for (int peer = 0; peer < lockstep.size(); peer++) factors[peer] = lockstep.factor(peer);
     }
-    goc10d::reduce({step.dtype, step.op, bytes / size_of(step.dtype), srcs.data(), srcs.size(),
-                    dsts.data(), dst_len, factors.data()});
+    size_t count = bytes / size_of(step.dtype);
+    return {step.dtype,  step.op,     count,   srcs.data(),
+            srcs.size(), dsts.data(), dst_len, factors.data()};
+  }
+  void reduce(const Step& step, size_t bytes, size_t dst_len) {
+    if (bytes != 0) goc10d::reduce(reduction(step, bytes, dst_len));
   }
 
   // Fills this rank's dst, from `at` on for at most `most` bytes, from its own src and from what
@@ -33,6 +41,14 @@ struct Workbench {
   template <class From>
   void take(const Step& step, size_t at, size_t most, From from) {
     int rank = lockstep.rank();
+    if (!step.device.host()) {
+      for (int peer = 0; peer < lockstep.size(); peer++) {
+        if (!step.gives(peer)) continue;
+        spans[peer] =
+            peer == rank ? step.src[rank].cut(at, most) : Span{const_cast<std::byte*>(from(peer))};
+      }
+      return take_spans(step, at, most);
+    }
     auto source = [&](int peer) -> const std::byte* {
       return peer == rank ? step.src[rank].cut(at, most).data : from(peer);
     };
@@ -50,12 +66,21 @@ struct Workbench {
   static void copy(Span dst, const std::byte* src) {
     if (dst.bytes != 0 && dst.data != src) std::memcpy(dst.data, src, dst.bytes);
   }
-  static void copy(std::byte* dst, Span src) { copy({dst, src.bytes}, src.data); }
+  static void copy(std::byte* dst, Span src) {
+    src.device.host() ? copy({dst, src.bytes}, src.data) : copy_from_device(dst, src);
+  }
+
+  // on_devices.cc, where `spans` holds each rank's source, on any device.
+  static void copy_from_device(std::byte* dst, Span src);
+  void take_spans(const Step& step, size_t at, size_t most);
+  void reduce_spans_in_place(const Step& step);
 
   Lockstep lockstep;
   std::vector<const std::byte*> srcs;
   std::vector<std::byte*> dsts;
   std::vector<double> factors;
+  std::vector<Span> spans;
+  Buffer scratch;
 };
 
 // The bytes that each rank reduces when P ranks share `bytes`: whole cache lines, and thus whole

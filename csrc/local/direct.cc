@@ -25,7 +25,7 @@ class Visit {
   std::atomic<bool>& mark_;
 };
 
-// Visitors never block, so this takes no longer than one step.
+// Visitors wait for no rank, so this takes no longer than one step.
 void wait_for_visitors(const Roster& roster) {
   for (int peer = 0; peer < roster.size(); peer++) {
     while (roster.segment().seat(peer).visiting.load()) std::this_thread::yield();
@@ -55,12 +55,36 @@ void reduce_share_for_all(Workbench& bench, const Step& step) {
   bench.reduce(step, share.bytes, dst_len);
 }
 
+bool any_on_device(const Lockstep& lockstep) {
+  for (int peer = 0; peer < lockstep.size(); peer++) {
+    if (!step_of(lockstep, peer).device.host()) return true;
+  }
+  return false;
+}
+
+void visit_devices(Workbench& bench, const Step& step) {
+  const Lockstep& lockstep = bench.lockstep;
+  int rank = lockstep.rank();
+  bool in_shares = reduces(step.kind) && in_place(step.kind);
+  size_t bytes = in_shares ? share_bytes(step.longest, lockstep.size()) : step.longest;
+  for (int peer = 0; peer < lockstep.size(); peer++) {
+    bench.spans[peer] = step_of(lockstep, peer).src[rank].cut(in_shares ? rank * bytes : 0, bytes);
+  }
+  if (in_shares) {
+    bench.reduce_spans_in_place(step);
+  } else if (step.takes(rank)) {
+    bench.take_spans(step, 0, bytes);
+  }
+}
+
 void visit_peers(Workbench& bench, const Step& step) {
   const Lockstep& lockstep = bench.lockstep;
   int rank = lockstep.rank();
   Visit visit(lockstep.roster());
   lockstep.roster().throw_if_failed();
-  if (reduces(step.kind) && in_place(step.kind)) {
+  if (any_on_device(lockstep)) {
+    visit_devices(bench, step);
+  } else if (reduces(step.kind) && in_place(step.kind)) {
     reduce_share_for_all(bench, step);
   } else if (step.takes(rank)) {
     bench.take(step, 0, step.longest,

@@ -30,6 +30,7 @@ class LocalGroup final : public ProcessGroup {
 
   const char* name() const override { return roster_.host().backend_name(); }
   size_t step_bytes() const override { return kStepBytes; }
+  bool reaches(Device /*device*/) const override { return direct_; }
 
   void run(const Step& step, const Watch& watch) override {
     if (step.kind == Kind::kBarrier) return bench_.lockstep.meet(step, watch);

@@ -1,7 +1,8 @@
 // Package drivers compiles the virtual and CUDA devices. It has no Go API.
 package drivers
 
-// #cgo CXXFLAGS: -std=c++17 -O2 -g0 -I${SRCDIR}/../..
+// #cgo CXXFLAGS: -std=c++17 -O2 -g0 -I${SRCDIR}/../.. -I${SRCDIR}/../../..
+// #cgo linux LDFLAGS: -ldl
 import "C"
 
 import (
@@ -10,6 +11,7 @@ import (
 	_ "github.com/goc10d/goc10d/csrc/core"    // for its headers
 	_ "github.com/goc10d/goc10d/csrc/device"  // for its headers
 	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
+	_ "github.com/goc10d/goc10d/third_party"  // for its headers
 )
 
 // Embedding the headers makes an edit to one rebuild the packages that import this one.

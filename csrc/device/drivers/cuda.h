@@ -24,10 +24,6 @@ class CudaScope {
   CudaScope(const CudaScope&) = delete;
   CudaScope& operator=(const CudaScope&) = delete;
   ~CudaScope();
-
- private:
-  friend class CudaContext;
-  explicit CudaScope(void* context);
 };
 
 }  // namespace goc10d::device

@@ -1,0 +1,32 @@
+package bindings
+
+// #include <goc10d.h>
+import "C"
+
+import "unsafe"
+
+// DeviceCount returns how many devices of a type there are, or why there are none.
+func DeviceCount(deviceType int32) (int, error) {
+	var count C.int32_t
+	err := takeError(C.goc10d_device_count(C.int32_t(deviceType), &count))
+	return int(count), err
+}
+
+// DeviceDescribe returns a device's model and the size of its memory.
+func DeviceDescribe(deviceType, index int32) (model string, memoryBytes int64, err error) {
+	var info C.goc10d_device_info
+	err = takeError(C.goc10d_device_describe(C.int32_t(deviceType), C.int32_t(index), &info))
+	return C.GoString(&info.model[0]), int64(info.memory_bytes), err
+}
+
+// DeviceAllocate returns zeroed memory on a device.
+func DeviceAllocate(deviceType, index int32, bytes int) (unsafe.Pointer, error) {
+	var data unsafe.Pointer
+	err := takeError(C.goc10d_device_allocate(C.int32_t(deviceType), C.int32_t(index), C.int64_t(bytes), &data)) //nolint:gocritic // cgo's expansion
+	return data, err
+}
+
+// DeviceFree releases memory from DeviceAllocate.
+func DeviceFree(deviceType, index int32, data unsafe.Pointer) error {
+	return takeError(C.goc10d_device_free(C.int32_t(deviceType), C.int32_t(index), data))
+}

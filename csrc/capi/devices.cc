@@ -1,0 +1,51 @@
+// Devices and their memory.
+
+#include "capi/convert.h"
+#include "core/mover.h"
+
+using namespace goc10d;        // NOLINT(google-build-using-namespace): C functions are global
+using namespace goc10d::capi;  // NOLINT(google-build-using-namespace)
+
+goc10d_error* goc10d_device_count(int32_t device_type, int32_t* count) {
+  return guarded([&] {
+    required(count, "count") = 0;
+    *count = device::count(to_device(device_type, 0).type);
+  });
+}
+
+goc10d_error* goc10d_device_describe(int32_t device_type, int32_t device_index,
+                                     goc10d_device_info* info) {
+  return guarded([&] {
+    goc10d_device_info& result = required(info, "info") = {};
+    const device::Driver& driver = device::open(to_device(device_type, device_index));
+    driver.model().copy(result.model, sizeof result.model - 1);
+    result.memory_bytes = static_cast<int64_t>(driver.memory_bytes());
+  });
+}
+
+goc10d_error* goc10d_device_allocate(int32_t device_type, int32_t device_index, int64_t bytes,
+                                     void** data) {
+  return guarded([&] {
+    required(data, "data") = nullptr;
+    require(bytes >= 0, "bytes is negative");
+    Device where = to_device(device_type, device_index);
+    device::Driver& driver = device::open(where);
+    std::byte* memory = driver.allocate(bytes);
+    try {
+      Mover mover;
+      mover.zero({memory, where}, bytes);
+      mover.finish();
+    } catch (...) {
+      driver.free(memory);
+      throw;
+    }
+    *data = memory;
+  });
+}
+
+goc10d_error* goc10d_device_free(int32_t device_type, int32_t device_index, void* data) {
+  return guarded([&] {
+    if (data == nullptr) return;
+    device::open(to_device(device_type, device_index)).free(static_cast<std::byte*>(data));
+  });
+}

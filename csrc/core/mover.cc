@@ -1,0 +1,225 @@
+#include "core/mover.h"
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "core/rows.h"
+#include "core/text.h"
+
+namespace goc10d {
+namespace {
+
+using device::Place;
+
+// Long enough to hide the cost of a copy, and short enough to stay in cache.
+constexpr size_t kRelayBytes = 1 << 20;
+
+// Whether one stream can copy from one to the other.
+bool linked(Device a, Device b) { return a.host() || b.host() || a.type == b.type; }
+
+void wait_for(device::Event& event, Device device, const Watch& watch) {
+  constexpr std::chrono::microseconds kSpin{200};
+  Clock::time_point since = Clock::now();
+  Clock::time_point tick = since + Watch::kTick;
+  while (!event.done()) {
+    Clock::time_point now = Clock::now();
+    if (now >= tick) {
+      tick = now + Watch::kTick;
+      watch.throw_if_aborted();
+      if (Code why = watch.expired(since); why != Code::kOk) {
+        throw Error(why, text("waiting for the work queued on ", describe(device)));
+      }
+    }
+    // Naps in proportion to the wait so far add little to it.
+    if (now - since > kSpin) {
+      std::this_thread::sleep_for(std::min<Clock::duration>((now - since) / 16, Watch::kTick));
+    }
+  }
+}
+
+}  // namespace
+
+void Buffer::Release::operator()(std::byte* data) const {
+  if (driver == nullptr) return delete[] data;
+  return pinned ? driver->free_pinned(data) : driver->free(data);
+}
+
+std::byte* Buffer::reserve(size_t bytes, Device device, Device partner) {
+  Device::Type pinned_for = device.host() ? partner.type : Device::kCpu;
+  auto block = std::find_if(blocks_.begin(), blocks_.end(), [&](const Block& each) {
+    return each.device == device && each.pinned_for == pinned_for;
+  });
+  if (block == blocks_.end()) block = blocks_.insert(block, {device, pinned_for, 0, {nullptr, {}}});
+  if (block->bytes >= bytes) return block->data.get();
+
+  block->data.reset();
+  block->bytes = 0;
+  try {
+    if (!device.host()) {
+      device::Driver& driver = device::open(device);
+      block->data = {driver.allocate(bytes), {&driver, false}};
+    } else if (!partner.host()) {
+      device::Driver& driver = device::open(partner);
+      block->data = {driver.allocate_pinned(bytes), {&driver, true}};
+    } else {
+      block->data = {new std::byte[bytes], {}};
+    }
+  } catch (const Error& error) {
+    // Not kUnavailable, which promises that the call never started.
+    throw Error(Code::kInternal, text("no scratch memory: ", error.what()));
+  }
+  block->bytes = bytes;
+  return block->data.get();
+}
+
+struct Mover::Lane {
+  Device device;
+  std::unique_ptr<device::Stream> stream;
+  Buffer relay;
+  Lane* next = nullptr;
+  bool busy = false;
+  bool touches_memory = false;
+};
+
+// Idle lanes, because making a stream or pinning memory takes far longer than a small copy.
+class Mover::Pool {
+ public:
+  static Pool& instance() {
+    static auto* pool = new Pool();  // never destroyed: threads may outlive main
+    return *pool;
+  }
+
+  Lane* take(Device device) {
+    std::lock_guard lock(mutex_);
+    for (Lane** link = &idle_; *link != nullptr; link = &(*link)->next) {
+      if ((*link)->device == device) return std::exchange(*link, (*link)->next);
+    }
+    return new Lane{device, nullptr, {}};
+  }
+
+  void put(Lane* lane) {
+    std::lock_guard lock(mutex_);
+    lane->next = std::exchange(idle_, lane);
+  }
+
+ private:
+  std::mutex mutex_;
+  Lane* idle_ = nullptr;
+};
+
+Mover::Lane& Mover::lane(Device device) {
+  Lane* lane = lanes_;
+  while (lane != nullptr && lane->device != device) lane = lane->next;
+  if (lane == nullptr) {
+    lane = Pool::instance().take(device);
+    lane->next = std::exchange(lanes_, lane);
+  }
+  if (!lane->stream) lane->stream = device::open(device).new_stream();
+  return *lane;
+}
+
+device::Stream& Mover::stream(Device device) {
+  Lane& used = lane(device);
+  used.busy = used.touches_memory = true;
+  return *used.stream;
+}
+
+void Mover::follow(const Tensor& tensor) {
+  if (tensor.device.host()) return;
+  Lane& used = lane(tensor.device);
+  used.busy = true;
+  used.stream->follow(tensor.stream);
+}
+
+void Mover::copy(Place dst, Place src, size_t bytes) {
+  if (dst.data == src.data && dst.device == src.device) return;
+  Tensor from{src.data, bytes, DType::kUint8, src.device};
+  pack(dst, {&from, 0, bytes});
+}
+
+void Mover::move(const Slice& slice, Place flat, bool packing) {
+  if (slice.count == 0) return;
+  Device device = slice.tensor->device;
+  if (device.host() && flat.device.host()) {
+    return packing ? slice.pack(flat.data) : slice.unpack(flat.data);
+  }
+  if (!linked(device, flat.device)) {
+    Tensor adjacent{flat.data, slice.count, slice.tensor->dtype, flat.device};
+    Slice all{&adjacent, 0, slice.count};
+    return packing ? relay(all, slice) : relay(slice, all);
+  }
+  device::Stream& queue = stream(device.host() ? flat.device : device);
+  for_each_grid(slice, [&](const Grid& grid) {
+    Place view{grid.data, device, grid.pitch};
+    flat.pitch = grid.bytes;
+    queue.copy(packing ? flat : view, packing ? view : flat, grid.bytes, grid.rows);
+    flat.data += grid.bytes * grid.rows;
+  });
+}
+
+void Mover::relay(const Slice& dst, const Slice& src) {
+  finish();
+  Device to = dst.tensor->device;
+  Device from = src.tensor->device;
+  if (to.type == from.type && dst.direct()) {
+    pack({dst.data(), to}, src);
+    return finish();
+  }
+  if (to.type == from.type && src.direct()) {
+    unpack(dst, {src.data(), from});
+    return finish();
+  }
+
+  Device partner = from.host() ? to : from;
+  Buffer plain;
+  Place between{partner.host() ? plain.reserve(std::min(src.bytes(), kRelayBytes), {})
+                               : lane(partner).relay.reserve(kRelayBytes, {}, partner),
+                {}};
+  size_t chunk = kRelayBytes / size_of(src.tensor->dtype);
+  for (size_t at = 0; at < src.count; at += chunk) {
+    size_t count = std::min(chunk, src.count - at);
+    pack(between, {src.tensor, src.first + at, count});
+    finish();
+    unpack({dst.tensor, dst.first + at, count}, between);
+    finish();
+  }
+}
+
+void Mover::reduce(Device device, const Reduction& reduction) {
+  finish();
+  if (reduction.count == 0) return;
+  if (device.host()) return goc10d::reduce(reduction);
+  stream(device).reduce(reduction);
+  finish();
+}
+
+void Mover::wait_for_lanes(const Watch* watch) {
+  for (Lane* lane = lanes_; lane != nullptr; lane = lane->next) {
+    if (!lane->busy) continue;
+    if (watch != nullptr) {
+      wait_for(*lane->stream->record(), lane->device, *watch);
+    } else {
+      lane->stream->synchronize();
+    }
+    lane->busy = lane->touches_memory = false;
+  }
+}
+
+void Mover::give_back() noexcept {
+  while (lanes_ != nullptr) {
+    Lane* lane = std::exchange(lanes_, lanes_->next);
+    try {
+      if (lane->touches_memory) lane->stream->synchronize();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): an earlier error is on its way
+    }
+    // A stream that is left busy has failed, or follows one that may never move again.
+    if (lane->busy) lane->stream.reset();
+    lane->busy = lane->touches_memory = false;
+    Pool::instance().put(lane);
+  }
+}
+
+}  // namespace goc10d

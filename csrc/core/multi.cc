@@ -1,0 +1,125 @@
+#include "core/multi.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace goc10d {
+namespace {
+
+constexpr size_t kScratchBytes = 32 << 20;
+
+// The same range of elements in each member's part. In scratch memory there is a block for each
+// member, or just one for an in-place kind, and after those an operand for each local tensor.
+class Window {
+ public:
+  Window(const Call& call, int rank, int size, Buffer& scratch)
+      : call_(call),
+        rank_(rank),
+        own_(call.kind == Kind::kAllGather ? call.src : call.dst),
+        blocks_(in_place(call.kind) ? 1 : size * own_.size),
+        most_(std::max<size_t>(kScratchBytes / size_of(dtype()) / (blocks_ + own_.size), 1)),
+        data_(scratch.reserve(std::min(most_, length()) * size_of(dtype()) * (blocks_ + own_.size),
+                              device())),
+        count_(std::min(most_, length())) {}
+
+  size_t locals() const { return own_.size; }
+  size_t length() const { return own_[0].count; }
+  size_t bytes() const { return blocks_ * count_ * size_of(dtype()); }
+
+  bool advance() {
+    first_ += count_;
+    count_ = std::min(most_, length() - first_);
+    return count_ > 0;
+  }
+
+  void load() {
+    if (call_.kind == Kind::kAllGather) {
+      for (size_t i = 0; i < locals(); i++) mover_.pack(block(member(i)), part(call_.src[i], 0));
+    } else if (reduces(call_.kind)) {
+      for (size_t i = 0; i < blocks_; i++) fold(i, in_place(call_.kind) ? call_.dst : call_.src);
+    } else if (rank_ == call_.root) {
+      mover_.pack(block(0), part(call_.dst[call_.root_index], 0));
+    }
+    mover_.finish();
+  }
+
+  void exchange(Stepper& stepper, Step& step, const Watch& watch) const {
+    Tensor all{data_, blocks_ * count_, dtype(), device()};
+    Tensor ours = all;
+    if (!in_place(call_.kind)) ours = {block(member(0)).data, locals() * count_, dtype(), device()};
+    bool gathers = call_.kind == Kind::kAllGather;
+    Call flat;
+    flat.kind = call_.kind;
+    flat.op = step.op;
+    flat.root = call_.root;
+    flat.dst = {gathers ? &all : &ours, 1};
+    if (!in_place(call_.kind)) flat.src = {gathers ? &ours : &all, 1};
+    stepper.run(flat, step, watch);
+  }
+
+  void store() {
+    for (size_t i = 0; i < locals(); i++) {
+      const Tensor& dst = call_.dst[i];
+      bool is_root = rank_ == call_.root && i == call_.root_index;
+      if (call_.kind == Kind::kReduceScatter) {
+        mover_.unpack(part(dst, 0), block(member(i)));
+      } else if (!rooted(call_.kind) || is_root == to_root(call_.kind)) {
+        for (size_t each = 0; each < blocks_; each++) mover_.unpack(part(dst, each), block(each));
+      }
+    }
+    mover_.finish();
+  }
+
+ private:
+  DType dtype() const { return own_[0].dtype; }
+  Device device() const { return own_[0].device; }
+  size_t member(size_t local) const { return rank_ * locals() + local; }
+  device::Place block(size_t i) const { return {data_ + i * count_ * size_of(dtype()), device()}; }
+  Slice part(const Tensor& tensor, size_t i) const {
+    return {&tensor, i * length() + first_, count_};
+  }
+
+  void fold(size_t i, Tensors tensors) {
+    std::vector<const std::byte*> operands;
+    for (const Tensor& tensor : tensors) {
+      Slice slice = part(tensor, i);
+      bool in_reach = slice.direct() && tensor.device == device();
+      device::Place room = block(blocks_ + operands.size());
+      if (!in_reach) mover_.pack(room, slice);
+      operands.push_back(in_reach ? slice.data() : room.data);
+    }
+    std::vector<double> factors(operands.size(), call_.factor);
+    std::byte* result = block(i).data;
+    mover_.reduce(device(), {dtype(), call_.op, count_, operands.data(), operands.size(), &result,
+                             1, factors.data()});
+  }
+
+  const Call& call_;
+  int rank_;
+  Tensors own_;  // the side whose tensors hold one part each
+  size_t blocks_;
+  size_t most_;
+  std::byte* data_;
+  size_t first_ = 0;
+  size_t count_;
+  Mover mover_;
+};
+
+}  // namespace
+
+void run_multi(Stepper& stepper, Buffer& scratch, const Call& call, Step& step,
+               const Watch& watch) {
+  Window window(call, stepper.rank(), stepper.size(), scratch);
+  step.signature.count = window.length();
+  step.signature.digest = window.locals();
+  if (step.op == ReduceOp::kPreMulSum) step.op = ReduceOp::kSum;  // the fold has multiplied
+  Odometer odometer(watch);
+  do {
+    odometer.add(window.bytes());
+    window.load();
+    window.exchange(stepper, step, watch);
+    window.store();
+  } while (window.advance());
+}
+
+}  // namespace goc10d

@@ -1,0 +1,17 @@
+// Collectives on several tensors per rank, which act like those of a group with a member for each.
+//
+// A rank folds or gathers a window of its tensors in scratch memory on the device of its first one,
+// runs the flat collective on that, and copies the result out. So the traffic between ranks does
+// not grow with the number of tensors that a reduction or a broadcast has.
+#pragma once
+
+#include "core/call.h"
+#include "core/mover.h"
+#include "core/stepper.h"
+
+namespace goc10d {
+
+// Runs a checked call of form kMulti. `step` comes with the call's kind, op and root.
+void run_multi(Stepper& stepper, Buffer& scratch, const Call& call, Step& step, const Watch& watch);
+
+}  // namespace goc10d
