@@ -59,7 +59,7 @@ func (l replicaLabel) String() string { return fmt.Sprintf("%s[%d][%d]", l.list,
 func checkAlike(list string, replicas [][]tensor.Tensor) (labels []replicaLabel, err error) {
 	for r, replica := range replicas {
 		if len(replica) != len(replicas[0]) {
-			return nil, invalid("%s[%d] has %d tensors, but %[1]s[0] has %[4]d", list, r, len(replica), len(replicas[0]))
+			return nil, invalid("%s[%d] has %d tensors, but %s[0] has %d", list, r, len(replica), list, len(replicas[0]))
 		}
 		for i, t := range replica {
 			label := replicaLabel{list, r, i}
