@@ -64,8 +64,9 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 		return nil, unavailable(fmt.Sprintf("libgoc10d has ABI version %d, and this program needs %d",
 			version, C.GOC10D_ABI_VERSION))
 	}
-	backend := C.CString(cfg.Backend)
+	backend, address := C.CString(cfg.Backend), C.CString(cfg.Address)
 	defer C.free(unsafe.Pointer(backend))
+	defer C.free(unsafe.Pointer(address))
 	joiner := &caller{ctx: ctx, store: cfg.Store}
 	handle := cgo.NewHandle(joiner)
 	config := C.goc10d_config{
@@ -74,8 +75,14 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 		rank:        C.int32_t(cfg.Rank),
 		size:        C.int32_t(cfg.Size),
 		timeout_ns:  C.int64_t(cfg.Timeout),
-		store:       C.store_of(C.uintptr_t(handle)),
 		interrupt:   C.interrupt_of(C.uintptr_t(handle)),
+		address:     address,
+	}
+	if cfg.Store != nil {
+		config.store = C.store_of(C.uintptr_t(handle))
+	}
+	if cfg.SkipCallCheck {
+		config.skip_call_check = 1
 	}
 	var group *C.goc10d_group
 	if err := takeError(C.goc10d_group_create(&config, &group)); err != nil { //nolint:gocritic // cgo's expansion

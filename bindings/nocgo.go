@@ -5,6 +5,7 @@ package bindings
 import (
 	"context"
 	"runtime"
+	"time"
 	"unsafe"
 )
 
@@ -27,6 +28,15 @@ func DeviceAllocate(_, _ int32, _ int) (unsafe.Pointer, error) { return nil, err
 
 // DeviceFree needs cgo.
 func DeviceFree(_, _ int32, _ unsafe.Pointer) error { return errNoCgo }
+
+// BackendNames lists the backends that cgo would bring.
+func BackendNames() []string { return []string{"threaded", "shm", "gloo", "mpi"} }
+
+// Probe needs cgo.
+func Probe(string) (string, error) { return "", errNoCgo }
+
+// FinalizeMPI has nothing to do without cgo.
+func FinalizeMPI(time.Duration) error { return nil }
 
 // Group cannot exist without cgo.
 type Group struct{}

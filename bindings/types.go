@@ -67,10 +67,12 @@ type Store interface {
 
 // Config describes a rank's place in a new group.
 type Config struct {
-	Backend    string
-	Rank, Size int
-	Timeout    time.Duration
-	Store      Store
+	Backend       string
+	Rank, Size    int
+	Timeout       time.Duration
+	Store         Store  // may be nil for all ranks of an MPI job
+	Address       string // an IP address at which other hosts reach this one, if one is known
+	SkipCallCheck bool
 }
 
 func unavailable(message string) *Error {

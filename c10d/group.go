@@ -29,6 +29,10 @@ type Group struct {
 	closeErr error
 }
 
+func newGroup(m Membership, worldRanks []int, backend Backend, j *job) *Group {
+	return &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, job: j, backend: backend, ended: make(chan struct{})}
+}
+
 // Rank returns this rank's number in the group, from 0.
 func (g *Group) Rank() int { return g.rank }
 
@@ -72,6 +76,8 @@ func (g *Group) Abort(cause error) {
 //
 // Closing the group from [Init] also closes all that were made from it. A rank
 // that serves the job's store then gives the others two seconds to leave it.
+// If Init started MPI, Close finalises it, and for that waits until the other
+// ranks close too: for at most the timeout, or a few seconds after a failure.
 func (g *Group) Close() error {
 	g.closed.Store(true)
 	g.endBackend(nil)

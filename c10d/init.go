@@ -2,21 +2,17 @@ package c10d
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/fault"
 )
 
 // Config says how a rank finds the others. What it leaves zero comes from the
 // variables of torchrun, c10d run, Open MPI, MPICH, SLURM or a Kubernetes indexed job.
 type Config struct {
-	// Backend is "auto", "shm" or "threaded". The default is C10D_BACKEND, or else "auto".
+	// Backend is "auto" or one of [Backends]. The default is C10D_BACKEND, or else "auto".
 	Backend string
 	// InitMethod is "env://" (the default), "tcp://HOST:PORT" or "file:///PATH".
 	InitMethod string
@@ -25,6 +21,9 @@ type Config struct {
 	// Timeout bounds Init, and then each wait for a peer. The default is
 	// C10D_TIMEOUT, or else 30 minutes.
 	Timeout time.Duration
+	// SkipCallCheck saves the small round in which gloo, mpi and nccl compare the
+	// ranks' calls. A disagreement is then undefined, and on mpi no deadline ends a collective.
+	SkipCallCheck bool
 	// Store is where the ranks meet, in place of InitMethod. It stays the caller's to close.
 	Store store.Store
 	// NewBackend makes the backend of the group and of each subgroup, in place of Backend.
@@ -32,8 +31,6 @@ type Config struct {
 }
 
 const worldName = "world"
-
-var backendNames = []string{"auto", "shm", "threaded"}
 
 // Init joins the job and returns the group of all its ranks, once all have
 // arrived. The context governs this call only.
@@ -64,59 +61,44 @@ func resolve(ctx context.Context, cfg Config) (rendezvous.Plan, error) {
 		return plan, invalid("Config sets both Backend and NewBackend")
 	case cfg.NewBackend != nil:
 		plan.Backend = "custom"
-	case !slices.Contains(backendNames, plan.Backend):
-		source := "C10D_BACKEND"
-		if strings.TrimSpace(cfg.Backend) != "" {
-			source = "Config.Backend"
-		}
-		return plan, fmt.Errorf("%w: %s is %q, and the backends are %s",
-			ErrUnavailable, source, plan.Backend, strings.Join(backendNames, ", "))
+	case strings.TrimSpace(cfg.Backend) != "":
+		err = checkBackend(plan.Backend, "Config.Backend")
+	default:
+		err = checkBackend(plan.Backend, "C10D_BACKEND")
 	}
-	return plan, nil
+	return plan, err
 }
 
 func join(ctx context.Context, cfg Config, plan rendezvous.Plan) (*Group, error) {
 	ctx, cancel := context.WithTimeout(ctx, plan.Timeout)
 	defer cancel()
-	session, err := plan.Connect(ctx)
-	switch {
-	case err != nil && !plan.HasAddress():
-		return nil, invalid("%w", err)
-	case err != nil:
-		return nil, fromRendezvous(err)
+	s, err := connect(ctx, plan)
+	if err != nil {
+		return nil, err
 	}
-
-	j := &job{newBackend: cfg.NewBackend, timeout: plan.Timeout, session: session}
+	j := &job{newBackend: cfg.NewBackend, timeout: plan.Timeout, session: s}
 	if j.newBackend == nil {
-		j.newBackend = func(ctx context.Context, m Membership) (Backend, error) {
-			return newNative(ctx, plan.Backend, m)
-		}
+		j.newBackend = library{plan.Backend, s.address, cfg.SkipCallCheck}.join
 	}
-	ranks := make([]int, plan.Size)
-	for i := range ranks {
-		ranks[i] = i
+	terms := "backend " + plan.Backend
+	if cfg.SkipCallCheck {
+		terms += " with SkipCallCheck"
 	}
 	g, err := j.form(ctx, formation{
-		store: session.Store, meeting: worldName, terms: "backend " + plan.Backend,
-		name: worldName, rank: plan.Rank, worldRanks: ranks,
+		store: s.store, meeting: worldName, terms: terms,
+		name: worldName, rank: plan.Rank, worldRanks: firstRanks(plan.Size),
 	})
 	if err != nil {
-		_ = j.closeSession() // the first error says more
+		_ = j.end(false) // the first error says more
 		return nil, err
 	}
 	return g, nil
 }
 
-// fromRendezvous makes an error of the store or the meeting match its kind.
-func fromRendezvous(err error) error {
-	if missing, ok := errors.AsType[*rendezvous.MissingError](err); ok && len(missing.Ranks) > 0 {
-		return blame(missing.Ranks[0], err)
+func firstRanks(n int) []int {
+	ranks := make([]int, n)
+	for i := range ranks {
+		ranks[i] = i
 	}
-	switch {
-	case errors.Is(err, rendezvous.ErrDisagree):
-		return fault.Newf(ErrMismatch, "%w", err)
-	case errors.Is(err, rendezvous.ErrStoreLost):
-		return fmt.Errorf("%w: %w", ErrPeerLost, err)
-	}
-	return err
+	return ranks
 }

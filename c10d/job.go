@@ -7,18 +7,20 @@ import (
 	"sync"
 	"time"
 
+	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
 )
 
-// storeLinger is how long a rank that serves the store lets the others go on using it.
-const storeLinger = 2 * time.Second
+// linger is how long a leaving rank waits for others that may still need it.
+const linger = 2 * time.Second
 
 // job is what the group from one Init shares with all that are made from it.
 type job struct {
 	newBackend func(context.Context, Membership) (Backend, error)
 	timeout    time.Duration
-	session    *rendezvous.Session
+	session    *session
 
 	mu     sync.Mutex
 	groups []*Group // the open ones, the world first
@@ -41,16 +43,13 @@ func (j *job) form(ctx context.Context, f formation) (*Group, error) {
 	if err != nil {
 		return nil, fromRendezvous(err)
 	}
-	backend, err := j.newBackend(ctx, Membership{
-		Group: f.name, Rank: f.rank, Size: size, Store: store.WithPrefix(own, "backend"), Timeout: j.timeout,
-	})
+	m := Membership{Group: f.name, Rank: f.rank, Size: size, Store: store.WithPrefix(own, "backend"), Timeout: j.timeout}
+	backend, err := j.newBackend(ctx, m)
 	if err != nil {
 		return nil, fromRendezvous(err)
 	}
-	g := &Group{
-		name: f.name, rank: f.rank, worldRanks: f.worldRanks, job: j,
-		store: store.WithPrefix(own, "groups"), backend: backend, ended: make(chan struct{}),
-	}
+	g := newGroup(m, f.worldRanks, backend, j)
+	g.store = store.WithPrefix(own, "groups")
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -80,11 +79,26 @@ func (j *job) leave(g *Group) error {
 	for _, subgroup := range slices.Backward(subgroups) {
 		errs = append(errs, subgroup.Close())
 	}
-	return errors.Join(append(errs, j.closeSession())...)
+	return errors.Join(append(errs, j.end(g.failure.Load() == nil))...)
 }
 
-func (j *job) closeSession() error {
-	ctx, cancel := context.WithTimeout(context.Background(), storeLinger)
+// end gives up the store, and MPI if the job started it. mpirun fails a job
+// whose ranks do not finalise MPI together, so an orderly end waits for them.
+func (j *job) end(orderly bool) error {
+	storeWait, mpiWait := linger, linger
+	if orderly {
+		mpiWait = max(j.timeout, linger)
+	}
+	if j.session.throughMPI {
+		storeWait = mpiWait
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
 	defer cancel()
-	return j.session.Close(ctx)
+	if err := j.session.close(ctx); err != nil {
+		return err
+	}
+	if j.session.throughMPI && ctx.Err() != nil {
+		mpiWait = linger
+	}
+	return fault.FromLibrary(bindings.FinalizeMPI(mpiWait))
 }

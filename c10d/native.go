@@ -29,9 +29,16 @@ type posted struct {
 	done func(peer int, err error)
 }
 
-func newNative(ctx context.Context, name string, m Membership) (Backend, error) {
+// library holds a job's settings for the C++ library.
+type library struct {
+	backend, address string
+	skipCallCheck    bool
+}
+
+func (l library) join(ctx context.Context, m Membership) (Backend, error) {
 	group, err := bindings.NewGroup(ctx, bindings.Config{
-		Backend: name, Rank: m.Rank, Size: m.Size, Timeout: m.Timeout, Store: m.Store,
+		Backend: l.backend, Rank: m.Rank, Size: m.Size, Timeout: m.Timeout, Store: m.Store,
+		Address: l.address, SkipCallCheck: l.skipCallCheck,
 	})
 	if err != nil {
 		return nil, fromLibrary(err)

@@ -92,15 +92,13 @@ Clock::duration to_timeout(int64_t nanoseconds) {
   return std::min(std::chrono::nanoseconds(nanoseconds), kForever);  // deadlines must not overflow
 }
 
-CallbackStore::CallbackStore(const goc10d_store& callbacks) : callbacks_(callbacks) {
-  require(callbacks.set != nullptr && callbacks.get != nullptr, "a store callback is NULL");
-}
-
 void CallbackStore::set(const std::string& key, const std::string& value) {
+  require(callbacks_.set != nullptr, "the store's set is NULL");
   check_store(callbacks_.set(callbacks_.user, key.c_str(), value.data(), value.size()), key);
 }
 
 std::string CallbackStore::get(const std::string& key) {
+  require(callbacks_.get != nullptr, "the store's get is NULL");
   void* value = nullptr;
   size_t length = 0;
   check_store(callbacks_.get(callbacks_.user, key.c_str(), &value, &length), key);

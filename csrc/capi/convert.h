@@ -63,7 +63,7 @@ Clock::duration to_timeout(int64_t nanoseconds);
 
 class CallbackStore final : public Store {
  public:
-  explicit CallbackStore(const goc10d_store& callbacks);
+  explicit CallbackStore(const goc10d_store& callbacks) : callbacks_(callbacks) {}
 
   void set(const std::string& key, const std::string& value) override;
   std::string get(const std::string& key) override;

@@ -9,6 +9,7 @@
 #include "core/buckets.h"
 #include "core/coalesced.h"
 #include "core/group.h"
+#include "mpi/backend.h"
 
 using namespace goc10d;        // NOLINT(google-build-using-namespace): C functions are global
 using namespace goc10d::capi;  // NOLINT(google-build-using-namespace)
@@ -80,8 +81,16 @@ goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d_group** gr
     CallbackStore store(from.store);
     FirstError none;
     Watch watch(none, timeout, to_interrupt(from.interrupt));
-    std::unique_ptr<ProcessGroup> backend =
-        join(&required(from.backend, "backend"), {from.rank, from.size, store, watch});
+    Membership membership{from.rank,
+                          from.size,
+                          store,
+                          watch,
+                          from.address != nullptr ? from.address : "",
+                          from.skip_call_check == 0};
+    std::string_view name = &required(from.backend, "backend");
+    std::unique_ptr<ProcessGroup> backend = name == "mpi" && from.store.get == nullptr
+                                                ? mpi::join_world(membership)
+                                                : join(name, membership);
     *group = new goc10d_group{{std::move(backend), from.rank, from.size, timeout}, {}, {}};
   });
 }

@@ -136,6 +136,20 @@ typedef struct goc10d_store {
 GOC10D_API goc10d_error* goc10d_memory_store_create(int64_t timeout_ns, goc10d_store* store);
 GOC10D_API void goc10d_memory_store_destroy(goc10d_store* store);
 
+/* Backends */
+
+/* The static name of each backend, and NULL after the last. */
+GOC10D_API const char* goc10d_backend_name(size_t index);
+
+/* Fails, saying how to enable it, unless the backend works here. Otherwise writes the library that
+ * it uses and its version to `detail`, cut to detail_size bytes with the final zero. */
+GOC10D_API goc10d_error* goc10d_backend_probe(const char* backend, char* detail,
+                                              size_t detail_size);
+
+/* Finalises MPI if this library initialised it and no group uses it, after which no group can.
+ * mpirun fails a job that omits this. It waits for the other ranks, for at most timeout_ns. */
+GOC10D_API goc10d_error* goc10d_mpi_finalize(int64_t timeout_ns);
+
 /* Groups */
 
 /* A waiting call polls this every 20 ms or so. It returns GOC10D_OK to go on, and otherwise
@@ -147,12 +161,14 @@ typedef struct goc10d_interrupt {
 
 typedef struct goc10d_config {
   size_t struct_size;
-  const char* backend; /* "auto", "threaded" or "shm" */
+  const char* backend; /* "auto", or one of goc10d_backend_name's */
   int32_t rank;
   int32_t size;
   int64_t timeout_ns; /* bounds each wait for a peer */
-  goc10d_store store;
+  goc10d_store store; /* "mpi" takes one of zeros too, for a group of all of MPI_COMM_WORLD */
   goc10d_interrupt interrupt; /* for goc10d_group_create alone */
+  const char* address;        /* an IP address at which other hosts reach this one, or NULL */
+  int32_t skip_call_check;    /* saves the round in which ranks of different hosts compare calls */
 } goc10d_config;
 
 typedef struct goc10d_group goc10d_group;

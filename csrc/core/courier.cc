@@ -97,21 +97,21 @@ void Courier::read(int peer, const Frame& frame) {
     return unmatched_.push_back(offer);
   }
 
-  bool accepted = frame.type == Frame::kAccept;
-  size_t count = accepted ? 0 : frame.count;
+  bool data = frame.type == Frame::kData;
   auto parcel = std::find_if(parcels_.begin(), parcels_.end(), [&](const Parcel& each) {
-    return each.offer == frame.offer && each.transfer.peer == peer &&
-           each.transfer.sending == accepted;
+    return each.offer == frame.offer && each.transfer.peer == peer && each.transfer.sending != data;
   });
-  if (parcel == parcels_.end() || count > parcel->transfer.tensor.count - parcel->moved) {
+  if (parcel == parcels_.end() || frame.count > parcel->transfer.tensor.count - parcel->moved) {
     throw Error(Code::kInternal, text("rank ", peer, " sent a frame that fits no transfer"), peer);
   }
   parcel->stuck.reset();
-  if (accepted) {
+  if (data) {
+    Slice{&parcel->transfer.tensor, parcel->moved, frame.count}.unpack(frame.payload());
+    parcel->count_moved(frame.count);
+  } else if (frame.type == Frame::kAccept) {
     parcel->state = Parcel::kFlowing;
   } else {
-    Slice{&parcel->transfer.tensor, parcel->moved, count}.unpack(frame.payload());
-    count_moved(parcel, count);
+    complete(parcel);
   }
 }
 
@@ -133,9 +133,10 @@ void Courier::match(Parcel& receive, const Offer& offer) const {
 bool Courier::write(Parcels::iterator parcel) {
   const Transfer& transfer = parcel->transfer;
   const Tensor& tensor = transfer.tensor;
-  bool due =
-      transfer.sending ? parcel->state != Parcel::kOffered : parcel->state == Parcel::kMatched;
-  if (!due || full_[transfer.peer]) return false;
+  Parcel::State state = parcel->state;
+  bool senders_turn = state == Parcel::kPosted || state == Parcel::kFlowing;
+  bool receivers_turn = state == Parcel::kMatched || state == Parcel::kMoved;
+  if (!(transfer.sending ? senders_turn : receivers_turn) || full_[transfer.peer]) return false;
   Frame* frame = wire_.claim(transfer.peer);
   if (frame == nullptr) {
     full_[transfer.peer] = true;  // or a later offer could overtake this one
@@ -143,28 +144,28 @@ bool Courier::write(Parcels::iterator parcel) {
   }
 
   parcel->stuck.reset();
-  bool flowing = parcel->state == Parcel::kFlowing;
-  size_t count =
-      std::min(tensor.count - parcel->moved, wire_.payload_bytes() / size_of(tensor.dtype));
-  if (flowing) {
-    *frame = {Frame::kData, tensor.dtype, transfer.tag, parcel->offer, count};
-    Slice{&tensor, parcel->moved, count}.pack(frame->payload());
-  } else if (transfer.sending) {
-    parcel->offer = ++offers_;
+  if (state == Parcel::kPosted) parcel->offer = ++offers_;
+  *frame = {Frame::kReceipt, tensor.dtype, transfer.tag, parcel->offer, 0};
+  if (state == Parcel::kPosted) {
+    frame->type = Frame::kOffer;
+    frame->count = tensor.count;
     parcel->state = Parcel::kOffered;
-    *frame = {Frame::kOffer, tensor.dtype, transfer.tag, parcel->offer, tensor.count};
-  } else {
+  } else if (state == Parcel::kMatched) {
+    frame->type = Frame::kAccept;
     parcel->state = Parcel::kFlowing;
-    *frame = {Frame::kAccept, tensor.dtype, transfer.tag, parcel->offer, 0};
+  } else if (state == Parcel::kFlowing) {
+    frame->type = Frame::kData;
+    frame->count =
+        std::min(tensor.count - parcel->moved, wire_.payload_bytes() / size_of(tensor.dtype));
+    Slice{&tensor, parcel->moved, frame->count}.pack(frame->payload());
+    parcel->count_moved(frame->count);
   }
   wire_.send(transfer.peer);
-  if (flowing) count_moved(parcel, count);
+  if (state == Parcel::kMoved) complete(parcel);
   return true;
 }
 
-void Courier::count_moved(Parcels::iterator parcel, size_t count) {
-  parcel->moved += count;
-  if (parcel->moved < parcel->transfer.tensor.count) return;
+void Courier::complete(Parcels::iterator parcel) {
   completed_.push_back({parcel->transfer.id, parcel->transfer.peer});
   parcels_.erase(parcel);
 }

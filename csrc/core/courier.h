@@ -2,7 +2,8 @@
 //
 // A send starts as an offer. The receiver matches it with the oldest fitting receive, compares
 // length and dtype, and accepts; only then does the data flow. So nothing is buffered for a receive
-// that is not there yet, and a transfer that waits for its match holds up no other.
+// that is not there yet, and a transfer that waits for its match holds up no other. A receipt ends
+// it, so that a sender whose call has returned owes the wire nothing, and may stop driving it.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +19,7 @@ namespace goc10d {
 
 // Followed in memory by its payload.
 struct alignas(64) Frame {
-  enum Type : uint8_t { kOffer, kAccept, kData };
+  enum Type : uint8_t { kOffer, kAccept, kData, kReceipt };
 
   Type type;
   DType dtype;
@@ -28,6 +29,7 @@ struct alignas(64) Frame {
 
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
   const std::byte* payload() const { return reinterpret_cast<const std::byte*>(this + 1); }
+  size_t bytes() const { return sizeof(Frame) + (type == kData ? count * size_of(dtype) : 0); }
 };
 
 enum class Presence : uint8_t { kPresent, kClosed, kDead };
@@ -69,13 +71,18 @@ class Courier {
 
  private:
   struct Parcel {
-    enum State : uint8_t { kPosted, kOffered, kMatched, kFlowing };
+    enum State : uint8_t { kPosted, kOffered, kMatched, kFlowing, kMoved };
 
     Transfer transfer;
     State state = kPosted;
     uint64_t offer = 0;
     size_t moved = 0;                        // elements
     std::optional<Clock::time_point> stuck;  // since when it has been seen not to move
+
+    void count_moved(size_t count) {
+      moved += count;
+      if (moved == transfer.tensor.count) state = kMoved;
+    }
   };
   struct Offer {
     int peer;
@@ -91,7 +98,7 @@ class Courier {
   void read(int peer, const Frame& frame);
   void match(Parcel& receive, const Offer& offer) const;
   bool write(Parcels::iterator parcel);
-  void count_moved(Parcels::iterator parcel, size_t count);
+  void complete(Parcels::iterator parcel);
   void check_peers(const Watch& watch);
   std::optional<Error> find_lost_peer();
 

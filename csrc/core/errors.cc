@@ -1,6 +1,7 @@
 #include "core/errors.h"
 
 #include <cerrno>
+#include <cstring>
 #include <new>
 #include <system_error>
 
@@ -26,11 +27,12 @@ Error os_error(const std::string& what) {
   return {Code::kUnavailable, text(what, ": ", std::generic_category().message(errno))};
 }
 
-Error relayed(const Error& cause, int origin) {
+Error relayed(const Error& cause, int origin, int self) {
+  if (cause.origin() != kNoRank) return cause;  // the origin only passed it on
   switch (cause.code()) {
     case Code::kMismatch:
     case Code::kPeerLost:
-      return {cause.code(), cause.what(), cause.peer(), origin};
+      return {cause.code(), cause.what(), cause.peer() == self ? origin : cause.peer(), origin};
     case Code::kClosed:
       return {Code::kPeerLost, text("rank ", origin, " closed the group"), origin, origin};
     case Code::kDeadline:
@@ -42,6 +44,16 @@ Error relayed(const Error& cause, int origin) {
     default:
       return {Code::kAborted, text("rank ", origin, " failed: ", cause.what()), origin, origin};
   }
+}
+
+Report Report::of(const Error& error) {
+  Report report{error.code(), error.peer(), error.origin(), {}};
+  std::string_view(error.what()).copy(report.message.data(), report.message.size() - 1);
+  return report;
+}
+
+Error Report::error() const {
+  return {code, {message.data(), strnlen(message.data(), message.size())}, peer, origin};
 }
 
 bool FirstError::set(const Error& error) {

@@ -1,6 +1,7 @@
 // The one exception type of the library, and the record of a group's first failure.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
@@ -52,8 +53,19 @@ Error current_error();
 // An error for the system call `what`, from errno.
 Error os_error(const std::string& what);
 
-// How the other ranks see `cause` once rank `origin` has given up over it.
-Error relayed(const Error& cause, int origin);
+// How rank `self` sees `cause` once rank `origin` has given up over it.
+Error relayed(const Error& cause, int origin, int self);
+
+// An error as plain bytes, for other processes. A long message is cut.
+struct Report {
+  Code code;
+  int32_t peer;
+  int32_t origin;
+  std::array<char, 500> message;
+
+  static Report of(const Error& error);
+  Error error() const;
+};
 
 // Holds the first error that it is given. Any thread may use it.
 class FirstError {

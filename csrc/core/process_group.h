@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "core/call.h"
 #include "core/errors.h"
@@ -28,6 +29,13 @@ struct Span {
     return at < bytes ? Span{data + at, std::min(most, bytes - at), device} : Span{};
   }
 };
+
+// The bytes that each rank reduces when P ranks share `bytes`: whole cache lines, and thus whole
+// elements.
+inline size_t share_bytes(size_t bytes, int size) {
+  constexpr size_t kLine = 64;
+  return (bytes + size * kLine - 1) / (size * kLine) * kLine;
+}
 
 // One side of a step, indexed by peer: what goes to that rank, or what comes from it.
 class Parts {
@@ -88,6 +96,8 @@ struct Membership {
   int size;
   Store& store;
   const Watch& watch;
+  std::string address;        // of this host, by which it reached the store; may be empty
+  bool compare_calls = true;  // backends for which that costs a round may skip it otherwise
 };
 
 // One thread at a time runs steps, and one at a time awaits transfers; post and abort may come

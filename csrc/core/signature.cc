@@ -42,4 +42,16 @@ Error mismatch(int self, const Signature& ours, int peer, const Signature& their
   return {Code::kMismatch, self < peer ? text(us, ", but ", them) : text(them, ", but ", us), peer};
 }
 
+Error lateness(Code why, const std::vector<LateRank>& late) {
+  constexpr size_t kNamed = 4;
+  if (late.empty()) return {why, "just as the last rank arrived"};
+  std::string message = "waiting for";
+  for (size_t i = 0; i < late.size() && i < kNamed; i++) {
+    message += text(i == 0 ? " rank " : ", rank ", late[i].rank,
+                    " (last seen: ", describe(late[i].last), ")");
+  }
+  if (late.size() > kNamed) message += text(" and ", late.size() - kNamed, " more");
+  return {why, message, late[0].rank};
+}
+
 }  // namespace goc10d

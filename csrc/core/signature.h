@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <vector>
 
 #include "core/errors.h"
 #include "kernels/dtype.h"
@@ -73,5 +74,13 @@ std::string describe(const Signature& signature);
 
 // The error for rank `self` on finding that `peer` made another call.
 Error mismatch(int self, const Signature& ours, int peer, const Signature& theirs);
+
+struct LateRank {
+  int rank;
+  Signature last;  // the last call that it was seen in
+};
+
+// The error for giving up, for the reason `why`, on the ranks that have not made their call.
+Error lateness(Code why, const std::vector<LateRank>& late);
 
 }  // namespace goc10d

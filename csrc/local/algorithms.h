@@ -83,13 +83,6 @@ struct Workbench {
   Buffer scratch;
 };
 
-// The bytes that each rank reduces when P ranks share `bytes`: whole cache lines, and thus whole
-// elements.
-inline size_t share_bytes(size_t bytes, int size) {
-  constexpr size_t kLine = 64;
-  return (bytes + size * kLine - 1) / (size * kLine) * kLine;
-}
-
 // one_wait.cc
 void run_in_notes(Workbench& bench, const Step& step, const Watch& watch);
 void run_on_boards(Workbench& bench, const Step& step, const Watch& watch);

@@ -1,9 +1,5 @@
 #include "local/lockstep.h"
 
-#include <string>
-
-#include "core/text.h"
-
 namespace goc10d::local {
 
 void Lockstep::meet(const Step& step, const Watch& watch) {
@@ -27,7 +23,7 @@ bool Lockstep::all_arrived(const Signature& ours, int& next) const {
     if (next == rank_) continue;
     if (!arrived(next)) return false;
     const Signature& theirs = flag(next, turn_).signature;
-    if (theirs != ours) throw mismatch(rank_, ours, next, theirs);
+    if (theirs != ours) throw mismatch(roster_.label(rank_), ours, roster_.label(next), theirs);
   }
   return true;
 }
@@ -47,7 +43,7 @@ void Lockstep::sleep_until_all_arrive(const Signature& ours, int next, const Wat
     if (now >= tick) {
       tick = now + Watch::kTick;
       Code why = watch.expired(since);
-      if (why != Code::kOk && !all_arrived(ours, next)) throw lateness(why);
+      if (why != Code::kOk && !all_arrived(ours, next)) throw lateness(why, late_ranks());
     }
     segment_.header().turn_bell.sleep_unless(
         [&] { return all_arrived(ours, next) || roster_.failed(); }, tick - now);
@@ -62,29 +58,22 @@ void Lockstep::check_peers(const Signature& ours, int next, bool probe) const {
       Presence presence = roster_.presence(peer);
       if (presence != Presence::kPresent && !arrived(peer)) {
         roster_.throw_if_failed();  // it may have left over another rank's fault
-        throw lost(peer, presence);
+        throw lost(roster_.label(peer), presence);
       }
     }
     if (arrived(peer) && flag(peer, turn_).signature != ours) {
-      throw mismatch(rank_, ours, peer, flag(peer, turn_).signature);
+      throw mismatch(roster_.label(rank_), ours, roster_.label(peer), flag(peer, turn_).signature);
     }
   }
 }
 
-Error Lockstep::lateness(Code why) const {
-  constexpr int kNamed = 4;
-  std::string message = "waiting for";
-  int first = kNoRank;
-  int late = 0;
+std::vector<LateRank> Lockstep::late_ranks() const {
+  std::vector<LateRank> late;
   for (int peer = 0; peer < size_; peer++) {
-    if (arrived(peer) || ++late > kNamed) continue;
-    if (first == kNoRank) first = peer;
     // Its previous flag stays as it is until this rank takes another turn.
-    std::string last = turn_ == 1 ? "not joined" : describe(flag(peer, turn_ - 1).signature);
-    message += text(late == 1 ? " rank " : ", rank ", peer, " (last seen: ", last, ")");
+    if (!arrived(peer)) late.push_back({roster_.label(peer), flag(peer, turn_ - 1).signature});
   }
-  if (late > kNamed) message += text(" and ", late - kNamed, " more");
-  return {why, late == 0 ? "just as the last rank arrived" : message, first};
+  return late;
 }
 
 }  // namespace goc10d::local

@@ -14,6 +14,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "core/process_group.h"
 #include "local/roster.h"
@@ -62,7 +63,7 @@ class Lockstep {
   bool all_arrived(const Signature& ours, int& next) const;
   void sleep_until_all_arrive(const Signature& ours, int next, const Watch& watch) const;
   void check_peers(const Signature& ours, int next, bool probe) const;
-  Error lateness(Code why) const;
+  std::vector<LateRank> late_ranks() const;
 
   Roster& roster_;
   const Segment segment_;

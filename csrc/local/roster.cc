@@ -1,7 +1,5 @@
 #include "local/roster.h"
 
-#include <cstring>
-#include <string_view>
 #include <utility>
 
 namespace goc10d::local {
@@ -32,10 +30,7 @@ Presence Roster::presence(int peer) const {
 void Roster::report(const Error& cause) {
   std::lock_guard lock(report_mutex_);
   if (!failed()) {
-    Report& report = segment_.seat(rank_).report;
-    report.code = cause.code();
-    report.peer = cause.peer();
-    std::string_view(cause.what()).copy(report.message.data(), report.message.size() - 1);
+    segment_.seat(rank_).report = Report::of(cause);
     int32_t nobody = 0;
     segment_.header().first_to_fail.compare_exchange_strong(nobody, rank_ + 1);
   }
@@ -44,14 +39,8 @@ void Roster::report(const Error& cause) {
 
 Error Roster::first_failure() const {
   int origin = segment_.header().first_to_fail.load() - 1;
-  const Report& report = segment_.seat(origin).report;
-  Error cause(report.code, report.message.data(), report.peer);
-  if (origin == rank_) return cause;
-  // Of the two ranks in a mismatch, the other one is the peer.
-  if (cause.code() == Code::kMismatch && cause.peer() == rank_) {
-    return {Code::kMismatch, cause.what(), origin, origin};
-  }
-  return relayed(cause, origin);
+  Error cause = segment_.seat(origin).report.error();
+  return origin == rank_ ? cause : relayed(cause, label(origin), label(rank_));
 }
 
 void Roster::wake_all() const {

@@ -20,6 +20,8 @@ class Host {
   virtual bool one_address_space() const = 0;
   // Any thread may ask.
   virtual bool alive(int rank) const = 0;
+  // What errors call a rank, when these ranks are part of a larger group.
+  virtual int label(int rank) const { return rank; }
 };
 
 class Roster {
@@ -31,6 +33,7 @@ class Roster {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  int label(int rank) const { return host_->label(rank); }
   const Host& host() const { return *host_; }
   const Segment& segment() const { return segment_; }
 

@@ -46,12 +46,6 @@ struct alignas(kApart) Flag {
 };
 static_assert(sizeof(Flag) == kApart);
 
-struct Report {
-  Code code;
-  int32_t peer;
-  std::array<char, 504> message;
-};
-
 // Only its own rank writes a seat, except for the fields about mail.
 struct Seat {
   std::array<Flag, 2> flags;  // by the parity of the turn: a fast rank may be one turn ahead

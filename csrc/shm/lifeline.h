@@ -7,25 +7,10 @@
 #include <chrono>
 #include <optional>
 #include <string>
-#include <utility>
+
+#include "core/os.h"
 
 namespace goc10d::shm {
-
-class Descriptor {
- public:
-  explicit Descriptor(int fd = -1) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int get() const { return fd_; }
-
- private:
-  int fd_;
-};
 
 class Lifeline {
  public:
@@ -53,8 +38,5 @@ class Lifeline {
   Descriptor socket_;
   Descriptor probe_;
 };
-
-// Equal for processes that can reach each other's lifelines.
-std::string host_id();
 
 }  // namespace goc10d::shm

@@ -1,9 +1,7 @@
 #include "shm/lifeline.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -61,10 +59,6 @@ std::string random_name() {
 }
 
 }  // namespace
-
-Descriptor::~Descriptor() {
-  if (fd_ >= 0) close(fd_);
-}
 
 Lifeline::Lifeline() : name_(random_name()), socket_(open_socket()), probe_(open_socket()) {
   int on = 1;
@@ -126,18 +120,6 @@ std::optional<Lifeline::Message> Lifeline::receive(std::chrono::milliseconds mos
     }
   }
   return message;
-}
-
-// Abstract names belong to a network namespace of one running kernel.
-std::string host_id() {
-  std::array<char, 37> boot{};
-  Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-  if (file.get() < 0 || read(file.get(), boot.data(), boot.size() - 1) <= 0) {
-    gethostname(boot.data(), boot.size() - 1);
-  }
-  struct stat network {};
-  stat("/proc/thread-self/ns/net", &network);
-  return text(boot.data(), "/", network.st_ino);
 }
 
 }  // namespace goc10d::shm

@@ -5,11 +5,13 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "core/process_group.h"
 
 namespace goc10d::shm {
 
-std::unique_ptr<ProcessGroup> join(const Membership& membership);
+// `labels`, if given, are what errors call the ranks: their numbers in a larger group.
+std::unique_ptr<ProcessGroup> join(const Membership& membership, std::vector<int> labels = {});
 
 }  // namespace goc10d::shm

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/os.h"
 #include "core/text.h"
 #include "local/local_group.h"
 #include "shm/lifeline.h"
@@ -42,7 +43,7 @@ void check_segment(const Descriptor& file, size_t bytes) {
 
 class Machine final : public local::Host {
  public:
-  explicit Machine(const Membership& membership) {
+  Machine(const Membership& membership, std::vector<int> labels) : labels_(std::move(labels)) {
     find_peers(membership);
     size_t bytes = local::Segment(membership.size).bytes();
     Descriptor file;
@@ -62,17 +63,19 @@ class Machine final : public local::Host {
   std::byte* memory() const override { return memory_; }
   bool one_address_space() const override { return false; }
   bool alive(int rank) const override { return lifeline_.reaches(names_[rank]); }
+  int label(int rank) const override { return labels_.empty() ? rank : labels_[rank]; }
 
  private:
   void find_peers(const Membership& membership) {
-    auto [rank, size, store, watch] = membership;
-    names_ = all_gather(store, "shm", rank, size, text(lifeline_.name(), " ", host_id()));
+    int size = membership.size;
+    names_ = all_gather(membership.store, "shm", membership.rank, size,
+                        text(lifeline_.name(), " ", host_id()));
     auto host = [&](int peer) { return names_[peer].substr(names_[peer].find(' ') + 1); };
     for (int peer = 0; peer < size; peer++) {
       if (host(peer) == host(0)) continue;
       throw Error(Code::kUnavailable,
                   text("backend shm needs all ranks on one host and in one network namespace, ",
-                       "but ranks 0 and ", peer, " are not"),
+                       "but ranks 0 and ", peer, " are not; use auto"),
                   peer);
     }
     for (std::string& name : names_) name = name.substr(0, name.find(' '));
@@ -116,13 +119,15 @@ class Machine final : public local::Host {
                   const Watch& watch) const {
     for (int peer : peers) {
       if (alive(peer)) continue;
-      throw Error(Code::kPeerLost, text("rank ", peer, " left while the group was forming"), peer);
+      throw Error(Code::kPeerLost, text("rank ", label(peer), " left while the group was forming"),
+                  label(peer));
     }
     if (Code why = watch.expired(since); why != Code::kOk) {
-      throw Error(why, text("waiting for rank ", peers[0], " to join"), peers[0]);
+      throw Error(why, text("waiting for rank ", label(peers[0]), " to join"), label(peers[0]));
     }
   }
 
+  std::vector<int> labels_;
   Lifeline lifeline_;
   std::vector<std::string> names_;  // of the lifelines, by rank
   std::optional<local::Mapping> mapping_;
@@ -131,9 +136,9 @@ class Machine final : public local::Host {
 
 }  // namespace
 
-std::unique_ptr<ProcessGroup> join(const Membership& membership) {
+std::unique_ptr<ProcessGroup> join(const Membership& membership, std::vector<int> labels) {
   local::check_size(membership.size);
-  return local::join(std::make_unique<Machine>(membership), membership);
+  return local::join(std::make_unique<Machine>(membership, std::move(labels)), membership);
 }
 
 }  // namespace goc10d::shm

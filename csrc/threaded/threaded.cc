@@ -83,7 +83,9 @@ class Process final : public local::Host {
 }  // namespace
 
 std::unique_ptr<ProcessGroup> join(const Membership& membership) {
-  auto [rank, size, store, watch] = membership;
+  int rank = membership.rank;
+  int size = membership.size;
+  Store& store = membership.store;
   local::check_size(size);
   Lobby& lobby = Lobby::instance();
   std::vector<std::string> processes = all_gather(store, "process", rank, size, lobby.id());

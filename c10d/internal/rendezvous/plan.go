@@ -83,6 +83,9 @@ func Resolve(r Request) (Plan, error) {
 // mpirun give only a rank and a size.
 func (p Plan) HasAddress() bool { return p.store != nil || p.path != "" || p.address.host != "" }
 
+// UnderMPI reports whether the rank came from an MPI launcher.
+func (p Plan) UnderMPI() bool { return p.launcher == openMPI || p.launcher == mpich }
+
 func resolveTimeout(given time.Duration, env environment) (time.Duration, error) {
 	switch s := env.first("C10D_TIMEOUT"); {
 	case given < 0:

@@ -1,0 +1,197 @@
+// Package relay is a store that rank 0 keeps and the others reach by messages.
+// It lets ranks meet that can talk already, as under mpirun, but have no address.
+package relay
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// Messenger is the part of a c10d.Group that the store uses.
+type Messenger interface {
+	Send(ctx context.Context, t tensor.Tensor, peer, tag int) error
+	Recv(ctx context.Context, t tensor.Tensor, peer, tag int) (from int, err error)
+}
+
+const (
+	anySource = -1
+	server    = 0
+	// knockTag announces a request by its own tag, on which the request and its reply then travel.
+	knockTag = 0
+)
+
+type method int
+
+const (
+	set method = iota
+	get
+	add
+	compareAndSet
+	wait
+	check
+	remove
+)
+
+type request struct {
+	Method          method
+	Keys            []string
+	Value, Expected []byte
+	Delta           int64
+}
+
+type reply struct {
+	Value  []byte
+	Number int64
+	Yes    bool
+	Err    string
+}
+
+// Serve answers the other ranks from s, until they have all left or m is closed.
+func Serve(m Messenger, s store.Store) {
+	waits, stop := context.WithCancel(context.Background())
+	defer stop()
+	for {
+		tag := make([]int, 1)
+		peer, err := m.Recv(context.Background(), tensor.Of(tag), anySource, knockTag)
+		if err != nil {
+			return
+		}
+		var r request
+		if receive(m, peer, tag[0], &r) != nil {
+			return
+		}
+		// An answer fails only with the messenger, which ends the loop too.
+		go func() { _ = send(m, peer, tag[0], r.apply(waits, s)) }()
+	}
+}
+
+func (r request) apply(ctx context.Context, s store.Store) (answer reply) {
+	var err error
+	switch r.Method {
+	case set:
+		err = s.Set(ctx, r.Keys[0], r.Value)
+	case get:
+		answer.Value, err = s.Get(ctx, r.Keys[0])
+	case add:
+		answer.Number, err = s.Add(ctx, r.Keys[0], r.Delta)
+	case compareAndSet:
+		answer.Value, err = s.CompareAndSet(ctx, r.Keys[0], r.Expected, r.Value)
+	case wait:
+		err = s.Wait(ctx, r.Keys...)
+	case check:
+		answer.Yes, err = s.Check(ctx, r.Keys...)
+	case remove:
+		answer.Yes, err = s.Delete(ctx, r.Keys[0])
+	}
+	if err != nil {
+		answer.Err = err.Error()
+	}
+	return answer
+}
+
+func send(m Messenger, peer, tag int, v any) error {
+	var encoded bytes.Buffer
+	if err := gob.NewEncoder(&encoded).Encode(v); err != nil {
+		return err
+	}
+	if err := m.Send(context.Background(), tensor.Of([]int{encoded.Len()}), peer, tag); err != nil {
+		return err
+	}
+	return m.Send(context.Background(), tensor.Of(encoded.Bytes()), peer, tag)
+}
+
+func receive(m Messenger, peer, tag int, v any) error {
+	length := make([]int, 1)
+	if _, err := m.Recv(context.Background(), tensor.Of(length), peer, tag); err != nil {
+		return err
+	}
+	encoded := make([]byte, length[0])
+	if _, err := m.Recv(context.Background(), tensor.Of(encoded), peer, tag); err != nil {
+		return err
+	}
+	return gob.NewDecoder(bytes.NewReader(encoded)).Decode(v)
+}
+
+// Client returns the store that rank 0 serves.
+func Client(m Messenger) store.Store { return &client{m: m} }
+
+type client struct {
+	m    Messenger
+	tags atomic.Int64
+}
+
+// call leaves its exchange running if ctx ends, since cancelling a message would break the messenger.
+func (c *client) call(ctx context.Context, r request) (reply, error) {
+	if err := ctx.Err(); err != nil {
+		return reply{}, err
+	}
+	r.Value, r.Expected = bytes.Clone(r.Value), bytes.Clone(r.Expected)
+	var answer reply
+	done := make(chan error, 1)
+	go func() { done <- c.exchange(r, &answer) }()
+	select {
+	case <-ctx.Done():
+		return reply{}, ctx.Err()
+	case err := <-done:
+		if err != nil {
+			return reply{}, fmt.Errorf("%w: %s", store.ErrLost, err.Error())
+		}
+	}
+	if answer.Err != "" {
+		return reply{}, errors.New(answer.Err)
+	}
+	return answer, nil
+}
+
+func (c *client) exchange(r request, answer *reply) error {
+	tag := int(c.tags.Add(1))
+	if err := c.m.Send(context.Background(), tensor.Of([]int{tag}), server, knockTag); err != nil {
+		return err
+	}
+	if err := send(c.m, server, tag, r); err != nil {
+		return err
+	}
+	return receive(c.m, server, tag, answer)
+}
+
+func (c *client) Set(ctx context.Context, key string, value []byte) error {
+	_, err := c.call(ctx, request{Method: set, Keys: []string{key}, Value: value})
+	return err
+}
+
+func (c *client) Get(ctx context.Context, key string) ([]byte, error) {
+	answer, err := c.call(ctx, request{Method: get, Keys: []string{key}})
+	return answer.Value, err
+}
+
+func (c *client) Add(ctx context.Context, key string, delta int64) (int64, error) {
+	answer, err := c.call(ctx, request{Method: add, Keys: []string{key}, Delta: delta})
+	return answer.Number, err
+}
+
+func (c *client) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
+	answer, err := c.call(ctx, request{Method: compareAndSet, Keys: []string{key}, Expected: expected, Value: desired})
+	return answer.Value, err
+}
+
+func (c *client) Wait(ctx context.Context, keys ...string) error {
+	_, err := c.call(ctx, request{Method: wait, Keys: keys})
+	return err
+}
+
+func (c *client) Check(ctx context.Context, keys ...string) (bool, error) {
+	answer, err := c.call(ctx, request{Method: check, Keys: keys})
+	return answer.Yes, err
+}
+
+func (c *client) Delete(ctx context.Context, key string) (bool, error) {
+	answer, err := c.call(ctx, request{Method: remove, Keys: []string{key}})
+	return answer.Yes, err
+}

@@ -1,0 +1,85 @@
+package c10d
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/goc10d/goc10d/c10d/internal/relay"
+	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
+)
+
+// session is a rank's access to the job's store.
+type session struct {
+	store   store.Store
+	address string // of this end of the connection to it, if there is one
+	// close gives the store up. A rank that serves it goes on doing so until the others have, or ctx ends.
+	close      func(ctx context.Context) error
+	throughMPI bool
+}
+
+func connect(ctx context.Context, plan rendezvous.Plan) (*session, error) {
+	if !plan.HasAddress() && plan.UnderMPI() {
+		if err := probe("mpi").Err; err != nil {
+			return nil, fmt.Errorf("MASTER_ADDR and MASTER_PORT are not set, and the ranks cannot meet through MPI: %w", err)
+		}
+		return connectThroughMPI(ctx, plan)
+	}
+	s, err := plan.Connect(ctx)
+	switch {
+	case err != nil && !plan.HasAddress():
+		return nil, invalid("%w", err)
+	case err != nil:
+		return nil, fromRendezvous(err)
+	}
+	result := &session{store: s.Store, close: s.Close}
+	if s.LocalAddr.IsValid() {
+		result.address = s.LocalAddr.String()
+	}
+	return result, nil
+}
+
+// connectThroughMPI keeps the store on rank 0, and reaches it over a group that needs none.
+func connectThroughMPI(ctx context.Context, plan rendezvous.Plan) (*session, error) {
+	m := Membership{Group: "store", Rank: plan.Rank, Size: plan.Size, Timeout: plan.Timeout}
+	backend, err := library{backend: "mpi"}.join(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	g := newGroup(m, firstRanks(plan.Size), backend, new(job))
+	s := &session{store: relay.Client(g), throughMPI: true}
+	served := make(chan struct{})
+	if plan.Rank == 0 {
+		s.store = store.NewMemory()
+	}
+	go func() {
+		defer close(served)
+		if plan.Rank == 0 && plan.Size > 1 {
+			relay.Serve(g, s.store)
+		}
+	}()
+	s.close = func(ctx context.Context) error {
+		select {
+		case <-served:
+		case <-ctx.Done():
+		}
+		return g.Close()
+	}
+	return s, nil
+}
+
+// fromRendezvous makes an error of the store or the meeting match its kind.
+func fromRendezvous(err error) error {
+	if missing, ok := errors.AsType[*rendezvous.MissingError](err); ok && len(missing.Ranks) > 0 {
+		return blame(missing.Ranks[0], err)
+	}
+	switch {
+	case errors.Is(err, rendezvous.ErrDisagree):
+		return fault.Newf(ErrMismatch, "%w", err)
+	case errors.Is(err, rendezvous.ErrStoreLost):
+		return fmt.Errorf("%w: %w", ErrPeerLost, err)
+	}
+	return err
+}

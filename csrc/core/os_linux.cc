@@ -1,0 +1,38 @@
+#include "core/os.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "core/text.h"
+
+namespace goc10d {
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+// Abstract socket names belong to a network namespace of one running kernel.
+std::string host_id() {
+  std::array<char, 37> boot{};
+  Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0 || read(file.get(), boot.data(), boot.size() - 1) <= 0) {
+    gethostname(boot.data(), boot.size() - 1);
+  }
+  struct stat network {};
+  stat("/proc/thread-self/ns/net", &network);
+  return text(boot.data(), "/", network.st_ino);
+}
+
+SignalsBlocked::SignalsBlocked() {
+  sigset_t blocked;
+  sigfillset(&blocked);
+  for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+}
+
+SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+}  // namespace goc10d

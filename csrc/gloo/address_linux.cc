@@ -1,0 +1,97 @@
+//go:build gloo
+
+// The address by which a rank reached the store is one that the other hosts can reach too, except
+// on the store's own host, where it may be loopback: Debian maps a host's name to 127.0.1.1.
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "core/os.h"
+#include "core/text.h"
+#include "gloo/connection.h"
+
+namespace goc10d::gloo {
+namespace {
+
+bool is_loopback(const std::string& address) {
+  return address.rfind("127.", 0) == 0 || address == "::1";
+}
+bool is_ipv6(const std::string& address) { return address.find(':') != std::string::npos; }
+
+std::string to_text(const sockaddr* address, socklen_t length) {
+  std::array<char, NI_MAXHOST> host{};
+  getnameinfo(address, length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+  return host.data();
+}
+
+// The source address of this host's route to the peer, or "". Connecting UDP sends nothing.
+std::string address_towards(const std::string& peer) {
+  addrinfo hints{};
+  hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
+  hints.ai_socktype = SOCK_DGRAM;
+  addrinfo* found = nullptr;
+  if (getaddrinfo(peer.c_str(), "9", &hints, &found) != 0) return "";
+  std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, &freeaddrinfo);
+  Descriptor probe(socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_storage storage{};
+  auto* local = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t length = sizeof storage;
+  bool routed = ::connect(probe.get(), found->ai_addr, found->ai_addrlen) == 0 &&
+                getsockname(probe.get(), local, &length) == 0;
+  return routed ? to_text(local, length) : "";
+}
+
+// The first IPv4 address of a running interface other than loopback, or "".
+std::string first_outward_address() {
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return "";
+  std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(list, &freeifaddrs);
+  for (const ifaddrs* each = list; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == AF_INET &&
+        (each->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING) {
+      return to_text(each->ifa_addr, sizeof(sockaddr_in));
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string choose_address(const Membership& membership) {
+  std::string host = host_id() + " ";
+  const std::string& known = membership.address;
+  std::string guess = known.empty() ? first_outward_address() : known;
+  std::vector<std::string> all =
+      all_gather(membership.store, "address", membership.rank, membership.size, host + guess);
+  auto is_near = [&](const std::string& entry) { return entry.rfind(host, 0) == 0; };
+  auto address_of = [](const std::string& entry) { return entry.substr(entry.find(' ') + 1); };
+
+  // Gloo links only addresses of one family, so one rank's address settles it for all.
+  if (std::all_of(all.begin(), all.end(), is_near)) {
+    if (known.empty()) return "127.0.0.1";
+    std::string first = address_of(all[0]);
+    return is_ipv6(first) == is_ipv6(known) ? known : first;
+  }
+  auto lead = std::find_if(all.begin(), all.end(), [&](const std::string& entry) {
+    return !address_of(entry).empty() && !is_loopback(address_of(entry));
+  });
+  std::string chosen;
+  if (lead != all.end()) {
+    bool fits =
+        !known.empty() && !is_loopback(known) && is_ipv6(known) == is_ipv6(address_of(*lead));
+    chosen = fits ? known : address_towards(address_of(*lead));
+  }
+  if (chosen.empty() && std::getenv("GLOO_SOCKET_IFNAME") == nullptr) {  // NOLINT(concurrency-*)
+    throw Error(Code::kUnavailable,
+                "the job spans hosts, but this one has no address that the others can reach: "
+                "set GLOO_SOCKET_IFNAME, or MASTER_ADDR to an address other than loopback");
+  }
+  return chosen;
+}
+
+}  // namespace goc10d::gloo

@@ -1,0 +1,23 @@
+// The backends on Gloo. Without the library, absent.cc stands in for the other files.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "remote/remote_group.h"
+
+namespace goc10d::gloo {
+
+constexpr const char* kHowToBuild = "install libgloo-dev and build with -tags gloo";
+
+bool built();
+
+// The rest throw kUnavailable unless built.
+std::string version();
+
+std::unique_ptr<remote::RemoteGroup> join(const Membership& membership);
+
+// Joins a Gloo group of PyTorch, whose major version must go with our generation of Gloo.
+std::unique_ptr<ProcessGroup> join_pytorch(const Membership& membership, int major_version);
+
+}  // namespace goc10d::gloo

@@ -1,0 +1,20 @@
+// Package gloo compiles the C++ backend on Gloo, given the build tag gloo. It has no Go API.
+package gloo
+
+// #cgo CXXFLAGS: -std=c++17 -O2 -g0 -I${SRCDIR}/..
+// #cgo gloo LDFLAGS: -lgloo
+import "C"
+
+import (
+	"embed"
+
+	_ "github.com/goc10d/goc10d/csrc/core"    // for its headers
+	_ "github.com/goc10d/goc10d/csrc/device"  // for its headers
+	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
+	_ "github.com/goc10d/goc10d/csrc/remote"  // for its headers
+)
+
+// Embedding the headers makes an edit to one rebuild the packages that import this one.
+//
+//go:embed *.h
+var _ embed.FS

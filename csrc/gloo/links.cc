@@ -1,0 +1,197 @@
+//go:build gloo
+
+// Gloo as a Transport.
+//
+// We drive its buffers ourselves rather than call its collectives, for the sake of failures: when a
+// link drops in the middle of a message, Gloo does not wake the buffer's waiter, and only a buffer
+// that we hold can be woken by us. Letters and bulk data have a context each, because an abandoned
+// message blocks its link for good, just when news of the failure must pass.
+#include <gloo/common/error.h>
+
+#include <atomic>
+#include <utility>
+
+#include "core/os.h"
+#include "gloo/backend.h"
+#include "gloo/connection.h"
+
+namespace goc10d::gloo {
+namespace {
+
+using remote::Letter;
+using remote::Parcel;
+
+constexpr size_t kStepBytes = 4 << 20;
+constexpr uint64_t kSlot = 0;
+constexpr uint64_t kUnusedSlot = 1;
+
+// How long a leaving rank waits for its peers to answer its goodbye.
+constexpr std::chrono::seconds kGoodbyeTimeout{1};
+
+// The letters to and from one peer. Receives are posted ahead, so a letter needs no handshake.
+// Gloo can wait on only one buffer at a time, hence a thread for each peer.
+struct Link {
+  Link(::gloo::Context& letters, ::gloo::Context& bulk)
+      : in_buffer(letters.createUnboundBuffer(&in[0], in.bytes())),
+        out_buffer(letters.createUnboundBuffer(&out[0], out.bytes())),
+        canary(bulk.createUnboundBuffer(&canary_byte, 1)) {}
+
+  remote::Slots in{Letter::kSlots};
+  remote::Slots out{Letter::kSlots};
+  uint64_t sent = 0;
+  char canary_byte = 0;
+  Buffer in_buffer;
+  Buffer out_buffer;
+  Buffer canary;  // a receive that never completes, and so fails when the bulk link drops
+  std::thread reader;
+};
+
+class Links final : public remote::Transport {
+ public:
+  explicit Links(const Membership& membership)
+      : rank_(membership.rank),
+        device_(open_device(choose_address(membership))),
+        letters_(connect(membership, device_, "letters/")),
+        bulk_(connect(membership, device_, "bulk/")) {
+    for (int peer = 0; peer < membership.size; peer++) {
+      links_.push_back(std::make_unique<Link>(*letters_, *bulk_));
+    }
+  }
+
+  const char* name() const override { return "gloo"; }
+  size_t step_bytes() const override { return kStepBytes; }
+  bool interruptible() const override { return true; }
+
+  void start(remote::Inbox& inbox) override {
+    SignalsBlocked blocked;
+    try {
+      for (int peer = 0; peer < static_cast<int>(links_.size()); peer++) {
+        if (peer == rank_) continue;
+        links_[peer]->reader = std::thread([this, peer, &inbox] { read_letters(peer, inbox); });
+        readers_started_++;
+      }
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
+
+  void stop() override {
+    {
+      std::unique_lock lock(mutex_);
+      reader_ended_.wait_for(lock, kGoodbyeTimeout,
+                             [&] { return readers_ended_ == readers_started_; });
+    }
+    stopping_ = true;
+    for (const auto& link : links_) {
+      link->in_buffer->abortWaitRecv();
+      if (link->reader.joinable()) link->reader.join();
+    }
+  }
+
+  Letter& next_letter(int peer) override { return links_[peer]->out[links_[peer]->sent]; }
+
+  void send_letter(int peer) override {
+    Link& link = *links_[peer];
+    uint64_t number = link.sent++;
+    try {
+      link.out_buffer->send(peer, kSlot, link.out.offset(number), link.out[number].bytes);
+    } catch (const ::gloo::IoException&) {  // NOLINT(bugprone-empty-catch): its reader reports it
+    }
+  }
+
+  void exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+                remote::Patience& patience) override {
+    std::vector<Buffer> buffers;  // once destroyed, Gloo no longer touches their memory
+    int peer = kNoRank;
+    try {
+      for (const auto* parcels : {&receives, &sends}) {
+        for (const Parcel& parcel : *parcels) {
+          peer = parcel.peer;
+          buffers.push_back(bulk_->createUnboundBuffer(parcel.span.data, parcel.span.bytes));
+          parcels == &sends ? buffers.back()->send(peer, kSlot) : buffers.back()->recv(peer, kSlot);
+        }
+      }
+      for (size_t i = 0; i < buffers.size(); i++) {
+        bool sending = i >= receives.size();
+        peer = sending ? sends[i - receives.size()].peer : receives[i].peer;
+        wait(*buffers[i], sending, peer, patience);
+      }
+    } catch (const ::gloo::IoException&) {
+      patience.check(peer, true);
+      throw;
+    }
+  }
+
+ private:
+  void read_letters(int peer, remote::Inbox& inbox) {
+    Link& link = *links_[peer];
+    auto expect = [&](uint64_t number) {
+      try {
+        link.in_buffer->recv(peer, kSlot, link.in.offset(number), Letter::kMaxBytes);
+      } catch (const ::gloo::IoException&) {
+        if (number == 0) throw;  // later, letters that came before the drop are still to be read
+      }
+    };
+    try {
+      link.canary->recv(peer, kUnusedSlot);
+      for (uint64_t number = 0; number < Letter::kSlots; number++) expect(number);
+      for (uint64_t number = 0; !stopping_ && link.in_buffer->waitRecv(kNever); number++) {
+        const Letter& letter = link.in[number];
+        if (letter.from != peer || letter.bytes < sizeof letter || letter.bytes > Letter::kMaxBytes)
+          break;
+        inbox.deliver(letter);
+        if (letter.type == Letter::kGoodbye) break;
+        expect(number + Letter::kSlots);
+      }
+    } catch (...) {  // NOLINT(bugprone-empty-catch): whatever it was, the link is of no more use
+    }
+    inbox.disconnect(peer);
+    std::lock_guard lock(mutex_);
+    readers_ended_++;
+    reader_ended_.notify_one();
+  }
+
+  void wait(::gloo::transport::UnboundBuffer& buffer, bool sending, int peer,
+            remote::Patience& patience) {
+    Ticker::Subscription ticks(ticker_,
+                               [&] { sending ? buffer.abortWaitSend() : buffer.abortWaitRecv(); });
+    // A link that was down before a whole tick without a completion will bring none.
+    for (bool cut = false; !(sending ? buffer.waitSend(kNever) : buffer.waitRecv(kNever));) {
+      patience.check(peer, cut);
+      cut = is_cut(peer);
+    }
+  }
+
+  bool is_cut(int peer) {
+    const Buffer& canary = links_[peer]->canary;
+    try {
+      canary->abortWaitRecv();  // makes the wait a mere look
+      canary->waitRecv(kNever);
+      return false;
+    } catch (const ::gloo::IoException&) {
+      return true;
+    }
+  }
+
+  int rank_;
+  Device device_;
+  Context letters_;
+  Context bulk_;
+  std::vector<std::unique_ptr<Link>> links_;
+  Ticker ticker_;
+
+  std::atomic<bool> stopping_{false};
+  std::mutex mutex_;
+  std::condition_variable reader_ended_;
+  int readers_started_ = 0;
+  int readers_ended_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
+  return std::make_unique<remote::RemoteGroup>(std::make_unique<Links>(membership), membership);
+}
+
+}  // namespace goc10d::gloo

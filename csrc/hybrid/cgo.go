@@ -1,0 +1,22 @@
+// Package hybrid compiles the C++ backend that chooses among the others. It has no Go API.
+package hybrid
+
+// #cgo CXXFLAGS: -std=c++17 -O2 -g0 -I${SRCDIR}/..
+import "C"
+
+import (
+	"embed"
+
+	_ "github.com/goc10d/goc10d/csrc/core"    // for its headers
+	_ "github.com/goc10d/goc10d/csrc/device"  // for its headers
+	_ "github.com/goc10d/goc10d/csrc/gloo"    // for its headers
+	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
+	_ "github.com/goc10d/goc10d/csrc/mpi"     // for its headers
+	_ "github.com/goc10d/goc10d/csrc/remote"  // for its headers
+	_ "github.com/goc10d/goc10d/csrc/shm"     // for its headers
+)
+
+// Embedding the headers makes an edit to one rebuild the packages that import this one.
+//
+//go:embed *.h
+var _ embed.FS

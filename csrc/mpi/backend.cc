@@ -1,0 +1,178 @@
+// MPI as a Transport.
+//
+// Broadcasts, and sums of the types that every library adds correctly, are MPI's own collectives.
+// The rest is exchanged with sends and receives and reduced by our kernels: MPI has no 16-bit
+// floats, leaves NaN in a minimum to chance, and Open MPI's vector code saturates narrow integers.
+#include "mpi/backend.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <set>
+#include <utility>
+
+#include "core/text.h"
+#include "mpi/runtime.h"
+
+namespace goc10d::mpi {
+namespace {
+
+using remote::Parcel;
+
+// Keeps every count far below the 2^31 of MPI's interface.
+constexpr size_t kStepBytes = 16 << 20;
+constexpr int kParcelTag = 1;
+
+class Communicator final : public remote::Transport {
+ public:
+  Communicator(std::unique_ptr<Channel> channel, int size)
+      : channel_(std::move(channel)), comm_(channel_->comm()), size_(size) {}
+
+  const char* name() const override { return "mpi"; }
+  size_t step_bytes() const override { return kStepBytes; }
+  bool interruptible() const override { return false; }
+
+  void start(remote::Inbox& inbox) override { inbox_ = &inbox; }
+  void stop() override {
+    try {
+      Runtime::instance().close(std::move(channel_));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): finalize meets it again
+    }
+  }
+
+  remote::Letter& next_letter(int peer) override { return channel_->next_letter(peer); }
+  void send_letter(int peer) override { channel_->send_letter(peer); }
+  bool needs_pumping() const override { return true; }
+  void pump() override { channel_->pump(inbox_); }
+
+  void exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+                remote::Patience& /*patience*/) override {
+    requests_.assign(sends.size() + receives.size(), 0);
+    Handle* next = requests_.data();
+    int failure = kSuccess;
+    auto note = [&](int code) { failure = failure != kSuccess ? failure : code; };
+    for (auto [peer, span] : receives) {
+      note(mpi_.irecv(span.data, count(span, 1), mpi_.byte, peer, kParcelTag, comm_, next++));
+    }
+    for (auto [peer, span] : sends) {
+      note(mpi_.isend(span.data, count(span, 1), mpi_.byte, peer, kParcelTag, comm_, next++));
+    }
+    Status status;
+    for (Handle& request : requests_) {
+      if (request != 0) note(mpi_.wait(&request, &status));  // also after an error, for the memory
+    }
+    mpi_.check(failure, "A send or receive of MPI");
+  }
+
+  bool run_natively(const Step& step) override {
+    if (step.kind == Kind::kBroadcast) {
+      Span span = step.dst[0];
+      mpi_.check(mpi_.bcast(span.data, count(span, 1), mpi_.byte, step.root, comm_), "MPI_Bcast");
+      return true;
+    }
+    auto [type, size] = summable(step.dtype);
+    bool sums = step.op == ReduceOp::kSum || step.op == ReduceOp::kAvg;
+    if (step.kind != Kind::kAllReduce || !sums || size == 0) return false;
+    Span span = step.dst[0];
+    auto* in_place = reinterpret_cast<void*>(mpi_.in_place);  // NOLINT(performance-no-int-to-ptr)
+    mpi_.check(mpi_.allreduce(in_place, span.data, count(span, size), type, mpi_.sum, comm_),
+               "MPI_Allreduce");
+    if (step.op == ReduceOp::kAvg) remote::divide(span, step.dtype, size_);
+    return true;
+  }
+
+ private:
+  static int count(Span span, size_t size) { return static_cast<int>(span.bytes / size); }
+
+  // The MPI type that sums as the dtype does, and its size; 0 if there is none.
+  std::pair<Handle, size_t> summable(DType dtype) const {
+    switch (dtype) {
+      case DType::kFloat32:
+      case DType::kComplex64:
+        return {mpi_.float32, 4};
+      case DType::kFloat64:
+      case DType::kComplex128:
+        return {mpi_.float64, 8};
+      case DType::kInt32:
+      case DType::kUint32:
+        return {mpi_.uint32, 4};
+      case DType::kInt64:
+      case DType::kUint64:
+        return {mpi_.uint64, 8};
+      default:
+        return {0, 0};
+    }
+  }
+
+  const Library& mpi_ = library();
+  std::unique_ptr<Channel> channel_;
+  Handle comm_;
+  int size_;
+  remote::Inbox* inbox_ = nullptr;
+  std::vector<Handle> requests_;
+};
+
+int start(const Membership& membership) {
+  const Library& mpi = library();
+  int initialised = 0;
+  mpi.initialized(&initialised);
+  if (membership.size > 1 && !launched_by_mpi() && initialised == 0) {
+    throw Error(Code::kUnavailable, "backend mpi needs ranks that mpirun or srun started");
+  }
+  return Runtime::instance().start(membership.watch);
+}
+
+std::unique_ptr<remote::RemoteGroup> open(const Membership& membership,
+                                          const std::vector<int>& world_ranks, int tag) {
+  std::unique_ptr<Channel> channel = Runtime::instance().open(world_ranks, tag, membership.watch);
+  return std::make_unique<remote::RemoteGroup>(
+      std::make_unique<Communicator>(std::move(channel), membership.size), membership);
+}
+
+}  // namespace
+
+std::string version() { return library().description; }
+
+bool usable() {
+  try {
+    return launched_by_mpi() && !version().empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
+  // Rank 0's random number is the tag, which keeps apart groups that form at the same time.
+  std::string ours = text(start(membership), " ", 1 + std::random_device()() % kMaxTag);
+  std::vector<std::string> all =
+      all_gather(membership.store, "mpi", membership.rank, membership.size, ours);
+  std::vector<int> world_ranks(all.size());
+  std::transform(all.begin(), all.end(), world_ranks.begin(),
+                 [](const std::string& theirs) { return std::stoi(theirs); });
+  if (std::set(world_ranks.begin(), world_ranks.end()).size() != world_ranks.size()) {
+    throw Error(Code::kUnavailable,
+                text("backend mpi needs each rank to be a process of one MPI job, but two share an "
+                     "MPI rank; does ",
+                     version(), " go with the launcher?"));
+  }
+  return open(membership, world_ranks, std::stoi(all[0].substr(all[0].find(' '))));
+}
+
+std::unique_ptr<remote::RemoteGroup> join_world(const Membership& membership) {
+  int rank = start(membership);
+  int size = 0;
+  library().comm_size(library().comm_world, &size);
+  if (rank != membership.rank || size != membership.size) {
+    throw Error(Code::kUnavailable,
+                text("this is rank ", membership.rank, " of ", membership.size, ", but ", version(),
+                     " takes it for rank ", rank, " of ", size,
+                     ": name the launcher's own library in C10D_MPI_LIBRARY, or set MASTER_ADDR"));
+  }
+  std::vector<int> world_ranks(size);
+  std::iota(world_ranks.begin(), world_ranks.end(), 0);
+  return open(membership, world_ranks, 0);
+}
+
+void finalize(Clock::duration timeout) { Runtime::instance().finalize(timeout); }
+
+}  // namespace goc10d::mpi

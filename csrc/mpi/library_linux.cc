@@ -1,0 +1,157 @@
+#include "mpi/library.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "core/shared_library.h"
+
+namespace goc10d::mpi {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? value : "";
+}
+
+bool launched_by_open_mpi() { return !variable("OMPI_COMM_WORLD_SIZE").empty(); }
+bool launched_by_mpich() { return !variable("PMI_SIZE").empty() || !variable("PMI_PORT").empty(); }
+
+int parent_of(int pid) {
+  std::FILE* file = std::fopen(text("/proc/", pid, "/status").c_str(), "re");
+  if (file == nullptr) return 0;
+  int parent = 0;
+  for (std::array<char, 256> line{}; std::fgets(line.data(), line.size(), file) != nullptr;) {
+    if (std::strncmp(line.data(), "PPid:", 5) == 0) parent = std::atoi(&line[5]);
+  }
+  std::fclose(file);
+  return parent;
+}
+
+// Where the launcher among our ancestors is installed, or "". Open MPI 4 and 5 give their libraries
+// one name, and each works only under its own launcher.
+std::string launcher_prefix() {
+  constexpr std::array<std::string_view, 8> kLaunchers = {
+      "orterun", "orted", "prte", "prterun", "prted", "mpirun", "mpiexec.hydra", "hydra_pmi_proxy"};
+  for (int pid = getppid(); pid > 1; pid = parent_of(pid)) {
+    std::string path(PATH_MAX, '\0');
+    ssize_t length = readlink(text("/proc/", pid, "/exe").c_str(), path.data(), path.size());
+    path.resize(std::max<ssize_t>(length, 0));
+    size_t bin = path.rfind("/bin/");
+    if (bin == std::string::npos) continue;
+    std::string program = path.substr(bin + std::strlen("/bin/"));
+    if (std::count(kLaunchers.begin(), kLaunchers.end(), program) != 0) return path.substr(0, bin);
+  }
+  return "";
+}
+
+std::vector<std::string> candidates() {
+  if (std::string chosen = variable("C10D_MPI_LIBRARY"); !chosen.empty()) return {chosen};
+  // A program that links MPI itself must not get a second copy.
+  Dl_info linked{};
+  void* init = dlsym(RTLD_DEFAULT, "MPI_Init_thread");
+  if (init != nullptr && dladdr(init, &linked) != 0) return {linked.dli_fname};
+
+  std::vector<std::string> names;
+  if (launched_by_open_mpi() || !launched_by_mpich()) names = {"libmpi.so.40"};
+  if (!launched_by_open_mpi()) {
+    names.insert(names.end(), {"libmpi.so.12", "libmpich.so.12", "libmpi_abi.so.1"});
+  }
+  std::vector<std::string> paths;
+  if (std::string prefix = launcher_prefix(); !prefix.empty()) {
+    for (const std::string& name : names) {
+      for (const char* folder : {"/lib/", "/lib64/"}) {
+        std::string path = prefix + folder + name;
+        if (access(path.c_str(), F_OK) == 0) paths.push_back(path);
+      }
+    }
+  }
+  paths.insert(paths.end(), names.begin(), names.end());
+  return paths;
+}
+
+Constants constants_of(const SharedLibrary& file) {
+  if (file.find("ompi_mpi_comm_world") != nullptr) {
+    return open_mpi([&](const char* symbol) {
+      // A program that links MPI has its own copy of each such object, and that one counts.
+      void* address = dlsym(RTLD_DEFAULT, symbol);
+      if (address == nullptr) file.load(address, symbol);
+      return reinterpret_cast<Handle>(address);
+    });
+  }
+  int major = -1;
+  int minor = -1;
+  auto* get_version = reinterpret_cast<int (*)(int*, int*)>(file.find("MPI_Abi_get_version"));
+  if (get_version != nullptr) get_version(&major, &minor);
+  return major >= 1 ? kStandardAbi : kMpich;
+}
+
+// The start of its version text, as in "Open MPI v4.1.4" or "MPICH Version: 5.0.2".
+std::string describe(const Functions& functions) {
+  std::string whole(kMaxString, '\0');
+  int length = 0;
+  functions.get_library_version(whole.data(), &length);
+  std::string words;
+  for (char c : whole.substr(0, whole.find_first_of(std::string(",\n\0", 3)))) {
+    if (c == '\t') c = ' ';
+    if (c != ' ' || (!words.empty() && words.back() != ' ')) words += c;
+  }
+  return words;
+}
+
+Library load() {
+  HandlersKept handlers;
+  try {
+    SharedLibrary file(candidates(), RTLD_GLOBAL);  // its plug-ins need its symbols
+    Library library{{}, constants_of(file), ""};
+#define GOC10D_LOAD(member, symbol) file.load(library.member, #symbol);
+    GOC10D_MPI_FUNCTIONS(GOC10D_LOAD)
+#undef GOC10D_LOAD
+    library.description = text(describe(library), " (", file.name(), ")");
+    return library;
+  } catch (const Error& error) {
+    throw Error(Code::kUnavailable,
+                text("install Open MPI (openmpi-bin) or MPICH, or name its library in "
+                     "C10D_MPI_LIBRARY: ",
+                     error.what()));
+  }
+}
+
+}  // namespace
+
+const Library& library() {
+  static const auto* loaded = new Library(load());  // never destroyed: threads may outlive main
+  return *loaded;
+}
+
+void Library::check(int code, const char* function) const {
+  if (code == kSuccess) return;
+  std::string message(kMaxString, '\0');
+  int length = 0;
+  error_string(code, message.data(), &length);
+  throw Error(Code::kInternal, text(function, " failed: ", message.substr(0, length)));
+}
+
+bool launched_by_mpi() {
+  return launched_by_open_mpi() || launched_by_mpich() || !variable("PMIX_RANK").empty();
+}
+
+HandlersKept::HandlersKept() {
+  for (int signal = 1; signal < NSIG; signal++) sigaction(signal, nullptr, &before_[signal]);
+}
+
+HandlersKept::~HandlersKept() {
+  for (int signal = 1; signal < NSIG; signal++) {
+    struct sigaction now {};
+    if (sigaction(signal, nullptr, &now) == 0 && now.sa_handler != before_[signal].sa_handler) {
+      sigaction(signal, &before_[signal], nullptr);
+    }
+  }
+}
+
+}  // namespace goc10d::mpi

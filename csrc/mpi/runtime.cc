@@ -1,0 +1,157 @@
+#include "mpi/runtime.h"
+
+#include <thread>
+#include <utility>
+
+#include "core/os.h"
+#include "core/text.h"
+
+namespace goc10d::mpi {
+namespace {
+
+// MPI's calls cannot be interrupted, so those that wait for other ranks run on a thread that we
+// can walk away from.
+template <class Job>
+void detach(Job job) {
+  SignalsBlocked blocked;
+  std::thread(std::move(job)).detach();
+}
+
+template <class Future>
+auto wait_for(Future& future, const Watch& watch, const char* function) {
+  Clock::time_point since = Clock::now();
+  while (future.wait_for(Watch::kTick) != std::future_status::ready) {
+    if (Code why = watch.expired(since); why != Code::kOk) {
+      throw Error(why, text("waiting for the other ranks in ", function));
+    }
+  }
+  return future.get();
+}
+
+bool asks(int (*question)(int*)) {
+  int flag = 0;
+  question(&flag);
+  return flag != 0;
+}
+
+Handle create_communicator(const std::vector<int>& world_ranks, int tag) {
+  const Library& mpi = library();
+  Handle world = 0;
+  Handle members = 0;
+  Handle comm = 0;
+  mpi.check(mpi.comm_group(mpi.comm_world, &world), "MPI_Comm_group");
+  mpi.check(
+      mpi.group_incl(world, static_cast<int>(world_ranks.size()), world_ranks.data(), &members),
+      "MPI_Group_incl");
+  int code = mpi.comm_create_group(mpi.comm_world, members, tag, &comm);
+  mpi.group_free(&members);
+  mpi.group_free(&world);
+  mpi.check(code, "MPI_Comm_create_group");
+  mpi.check(mpi.comm_set_errhandler(comm, mpi.errors_return), "MPI_Comm_set_errhandler");
+  return comm;
+}
+
+}  // namespace
+
+Runtime& Runtime::instance() {
+  static auto* runtime = new Runtime();  // never destroyed: threads may outlive main
+  return *runtime;
+}
+
+// The standard wants one thread to call both MPI_Init_thread and MPI_Finalize.
+void Runtime::own_mpi() {
+  std::packaged_task<void()> init([] {
+    const Library& mpi = library();
+    HandlersKept handlers;
+    int provided = 0;
+    mpi.check(mpi.init_thread(nullptr, nullptr, mpi.thread_multiple, &provided), "MPI_Init_thread");
+    mpi.comm_set_errhandler(mpi.comm_world, mpi.errors_return);
+  });
+  std::packaged_task<void()> end([signal = end_.get_future()] {
+    signal.wait();
+    HandlersKept handlers;
+    library().check(library().finalize(), "MPI_Finalize");
+  });
+  started_ = init.get_future();
+  ended_ = end.get_future();
+  detach([init = std::move(init), end = std::move(end)]() mutable {
+    init();
+    end();
+  });
+}
+
+int Runtime::start(const Watch& watch) {
+  const Library& mpi = library();
+  std::unique_lock lock(mutex_);
+  if (ending_ || asks(mpi.finalized)) {
+    throw Error(Code::kUnavailable,
+                "MPI has been finalised, and a process cannot start it again: keep one group from "
+                "Init open, or initialise MPI in the program");
+  }
+  if (!started_.valid() && !asks(mpi.initialized)) own_mpi();
+  std::shared_future<void> started = started_;
+  lock.unlock();
+  if (started.valid()) wait_for(started, watch, "MPI_Init_thread");
+
+  int level = 0;
+  mpi.query_thread(&level);
+  if (level != mpi.thread_multiple) {
+    throw Error(Code::kUnavailable,
+                "MPI runs without MPI_THREAD_MULTIPLE, which goroutines need: ask for it in "
+                "MPI_Init_thread");
+  }
+  int rank = 0;
+  mpi.check(mpi.comm_rank(mpi.comm_world, &rank), "MPI_Comm_rank");
+  return rank;
+}
+
+std::unique_ptr<Channel> Runtime::open(const std::vector<int>& world_ranks, int tag,
+                                       const Watch& watch) {
+  {
+    std::lock_guard lock(mutex_);
+    sweep();
+    open_++;  // for good if the call is abandoned, because MPI is then still in use
+  }
+  std::packaged_task<Handle()> create([=] { return create_communicator(world_ranks, tag); });
+  std::future<Handle> comm = create.get_future();
+  detach(std::move(create));
+  return std::make_unique<Channel>(wait_for(comm, watch, "MPI_Comm_create_group"),
+                                   static_cast<int>(world_ranks.size()));
+}
+
+void Runtime::close(std::unique_ptr<Channel> channel) {
+  std::lock_guard lock(mutex_);
+  open_--;
+  closing_.push_back(std::move(channel));
+  sweep();
+}
+
+// Returns whether all channels that were taken back are closed. Needs mutex_.
+bool Runtime::sweep() {
+  closing_.remove_if([](const std::unique_ptr<Channel>& channel) { return channel->try_close(); });
+  return closing_.empty();
+}
+
+void Runtime::finalize(Clock::duration timeout) {
+  constexpr std::chrono::milliseconds kPause{2};
+  Clock::time_point deadline = Clock::now() + timeout;
+  auto late = [] {
+    return Error(Code::kDeadline, "waiting for the other ranks to close, so MPI is not finalised");
+  };
+  // Waiting for the goodbyes first costs no processor time, unlike waiting in MPI_Finalize.
+  std::unique_lock lock(mutex_);
+  while (open_ == 0 && !ending_ && !sweep()) {
+    if (Clock::now() >= deadline) throw late();
+    lock.unlock();
+    std::this_thread::sleep_for(kPause);
+    lock.lock();
+  }
+  if (open_ != 0 || ending_ || !started_.valid()) return;
+  ending_ = true;
+  lock.unlock();
+  end_.set_value();
+  if (ended_.wait_until(deadline) != std::future_status::ready) throw late();
+  ended_.get();
+}
+
+}  // namespace goc10d::mpi

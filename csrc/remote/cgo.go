@@ -1,0 +1,18 @@
+// Package remote compiles the C++ collectives for ranks that share no memory. It has no Go API.
+package remote
+
+// #cgo CXXFLAGS: -std=c++17 -O2 -g0 -I${SRCDIR}/..
+import "C"
+
+import (
+	"embed"
+
+	_ "github.com/goc10d/goc10d/csrc/core"    // for its headers
+	_ "github.com/goc10d/goc10d/csrc/device"  // for its headers
+	_ "github.com/goc10d/goc10d/csrc/kernels" // for its headers
+)
+
+// Embedding the headers makes an edit to one rebuild the packages that import this one.
+//
+//go:embed *.h
+var _ embed.FS
