@@ -62,17 +62,15 @@ std::vector<std::string> candidates() {
   if (!launched_by_open_mpi()) {
     names.insert(names.end(), {"libmpi.so.12", "libmpich.so.12", "libmpi_abi.so.1"});
   }
-  std::vector<std::string> paths;
   if (std::string prefix = launcher_prefix(); !prefix.empty()) {
     for (const std::string& name : names) {
       for (const char* folder : {"/lib/", "/lib64/"}) {
         std::string path = prefix + folder + name;
-        if (access(path.c_str(), F_OK) == 0) paths.push_back(path);
+        if (access(path.c_str(), F_OK) == 0) return {path};  // no other would do
       }
     }
   }
-  paths.insert(paths.end(), names.begin(), names.end());
-  return paths;
+  return names;
 }
 
 Constants constants_of(const SharedLibrary& file) {
@@ -115,10 +113,11 @@ Library load() {
     library.description = text(describe(library), " (", file.name(), ")");
     return library;
   } catch (const Error& error) {
-    throw Error(Code::kUnavailable,
-                text("install Open MPI (openmpi-bin) or MPICH, or name its library in "
-                     "C10D_MPI_LIBRARY: ",
-                     error.what()));
+    // Debian's Gloo loads the system's libibverbs, which is too old for an MPI that brings its own.
+    bool clash = std::strstr(error.what(), "not found (required by") != nullptr;
+    const char* advice = clash ? "put MPI's lib folder in LD_LIBRARY_PATH"
+                               : "install Open MPI (openmpi-bin) or MPICH, or set C10D_MPI_LIBRARY";
+    throw Error(Code::kUnavailable, text(advice, ": ", error.what()));
   }
 }
 
