@@ -35,7 +35,10 @@ const worldName = "world"
 // Init joins the job and returns the group of all its ranks, once all have
 // arrived. The context governs this call only.
 func Init(ctx context.Context, cfg Config) (*Group, error) {
-	plan, err := resolve(ctx, cfg)
+	if ctx == nil {
+		return nil, newOpError("Init", worldName, noRank, errNilContext)
+	}
+	plan, err := resolve(cfg)
 	if err != nil {
 		return nil, newOpError("Init", worldName, noRank, err)
 	}
@@ -46,10 +49,17 @@ func Init(ctx context.Context, cfg Config) (*Group, error) {
 	return g, nil
 }
 
-func resolve(ctx context.Context, cfg Config) (rendezvous.Plan, error) {
-	if ctx == nil {
-		return rendezvous.Plan{}, errNilContext
+// Explain says in a line what [Init] would make of cfg and the environment, or
+// why it would refuse them. It does not use the network. The wording may change.
+func (cfg Config) Explain() (string, error) {
+	plan, err := resolve(cfg)
+	if err != nil {
+		return "", err
 	}
+	return plan.String(), nil
+}
+
+func resolve(cfg Config) (rendezvous.Plan, error) {
 	plan, err := rendezvous.Resolve(rendezvous.Request{
 		Backend: cfg.Backend, InitMethod: cfg.InitMethod, Store: cfg.Store,
 		Rank: cfg.Rank, Size: cfg.Size, Timeout: cfg.Timeout,
@@ -66,7 +76,10 @@ func resolve(ctx context.Context, cfg Config) (rendezvous.Plan, error) {
 	default:
 		err = checkBackend(plan.Backend, "C10D_BACKEND")
 	}
-	return plan, err
+	if err != nil {
+		return plan, err
+	}
+	return plan, checkMeetingPlace(plan)
 }
 
 func join(ctx context.Context, cfg Config, plan rendezvous.Plan) (*Group, error) {

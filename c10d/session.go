@@ -20,18 +20,25 @@ type session struct {
 	throughMPI bool
 }
 
+func checkMeetingPlace(plan rendezvous.Plan) error {
+	switch {
+	case plan.HasAddress():
+		return nil
+	case !plan.UnderMPI():
+		return invalid("%w", plan.NoAddress())
+	}
+	if err := probe("mpi").Err; err != nil {
+		return fmt.Errorf("MASTER_ADDR and MASTER_PORT are not set, and the ranks cannot meet through MPI: %w", err)
+	}
+	return nil
+}
+
 func connect(ctx context.Context, plan rendezvous.Plan) (*session, error) {
-	if !plan.HasAddress() && plan.UnderMPI() {
-		if err := probe("mpi").Err; err != nil {
-			return nil, fmt.Errorf("MASTER_ADDR and MASTER_PORT are not set, and the ranks cannot meet through MPI: %w", err)
-		}
+	if !plan.HasAddress() {
 		return connectThroughMPI(ctx, plan)
 	}
 	s, err := plan.Connect(ctx)
-	switch {
-	case err != nil && !plan.HasAddress():
-		return nil, invalid("%w", err)
-	case err != nil:
+	if err != nil {
 		return nil, fromRendezvous(err)
 	}
 	result := &session{store: s.Store, close: s.Close}

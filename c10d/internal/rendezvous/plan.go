@@ -86,6 +86,23 @@ func (p Plan) HasAddress() bool { return p.store != nil || p.path != "" || p.add
 // UnderMPI reports whether the rank came from an MPI launcher.
 func (p Plan) UnderMPI() bool { return p.launcher == openMPI || p.launcher == mpich }
 
+func (p Plan) String() string {
+	var place string
+	switch {
+	case p.store != nil:
+		place = "in Config.Store"
+	case p.path != "":
+		place = "in the file " + p.path
+	case !p.HasAddress():
+		place = "through MPI"
+	case p.agentServes:
+		place = fmt.Sprintf("at %v, which the launcher serves", p.address)
+	default:
+		place = fmt.Sprintf("at %v, which rank 0 serves", p.address)
+	}
+	return fmt.Sprintf("rank %d of %d, backend %s, timeout %v, meeting %s", p.Rank, p.Size, p.Backend, p.Timeout, place)
+}
+
 func resolveTimeout(given time.Duration, env environment) (time.Duration, error) {
 	switch s := env.first("C10D_TIMEOUT"); {
 	case given < 0:

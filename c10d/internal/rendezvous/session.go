@@ -62,7 +62,7 @@ func (p Plan) Connect(ctx context.Context) (*Session, error) {
 		}
 		return p.session(file, func(context.Context) error { return file.Close() }), nil
 	case !p.HasAddress():
-		return nil, p.errNoAddress()
+		return nil, p.NoAddress()
 	case p.agentServes:
 		client, err := store.Dial(ctx, p.address.String())
 		if err != nil {
@@ -75,7 +75,8 @@ func (p Plan) Connect(ctx context.Context) (*Session, error) {
 	return p.join(ctx)
 }
 
-func (p Plan) errNoAddress() error {
+// NoAddress is the error for a plan that leads to no store.
+func (p Plan) NoAddress() error {
 	const problem = "MASTER_ADDR and MASTER_PORT are not set: set them to the host of rank 0 and a free port on it"
 	if p.launcher != nil && p.launcher.addressHint != "" {
 		return fmt.Errorf("%s, as in %s", problem, p.launcher.addressHint)

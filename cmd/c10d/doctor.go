@@ -1,0 +1,73 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goc10d/goc10d/c10d"
+)
+
+func newDoctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Say which backends work here, and what Init makes of the environment",
+		Long: `Doctor lists the backends with their libraries' versions, and says how to enable those
+that do not work. Build tags are per program: it describes one built like this one.
+It contacts no other process, and its findings do not change its exit code.`,
+		Example: `  c10d doctor
+  srun -n 2 c10d doctor`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return printSections(cmd.OutOrStdout(), backendSection(), environmentSection())
+		},
+	}
+}
+
+type section struct {
+	title    string
+	findings []finding
+}
+
+// A finding has the detail of something that works, or else an error.
+type finding struct {
+	name, detail string
+	err          error
+}
+
+func backendSection() section {
+	s := section{title: "Backends"}
+	for _, b := range c10d.Backends() {
+		s.findings = append(s.findings, finding{b.Name, b.Detail, b.Err})
+	}
+	return s
+}
+
+func environmentSection() section {
+	plan, err := c10d.Config{}.Explain()
+	return section{"Environment", []finding{{"Init", plan, err}}}
+}
+
+func printSections(out io.Writer, sections ...section) error {
+	var text []byte
+	for i, s := range sections {
+		if i > 0 {
+			text = append(text, '\n')
+		}
+		text = fmt.Appendln(text, s.title)
+		for _, f := range s.findings {
+			verdict, detail := "ok", f.detail
+			if f.err != nil {
+				verdict, detail = "no", f.err.Error()
+			}
+			text = fmt.Appendf(text, "  %s\t%s\t%s\n", f.name, verdict, detail)
+		}
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	if _, err := table.Write(text); err != nil {
+		return err
+	}
+	return table.Flush()
+}

@@ -1,0 +1,34 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/proctest"
+)
+
+func TestDoctorListsTheBackendsAndHowToEnableThem(t *testing.T) {
+	got := proctest.Run(t, withEnv(command("doctor"), "C10D_MPI_LIBRARY=/absent/libmpi.so"))
+	require.Zero(t, got.Code, got.Stderr)
+	assert.Regexp(t, `(?m)^  shm +ok +built in$`, got.Stdout)
+	assert.Regexp(t, `(?m)^  gloo +(ok +Gloo \d|no .*-tags gloo)`, got.Stdout)
+	assert.Regexp(t, `(?m)^  mpi +no .*/absent/libmpi.so`, got.Stdout)
+}
+
+func TestDoctorSaysWhatInitMakesOfTheEnvironment(t *testing.T) {
+	const second, address = "RANK=1 WORLD_SIZE=4 ", "MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 "
+	for variables, want := range map[string]string{
+		"":                                     "no .*RANK and WORLD_SIZE are not set",
+		second:                                 "no .*MASTER_ADDR and MASTER_PORT are not set",
+		second + address + "C10D_BACKEND=glue": `no .*C10D_BACKEND is "glue"`,
+		second + address + "C10D_TIMEOUT=90":   "ok +rank 1 of 4, backend auto, timeout 1m30s, meeting at 127.0.0.1:29500, which rank 0 serves",
+
+		second + address + "TORCHELASTIC_USE_AGENT_STORE=True": "ok .*which the launcher serves",
+	} {
+		got := proctest.Run(t, withEnv(command("doctor"), strings.Fields(variables)...))
+		assert.Regexp(t, `(?m)^  Init +`+want, got.Stdout, variables)
+	}
+}
