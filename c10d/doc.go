@@ -26,6 +26,9 @@
 // views or empty. Arguments may not overlap, except that in an all-gather or a
 // reduce-scatter one may be exactly this rank's part of the other.
 //
+// Tensors may be on any device, and each result stays on its own tensor's. The
+// Multi methods and [SyncParams] serve a rank that has several devices.
+//
 // # Errors
 //
 // Errors are of type [*OpError]. A call with bad arguments gets [ErrInvalid]

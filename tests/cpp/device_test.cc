@@ -173,7 +173,7 @@ void on_threads(int size, const std::function<void(Group&, int rank)>& body) {
       capi::CallbackStore store(callbacks);
       FirstError none;
       Watch watch(none, kTimeout, {});
-      Group group(threaded::join({rank, size, store, watch}), rank, size, kTimeout);
+      Group group(threaded::join({rank, size, store, watch, {}}), rank, size, kTimeout);
       group.number_next_call(0);
       body(group, rank);
     });
