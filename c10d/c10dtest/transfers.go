@@ -29,16 +29,16 @@ func (m *member) passOn(g *c10d.Group, dtype tensor.DType, n int, out, in scenar
 	previous := (g.Rank() + g.Size() - 1) % g.Size()
 	ours := scenario.Noise(dtype, n, uint64(g.Rank()))
 	src, dst := m.buffer(dtype, out, ours), m.buffer(dtype, in, ours)
-	send := g.SendAsync(m.ctx, src.Tensor, (g.Rank()+1)%g.Size(), 0)
 	if g.Size() == 1 {
 		dst.Write(m, scenario.Noise(dtype, n, 1))
 	}
+	send := g.SendAsync(m.ctx, src.Tensor, (g.Rank()+1)%g.Size(), 0)
 	from, err := g.Recv(m.ctx, dst.Tensor, previous, 0)
 	require.NoError(m, err)
 	require.Equal(m, previous, from)
 	require.NoError(m, send.Wait())
-	dst.Expect(m, scenario.Noise(dtype, n, uint64(previous)), "Recv")
 	src.Expect(m, ours, "Send")
+	dst.Expect(m, scenario.Noise(dtype, n, uint64(previous)), "Recv")
 }
 
 func sendEveryDType(m *member) {

@@ -95,7 +95,11 @@ func (b *Buffer) Part(t TestingT, i, parts int) tensor.Tensor {
 // Write replaces the elements.
 func (b *Buffer) Write(t TestingT, data []byte) {
 	t.Helper()
-	require.NoError(t, tensor.Copy(b.whole, onHost(t, b.DType(), b.image(data))))
+	image := b.memory(t)
+	b.paint(image, data)
+	if b.Device() != tensor.CPU {
+		require.NoError(t, tensor.Copy(b.whole, onHost(t, b.DType(), image)))
+	}
 }
 
 // Read returns the elements.
@@ -110,9 +114,7 @@ func (b *Buffer) Read(t TestingT) []byte {
 func (b *Buffer) Expect(t TestingT, want []byte, what any) {
 	t.Helper()
 	require.Equal(t, b.Bytes(), len(want), "%+v: bytes", what)
-	image, got := b.image(want), make([]byte, b.whole.Bytes())
-	require.NoError(t, tensor.Copy(onHost(t, b.DType(), got), b.whole))
-	if bytes.Equal(got, image) {
+	if b.holds(b.memory(t), want) {
 		return
 	}
 	size, elements := b.DType().Size(), b.Read(t)
@@ -124,13 +126,36 @@ func (b *Buffer) Expect(t TestingT, want []byte, what any) {
 	require.FailNow(t, fmt.Sprintf("memory around or between the elements of %v has changed", b), "%+v", what)
 }
 
-// image is what the whole tensor holds if the view holds data.
-func (b *Buffer) image(data []byte) []byte {
+// memory returns the whole tensor's bytes, copied only if they are on a device.
+func (b *Buffer) memory(t TestingT) []byte {
+	t.Helper()
+	if b.Device() == tensor.CPU {
+		return unsafe.Slice((*byte)(b.whole.UnsafePointer()), b.whole.Bytes())
+	}
+	image := make([]byte, b.whole.Bytes())
+	require.NoError(t, tensor.Copy(onHost(t, b.DType(), image), b.whole))
+	return image
+}
+
+func (b *Buffer) holds(image, data []byte) bool {
+	if b.rowStride == 1 && b.columns == 1 { // spares long tensors a second image
+		guard := bytes.Repeat([]byte{guardByte}, guardElements*b.DType().Size())
+		rest, guarded := bytes.CutPrefix(image, guard)
+		rest, same := bytes.CutPrefix(rest, data)
+		return guarded && same && bytes.Count(rest, guard[:1]) == len(rest)
+	}
+	want := make([]byte, len(image))
+	b.paint(want, data)
+	return bytes.Equal(image, want)
+}
+
+// paint fills image with what the whole tensor holds if the view holds data.
+func (b *Buffer) paint(image, data []byte) {
 	size := b.DType().Size()
-	image := tile([]byte{guardByte}, b.whole.Bytes())
+	repeat(image, []byte{guardByte})
 	if b.Contiguous() {
 		copy(image[guardElements*size:], data)
-		return image
+		return
 	}
 	for row := range b.rows {
 		for column := range b.columns {
@@ -138,7 +163,6 @@ func (b *Buffer) image(data []byte) []byte {
 			data = data[copy(image[at*size:][:size], data):]
 		}
 	}
-	return image
 }
 
 func onHost(t TestingT, dtype tensor.DType, data []byte) tensor.Tensor {

@@ -81,11 +81,18 @@ func exact(op c10d.ReduceOp, size int) func(*rand.Rand) float64 {
 }
 
 func tile(pattern []byte, bytes int) []byte {
-	tiled := make([]byte, bytes)
-	for filled := copy(tiled, pattern); filled < bytes; {
-		filled += copy(tiled[filled:], tiled[:filled])
+	if len(pattern) == bytes {
+		return pattern
 	}
+	tiled := make([]byte, bytes)
+	repeat(tiled, pattern)
 	return tiled
+}
+
+func repeat(dst, pattern []byte) {
+	for filled := copy(dst, pattern); filled < len(dst); {
+		filled += copy(dst[filled:], dst[:filled])
+	}
 }
 
 // Numbers decodes what [Floats] encodes.

@@ -1,0 +1,189 @@
+package integration_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+func signalSelf(signal syscall.Signal) { _ = syscall.Kill(os.Getpid(), signal) }
+
+func die() {
+	signalSelf(syscall.SIGKILL)
+	select {}
+}
+
+func requireFault(t testing.TB, err, kind error, peer int) {
+	t.Helper()
+	require.ErrorIs(t, err, kind)
+	failure, _ := errors.AsType[*c10d.OpError](err)
+	require.Equal(t, peer, failure.Peer, "the peer in: %v", err)
+	require.ErrorContains(t, failure.Err, fmt.Sprint("rank ", peer))
+}
+
+// losing is for a test that is one job with one victim, on each platform that survives it.
+func losing(t *testing.T, n, victim int, fn rankFunc) {
+	onEach(t, func(t *testing.T, p platform) { p.runLosing(t, n, []int{victim}, fn) }, mortal)
+}
+
+// bystanders forms a group of all ranks but the victim, whose members can wait for each other.
+func bystanders(t testing.TB, g *c10d.Group, victim int) *c10d.Group {
+	color := 0
+	if g.Rank() == victim {
+		color = -1
+	}
+	others, err := g.Split(t.Context(), color, 0)
+	require.NoError(t, err)
+	require.NoError(t, g.Barrier(t.Context()))
+	return others
+}
+
+func TestSurvivorsNameARankKilledInAnAllReduce(t *testing.T) {
+	for victim := range 2 { // rank 0 owns the shared memory
+		t.Run(fmt.Sprint("victim=", victim), func(t *testing.T) {
+			losing(t, 3, victim, func(t testing.TB, g *c10d.Group) {
+				others, x := bystanders(t, g, victim), tensor.Of(make([]float32, 1<<20))
+				if g.Rank() == victim {
+					time.AfterFunc(20*time.Millisecond, die)
+				}
+				var err error
+				for err == nil {
+					err = g.AllReduce(t.Context(), x, c10d.Sum)
+				}
+				requireFault(t, err, c10d.ErrPeerLost, victim)
+				require.ErrorIs(t, g.Barrier(t.Context()), c10d.ErrAborted)
+				require.NoError(t, others.Barrier(t.Context()), "a group without the victim")
+			})
+		})
+	}
+}
+
+func TestTransfersNameAKilledPeer(t *testing.T) {
+	for name, peer := range map[string]int{"named": 1, "any-source": c10d.AnySource} {
+		t.Run(name, func(t *testing.T) {
+			onEach(t, func(t *testing.T, p platform) {
+				p.runLosing(t, 2, []int{1}, func(t testing.TB, g *c10d.Group) {
+					if bystanders(t, g, 1) == nil {
+						die()
+					}
+					_, err := g.Recv(t.Context(), tensor.Of([]int{0}), peer, 0)
+					requireFault(t, err, c10d.ErrPeerLost, 1)
+				})
+			}, mortal, func(p platform) bool { return peer >= 0 || !p.suite.NoTags })
+		})
+	}
+}
+
+func TestDeadlineNamesAStoppedRank(t *testing.T) {
+	losing(t, 3, 1, func(t testing.TB, g *c10d.Group) {
+		others, x := bystanders(t, g, 1), tensor.Of(make([]float32, 1<<20))
+		if g.Rank() == 1 {
+			time.AfterFunc(20*time.Millisecond, func() { signalSelf(syscall.SIGSTOP) })
+		}
+		var err error
+		for err == nil {
+			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+			err = g.AllReduce(ctx, x, c10d.Sum)
+			cancel()
+		}
+		requireFault(t, err, context.DeadlineExceeded, 1)
+		require.NoError(t, others.Barrier(t.Context()))
+	})
+}
+
+func TestDeadlineNamesTheLastCallOfASleepingRank(t *testing.T) {
+	onAll(t, 2, func(t testing.TB, g *c10d.Group) {
+		training, err := g.Subgroup(t.Context(), "training", []int{0, 1})
+		require.NoError(t, err)
+		require.NoError(t, training.Broadcast(t.Context(), tensor.Of(make([]float32, 17)), 0))
+		require.NoError(t, g.Barrier(t.Context()))
+		if g.Rank() == 0 {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			err := training.AllReduce(ctx, tensor.Of([]float32{0}), c10d.Sum)
+			requireFault(t, err, context.DeadlineExceeded, 1)
+			assert.ErrorContains(t, err, "Broadcast(17 x float32")
+		}
+		require.NoError(t, g.Barrier(t.Context()))
+	})
+}
+
+// The other survivor does nothing with the group until the first has left it.
+func TestAbortAfterADeathNeedsNoPeer(t *testing.T) {
+	losing(t, 3, 2, func(t testing.TB, g *c10d.Group) {
+		all, err := g.Subgroup(t.Context(), "all", []int{0, 1, 2})
+		require.NoError(t, err)
+		others := bystanders(t, g, 2)
+		if others == nil {
+			die()
+		}
+		requireFault(t, g.Barrier(t.Context()), c10d.ErrPeerLost, 2)
+		if g.Rank() == 0 {
+			all.Abort(errors.New("a peer is dead"))
+			require.NoError(t, all.Close())
+		}
+		require.NoError(t, others.Barrier(t.Context()))
+	})
+}
+
+func TestDeathBeforeASubgroupsFirstCollective(t *testing.T) {
+	losing(t, 2, 0, func(t testing.TB, g *c10d.Group) {
+		pair, err := g.Subgroup(t.Context(), "pair", []int{0, 1})
+		require.NoError(t, err)
+		if bystanders(t, g, 0) == nil {
+			die()
+		}
+		requireFault(t, pair.Barrier(t.Context()), c10d.ErrPeerLost, 0)
+	})
+}
+
+func TestDeadlineCoversFormingASubgroupWithADeadRank(t *testing.T) {
+	losing(t, 2, 0, func(t testing.TB, g *c10d.Group) {
+		if bystanders(t, g, 0) == nil {
+			die()
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := g.Subgroup(ctx, "pair", []int{0, 1})
+		require.True(t, errors.Is(err, context.DeadlineExceeded) || errors.Is(err, c10d.ErrPeerLost), "%v", err)
+		failure, _ := errors.AsType[*c10d.OpError](err)
+		assert.Equal(t, 0, failure.Peer, "%v", err)
+	})
+}
+
+func TestPeersFinishAfterARankExitsStraightFromItsLastCall(t *testing.T) {
+	const n = 1 << 20
+	for name, last := range map[string]func(context.Context, *c10d.Group, tensor.Tensor) error{
+		"AllReduce": func(ctx context.Context, g *c10d.Group, x tensor.Tensor) error { return g.AllReduce(ctx, x, c10d.Max) },
+		"Broadcast": func(ctx context.Context, g *c10d.Group, x tensor.Tensor) error { return g.Broadcast(ctx, x, 0) },
+		"Send": func(ctx context.Context, g *c10d.Group, x tensor.Tensor) error {
+			if g.Rank() == 0 {
+				return errors.Join(g.Send(ctx, x, 1, 0), g.Send(ctx, x, 2, 0))
+			}
+			return g.RecvAsync(ctx, x, 0, 0).Wait()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onAll(t, 3, func(t testing.TB, g *c10d.Group) {
+				x := make([]int32, n)
+				if g.Rank() == 0 {
+					x[0], x[n-1] = 1, 2
+				}
+				require.NoError(t, last(t.Context(), g, tensor.Of(x)))
+				require.Equal(t, []int32{1, 2}, []int32{x[0], x[n-1]})
+				reportPass(t)
+				syscall.Exit(0)
+			}, mortal)
+		})
+	}
+}

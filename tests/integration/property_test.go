@@ -1,0 +1,122 @@
+package integration_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/scenario"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// switchPoints lists the bytes in a part at which csrc/local changes its algorithm or takes another turn.
+func switchPoints(size int) []int {
+	const note, wait, board, step, page = 88, 8 << 10, 128 << 10, 2 << 20, 4096
+	mailbox := min(max(512<<10/size/page*page, page), board)
+	peers := max(size-1, 1)
+	return []int{
+		0, note / size, note,
+		wait / peers, 8 * wait / peers, // the second is for ranks that outnumber the cores
+		mailbox, board, size * mailbox, step / size, step,
+	}
+}
+
+// scenarios draws a call for each of size ranks.
+func scenarios(size int) *rapid.Generator[[]scenario.Scenario] {
+	return rapid.Custom(func(t *rapid.T) []scenario.Scenario {
+		s := scenario.Scenario{
+			Kind:  rapid.SampledFrom(scenario.Kinds).Draw(t, "kind"),
+			DType: rapid.SampledFrom(scenario.DTypes).Draw(t, "dtype"),
+			Root:  rapid.IntRange(0, size-1).Draw(t, "root"),
+			Seed:  uint64(rapid.Uint16().Draw(t, "seed")),
+		}
+		ops := slices.DeleteFunc(slices.Clone(scenario.Ops), func(op c10d.ReduceOp) bool { return !scenario.Defined(op, s.DType) })
+		s.Op = rapid.SampledFrom(ops).Draw(t, "op")
+		points := switchPoints(size)
+		if s.Kind > c10d.KindReduce { // a part for each rank shares the step
+			points = slices.DeleteFunc(points, func(bytes int) bool { return bytes > 2<<20/size })
+		}
+		s.Len = max(rapid.SampledFrom(points).Draw(t, "bytes")/s.DType.Size()+rapid.IntRange(-2, 2).Draw(t, "beyond"), 0)
+
+		ranks := slices.Repeat([]scenario.Scenario{s}, size)
+		for i := range ranks {
+			ranks[i].Dst = rapid.SampledFrom(scenario.Layouts).Draw(t, "dst")
+			ranks[i].Src = rapid.SampledFrom(scenario.Layouts).Draw(t, "src")
+			ranks[i].InPlace = rapid.Bool().Draw(t, "in place")
+			ranks[i].Async = rapid.Bool().Draw(t, "async")
+		}
+		return ranks
+	})
+}
+
+// fixSeed makes the draws repeatable. Another -rapid.seed, or more -rapid.checks, explores further.
+func fixSeed(t *testing.T) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" && os.Getenv("RAPID_SEED") == "" {
+		require.NoError(t, flag.Set("rapid.seed", "1"))
+	}
+}
+
+// property lets the ranks' goroutines fail a rapid test, which may be stopped only from its own.
+type property struct {
+	testing.TB
+	mu       sync.Mutex
+	failures []string
+}
+
+func (p *property) Errorf(format string, args ...any) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failures = append(p.failures, fmt.Sprintf(format, args...))
+}
+
+func (p *property) Error(args ...any) { p.Errorf("%v", args) }
+func (p *property) Fail()             { p.Errorf("a rank stopped") }
+func (p *property) FailNow()          { p.Fail() }
+
+// The ranks are goroutines on either backend, so that rapid can shrink a failure.
+func TestCollectivesHaveTheBitsOfTheReference(t *testing.T) {
+	fixSeed(t)
+	for _, backend := range []string{"threaded", "shm"} {
+		t.Run(backend, func(t *testing.T) {
+			rapid.Check(t, func(rt *rapid.T) {
+				size := rapid.IntRange(1, 9).Draw(rt, "ranks")
+				// Several in a row, because each finds the buffers as the last one left them.
+				calls := rapid.SliceOfN(scenarios(size), 1, 4).Draw(rt, "calls")
+				p := &property{TB: t}
+				c10dtest.RunConfig(p, c10d.Config{Backend: backend, Size: size}, func(t testing.TB, g *c10d.Group) {
+					for _, call := range calls {
+						call[g.Rank()].Check(t.Context(), t, g)
+					}
+				})
+				require.Empty(rt, p.failures)
+			})
+		})
+	}
+}
+
+// Random draws may miss a point, so this visits each, from both sides, with each flat kind.
+func TestEverySwitchPoint(t *testing.T) {
+	onEach(t, func(t *testing.T, p platform) {
+		p.run(t, 3, func(t testing.TB, g *c10d.Group) {
+			for _, kind := range scenario.Kinds[:slices.Index(scenario.Kinds, c10d.KindAllGatherList)] {
+				for i, bytes := range switchPoints(g.Size()) {
+					for n := bytes / 4; n <= bytes/4+1; n++ {
+						s := scenario.Scenario{
+							Kind: kind, DType: tensor.Float32, Len: n, Root: i % g.Size(),
+							Seed: uint64(n), Exact: p.suite.AnyOrder, Device: p.device(g),
+						}
+						s.Check(t.Context(), t, g)
+					}
+				}
+			}
+		})
+	})
+}
