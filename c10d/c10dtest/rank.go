@@ -7,8 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-
-	"github.com/goc10d/goc10d/c10d"
 )
 
 // crew is the goroutines that work for one test. The first to stop stops them all.
@@ -20,7 +18,6 @@ type crew struct {
 	mu      sync.Mutex
 	first   string // the label of the one that stopped first
 	skipped bool
-	watches []func() bool
 }
 
 func newCrew(ctx context.Context, t testing.TB) *crew {
@@ -45,26 +42,8 @@ func (c *crew) echoes(label string) bool {
 	return c.first != "" && c.first != label
 }
 
-// abortOnStop also ends the calls that were given some other context.
-func (c *crew) abortOnStop(g *c10d.Group) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.watches = append(c.watches, context.AfterFunc(c.ctx, func() {
-		if context.Cause(c.ctx) == context.DeadlineExceeded { //nolint:errorlint // as the context set it
-			g.Abort(fmt.Errorf("the test's time is up: %w", context.DeadlineExceeded))
-		} else {
-			g.Abort(context.Cause(c.ctx))
-		}
-	}))
-}
-
-// release ends the context once all have returned, and leaves the groups whole unless one stopped.
-func (c *crew) release() {
-	for _, unwatch := range c.watches {
-		unwatch()
-	}
-	c.cancel(nil)
-}
+// member returns the test for one goroutine, which ends if it stops that test.
+func (c *crew) member(label string) testing.TB { return &rankT{TB: c.t, crew: c, label: label} }
 
 // finish stops the test itself, from its own goroutine, if one of the crew did.
 func (c *crew) finish() {

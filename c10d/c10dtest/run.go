@@ -31,7 +31,7 @@ const defaultDeadline = 2 * time.Minute
 //
 // Each rank gets a t of its own, whose messages start with the rank. Its FailNow
 // stops that rank and ends the other ranks' calls, as does a panic. Its context
-// ends then too, or else after two minutes. Run closes the groups.
+// ends then too, or else after two minutes. A rank's group is closed when fn returns.
 func Run(t testing.TB, n int, fn func(t testing.TB, g *c10d.Group)) {
 	t.Helper()
 	RunConfig(t, c10d.Config{Size: n}, fn)
@@ -56,48 +56,38 @@ func RunConfig(t testing.TB, cfg c10d.Config, fn func(t testing.TB, g *c10d.Grou
 	defer cancel()
 	job := newCrew(ctx, t)
 
-	groups := make([]*c10d.Group, cfg.Size)
 	var ranks sync.WaitGroup
 	for rank := range cfg.Size {
 		cfg := cfg
 		cfg.Rank = rank
-		ranks.Go(func() {
-			job.run(fmt.Sprint("rank ", rank), func(t testing.TB) {
-				g, err := c10d.Init(t.Context(), cfg)
-				if err != nil {
-					t.Fatal(err)
-				}
-				groups[rank] = g
-				job.abortOnStop(g)
-				fn(t, g)
-			})
-		})
-	}
-	ranks.Wait()
-	job.release()
-
-	// Together, because the rank that serves a store waits for the others to leave it.
-	for _, g := range groups {
-		if g != nil {
-			ranks.Go(func() {
-				if err := g.Close(); err != nil {
-					t.Error(err)
-				}
-			})
-		}
+		ranks.Go(func() { playRank(job.member(fmt.Sprint("rank ", rank)), cfg, fn) })
 	}
 	ranks.Wait()
 	job.finish()
 }
 
-// run calls fn on this goroutine, which ends if fn stops its test.
-func (c *crew) run(label string, fn func(testing.TB)) {
-	t := &rankT{TB: c.t, crew: c, label: label}
+func playRank(t testing.TB, cfg c10d.Config, fn func(testing.TB, *c10d.Group)) {
+	ctx := t.Context()
+	g, err := c10d.Init(ctx, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// This also ends the calls that were given some other context.
+	defer context.AfterFunc(ctx, func() { g.Abort(context.Cause(ctx)) })()
 	defer func() {
-		if r := recover(); r != nil {
-			t.Errorf("panic: %v\n%s", r, debug.Stack())
-			c.stop(label, false)
+		if err := g.Close(); err != nil {
+			t.Error(err)
 		}
 	}()
-	fn(t)
+	reportPanic(t, func() { fn(t, g) })
+}
+
+// reportPanic stops the test before anything that was deferred can disturb the other ranks.
+func reportPanic(t testing.TB, fn func()) {
+	defer func() {
+		if r := recover(); r != nil {
+			t.Fatalf("panic: %v\n%s", r, debug.Stack())
+		}
+	}()
+	fn()
 }

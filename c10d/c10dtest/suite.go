@@ -52,19 +52,25 @@ func (s Suite) Test(t *testing.T, cfg c10d.Config) {
 func (s Suite) TestRank(t testing.TB, g *c10d.Group) {
 	t.Helper()
 	for _, c := range s.cases(g.Size()) {
-		ctx, cancel := context.WithTimeout(t.Context(), defaultDeadline)
-		solo := newCrew(ctx, t)
-		var running sync.WaitGroup
-		running.Go(func() {
-			solo.run(fmt.Sprintf("rank %d in %s", g.Rank(), c.name), func(t testing.TB) { s.run(t, g, c) })
-		})
-		running.Wait()
-		if solo.first != "" {
-			g.Abort(context.Cause(solo.ctx))
-		}
-		cancel()
-		solo.finish()
+		s.runLabelled(t, g, c)
 	}
+}
+
+// runLabelled puts the rank and the case in front of each message.
+func (s Suite) runLabelled(t testing.TB, g *c10d.Group, c testCase) {
+	ctx, cancel := context.WithTimeout(t.Context(), defaultDeadline)
+	defer cancel()
+	solo := newCrew(ctx, t)
+	var running sync.WaitGroup
+	running.Go(func() {
+		t := solo.member(fmt.Sprintf("rank %d in %s", g.Rank(), c.name))
+		reportPanic(t, func() { s.run(t, g, c) })
+	})
+	running.Wait()
+	if solo.first != "" {
+		defer g.Abort(context.Cause(solo.ctx)) // only once t has stopped, so that it counts as the first
+	}
+	solo.finish()
 }
 
 type testCase struct {

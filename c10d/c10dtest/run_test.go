@@ -1,0 +1,137 @@
+package c10dtest_test
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/scenario"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// recorder is a test that notes what would have happened to it.
+type recorder struct {
+	testing.TB
+	mu               sync.Mutex
+	errors           []string
+	stopped, skipped bool
+}
+
+func (r *recorder) Errorf(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.errors = append(r.errors, fmt.Sprintf(format, args...))
+}
+
+func (r *recorder) Fail()    {}
+func (r *recorder) FailNow() { r.stopped = true }
+func (r *recorder) SkipNow() { r.skipped = true }
+
+// whileOthersWait has rank 1 do something while the others are in a call that no context ends.
+func whileOthersWait(t *testing.T, act func(testing.TB, *c10d.Group)) *recorder {
+	r := &recorder{TB: t}
+	c10dtest.Run(r, 3, func(t testing.TB, g *c10d.Group) {
+		if g.Rank() == 1 {
+			act(t, g)
+		}
+		require.NoError(t, g.Barrier(context.Background()))
+	})
+	return r
+}
+
+func TestErrorNamesItsRankAndStopsNobody(t *testing.T) {
+	r := whileOthersWait(t, func(t testing.TB, _ *c10d.Group) { t.Error("off by", 1) })
+	assert.Equal(t, []string{"rank 1: off by 1"}, r.errors)
+	assert.False(t, r.stopped)
+}
+
+func TestFatalStopsAllRanksAndIsTheOnlyFailure(t *testing.T) {
+	r := whileOthersWait(t, func(t testing.TB, _ *c10d.Group) { t.Fatalf("%d%% wrong", 100) })
+	assert.Equal(t, []string{"rank 1: 100% wrong"}, r.errors)
+	assert.True(t, r.stopped)
+}
+
+func TestPanicFailsTheTest(t *testing.T) {
+	r := whileOthersWait(t, func(testing.TB, *c10d.Group) { panic("boom") })
+	require.Len(t, r.errors, 1)
+	assert.Contains(t, r.errors[0], "rank 1: panic: boom")
+	assert.True(t, r.stopped)
+}
+
+func TestSkipOnOneRankSkipsTheTest(t *testing.T) {
+	r := whileOthersWait(t, func(t testing.TB, _ *c10d.Group) { t.Skip("no device") })
+	assert.Empty(t, r.errors)
+	assert.True(t, r.skipped)
+}
+
+func TestRankThatReturnsEarlyLeavesNobodyWaiting(t *testing.T) {
+	r := &recorder{TB: t}
+	c10dtest.Run(r, 2, func(t testing.TB, g *c10d.Group) {
+		_, bounded := t.Context().Deadline()
+		assert.True(t, bounded)
+		if g.Rank() == 0 {
+			assert.ErrorIs(t, g.Barrier(t.Context()), c10d.ErrPeerLost)
+		}
+	})
+	assert.Empty(t, r.errors)
+}
+
+// relay is a backend that hands each call to a threaded group.
+type relay struct {
+	*c10d.Group
+	tamper func(*c10d.Call)
+}
+
+func relaying(tamper func(*c10d.Call)) c10d.Config {
+	return c10d.Config{Size: 3, NewBackend: func(ctx context.Context, m c10d.Membership) (c10d.Backend, error) {
+		g, err := c10d.Init(ctx, c10d.Config{Backend: "threaded", Store: m.Store, Rank: m.Rank, Size: m.Size})
+		return relay{g, tamper}, err
+	}}
+}
+
+func (r relay) Run(ctx context.Context, call c10d.Call) error {
+	r.tamper(&call)
+	return scenario.Run(ctx, r.Group, call)
+}
+
+func (r relay) Post(c10d.Call, func(int, error)) error { return c10d.ErrUnavailable }
+func (r relay) Close(error) error                      { return r.Group.Close() }
+
+func only(name string) c10dtest.Suite {
+	return c10dtest.Suite{Skip: func(each string) bool { return each != name }}
+}
+
+func TestSuitePassesASoundCustomBackend(t *testing.T) {
+	only("reductions/ops").Test(t, relaying(func(*c10d.Call) {}))
+}
+
+func TestSuiteCatchesFaultyBackends(t *testing.T) {
+	for name, tamper := range map[string]func(*c10d.Call){
+		"reductions/ops": func(call *c10d.Call) { // ignores the rank's own factor
+			if _, ok := call.Op.Factor(); ok {
+				call.Op = c10d.PreMulSum(2)
+			}
+		},
+		"collectives/views": func(call *c10d.Call) { // ignores strides
+			if call.Kind == c10d.KindBroadcast {
+				call.Dst, _ = tensor.Wrap(call.Dst.UnsafePointer(), tensor.CPU, call.Dst.DType(), call.Dst.Shape(), nil)
+			}
+		},
+		"collectives/lengths": func(call *c10d.Call) { // writes to every rank of a Reduce
+			if call.Kind == c10d.KindReduce {
+				call.Kind = c10d.KindAllReduce
+			}
+		},
+	} {
+		r := &recorder{TB: t}
+		c10dtest.RunConfig(r, relaying(tamper), only(name).TestRank)
+		assert.True(t, r.stopped, name)
+		assert.Regexp(t, `(?s)in `+name+`.*(element \d+ of|memory around)`, fmt.Sprint(r.errors))
+	}
+}

@@ -1,0 +1,76 @@
+package c10d_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+func ExampleGroup_SendAsync() {
+	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
+		// With a blocking Send, every rank of the ring could wait for the next.
+		send := g.SendAsync(ctx, tensor.Of([]int{10 * g.Rank()}), (g.Rank()+1)%g.Size(), 0)
+		got := make([]int, 1)
+		from, err := g.Recv(ctx, tensor.Of(got), c10d.AnySource, 0)
+		return fmt.Sprint(got, " from ", from), errors.Join(err, send.Wait())
+	})
+	// Output:
+	// rank 0: [20] from 2
+	// rank 1: [0] from 0
+	// rank 2: [10] from 1
+}
+
+func ExampleGroup_Send() {
+	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
+		const tag = 7
+		x := []int{g.Rank()}
+		var err error
+		switch g.Rank() {
+		case 0:
+			_, err = g.Recv(ctx, tensor.Of(x), 2, tag)
+		case 2:
+			err = g.Send(ctx, tensor.Of(x), 0, tag)
+		}
+		return x, err
+	})
+	// Output:
+	// rank 0: [2]
+	// rank 1: [1]
+	// rank 2: [2]
+}
+
+func ExampleGroup_Subgroup() {
+	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
+		if g.Rank() == 1 {
+			return "takes no part", nil
+		}
+		ends, err := g.Subgroup(ctx, "ends", []int{0, 2})
+		if err != nil {
+			return nil, err
+		}
+		defer ends.Close()
+		return fmt.Sprint("rank ", ends.Rank(), " of ", ends.Name()), ends.Barrier(ctx)
+	})
+	// Output:
+	// rank 0: rank 0 of world/ends
+	// rank 1: takes no part
+	// rank 2: rank 1 of world/ends
+}
+
+func ExampleGroup_Split() {
+	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
+		half, err := g.Split(ctx, g.Rank()%2, -g.Rank())
+		if err != nil {
+			return nil, err
+		}
+		defer half.Close()
+		return c10d.AllGatherValues(ctx, half, g.Rank())
+	})
+	// Output:
+	// rank 0: [2 0]
+	// rank 1: [1]
+	// rank 2: [2 0]
+}

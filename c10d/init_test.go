@@ -1,0 +1,198 @@
+package c10d_test
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/golang/mock/gomock"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/mocks"
+)
+
+func TestInitRefusesBadSettingsBeforeItUsesTheStore(t *testing.T) {
+	for _, name := range []string{"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "C10D_BACKEND"} {
+		t.Setenv(name, "")
+	}
+	untouched := mocks.NewMockStore(gomock.NewController(t))
+	for _, c := range []struct {
+		cfg     c10d.Config
+		message string
+	}{
+		{c10d.Config{}, "RANK"},
+		{c10d.Config{Size: 2}, "MASTER_ADDR"},
+		{c10d.Config{Size: 2, InitMethod: "smoke://signals"}, "smoke"},
+		{c10d.Config{Store: untouched, Size: 2, Rank: 2}, "Rank"},
+		{c10d.Config{Store: untouched, Size: -1}, "Size"},
+		{c10d.Config{Store: untouched, Size: 1, Timeout: -1}, "Timeout"},
+		{c10d.Config{Store: untouched, Size: 1, InitMethod: "env://"}, "InitMethod"},
+		{c10d.Config{Store: untouched, Size: 1, Backend: "shm", NewBackend: using(nil)}, "both Backend and NewBackend"},
+		{c10d.Config{Store: untouched, Size: 1, Backend: "pigeon"}, `Config.Backend is "pigeon"`},
+	} {
+		g, err := c10d.Init(t.Context(), c.cfg)
+		assert.Nil(t, g)
+		assert.ErrorIs(t, err, c10d.ErrInvalid)
+		assert.ErrorContains(t, err, c.message)
+		assert.Equal(t, "Init", opError(t, err).Op)
+	}
+
+	_, err := c10d.Init(nil, c10d.Config{Store: untouched, Size: 1}) //nolint:staticcheck // the input under test
+	assert.ErrorIs(t, err, c10d.ErrInvalid)
+
+	t.Setenv("C10D_BACKEND", "pigeon")
+	_, err = c10d.Init(t.Context(), c10d.Config{Store: untouched, Size: 1})
+	assert.ErrorContains(t, err, `C10D_BACKEND is "pigeon"`)
+}
+
+// failingStore forwards to a store in memory, until all requests from the given one on fail.
+func failingStore(t *testing.T, from int) (s store.Store, failed func() bool) {
+	mock, memory, requests := mocks.NewMockStore(gomock.NewController(t)), store.NewMemory(), 0
+	fault := func() error {
+		if requests++; requests > from {
+			return errBoom
+		}
+		return nil
+	}
+	mock.EXPECT().Set(anything, anything, anything).AnyTimes().DoAndReturn(func(ctx context.Context, key string, value []byte) error {
+		return cmp.Or(fault(), memory.Set(ctx, key, value))
+	})
+	mock.EXPECT().Get(anything, anything).AnyTimes().DoAndReturn(func(ctx context.Context, key string) ([]byte, error) {
+		value, err := memory.Get(ctx, key)
+		return value, cmp.Or(fault(), err)
+	})
+	mock.EXPECT().Add(anything, anything, anything).AnyTimes().DoAndReturn(func(ctx context.Context, key string, delta int64) (int64, error) {
+		sum, err := memory.Add(ctx, key, delta)
+		return sum, cmp.Or(fault(), err)
+	})
+	mock.EXPECT().CompareAndSet(anything, anything, anything, anything).AnyTimes().DoAndReturn(
+		func(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
+			held, err := memory.CompareAndSet(ctx, key, expected, desired)
+			return held, cmp.Or(fault(), err)
+		})
+	return mock, func() bool { return requests > from }
+}
+
+// The later requests are those of the C++ library, whose errors come back through it.
+func TestInitReportsAStoreThatFailsAtAnyRequest(t *testing.T) {
+	for from := 0; ; from++ {
+		s, failed := failingStore(t, from)
+		g, err := c10d.Init(t.Context(), c10d.Config{Backend: "shm", Store: s, Size: 1})
+		if !failed() {
+			require.NoError(t, err)
+			require.NoError(t, g.Close())
+			require.Greater(t, from, 3)
+			return
+		}
+		assert.ErrorIs(t, err, errBoom, "from request %d", from)
+	}
+}
+
+func TestInitListsTheRanksThatNeverCame(t *testing.T) {
+	_, err := c10d.Init(t.Context(), c10d.Config{Store: store.NewMemory(), Rank: 1, Size: 4, Timeout: 200 * time.Millisecond})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.Regexp(t, `0.*2.*3`, opError(t, err).Err.Error())
+	assert.Equal(t, 0, opError(t, err).Peer)
+}
+
+func TestInitTellsRanksThatDisagree(t *testing.T) {
+	meeting, errs := store.NewMemory(), make(chan error)
+	for rank, backend := range []string{"shm", "threaded"} {
+		go func() {
+			_, err := c10d.Init(t.Context(), c10d.Config{Backend: backend, Store: meeting, Rank: rank, Size: 2})
+			errs <- err
+		}()
+	}
+	for range 2 {
+		err := <-errs
+		assert.ErrorIs(t, err, c10d.ErrMismatch)
+		assert.Regexp(t, "shm.*threaded|threaded.*shm", err)
+	}
+}
+
+func TestInitReportsTheErrorOfNewBackend(t *testing.T) {
+	_, err := c10d.Init(t.Context(), c10d.Config{
+		Store: store.NewMemory(), Size: 1,
+		NewBackend: func(context.Context, c10d.Membership) (c10d.Backend, error) { return nil, errBoom },
+	})
+	assert.ErrorIs(t, err, errBoom)
+}
+
+func TestInitRefusesANilBackend(t *testing.T) {
+	_, err := c10d.Init(t.Context(), c10d.Config{Store: store.NewMemory(), Size: 1, NewBackend: using(nil)})
+	assert.ErrorIs(t, err, c10d.ErrInvalid)
+}
+
+func TestEachGroupGetsItsOwnBackendAndKeys(t *testing.T) {
+	controller := gomock.NewController(t)
+	var events []string
+	ctx, cancel := context.WithCancel(t.Context())
+	world, err := c10d.Init(ctx, c10d.Config{
+		Store: store.NewMemory(), Size: 1, Timeout: time.Hour,
+		NewBackend: func(ctx context.Context, m c10d.Membership) (c10d.Backend, error) {
+			events = append(events, fmt.Sprint("open ", m.Group, " ", m.Timeout, " ", must(m.Store.Add(ctx, "key", 1))))
+			backend := mocks.NewMockBackend(controller)
+			backend.EXPECT().Close(nil).Do(func(error) { events = append(events, "close "+m.Group) })
+			return backend, nil
+		},
+	})
+	require.NoError(t, err)
+	cancel() // it governed Init only
+	assert.Equal(t, "custom", world.Backend())
+
+	rows := must(world.Subgroup(t.Context(), "rows", []int{0}))
+	must(rows.Subgroup(t.Context(), "rows", []int{0}))
+	require.NoError(t, world.Close())
+	assert.Equal(t, []string{
+		"open world 1h0m0s 1", "open world/rows 1h0m0s 1", "open world/rows/rows 1h0m0s 1",
+		"close world", "close world/rows/rows", "close world/rows",
+	}, events)
+	assert.ErrorIs(t, rows.Barrier(t.Context()), c10d.ErrClosed)
+}
+
+func TestSubgroupRefusesBadArguments(t *testing.T) {
+	g, _ := mocked(t)
+	for _, c := range []struct {
+		name    string
+		ranks   []int
+		message string
+	}{
+		{"", []int{1}, "the name has 0 bytes"},
+		{strings.Repeat("x", 257), []int{1}, "the name has 257 bytes"},
+		{"x", []int{1, 3}, "rank 3 is outside"},
+		{"x", []int{1, 0, 1}, "rank 1 is listed twice"},
+		{"x", []int{0, 2}, "only members call"},
+		{"x", nil, "only members call"},
+	} {
+		_, err := g.Subgroup(t.Context(), c.name, c.ranks)
+		assert.ErrorIs(t, err, c10d.ErrInvalid)
+		assert.ErrorContains(t, err, c.message)
+	}
+}
+
+func TestSubgroupNamesTheAbsentRankAndSparesItsParent(t *testing.T) {
+	g, backend := mocked(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	_, err := g.Subgroup(ctx, "pair", []int{1, 2})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.Equal(t, 2, opError(t, err).Peer)
+
+	backend.EXPECT().Run(anything, anything)
+	require.NoError(t, g.Barrier(t.Context()))
+}
+
+func TestAbortEndsTheFormingOfASubgroup(t *testing.T) {
+	g, backend := mocked(t)
+	backend.EXPECT().Close(failure)
+	time.AfterFunc(10*time.Millisecond, func() { g.Abort(errBoom) })
+	_, err := g.Subgroup(t.Context(), "pair", []int{1, 2})
+	assert.ErrorIs(t, err, c10d.ErrAborted)
+	require.NoError(t, g.Close())
+}

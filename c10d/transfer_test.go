@@ -1,0 +1,96 @@
+package c10d_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
+)
+
+func TestReceiveEndsWhenTheBackendSaysSo(t *testing.T) {
+	g, backend := mocked(t)
+	x := floats(2)
+	var done func(int, error)
+	holdPost(backend, c10d.Call{Kind: c10d.KindRecv, Dst: x, Peer: c10d.AnySource, Tag: 7}, &done)
+	work := g.RecvAsync(t.Context(), x, c10d.AnySource, 7)
+	assertPending(t, work)
+	assert.Equal(t, -1, work.Source())
+
+	// A transfer neither holds up a collective nor takes a sequence number.
+	backend.EXPECT().Run(anything, c10d.Call{Kind: c10d.KindBarrier, Sequence: 1})
+	require.NoError(t, g.Barrier(t.Context()))
+
+	done(2, nil)
+	require.NoError(t, work.Wait())
+	assert.Equal(t, 2, work.Source())
+}
+
+func TestFailedTransferBreaksTheGroup(t *testing.T) {
+	g, backend := mocked(t)
+	var done func(int, error)
+	holdPost(backend, anything, &done)
+	backend.EXPECT().Close(failure)
+	work := g.SendAsync(t.Context(), floats(1), 0, 0)
+	done(0, errBoom)
+	require.ErrorIs(t, work.Wait(), errBoom)
+	assertBroken(t, g, errBoom)
+}
+
+func TestRefusedPostLeavesTheGroupUsable(t *testing.T) {
+	g, backend := mocked(t)
+	backend.EXPECT().Post(anything, anything).Return(c10d.ErrUnavailable)
+	backend.EXPECT().Run(anything, anything)
+	from, err := g.Recv(t.Context(), floats(1), 0, 0)
+	require.ErrorIs(t, err, c10d.ErrUnavailable)
+	assert.Equal(t, -1, from)
+	require.NoError(t, g.Barrier(t.Context()))
+}
+
+func TestCancelledTransferEndsOnlyOnceTheBackendHasLetGo(t *testing.T) {
+	g, backend := mocked(t)
+	var done func(int, error)
+	holdPost(backend, anything, &done)
+	closed := make(chan struct{})
+	backend.EXPECT().Close(failure).Do(func(error) { close(closed) })
+
+	ctx, cancel := context.WithCancel(t.Context())
+	work := g.RecvAsync(ctx, floats(1), 2, 9)
+	cancel()
+	<-closed
+	assertPending(t, work)
+	done(2, nil)
+	require.ErrorIs(t, work.Wait(), context.Canceled)
+	assert.ErrorContains(t, work.Wait(), "waiting for rank 2 to send tag 9")
+}
+
+func TestBadTransfersNeverReachTheBackend(t *testing.T) {
+	g, _ := mocked(t)
+	for message, err := range map[string]error{
+		"peer 3 is outside":  g.Send(t.Context(), floats(1), 3, 0),
+		"peer -1 is outside": g.Send(t.Context(), floats(1), c10d.AnySource, 0),
+		"peer -2 is outside": g.RecvAsync(t.Context(), floats(1), -2, 0).Wait(),
+		"tag -1 is negative": g.Send(t.Context(), floats(1), 0, -1),
+		"use SendAsync":      g.Send(t.Context(), floats(1), g.Rank(), 0),
+	} {
+		assert.ErrorIs(t, err, c10d.ErrInvalid)
+		assert.ErrorContains(t, err, message)
+	}
+}
+
+func TestTimeoutBoundsASendButNotAReceive(t *testing.T) {
+	c10dtest.RunConfig(t, c10d.Config{Size: 1, Timeout: time.Second}, func(t testing.TB, g *c10d.Group) {
+		other, err := g.Subgroup(t.Context(), "other", []int{0})
+		require.NoError(t, err)
+		receive := g.RecvAsync(t.Context(), floats(1), 0, 0)
+		time.Sleep(100 * time.Millisecond) // so that the receive would time out first
+		require.ErrorIs(t, other.SendAsync(t.Context(), floats(1), 0, 0).Wait(), context.DeadlineExceeded)
+
+		require.NoError(t, g.SendAsync(t.Context(), floats(1), 0, 0).Wait())
+		require.NoError(t, receive.Wait())
+	})
+}
