@@ -17,6 +17,13 @@ func takeError(e *C.goc10d_error) error {
 	return &Error{Code: Code(e.code), Peer: int(e.peer), Origin: int(e.origin), Message: C.GoString(e.message)}
 }
 
+func flag(set bool) C.int32_t {
+	if set {
+		return 1
+	}
+	return 0
+}
+
 // describe converts all of a tensor but its pointers.
 func (t *Tensor) describe() C.goc10d_tensor {
 	return C.goc10d_tensor{

@@ -70,19 +70,17 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 	joiner := &caller{ctx: ctx, store: cfg.Store}
 	handle := cgo.NewHandle(joiner)
 	config := C.goc10d_config{
-		struct_size: C.sizeof_goc10d_config,
-		backend:     backend,
-		rank:        C.int32_t(cfg.Rank),
-		size:        C.int32_t(cfg.Size),
-		timeout_ns:  C.int64_t(cfg.Timeout),
-		interrupt:   C.interrupt_of(C.uintptr_t(handle)),
-		address:     address,
+		struct_size:     C.sizeof_goc10d_config,
+		backend:         backend,
+		rank:            C.int32_t(cfg.Rank),
+		size:            C.int32_t(cfg.Size),
+		timeout_ns:      C.int64_t(cfg.Timeout),
+		interrupt:       C.interrupt_of(C.uintptr_t(handle)),
+		address:         address,
+		skip_call_check: flag(cfg.SkipCallCheck),
 	}
 	if cfg.Store != nil {
 		config.store = C.store_of(C.uintptr_t(handle))
-	}
-	if cfg.SkipCallCheck {
-		config.skip_call_check = 1
 	}
 	var group *C.goc10d_group
 	if err := takeError(C.goc10d_group_create(&config, &group)); err != nil { //nolint:gocritic // cgo's expansion
@@ -176,18 +174,27 @@ func (g *Group) SyncParams(ctx context.Context, call *Call, replicas int, params
 	return takeError(C.goc10d_sync_params(g.c, &c)) //nolint:gocritic // cgo's expansion
 }
 
+// Alloc is a collective like Run. It returns memory that the peers reach
+// directly and the function that frees it, or nil if there is none.
+func (g *Group) Alloc(ctx context.Context, sequence uint32, bytes int, wanted bool) (unsafe.Pointer, func(), error) {
+	g.caller.ctx = ctx
+	var memory *C.goc10d_memory
+	err := takeError(C.goc10d_alloc(g.c, C.int64_t(bytes), flag(wanted), C.uint32_t(sequence),
+		C.interrupt_of(C.uintptr_t(g.handle)), &memory)) //nolint:gocritic // cgo's expansion
+	g.caller.ctx = nil
+	return C.goc10d_memory_data(memory), func() { C.goc10d_memory_free(memory) }, err
+}
+
 // Post queues a transfer. Whatever it returns, the caller unpins pins: at
 // once after an error, else when Await has returned the ID or an error.
 func (g *Group) Post(t Transfer, pins *runtime.Pinner) error {
 	c := C.goc10d_transfer{
 		struct_size: C.sizeof_goc10d_transfer,
 		id:          C.uint64_t(t.ID),
+		sending:     flag(t.Sending),
 		peer:        C.int32_t(t.Peer),
 		tag:         C.int64_t(t.Tag),
 		tensor:      t.Tensor.pin(pins),
-	}
-	if t.Sending {
-		c.sending = 1
 	}
 	return takeError(C.goc10d_post(g.c, &c)) //nolint:gocritic // cgo's expansion
 }

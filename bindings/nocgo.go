@@ -53,6 +53,11 @@ func (*Group) Run(context.Context, *Call, []Tensor, []Tensor) error { return err
 // SyncParams needs cgo.
 func (*Group) SyncParams(context.Context, *Call, int, []Tensor, []Tensor) error { return errNoCgo }
 
+// Alloc needs cgo.
+func (*Group) Alloc(context.Context, uint32, int, bool) (unsafe.Pointer, func(), error) {
+	return nil, nil, errNoCgo
+}
+
 // Post needs cgo.
 func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }
 

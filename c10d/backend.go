@@ -57,6 +57,8 @@ type Call struct {
 	RootIndex        int
 	// SyncParams has its parameters as SrcList and its buffers as DstList, replica after replica.
 	Replicas int
+
+	sharing *sharing // set on the barrier with which Alloc begins
 }
 
 // Kind tells which method of [Group] a [Call] came from.

@@ -74,6 +74,11 @@ func (n *native) Run(ctx context.Context, call Call) error {
 	if n.group == nil {
 		return ErrClosed
 	}
+	if s := call.sharing; s != nil {
+		var err error
+		s.data, s.free, err = n.group.Alloc(ctx, call.Sequence, s.bytes, s.wanted)
+		return fromLibrary(err)
+	}
 	if call.Kind == KindSyncParams {
 		return fromLibrary(n.group.SyncParams(ctx, &described, call.Replicas, src, dst))
 	}

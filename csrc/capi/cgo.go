@@ -8,19 +8,14 @@ import (
 	"embed"
 
 	_ "github.com/goc10d/goc10d/csrc/core"           // for its headers
-	_ "github.com/goc10d/goc10d/csrc/core"           // for its headers
-	_ "github.com/goc10d/goc10d/csrc/device"         // for its headers
 	_ "github.com/goc10d/goc10d/csrc/device"         // for its headers
 	_ "github.com/goc10d/goc10d/csrc/device/drivers" // for the devices
 	_ "github.com/goc10d/goc10d/csrc/gloo"           // for its headers
 	_ "github.com/goc10d/goc10d/csrc/hybrid"         // for its headers
 	_ "github.com/goc10d/goc10d/csrc/kernels"        // for its headers
-	_ "github.com/goc10d/goc10d/csrc/kernels"        // for its headers
 	_ "github.com/goc10d/goc10d/csrc/mpi"            // for its headers
 	_ "github.com/goc10d/goc10d/csrc/remote"         // for its headers
 	_ "github.com/goc10d/goc10d/csrc/shm"            // for its headers
-	_ "github.com/goc10d/goc10d/csrc/shm"            // for its headers
-	_ "github.com/goc10d/goc10d/csrc/threaded"       // for its headers
 	_ "github.com/goc10d/goc10d/csrc/threaded"       // for its headers
 )
 

@@ -131,6 +131,28 @@ goc10d_error* goc10d_sync_params(goc10d_group* group, const goc10d_replicas* rep
   });
 }
 
+struct goc10d_memory {
+  std::shared_ptr<std::byte> data;
+};
+
+goc10d_error* goc10d_alloc(goc10d_group* group, int64_t bytes, int32_t wanted, uint32_t sequence,
+                           goc10d_interrupt interrupt, goc10d_memory** memory) {
+  return guarded([&] {
+    Group& ours = required(group, "group").group;
+    ours.number_next_call(sequence);
+    required(memory, "memory") = nullptr;
+    require(bytes >= 0 && bytes <= int64_t{1} << 48, "the size is out of range");
+    std::shared_ptr<std::byte> data = ours.allocate(bytes, wanted != 0, to_interrupt(interrupt));
+    if (data) *memory = new goc10d_memory{std::move(data)};
+  });
+}
+
+void* goc10d_memory_data(const goc10d_memory* memory) {
+  return memory != nullptr ? memory->data.get() : nullptr;
+}
+
+void goc10d_memory_free(goc10d_memory* memory) { delete memory; }
+
 goc10d_error* goc10d_post(goc10d_group* group, const goc10d_transfer* transfer) {
   return guarded([&] {
     const goc10d_transfer& from = sized(transfer, "transfer");

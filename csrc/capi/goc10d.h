@@ -260,6 +260,21 @@ typedef struct goc10d_replicas {
  * every replica of every rank. It counts as a goc10d_run, but without buffers it meets no peer. */
 GOC10D_API goc10d_error* goc10d_sync_params(goc10d_group* group, const goc10d_replicas* replicas);
 
+/* Memory that peers reach directly */
+
+typedef struct goc10d_memory goc10d_memory;
+
+/* A collective, numbered as in goc10d_call, in which all ranks ask for the same size. Collectives
+ * on this memory need no copy. It is zeroed, and stays valid until it is freed, also after the
+ * group has gone. `*memory` is NULL, with no error, if the backend has no such memory, or if a rank
+ * of this host cannot have it or passed 0 for `wanted`: ordinary memory serves then. */
+GOC10D_API goc10d_error* goc10d_alloc(goc10d_group* group, int64_t bytes, int32_t wanted,
+                                      uint32_t sequence, goc10d_interrupt interrupt,
+                                      goc10d_memory** memory);
+GOC10D_API void* goc10d_memory_data(const goc10d_memory* memory);
+/* NULL is allowed. */
+GOC10D_API void goc10d_memory_free(goc10d_memory* memory);
+
 /* Sends and receives */
 
 #define GOC10D_ANY_SOURCE (-1)

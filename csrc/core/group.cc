@@ -45,6 +45,18 @@ void Group::run(const Call& call) {
   });
 }
 
+std::shared_ptr<std::byte> Group::allocate(size_t bytes, bool wanted, Interrupt interrupt) {
+  Step barrier;
+  barrier.signature.sequence = sequence_;
+  barrier.signature.count = bytes;
+  barrier.signature.dtype = DType::kUint8;
+  Watch watch(failure_, timeout_, interrupt);
+  return breaking_on_error([&] {
+    backend_->run(barrier, watch);
+    return bytes == 0 ? nullptr : backend_->allocate(bytes, wanted, barrier, watch);
+  });
+}
+
 void Group::post(const Transfer& transfer) {
   check(transfer.tensor);
   bool any = !transfer.sending && transfer.peer == kAnySource;

@@ -24,6 +24,8 @@ class Group {
   // cannot pair with the peers' last. 0 stands for the number after the last.
   void number_next_call(uint32_t sequence) { sequence_ = sequence != 0 ? sequence : sequence_ + 1; }
   void run(const Call& call);
+  // A collective like run; see ProcessGroup::allocate.
+  std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, Interrupt interrupt);
 
   // The tensor, with its shape and strides, stays in use until await returns its id or throws.
   void post(const Transfer& transfer);

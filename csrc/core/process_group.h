@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "core/call.h"
@@ -129,6 +130,13 @@ class ProcessGroup {
 
   // Compares the step's signature with the peers', and performs it.
   virtual void run(const Step& step, const Watch& watch) = 0;
+
+  // Follows a barrier, on all ranks. Returns `bytes` of zeros that the peers reach directly, or
+  // null if the backend has no such memory, or if any rank cannot have it or does not want it.
+  virtual std::shared_ptr<std::byte> allocate(size_t /*bytes*/, bool /*wanted*/,
+                                              const Step& /*barrier*/, const Watch& /*watch*/) {
+    return nullptr;
+  }
 
   // Queues a transfer behind the earlier ones with the same peer and tag. Never blocks.
   virtual void post(const Transfer& transfer) = 0;

@@ -12,6 +12,9 @@ std::string describe(const Signature& signature) {
                                         "Scatter", "ReduceScatter", "AllToAll"};
   Kind kind = signature.kind;
   if (signature.sequence == 0) return "joining the group";
+  if (kind == Kind::kBarrier && signature.dtype != DType{}) {
+    return text("call ", signature.sequence, ", Alloc(", signature.count, " bytes)");
+  }
   std::string call = text("call ", signature.sequence, ", ", kKinds.at(static_cast<size_t>(kind)));
   if (kind == Kind::kBarrier) return call;
   switch (signature.form) {

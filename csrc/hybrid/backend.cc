@@ -61,6 +61,11 @@ class HybridGroup final : public ProcessGroup {
     remote_->run(step, watch);
   }
 
+  std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
+                                      const Watch& watch) override {
+    return local_->allocate(bytes, wanted, barrier, watch);
+  }
+
   void post(const Transfer& transfer) override { remote_->post(transfer); }
   Completion await(const Watch& watch) override { return remote_->await(watch); }
 

@@ -5,12 +5,14 @@
 
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "core/mover.h"
 #include "core/process_group.h"
 #include "kernels/reduce.h"
 #include "local/lockstep.h"
+#include "local/region.h"
 
 namespace goc10d::local {
 
@@ -83,6 +85,8 @@ struct Workbench {
   Buffer scratch;
 };
 
+using Regions = std::vector<std::weak_ptr<Region>>;
+
 // one_wait.cc
 void run_in_notes(Workbench& bench, const Step& step, const Watch& watch);
 void run_on_boards(Workbench& bench, const Step& step, const Watch& watch);
@@ -93,5 +97,7 @@ void reduce_in_shares(Workbench& bench, const Step& step, const Watch& watch);
 
 // direct.cc
 void run_directly(Workbench& bench, const Step& step, const Watch& watch);
+// Returns false, after one wait, unless what every rank gives lies in one region.
+bool run_in_region(Workbench& bench, const Regions& regions, const Step& step, const Watch& watch);
 
 }  // namespace goc10d::local

@@ -1,4 +1,5 @@
-// Ranks of one address space work on each other's tensors, with no buffer between them.
+// Ranks work on each other's tensors, with no buffer between them: on any tensors if they have one
+// address space, and otherwise on those in a Region.
 //
 // One wait to learn where the tensors are, and one to know that everybody has let go of them.
 // A rank that reduces in place does one share for all, so it reads and writes the tensor's bytes
@@ -16,6 +17,9 @@ class Visit {
  public:
   explicit Visit(const Roster& roster) : mark_(roster.segment().seat(roster.rank()).visiting) {
     mark_.store(true);
+    if (!roster.failed()) return;
+    mark_.store(false);
+    roster.throw_if_failed();
   }
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
@@ -25,11 +29,19 @@ class Visit {
   std::atomic<bool>& mark_;
 };
 
-// Visitors wait for no rank, so this takes no longer than one step.
-void wait_for_visitors(const Roster& roster) {
+// Reports the exception being handled, which lets no new visit begin, and waits for those under
+// way. Visitors wait for no rank, so that takes one step, unless a process is stopped in a visit:
+// it returns false if one is still there after `most`.
+bool turn_visitors_away(Roster& roster, Clock::duration most) {
+  roster.report(current_error());
+  Clock::time_point since = Clock::now();
   for (int peer = 0; peer < roster.size(); peer++) {
-    while (roster.segment().seat(peer).visiting.load()) std::this_thread::yield();
+    while (roster.segment().seat(peer).visiting.load() && roster.host().alive(peer)) {
+      if (Clock::now() - since > most) return false;
+      std::this_thread::yield();
+    }
   }
+  return true;
 }
 
 struct Address {
@@ -37,18 +49,24 @@ struct Address {
 };
 
 const Step& step_of(const Lockstep& lockstep, int peer) {
-  Address address{};
-  std::memcpy(&address, lockstep.note_in(peer), sizeof address);
-  return *address.step;
+  return *lockstep.read_note<Address>(peer).step;
 }
 
-void reduce_share_for_all(Workbench& bench, const Step& step) {
-  const Lockstep& lockstep = bench.lockstep;
-  size_t bytes = share_bytes(step.longest, lockstep.size());
+// Does this rank's work in host memory, given each rank's src.
+template <class SrcOf>
+void visit_host(Workbench& bench, const Step& step, SrcOf src_of) {
+  int rank = bench.lockstep.rank();
+  int size = bench.lockstep.size();
+  if (!reduces(step.kind) || !in_place(step.kind)) {
+    auto from = [&](int peer) { return src_of(peer)[rank].data; };
+    if (step.takes(rank)) bench.take(step, 0, step.longest, from);
+    return;
+  }
+  size_t bytes = share_bytes(step.longest, size);
   Span share;
   size_t dst_len = 0;
-  for (int peer = 0; peer < lockstep.size(); peer++) {
-    share = step_of(lockstep, peer).dst[peer].cut(lockstep.rank() * bytes, bytes);
+  for (int peer = 0; peer < size; peer++) {
+    share = src_of(peer)[peer].cut(rank * bytes, bytes);
     bench.srcs[peer] = share.data;
     if (step.takes(peer)) bench.dsts[dst_len++] = share.data;
   }
@@ -77,34 +95,73 @@ void visit_devices(Workbench& bench, const Step& step) {
   }
 }
 
-void visit_peers(Workbench& bench, const Step& step) {
-  const Lockstep& lockstep = bench.lockstep;
-  int rank = lockstep.rank();
-  Visit visit(lockstep.roster());
-  lockstep.roster().throw_if_failed();
-  if (any_on_device(lockstep)) {
-    visit_devices(bench, step);
-  } else if (reduces(step.kind) && in_place(step.kind)) {
-    reduce_share_for_all(bench, step);
-  } else if (step.takes(rank)) {
-    bench.take(step, 0, step.longest,
-               [&](int peer) { return step_of(lockstep, peer).src[rank].data; });
+// Where a rank's src lies in a region.
+struct Whereabouts {
+  uint64_t region = 0;
+  size_t offset = 0;
+  size_t stride = 0;  // between its parts
+};
+
+// A rank that gives nothing shows its dst instead: that proves that it still maps the region.
+std::shared_ptr<Region> locate(const Regions& regions, const Step& step, int rank, int size,
+                               Whereabouts& where) {
+  if (step.signature.form == Form::kList) return nullptr;
+  const Parts& parts = step.gives(rank) ? step.src : step.dst;
+  size_t stride = size > 1 ? parts[1].data - parts[0].data : 0;
+  for (const std::weak_ptr<Region>& each : regions) {
+    std::shared_ptr<Region> region = each.lock();
+    if (!region || !region->holds(parts[0]) || !region->holds(parts[size - 1])) continue;
+    where = {region->id(), static_cast<size_t>(parts[0].data - region->own()), stride};
+    return region;
   }
+  return nullptr;
 }
 
 }  // namespace
 
 void run_directly(Workbench& bench, const Step& step, const Watch& watch) {
   Lockstep& lockstep = bench.lockstep;
-  Address address{&step};
-  std::memcpy(lockstep.note_out(), &address, sizeof address);
+  lockstep.write_note(Address{&step});
   try {
     lockstep.meet(step, watch);
-    visit_peers(bench, step);
+    if (Visit visit(lockstep.roster()); any_on_device(lockstep)) {
+      visit_devices(bench, step);
+    } else {
+      visit_host(bench, step, [&](int peer) { return step_of(lockstep, peer).src; });
+    }
     lockstep.meet(step, watch);
   } catch (...) {
-    lockstep.roster().report(current_error());
-    wait_for_visitors(lockstep.roster());
+    turn_visitors_away(lockstep.roster(), Clock::duration::max());
+    throw;
+  }
+}
+
+bool run_in_region(Workbench& bench, const Regions& regions, const Step& step, const Watch& watch) {
+  constexpr std::chrono::milliseconds kLongestVisit{100};
+  Lockstep& lockstep = bench.lockstep;
+  Whereabouts ours;
+  std::shared_ptr<Region> region = locate(regions, step, lockstep.rank(), lockstep.size(), ours);
+  lockstep.write_note(ours);
+  try {
+    lockstep.meet(step, watch);
+    for (int peer = 0; peer < lockstep.size(); peer++) {
+      if (!region || lockstep.read_note<Whereabouts>(peer).region != ours.region) return false;
+    }
+    {
+      Visit visit(lockstep.roster());
+      visit_host(bench, step, [&](int peer) {
+        auto theirs = lockstep.read_note<Whereabouts>(peer);
+        return Parts({region->part(peer) + theirs.offset, step.longest}, theirs.stride);
+      });
+    }
+    lockstep.meet(step, watch);
+    return true;
+  } catch (...) {
+    // Peers only read in the other kinds, and a stopped one's result is void by now.
+    bool written = reduces(step.kind) && in_place(step.kind);
+    if (region && !turn_visitors_away(lockstep.roster(), kLongestVisit) && written) {
+      Region::cut_off(step.dst[0]);
+    }
     throw;
   }
 }

@@ -1,5 +1,6 @@
 #include "local/local_group.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/text.h"
@@ -42,9 +43,32 @@ class LocalGroup final : public ProcessGroup {
     size_t wait_bytes = roster_.crowded() ? 8 * kBytesPerWait : kBytesPerWait;
     bool is_long = step.longest * (size - 1) > wait_bytes;
     if (direct_ && is_long) return run_directly(bench_, step, watch);
+    if (allocations_ > 0 && is_long && run_in_region(bench_, regions_, step, watch)) return;
     if (per_rank) return run_in_mailboxes(bench_, step, watch);
     if (reduces(step.kind) && is_long && size > 2) return reduce_in_shares(bench_, step, watch);
     run_on_boards(bench_, step, watch);
+  }
+
+  std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
+                                      const Watch& watch) override {
+    if (direct_ || !all_agree(wanted, barrier, watch)) return nullptr;
+    size_t part_bytes = Region::part_bytes(bytes);
+    Descriptor file = roster_.host().share_file(part_bytes * roster_.size(), watch);
+    std::shared_ptr<Region> region;
+    try {
+      if (file.get() >= 0) {
+        region = std::make_shared<Region>(file, allocations_ + 1, part_bytes, roster_.rank(),
+                                          roster_.size());
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): all ranks do without, together
+    }
+    if (!all_agree(region != nullptr, barrier, watch)) return nullptr;
+    allocations_++;
+    regions_.erase(std::remove_if(regions_.begin(), regions_.end(),
+                                  [](const auto& each) { return each.expired(); }),
+                   regions_.end());
+    regions_.push_back(region);
+    return {region, region->own()};
   }
 
   void post(const Transfer& transfer) override { courier_.post(transfer); }
@@ -58,11 +82,21 @@ class LocalGroup final : public ProcessGroup {
   }
 
  private:
+  bool all_agree(bool yes, const Step& barrier, const Watch& watch) {
+    Lockstep& lockstep = bench_.lockstep;
+    lockstep.write_note(yes);
+    lockstep.meet(barrier, watch);
+    for (int peer = 0; peer < lockstep.size(); peer++) yes = yes && lockstep.read_note<bool>(peer);
+    return yes;
+  }
+
   Roster roster_;
   bool direct_;
   Workbench bench_;
   RingWire wire_;
   Courier courier_;
+  Regions regions_;
+  uint64_t allocations_ = 0;  // the same on all ranks, unlike the regions that they still have
 };
 
 }  // namespace

@@ -14,6 +14,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include "core/process_group.h"
@@ -37,6 +38,17 @@ class Lockstep {
 
   std::byte* note_out() const { return flag(rank_, turn_ + 1).note.data(); }
   const std::byte* note_in(int peer) const { return flag(peer, turn_).note.data(); }
+  template <class T>
+  void write_note(const T& value) const {
+    static_assert(sizeof value <= kNoteBytes);
+    std::memcpy(note_out(), &value, sizeof value);
+  }
+  template <class T>
+  T read_note(int peer) const {
+    T value;
+    std::memcpy(&value, note_in(peer), sizeof value);
+    return value;
+  }
 
   // A board with one reader may as well be a mailbox. A rank never reads its own board.
   std::byte* board_out() const {

@@ -1,14 +1,19 @@
-// The system calls behind Bell, Mapping and CoreSet.
+// The system calls behind Bell, Mapping, Region and CoreSet.
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <climits>
+#include <cstring>
 
 #include "core/text.h"
 #include "local/bell.h"
+#include "local/region.h"
 #include "local/segment.h"
 
 namespace goc10d::local {
@@ -30,6 +35,38 @@ Mapping::Mapping(size_t bytes, int fd) : bytes_(bytes) {
 }
 
 Mapping::~Mapping() { munmap(data_, bytes_); }
+
+size_t Region::part_bytes(size_t bytes) {
+  auto page = static_cast<size_t>(getpagesize());
+  return (bytes + page - 1) / page * page;
+}
+
+Region::Region(const Descriptor& file, uint64_t id, size_t part_bytes, int rank, int size)
+    : mapping_(part_bytes * size, file.get()), id_(id), part_bytes_(part_bytes), rank_(rank) {
+  // The kernel would answer a hopeless request by killing some process.
+  struct sysinfo machine {};
+  if (sysinfo(&machine) == 0 &&
+      part_bytes * size / machine.mem_unit > machine.totalram + machine.totalswap) {
+    throw Error(Code::kUnavailable, "the ranks ask for more memory than the host has");
+  }
+  auto length = static_cast<off_t>(part_bytes);
+  while (fallocate(file.get(), 0, rank * length, length) != 0) {
+    if (errno != EINTR) throw os_error(text("reserving ", part_bytes, " bytes of shared memory"));
+  }
+}
+
+// The pages go now, although the file lasts until all ranks have let go of it.
+Region::~Region() { madvise(own(), part_bytes_, MADV_REMOVE); }
+
+void Region::cut_off(Span span) {
+  size_t before = reinterpret_cast<uintptr_t>(span.data) % getpagesize();
+  std::byte* start = span.data - before;
+  size_t bytes = part_bytes(before + span.bytes);
+  void* copy = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) throw os_error("cutting a stopped peer off from shared memory");
+  std::memcpy(copy, start, bytes);
+  mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start);
+}
 
 CoreSet usable_cores() {
   CoreSet cores;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/courier.h"
+#include "core/os.h"
 #include "local/segment.h"
 
 namespace goc10d::local {
@@ -20,6 +21,11 @@ class Host {
   virtual bool one_address_space() const = 0;
   // Any thread may ask.
   virtual bool alive(int rank) const = 0;
+  // All ranks call it, unless they have one address space, and get one new file of `bytes`. If it
+  // could not be made or received, the descriptor is negative.
+  virtual Descriptor share_file(size_t /*bytes*/, const Watch& /*watch*/) const {
+    return Descriptor();
+  }
   // What errors call a rank, when these ranks are part of a larger group.
   virtual int label(int rank) const { return rank; }
 };

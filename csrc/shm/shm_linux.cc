@@ -18,22 +18,17 @@
 namespace goc10d::shm {
 namespace {
 
-// No rank can resize a sealed segment, so none can make another fault on it.
+// No rank can resize a sealed file, so none can make another fault on it.
 constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
-Descriptor create_segment(size_t bytes) {
+Descriptor create_file(size_t bytes) {
   Descriptor file(memfd_create("goc10d", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (file.get() < 0 || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
-      fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) {
-    throw os_error(text("creating ", bytes, " bytes of shared memory"));
-  }
-  return file;
+  bool made = file.get() >= 0 && ftruncate(file.get(), static_cast<off_t>(bytes)) == 0 &&
+              fcntl(file.get(), F_ADD_SEALS, kSeals) == 0;
+  return made ? std::move(file) : Descriptor();
 }
 
-void check_segment(const Descriptor& file, size_t bytes) {
-  if (file.get() < 0) {
-    throw Error(Code::kUnavailable, "no descriptor is free to receive the shared memory");
-  }
+void check_file(const Descriptor& file, size_t bytes) {
   struct stat status {};
   if (fstat(file.get(), &status) != 0 || static_cast<size_t>(status.st_size) != bytes ||
       (fcntl(file.get(), F_GET_SEALS) & kSeals) != kSeals) {
@@ -43,17 +38,15 @@ void check_segment(const Descriptor& file, size_t bytes) {
 
 class Machine final : public local::Host {
  public:
-  Machine(const Membership& membership, std::vector<int> labels) : labels_(std::move(labels)) {
+  Machine(const Membership& membership, std::vector<int> labels)
+      : rank_(membership.rank), labels_(std::move(labels)) {
     find_peers(membership);
     size_t bytes = local::Segment(membership.size).bytes();
-    Descriptor file;
-    if (membership.rank == 0) {
-      file = create_segment(bytes);
-      hand_out(file, membership.watch);
-    } else {
-      send(0, -1, membership.watch);
-      file = receive_from({0}, membership.watch).second;
-      check_segment(file, bytes);
+    Descriptor file = Machine::share_file(bytes, membership.watch);
+    if (file.get() < 0) {
+      throw Error(Code::kUnavailable,
+                  text("rank ", label(0), " could not make or pass on ", bytes,
+                       " bytes of shared memory: check the limits on open files and file size"));
     }
     mapping_.emplace(bytes, file.get());
     memory_ = mapping_->data();
@@ -64,6 +57,18 @@ class Machine final : public local::Host {
   bool one_address_space() const override { return false; }
   bool alive(int rank) const override { return lifeline_.reaches(names_[rank]); }
   int label(int rank) const override { return labels_.empty() ? rank : labels_[rank]; }
+
+  Descriptor share_file(size_t bytes, const Watch& watch) const override {
+    if (rank_ == 0) {
+      Descriptor file = create_file(bytes);
+      hand_out(file, watch);
+      return file;
+    }
+    send(0, -1, watch);
+    Descriptor file = receive_from({0}, watch).second;
+    if (file.get() >= 0) check_file(file, bytes);
+    return file;
+  }
 
  private:
   void find_peers(const Membership& membership) {
@@ -81,7 +86,7 @@ class Machine final : public local::Host {
     for (std::string& name : names_) name = name.substr(0, name.find(' '));
   }
 
-  // A rank asks for the segment first, which lets the kernel tell us its user.
+  // A rank asks for the file first, which lets the kernel tell us its user.
   void hand_out(const Descriptor& file, const Watch& watch) const {
     std::vector<int> waiting;
     for (int peer = 1; peer < static_cast<int>(names_.size()); peer++) waiting.push_back(peer);
@@ -117,16 +122,19 @@ class Machine final : public local::Host {
 
   void check_wait(const std::vector<int>& peers, Clock::time_point since,
                   const Watch& watch) const {
+    watch.throw_if_aborted();
     for (int peer : peers) {
       if (alive(peer)) continue;
-      throw Error(Code::kPeerLost, text("rank ", label(peer), " left while the group was forming"),
-                  label(peer));
+      throw Error(Code::kPeerLost,
+                  text("rank ", label(peer), " left while memory was being shared"), label(peer));
     }
     if (Code why = watch.expired(since); why != Code::kOk) {
-      throw Error(why, text("waiting for rank ", label(peers[0]), " to join"), label(peers[0]));
+      throw Error(why, text("waiting for rank ", label(peers[0]), " to share memory"),
+                  label(peers[0]));
     }
   }
 
+  int rank_;
   std::vector<int> labels_;
   Lifeline lifeline_;
   std::vector<std::string> names_;  // of the lifelines, by rank

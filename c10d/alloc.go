@@ -1,0 +1,64 @@
+package c10d
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"unsafe"
+
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// sharing asks the library for memory that the peers reach directly.
+type sharing struct {
+	bytes  int
+	wanted bool
+	data   unsafe.Pointer // stays nil where there is no such memory
+	free   func()
+}
+
+// Alloc is a collective that gives each rank a tensor of zeros, of one size on
+// all of them. On shm, ranks work on each other's copies of such a tensor, and
+// of views of it, with no buffer between them. Elsewhere it is like [tensor.New].
+//
+// The memory stays valid until [tensor.Tensor.Free], even if the group ends
+// first. If a rank cannot have its tensor, all get an error and the group stays usable.
+func (g *Group) Alloc(ctx context.Context, d tensor.Device, t tensor.DType, shape ...int) (tensor.Tensor, error) {
+	const op = "Alloc"
+	var anywhere byte
+	described, err := tensor.Wrap(unsafe.Pointer(&anywhere), d, t, shape, nil)
+	if err != nil {
+		return tensor.Tensor{}, renamed(op, g.refuse(KindBarrier, err))
+	}
+	s := &sharing{bytes: described.Bytes(), wanted: d == tensor.CPU}
+	if err := g.run(ctx, &Call{Kind: KindBarrier, sharing: s}); err != nil {
+		return tensor.Tensor{}, renamed(op, err)
+	}
+
+	var result tensor.Tensor
+	if s.data != nil {
+		result, err = tensor.Adopt(s.data, d, t, shape, func() error { s.free(); return nil })
+	} else {
+		result, err = tensor.New(d, t, shape...)
+	}
+	if err := g.shareOutcome(ctx, op, err); err != nil {
+		return tensor.Tensor{}, errors.Join(err, result.Free())
+	}
+	return result, nil
+}
+
+// shareOutcome turns one rank's failure into an error on all.
+func (g *Group) shareOutcome(ctx context.Context, op string, ours error) error {
+	failed := make([]bool, g.Size())
+	if err := g.AllGather(ctx, tensor.Of(failed), tensor.Of([]bool{ours != nil})); err != nil {
+		return renamed(op, err)
+	}
+	if ours != nil {
+		return g.opError(op, ours)
+	}
+	if peer := slices.Index(failed, true); peer >= 0 {
+		return g.opError(op, blame(peer, fmt.Errorf("%w: rank %d could not have its tensor", ErrUnavailable, peer)))
+	}
+	return nil
+}

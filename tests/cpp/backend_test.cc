@@ -1,0 +1,243 @@
+// What every backend does, seen through the C interface.
+#include <array>
+#include <atomic>
+#include <future>
+#include <numeric>
+
+#include "ranks.h"
+
+namespace goc10d::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::HasSubstr;
+using Ints = std::vector<int32_t>;
+
+// From none, through each algorithm, to several steps.
+constexpr std::array<size_t, 6> kCounts = {0, 3, 500, 40'001, 300'007, 1'100'003};
+
+Ints ramp(size_t count, int first) {
+  Ints values(count);
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+// The sum of ramp(count, first + rank) over the ranks.
+Ints summed_ramps(size_t count, int first, int size) {
+  Ints values = ramp(count, first);
+  for (int32_t& value : values) value = value * size + size * (size - 1) / 2;
+  return values;
+}
+
+int32_t past_deadline(uintptr_t /*user*/) { return GOC10D_DEADLINE; }
+
+class BackendTest : public ::testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override {
+    std::array<char, 256> detail{};
+    Outcome probe = goc10d_backend_probe(GetParam(), detail.data(), detail.size());
+    if (probe.code != GOC10D_OK) GTEST_SKIP() << probe.message;
+  }
+
+  static void on(int size, const std::function<void(Rank&)>& body) {
+    run_ranks(GetParam(), size, body);
+  }
+
+  static void for_each_case(const std::function<void(Rank&, size_t count)>& body) {
+    for (int size : {1, 2, 3}) {
+      on(size, [&](Rank& self) {
+        for (size_t count : kCounts) body(self, count);
+      });
+    }
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(All, BackendTest, ::testing::Values("threaded", "shm", "gloo"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(BackendTest, AllReduce) {
+  for_each_case([](Rank& self, size_t count) {
+    Ints x = ramp(count, self.rank);
+    EXPECT_OK(self.run(GOC10D_ALL_REDUCE, {view(x)}));
+    EXPECT_TRUE(x == summed_ramps(count, 0, self.size)) << count;
+  });
+}
+
+TEST_P(BackendTest, ReduceChangesOnlyTheRoot) {
+  for_each_case([](Rank& self, size_t count) {
+    Ints x = ramp(count, self.rank);
+    int root = self.size - 1;
+    EXPECT_OK(self.run(GOC10D_REDUCE, {view(x)}, {}, [&](goc10d_call& c) { c.root = root; }));
+    EXPECT_TRUE(x ==
+                (self.rank == root ? summed_ramps(count, 0, self.size) : ramp(count, self.rank)));
+  });
+}
+
+TEST_P(BackendTest, Broadcast) {
+  for_each_case([](Rank& self, size_t count) {
+    Ints x = ramp(count, self.rank);
+    int root = self.size - 1;
+    EXPECT_OK(self.run(GOC10D_BROADCAST, {view(x)}, {}, [&](goc10d_call& c) { c.root = root; }));
+    EXPECT_TRUE(x == ramp(count, root)) << count;
+  });
+}
+
+TEST_P(BackendTest, AllGatherInPlace) {
+  for_each_case([](Rank& self, size_t count) {
+    Ints all(count * self.size);
+    int32_t* ours = all.data() + count * self.rank;
+    std::iota(ours, ours + count, count * self.rank);
+    EXPECT_OK(self.run(GOC10D_ALL_GATHER, {view(all)}, {view(ours, count)}));
+    EXPECT_TRUE(all == ramp(all.size(), 0)) << count;
+  });
+}
+
+TEST_P(BackendTest, ReduceScatter) {
+  for_each_case([](Rank& self, size_t count) {
+    Ints all = ramp(count * self.size, self.rank);
+    Ints ours(count);
+    EXPECT_OK(self.run(GOC10D_REDUCE_SCATTER, {view(ours)}, {view(all)}));
+    EXPECT_TRUE(ours == summed_ramps(count, static_cast<int>(count) * self.rank, self.size));
+  });
+}
+
+TEST_P(BackendTest, AllToAllOfUnevenLists) {
+  on(3, [](Rank& self) {
+    auto length = [](int from, int to) { return kCounts.at((from * 3 + to) % kCounts.size()); };
+    std::vector<Ints> sent(3);
+    std::vector<Ints> received(3);
+    Rank::Tensors dst;
+    Rank::Tensors src;
+    for (int peer = 0; peer < 3; peer++) {
+      src.push_back(view(sent[peer] = ramp(length(self.rank, peer), 10 * self.rank + peer)));
+      dst.push_back(view(received[peer] = Ints(length(peer, self.rank))));
+    }
+    EXPECT_OK(self.run(GOC10D_ALL_TO_ALL, dst, src, [](goc10d_call& c) { c.form = GOC10D_LIST; }));
+    for (int peer = 0; peer < 3; peer++) {
+      EXPECT_TRUE(received[peer] == ramp(length(peer, self.rank), 10 * peer + self.rank));
+    }
+  });
+}
+
+TEST_P(BackendTest, OneRankMayPassAView) {
+  on(2, [](Rank& self) {
+    constexpr int64_t kCount = 700'000;
+    int64_t stride = 1 + self.rank;
+    Ints memory(kCount * stride, 1);
+    goc10d_tensor tensor = view(memory.data(), kCount);
+    tensor.dims = self.rank;
+    tensor.shape = &kCount;
+    tensor.strides = &stride;
+    EXPECT_OK(self.run(GOC10D_ALL_REDUCE, {tensor}));
+    Ints want(memory.size(), 1);
+    for (int64_t i = 0; i < kCount; i++) want[i * stride] = 2;
+    EXPECT_TRUE(memory == want);
+  });
+}
+
+TEST_P(BackendTest, SendsMatchByTagInOrder) {
+  on(2, [](Rank& self) {
+    std::array tags = self.rank == 0 ? std::array{7, 7, 9} : std::array{9, 7, 7};
+    std::vector<Ints> data;
+    data.reserve(tags.size());
+    for (int i = 0; i < 3; i++) {
+      data.push_back(ramp(200'000, self.rank == 0 ? i : -1));
+      int peer = self.rank == 0 ? 1 : GOC10D_ANY_SOURCE;
+      EXPECT_OK(self.post(i, self.rank == 0, view(data[i]), peer, tags.at(i)));
+    }
+    for (int i = 0; i < 3; i++) {
+      goc10d_completion done{};
+      EXPECT_OK(self.await(&done));
+      EXPECT_EQ(done.peer, 1 - self.rank);
+    }
+    if (self.rank == 0) return;
+    EXPECT_TRUE(data == (std::vector{ramp(200'000, 2), ramp(200'000, 0), ramp(200'000, 1)}));
+  });
+}
+
+TEST_P(BackendTest, AllLearnOfAMismatch) {
+  on(3, [](Rank& self) {
+    Ints x(self.rank == 2 ? 409'598 : 409'600);
+    Outcome outcome = self.run(GOC10D_ALL_REDUCE, {view(x)});
+    EXPECT_EQ(outcome.code, GOC10D_MISMATCH);
+    EXPECT_THAT(outcome.message,
+                AllOf(HasSubstr("rank 2"), HasSubstr("409598"), HasSubstr("409600")));
+    EXPECT_CODE(GOC10D_MISMATCH, self.run(GOC10D_BARRIER));
+  });
+}
+
+TEST_P(BackendTest, ARefusedCallSpendsItsNumber) {
+  on(2, [](Rank& self) {
+    if (self.rank == 1) EXPECT_CODE(GOC10D_INVALID, self.run(GOC10D_ALL_REDUCE));
+    EXPECT_CODE(GOC10D_MISMATCH, self.run(GOC10D_BARRIER));
+  });
+}
+
+TEST_P(BackendTest, ADeadlineNamesTheLateRank) {
+  std::promise<void> gave_up;
+  on(2, [&](Rank& self) {
+    EXPECT_OK(self.run(GOC10D_BARRIER));
+    if (self.rank == 1) return gave_up.get_future().wait();
+    Ints x(100'000);
+    Outcome outcome = self.run(GOC10D_ALL_REDUCE, {view(x)}, {},
+                               [](goc10d_call& c) { c.interrupt.poll = past_deadline; });
+    gave_up.set_value();
+    EXPECT_EQ(outcome.code, GOC10D_DEADLINE);
+    EXPECT_EQ(outcome.peer, 1);
+    EXPECT_THAT(outcome.message, HasSubstr("call 1, Barrier"));
+  });
+}
+
+TEST_P(BackendTest, AClosedPeerIsLost) {
+  on(3, [](Rank& self) {
+    if (self.rank == 1) return self.close();
+    Outcome outcome = self.run(GOC10D_BARRIER);
+    EXPECT_EQ(outcome.code, GOC10D_PEER_LOST);
+    EXPECT_EQ(outcome.peer, 1);
+  });
+}
+
+TEST_P(BackendTest, AbortEndsTheCallsOfAllRanks) {
+  on(3, [](Rank& self) {
+    std::thread aborter;
+    if (self.rank == 0)
+      aborter = std::thread(goc10d_group_abort, self.group, GOC10D_ABORTED, -1, "disk full");
+    Ints x(300'000);
+    Outcome outcome = nullptr;
+    while (outcome.code == GOC10D_OK) outcome = self.run(GOC10D_ALL_REDUCE, {view(x)});
+    if (aborter.joinable()) aborter.join();
+    EXPECT_EQ(outcome.code, GOC10D_ABORTED);
+    EXPECT_THAT(outcome.message, HasSubstr("disk full"));
+  });
+}
+
+TEST(AllocTest, ShmWorksOnMemoryThatOutlivesTheGroup) {
+  constexpr size_t kCount = 900'001;
+  run_ranks("shm", 3, [](Rank& self) {
+    goc10d_memory* memory = nullptr;
+    EXPECT_OK(goc10d_alloc(self.group, kCount * sizeof(int32_t), 1, 0, {}, &memory));
+    ASSERT_NE(memory, nullptr);
+    auto* x = static_cast<int32_t*>(goc10d_memory_data(memory));
+    EXPECT_THAT(Ints(x, x + 100), Each(0));
+    std::iota(x, x + kCount, self.rank);
+    EXPECT_OK(self.run(GOC10D_ALL_REDUCE, {view(x, kCount)}));
+    self.close();
+    EXPECT_TRUE(Ints(x, x + kCount) == summed_ramps(kCount, 0, 3));
+    goc10d_memory_free(memory);
+  });
+}
+
+TEST(AllocTest, AllRanksDoWithoutIfOneMust) {
+  run_ranks("shm", 2, [](Rank& self) {
+    goc10d_memory* memory = nullptr;
+    EXPECT_OK(goc10d_alloc(self.group, 4096, self.rank, 0, {}, &memory));
+    EXPECT_EQ(memory, nullptr);
+    EXPECT_OK(goc10d_alloc(self.group, int64_t{1} << 44, 1, 0, {}, &memory));
+    EXPECT_EQ(memory, nullptr);
+    EXPECT_OK(self.run(GOC10D_BARRIER));
+  });
+}
+
+}  // namespace
+}  // namespace goc10d::testing

@@ -1,0 +1,116 @@
+// Runs ranks as threads, through the C interface.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+#include <thread>
+#include <type_traits>
+#include <vector>
+
+#include "capi/goc10d.h"
+
+namespace goc10d::testing {
+
+// A copy of an error, or of its absence.
+struct Outcome {
+  Outcome(goc10d_error* error) {  // NOLINT(google-explicit-constructor)
+    if (error == nullptr) return;
+    code = error->code;
+    peer = error->peer;
+    message = error->message;
+    goc10d_error_free(error);
+  }
+
+  int code = GOC10D_OK;
+  int peer = -1;
+  std::string message;
+};
+
+#define EXPECT_CODE(expected, call)                       \
+  do {                                                    \
+    ::goc10d::testing::Outcome outcome = (call);          \
+    EXPECT_EQ(outcome.code, expected) << outcome.message; \
+  } while (false)
+#define EXPECT_OK(call) EXPECT_CODE(GOC10D_OK, call)
+
+template <class T>
+goc10d_tensor view(T* data, size_t count) {
+  goc10d_tensor tensor{};
+  tensor.data = data;
+  tensor.count = static_cast<int64_t>(count);
+  tensor.dtype = std::is_same_v<T, float>     ? GOC10D_FLOAT32
+                 : std::is_same_v<T, double>  ? GOC10D_FLOAT64
+                 : std::is_same_v<T, int32_t> ? GOC10D_INT32
+                 : std::is_same_v<T, uint8_t> ? GOC10D_UINT8
+                                              : 0;
+  return tensor;
+}
+
+template <class T>
+goc10d_tensor view(std::vector<T>& values) {
+  return view(values.data(), values.size());
+}
+
+struct Rank {
+  using Tensors = std::vector<goc10d_tensor>;
+
+  // `adjust` sets the call's other fields.
+  Outcome run(int kind, const Tensors& dst = {}, const Tensors& src = {},
+              const std::function<void(goc10d_call&)>& adjust = nullptr) const {
+    goc10d_call call{};
+    call.struct_size = sizeof call;
+    call.kind = kind;
+    call.dst = dst.data();
+    call.dst_len = dst.size();
+    call.src = src.data();
+    call.src_len = src.size();
+    if (adjust) adjust(call);
+    return goc10d_run(group, &call);
+  }
+
+  Outcome post(uint64_t id, bool sending, goc10d_tensor tensor, int peer, int tag) const {
+    goc10d_transfer transfer{sizeof transfer, id, sending ? 1 : 0, peer, tag, tensor};
+    return goc10d_post(group, &transfer);
+  }
+
+  Outcome await(goc10d_completion* completion) const { return goc10d_await(group, {}, completion); }
+
+  void close() {
+    goc10d_group_destroy(group);
+    group = nullptr;
+  }
+
+  goc10d_group* group;
+  int rank;
+  int size;
+};
+
+inline void run_ranks(const char* backend, int size, const std::function<void(Rank&)>& body) {
+  constexpr int64_t kTimeoutNs = 120'000'000'000;
+  goc10d_store store;
+  EXPECT_OK(goc10d_memory_store_create(kTimeoutNs, &store));
+  std::vector<std::thread> threads;
+  threads.reserve(size);
+  for (int number = 0; number < size; number++) {
+    threads.emplace_back([&, number] {
+      goc10d_config config{};
+      config.struct_size = sizeof config;
+      config.backend = backend;
+      config.rank = number;
+      config.size = size;
+      config.timeout_ns = kTimeoutNs;
+      config.store = store;
+      Rank rank{nullptr, number, size};
+      EXPECT_OK(goc10d_group_create(&config, &rank.group));
+      if (rank.group != nullptr) body(rank);
+      rank.close();
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  goc10d_memory_store_destroy(&store);
+}
+
+}  // namespace goc10d::testing
