@@ -1,6 +1,7 @@
 package c10d
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -119,9 +120,10 @@ func (g *Group) fail(op string, err error) error {
 }
 
 // settle turns a backend's error into the caller's.
-func (g *Group) settle(kind Kind, err error) error {
+func (g *Group) settle(ctx context.Context, kind Kind, err error) error {
+	failure := g.opError(kind.String(), err)
 	if refused(err) {
-		return g.opError(kind.String(), err)
+		return failure
 	}
-	return g.fail(kind.String(), err)
+	return g.fail(failure.Op, blame(failure.Peer, withCause(ctx, failure.Err)))
 }

@@ -48,6 +48,9 @@ func (j *job) form(ctx context.Context, f formation) (*Group, error) {
 	if err != nil {
 		return nil, fromRendezvous(err)
 	}
+	if backend == nil {
+		return nil, invalid("Config.NewBackend returned neither a backend nor an error")
+	}
 	g := newGroup(m, f.worldRanks, backend, j)
 	g.store = store.WithPrefix(own, "groups")
 

@@ -112,8 +112,7 @@ func (g *Group) perform(ctx context.Context, call *Call) error {
 		return g.fail(call.Kind.String(), interrupted(ctx, "before the call started"))
 	}
 	if err := g.backend.Run(ctx, *call); err != nil {
-		failure := g.opError("", err)
-		return g.settle(call.Kind, blame(failure.Peer, withCause(ctx, failure.Err)))
+		return g.settle(ctx, call.Kind, err)
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 		case !unwatch(): // the group breaks, so this call must not report success
 			go func() { work.finish(<-gaveUp) }()
 		case err != nil:
-			work.finish(g.settle(call.Kind, err))
+			work.finish(g.settle(ctx, call.Kind, err))
 		default:
 			if call.Kind == KindRecv {
 				work.source = peer

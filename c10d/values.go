@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/gob"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/goc10d/goc10d/tensor"
@@ -13,8 +14,10 @@ import (
 // BroadcastValue returns the root's v on every rank.
 //
 // Like the other Value functions it sends ordinary Go values, of any size up to
-// 1 GiB, with [encoding/gob]: so unexported fields stay behind, and the
-// concrete type in an interface must be registered. If a rank cannot encode its
+// 1 GiB, with [encoding/gob]: so unexported fields stay behind, fields that point
+// at zero arrive as nil, and the type in an interface must be registered.
+//
+// If a rank cannot encode its
 // value, all get [ErrInvalid]; one that cannot decode a value gets [ErrMismatch].
 func BroadcastValue[T any](ctx context.Context, g *Group, v T, root int) (T, error) {
 	var zero T
@@ -59,8 +62,16 @@ func AllGatherValues[T any](ctx context.Context, g *Group, v T) ([]T, error) {
 
 const maxValueBytes = 1 << 30
 
-// boxed lets gob carry what it refuses at the top level, such as a nil pointer.
-type boxed[T any] struct{ Value T }
+// boxed holds a value, or none for a nil pointer, which gob refuses. Gob would
+// drop a field that points at zero, or that is -0, but it keeps every element.
+type boxed[T any] struct{ Value []T }
+
+func box[T any](v T) boxed[T] {
+	if r := reflect.ValueOf(&v).Elem(); (r.Kind() == reflect.Pointer || r.Kind() == reflect.Interface) && r.IsNil() {
+		return boxed[T]{}
+	}
+	return boxed[T]{[]T{v}}
+}
 
 // values is an exchange whose lengths all ranks have learnt.
 type values[T any] struct {
@@ -102,7 +113,7 @@ func encode[T any](v T) (encoded []byte, err error) {
 		}
 	}()
 	var buffer bytes.Buffer
-	if err := gob.NewEncoder(&buffer).Encode(boxed[T]{v}); err != nil {
+	if err := gob.NewEncoder(&buffer).Encode(box(v)); err != nil {
 		return nil, err
 	}
 	if buffer.Len() > maxValueBytes {
@@ -135,11 +146,14 @@ func (x *values[T]) collect(taking bool, gather func(dst []tensor.Tensor) error)
 }
 
 func (x *values[T]) decode(data []byte, from int) (T, error) {
-	var box boxed[T]
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&box); err != nil {
-		var zero T
+	var got boxed[T]
+	var zero T
+	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&got); err != nil {
 		return zero, x.g.fail(x.op, blame(from, fmt.Errorf("%w: rank %d cannot read the value of rank %d as a %T: %w",
 			ErrMismatch, x.g.rank, from, zero, err)))
 	}
-	return box.Value, nil
+	if len(got.Value) == 0 {
+		return zero, nil
+	}
+	return got.Value[0], nil
 }
