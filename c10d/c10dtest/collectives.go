@@ -22,6 +22,7 @@ func collectiveCases() []testCase {
 		{"collectives/in-place", 1, inPlace},
 		{"collectives/long", 1, severalSteps},
 		{"collectives/mixed-coalesced", 1, mixedCoalesced},
+		{"collectives/multi", 1, multiForms},
 		{"collectives/go-values", 1, goValues},
 		{"collectives/order", 1, callsKeepTheirOrder},
 		{"collectives/dropped-work", 1, droppedWork},

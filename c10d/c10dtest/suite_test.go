@@ -7,12 +7,16 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestThreadedConforms(t *testing.T) { c10dtest.Suite{}.Test(t, c10d.Config{Backend: "threaded"}) }
-
-func TestAllCasesRunOnOneGroupWithEveryExcuse(t *testing.T) {
-	c10dtest.Run(t, 3, c10dtest.Suite{AnyOrder: true, NoTags: true}.TestRank)
+// The suite runs on each backend in tests/integration. Here it runs with all of its options.
+func TestSuiteWithEveryOption(t *testing.T) {
+	suite := c10dtest.Suite{
+		Device: tensor.Virtual, AnyOrder: true, NoTags: true,
+		Skip: func(name string) bool { return name == "transfers/ring" },
+	}
+	suite.Test(t, c10d.Config{Backend: "shm", Size: 2})
 }
