@@ -18,13 +18,13 @@ import (
 
 func newBenchCommand() *cobra.Command {
 	ranks := 2
-	var backend, op, dtype, sizes string
+	var backend, op, dtype, sizes, device string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "bench [flags]",
 		Short: "Time a collective and check its results",
-		Long: `Bench times a collective on Go slices, and fails if any result is wrong. It starts
-its own ranks, or joins the job that it was started in (c10d run, torchrun, mpirun).`,
+		Long: `Bench times a collective on Go slices or on a device, and fails if any result is wrong.
+It starts its own ranks, or joins the job that it was started in (c10d run, torchrun, mpirun).`,
 		Example: `  c10d bench -n 4 --op all_gather --sizes 8,64KiB,1M
   c10d run -n 8 --nnodes 2 --node-rank 0 --master-addr node0 --no-label c10d bench --json`,
 		Args: cobra.NoArgs,
@@ -38,6 +38,9 @@ its own ranks, or joins the job that it was started in (c10d run, torchrun, mpir
 			}
 			if b.sizes, err = bench.ParseSizes(sizes); err != nil {
 				return fmt.Errorf("--sizes: %w", err)
+			}
+			if b.devices, err = bench.ParseDevices(device); err != nil {
+				return fmt.Errorf("--device: %w", err)
 			}
 			config := launch.WithConfig(c10d.Config{Backend: backend})
 			if strings.EqualFold(strings.TrimSpace(cmp.Or(backend, os.Getenv("C10D_BACKEND"))), "threaded") {
@@ -55,22 +58,25 @@ its own ranks, or joins the job that it was started in (c10d run, torchrun, mpir
 	flags.StringVar(&op, "op", "all_reduce", "`collective`: all_reduce, broadcast, all_gather, reduce_scatter or all_to_all")
 	flags.StringVar(&dtype, "dtype", "float32", "element `type`")
 	flags.StringVar(&sizes, "sizes", bench.DefaultSizes, "`list` of sizes of the whole buffer")
+	flags.StringVar(&device, "device", "cpu", "`device` of every rank, such as cuda:1; with cuda or virtual, each rank takes the next")
 	flags.BoolVar(&asJSON, "json", false, "print one JSON object per size")
 	return cmd
 }
 
 type benchmark struct {
-	op     *bench.Op
-	dtype  *bench.DType
-	sizes  []int
-	asJSON bool
-	out    io.Writer
+	op      *bench.Op
+	dtype   *bench.DType
+	sizes   []int
+	devices bench.Devices
+	asJSON  bool
+	out     io.Writer
 }
 
 func (b benchmark) run(ctx context.Context, g *c10d.Group) error {
 	var wrong int64
+	device := b.devices.Of(g.Rank(), g.Backend() != "threaded")
 	for i, size := range b.sizes {
-		result, err := bench.Measure(ctx, g, bench.Case{Op: b.op, DType: b.dtype, Bytes: size})
+		result, err := bench.Measure(ctx, g, bench.Case{Op: b.op, DType: b.dtype, Bytes: size, Device: device})
 		if err != nil {
 			return fmt.Errorf("%s of %s: %w", b.op, bench.FormatSize(size), err)
 		}
@@ -94,7 +100,7 @@ func (b benchmark) print(result bench.Result, isFirst bool) error {
 	}
 	text := bench.TableRow(b.op, result)
 	if isFirst {
-		text = bench.TableHeader(b.op, result.Backend, result.Ranks) + text
+		text = bench.TableHeader(b.op, result) + text
 	}
 	_, err := io.WriteString(b.out, text)
 	return err

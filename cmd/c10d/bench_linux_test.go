@@ -37,3 +37,13 @@ func TestBenchPrintsATable(t *testing.T) {
 	assert.Equal(t, strings.Fields("# size count type redop time algbw busbw #wrong allocs"), strings.Fields(table[1]))
 	assert.Regexp(t, `^ +1024 +256 +float32 +sum( +\d+\.\d\d){3} +0 +\d+$`, table[3])
 }
+
+func TestBenchRunsOnDevices(t *testing.T) {
+	got := proctest.Run(t, command("bench --op reduce_scatter --sizes 64k --device virtual"))
+	require.Zero(t, got.Code, got.Stderr)
+	assert.Contains(t, got.Stdout, "device: virtual")
+
+	got = proctest.Run(t, command("bench --sizes 8 --device virtual:99"))
+	assert.NotZero(t, got.Code)
+	assert.Contains(t, got.Stderr, "there is no virtual:99")
+}

@@ -4,6 +4,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -26,9 +27,10 @@ const (
 
 // A Case is one collective on one size of buffer.
 type Case struct {
-	Op    *Op
-	DType *DType
-	Bytes int // of the whole buffer, all ranks' parts together
+	Op     *Op
+	DType  *DType
+	Bytes  int           // of the whole buffer, all ranks' parts together
+	Device tensor.Device // this rank's
 }
 
 // A Result is the same on every rank.
@@ -38,6 +40,7 @@ type Result struct {
 	Bytes   int     `json:"bytes"`
 	Micros  float64 `json:"us"`
 	Backend string  `json:"backend"`
+	Device  string  `json:"device"` // its kind
 	DType   string  `json:"dtype"`
 	Count   int     `json:"count"`
 	AlgGBps float64 `json:"algbw_gbps"`
@@ -47,13 +50,17 @@ type Result struct {
 }
 
 // Measure is called by all ranks. Its ctx should be cancellable, as a real program's is.
-func Measure(ctx context.Context, g *c10d.Group, c Case) (Result, error) {
+func Measure(ctx context.Context, g *c10d.Group, c Case) (_ Result, err error) {
 	count := c.Op.Count(c.Bytes, c.DType.Size(), g.Size())
-	r := newRun(g, c, count)
-	result := Result{
-		Op: c.Op.Name, Ranks: g.Size(), Bytes: r.bytes, Backend: g.Backend(), DType: c.DType.String(), Count: count,
+	r, err := newRun(g, c, count)
+	defer func() { err = errors.Join(err, r.free()) }()
+	if err != nil {
+		return Result{}, err
 	}
-	var err error
+	result := Result{
+		Op: c.Op.Name, Ranks: g.Size(), Bytes: r.bytes, Backend: g.Backend(), Device: c.Device.Kind(),
+		DType: c.DType.String(), Count: count,
+	}
 	if result.Wrong, err = r.countWrong(ctx); err != nil {
 		return Result{}, fmt.Errorf("check results: %w", err)
 	}
@@ -75,26 +82,34 @@ func round(x float64) float64 { return math.Round(x*1e3) / 1e3 }
 type run struct {
 	g        *c10d.Group
 	op       *Op
-	dst, src buffer // the same for an op that works in place
-	share    int    // elements per rank
+	dst, src operand // the same for an op that works in place
+	share    int     // elements per rank
 	bytes    int
 	calls    int // per batch
 }
 
-func newRun(g *c10d.Group, c Case, count int) *run {
-	r := &run{g: g, op: c.Op, share: count / g.Size(), bytes: count * c.DType.Size()}
+// newRun returns a run to free even with an error.
+func newRun(g *c10d.Group, c Case, count int) (r *run, err error) {
+	r = &run{g: g, op: c.Op, share: count / g.Size(), bytes: count * c.DType.Size()}
 	r.calls = min(max(batchBytes/r.bytes, minCalls), maxCalls)
 	elements := map[extent]int{whole: count, part: r.share}
-	r.src = c.DType.alloc(elements[c.Op.src])
+	r.src, err = newOperand(c, elements[c.Op.src])
 	r.dst = r.src
-	if c.Op.dst != inPlace {
-		r.dst = c.DType.alloc(elements[c.Op.dst])
+	if err == nil && c.Op.dst != inPlace {
+		r.dst, err = newOperand(c, elements[c.Op.dst])
 	}
-	return r
+	return r, err
+}
+
+func (r *run) fill(dst, src func(i int) float64) error {
+	if r.op.dst == inPlace {
+		return r.src.fill(src)
+	}
+	return errors.Join(r.src.fill(src), r.dst.fill(dst))
 }
 
 func (r *run) repeat(ctx context.Context, calls int) error {
-	dst, src := r.dst.tensor(), r.src.tensor()
+	dst, src := r.dst.placed, r.src.placed
 	for range calls {
 		if err := r.op.call(ctx, r.g, dst, src); err != nil {
 			return err
@@ -105,12 +120,16 @@ func (r *run) repeat(ctx context.Context, calls int) error {
 
 func (r *run) countWrong(ctx context.Context) (int64, error) {
 	at := position{rank: r.g.Rank(), ranks: r.g.Size(), share: r.share}
-	r.dst.fill(func(int) float64 { return unwritten })
-	r.src.fill(func(i int) float64 { return input(at.rank, i) })
+	if err := r.fill(func(int) float64 { return unwritten }, func(i int) float64 { return input(at.rank, i) }); err != nil {
+		return 0, err
+	}
 	if err := r.repeat(ctx, 1); err != nil {
 		return 0, err
 	}
-	wrong := r.dst.countDiffering(func(i int) float64 { return r.op.expect(at, i) })
+	wrong, err := r.dst.countDiffering(func(i int) float64 { return r.op.expect(at, i) })
+	if err != nil {
+		return 0, err
+	}
 	return reduce(ctx, r.g, wrong, c10d.Sum)
 }
 
@@ -121,9 +140,8 @@ func (r *run) medianMicros(ctx context.Context) (float64, error) {
 	tiny := func(i int) float64 { return 1e-30 * float64(1+(i+rank)%7) }
 	times := make([]float64, 1+batches)
 	for batch := range times {
-		r.src.fill(tiny)
-		if r.op.dst != inPlace {
-			r.dst.fill(tiny)
+		if err := r.fill(tiny, tiny); err != nil {
+			return 0, err
 		}
 		if err := r.g.Barrier(ctx); err != nil {
 			return 0, err

@@ -16,7 +16,13 @@ func TestEveryOpAndDTypePassesItsCheck(t *testing.T) {
 	require.NoError(t, launch.Threads(t.Context(), 3, func(ctx context.Context, g *c10d.Group) error {
 		for _, op := range ops {
 			for _, dtype := range dtypes {
-				wrong, err := newRun(g, Case{Op: op, DType: dtype}, 300).countWrong(ctx)
+				devices := Devices{tensor.CPU, tensor.Virtual(0), tensor.Virtual(1)}
+				r, err := newRun(g, Case{Op: op, DType: dtype, Device: devices.Of(g.Rank(), false)}, 300)
+				if err != nil {
+					return err
+				}
+				wrong, err := r.countWrong(ctx)
+				assert.NoError(t, r.free())
 				if err != nil {
 					return err
 				}
@@ -63,4 +69,19 @@ func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {
 		_, err := ParseSizes(list)
 		assert.Error(t, err, list)
 	}
+}
+
+func TestRanksShareOutTheDevicesOfAKind(t *testing.T) {
+	t.Setenv("LOCAL_RANK", "3")
+	for name, want := range map[string][2]tensor.Device{
+		"cpu":       {tensor.CPU, tensor.CPU},
+		"virtual":   {tensor.Virtual(1), tensor.Virtual(3)},
+		"virtual:5": {tensor.Virtual(5), tensor.Virtual(5)},
+	} {
+		devices, err := ParseDevices(name)
+		require.NoError(t, err)
+		assert.Equal(t, want, [2]tensor.Device{devices.Of(17, false), devices.Of(17, true)}, name)
+	}
+	_, err := ParseDevices("tpu")
+	assert.ErrorIs(t, err, c10d.ErrInvalid)
 }

@@ -5,8 +5,8 @@ import "fmt"
 const tableFormat = "%1s %11v %11v %10v %6v %11v %8v %8v %7v %7v\n"
 
 // TableHeader returns the headings of nccl-tests' columns, and of one for allocations.
-func TableHeader(op *Op, backend string, ranks int) string {
-	return fmt.Sprintf("# %s on %s, ranks: %d\n", op, backend, ranks) +
+func TableHeader(op *Op, r Result) string {
+	return fmt.Sprintf("# %s on %s, ranks: %d, device: %s\n", op, r.Backend, r.Ranks, r.Device) +
 		fmt.Sprintf(tableFormat, "#", "size", "count", "type", "redop", "time", "algbw", "busbw", "#wrong", "allocs") +
 		fmt.Sprintf(tableFormat, "#", "(B)", "(elements)", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(/call)")
 }

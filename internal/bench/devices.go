@@ -1,0 +1,69 @@
+package bench
+
+import (
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// Devices are those that the ranks of a host share out.
+type Devices []tensor.Device
+
+// ParseDevices takes one device such as cuda:1, or a kind such as cuda for all of its devices.
+func ParseDevices(name string) (Devices, error) {
+	device, err := tensor.ParseDevice(name)
+	if err != nil || device == tensor.CPU || strings.Contains(name, ":") {
+		return Devices{device}, err
+	}
+	infos, err := tensor.Devices(device.Kind())
+	devices := make(Devices, len(infos))
+	for i, info := range infos {
+		devices[i] = info.Device
+	}
+	return devices, err
+}
+
+// Of returns a rank's device, going by its number within its host if the launcher gave one.
+func (ds Devices) Of(rank int, isProcess bool) tensor.Device {
+	if local, err := strconv.ParseUint(os.Getenv("LOCAL_RANK"), 10, 31); err == nil && isProcess {
+		rank = int(local)
+	}
+	return ds[rank%len(ds)]
+}
+
+// An operand is a Go slice, and the tensor that the collective gets: the slice, or its copy on a device.
+type operand struct {
+	host   buffer
+	placed tensor.Tensor
+}
+
+func newOperand(c Case, elements int) (o operand, err error) {
+	o.host = c.DType.alloc(elements)
+	o.placed = o.host.tensor()
+	if c.Device != tensor.CPU {
+		o.placed, err = tensor.New(c.Device, c.DType.DType, elements)
+	}
+	return o, err
+}
+
+func (o operand) fill(value func(i int) float64) error {
+	o.host.fill(value)
+	return o.mirror(o.placed, o.host.tensor())
+}
+
+func (o operand) countDiffering(want func(i int) float64) (int64, error) {
+	err := o.mirror(o.host.tensor(), o.placed)
+	return o.host.countDiffering(want), err
+}
+
+func (o operand) mirror(dst, src tensor.Tensor) error {
+	if o.placed.Device() == tensor.CPU {
+		return nil
+	}
+	return tensor.Copy(dst, src)
+}
+
+func (r *run) free() error { return errors.Join(r.dst.placed.Free(), r.src.placed.Free()) }
