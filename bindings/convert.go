@@ -31,7 +31,6 @@ func (t *Tensor) describe() C.goc10d_tensor {
 		dtype:        C.int32_t(t.DType),
 		device_type:  C.int32_t(t.DeviceType),
 		device_index: C.int32_t(t.DeviceIndex),
-		stream:       C.uintptr_t(t.Stream),
 	}
 }
 
@@ -40,11 +39,15 @@ func (t *Tensor) pin(pins *runtime.Pinner) C.goc10d_tensor {
 	c := t.describe()
 	pins.Pin(t.Data)
 	c.data = t.Data
-	if dims := len(t.Layout) / 2; dims > 0 {
-		pins.Pin(&t.Layout[0])
+	if t.View == nil {
+		return c
+	}
+	c.stream = C.uintptr_t(t.View.Stream)
+	if dims := len(t.View.Layout) / 2; dims > 0 {
+		pins.Pin(&t.View.Layout[0])
 		c.dims = C.int32_t(dims)
-		c.shape = (*C.int64_t)(unsafe.Pointer(&t.Layout[0]))
-		c.strides = (*C.int64_t)(unsafe.Pointer(&t.Layout[dims]))
+		c.shape = (*C.int64_t)(unsafe.Pointer(&t.View.Layout[0]))
+		c.strides = (*C.int64_t)(unsafe.Pointer(&t.View.Layout[dims]))
 	}
 	return c
 }

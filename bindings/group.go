@@ -17,8 +17,8 @@ static int32_t store_get(uintptr_t user, const char* key, void** value, size_t* 
 static goc10d_store store_of(uintptr_t user) { return (goc10d_store){user, store_set, store_get}; }
 static goc10d_interrupt interrupt_of(uintptr_t user) { return (goc10d_interrupt){goc10dPoll, user}; }
 
-// A call on adjacent elements. It holds no pointer and travels by value, so Go need not allocate,
-// pin or check anything for it.
+// A call on adjacent elements. It holds no pointer and lives in the Group, so Go need not allocate,
+// copy, pin or check anything for it.
 typedef struct { int64_t count; int32_t dtype, device_type, device_index, present; } plain_tensor;
 typedef struct {
 	plain_tensor dst, src;
@@ -28,14 +28,14 @@ typedef struct {
 	uintptr_t user;
 } plain_call;
 
-static goc10d_error* run_plain(uintptr_t group, plain_call c, char* dst_data, char* src_data) {
-	goc10d_tensor dst = {dst_data, c.dst.count, c.dst.dtype, c.dst.device_type, c.dst.device_index};
-	goc10d_tensor src = {src_data, c.src.count, c.src.dtype, c.src.device_type, c.src.device_index};
+static goc10d_error* run_plain(uintptr_t group, const plain_call* c, char* dst_data, char* src_data) {
+	goc10d_tensor dst = {dst_data, c->dst.count, c->dst.dtype, c->dst.device_type, c->dst.device_index};
+	goc10d_tensor src = {src_data, c->src.count, c->src.dtype, c->src.device_type, c->src.device_index};
 	goc10d_call call = {
-		.struct_size = sizeof call, .kind = c.kind, .form = GOC10D_FLAT,
-		.dst = &dst, .dst_len = c.dst.present, .src = &src, .src_len = c.src.present,
-		.op = c.op, .root = c.root, .factor = c.factor, .sequence = c.sequence,
-		.interrupt = interrupt_of(c.user),
+		.struct_size = sizeof call, .kind = c->kind, .form = GOC10D_FLAT,
+		.dst = &dst, .dst_len = c->dst.present, .src = &src, .src_len = c->src.present,
+		.op = c->op, .root = c->root, .factor = c->factor, .sequence = c->sequence,
+		.interrupt = interrupt_of(c->user),
 	};
 	return goc10d_run((goc10d_group*)group, &call);
 }
@@ -56,6 +56,7 @@ type Group struct {
 	c      *C.goc10d_group
 	caller *caller
 	handle cgo.Handle
+	plain  C.plain_call
 }
 
 // NewGroup returns once all ranks have joined. An error of the store is returned as it is.
@@ -111,27 +112,24 @@ func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
 }
 
 func isPlain(side []Tensor) bool {
-	return len(side) == 0 || len(side) == 1 && side[0].Layout == nil && side[0].Stream == 0
+	return len(side) == 0 || len(side) == 1 && side[0].View == nil
 }
 
 func toPlain(side []Tensor, to *C.plain_tensor) *C.char {
+	to.present = C.int32_t(len(side))
 	if len(side) == 0 {
 		return nil
 	}
 	t := &side[0]
-	*to = C.plain_tensor{C.int64_t(t.Count), C.int32_t(t.DType), C.int32_t(t.DeviceType), C.int32_t(t.DeviceIndex), 1}
+	to.count, to.dtype = C.int64_t(t.Count), C.int32_t(t.DType)
+	to.device_type, to.device_index = C.int32_t(t.DeviceType), C.int32_t(t.DeviceIndex)
 	return (*C.char)(t.Data)
 }
 
 func (g *Group) runPlain(call *Call, dst, src []Tensor) *C.goc10d_error {
-	c := C.plain_call{
-		kind:     C.int32_t(call.Kind),
-		op:       C.int32_t(call.Op),
-		root:     C.int32_t(call.Root),
-		sequence: C.uint32_t(call.Sequence),
-		factor:   C.double(call.Factor),
-		user:     C.uintptr_t(g.handle),
-	}
+	c := &g.plain
+	c.kind, c.op, c.root = C.int32_t(call.Kind), C.int32_t(call.Op), C.int32_t(call.Root)
+	c.sequence, c.factor, c.user = C.uint32_t(call.Sequence), C.double(call.Factor), C.uintptr_t(g.handle)
 	dstData, srcData := toPlain(dst, &c.dst), toPlain(src, &c.src)
 	return C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(g.c))), c, dstData, srcData)
 }

@@ -38,8 +38,13 @@ type Tensor struct {
 	Count                   int
 	DType                   uint8
 	DeviceType, DeviceIndex int32
-	Layout                  []int64 // the shape and then the strides; nil for adjacent elements
-	Stream                  uintptr
+	View                    *View // nil for adjacent elements on the default stream
+}
+
+// View is what few tensors have, kept apart so that the others are quick to copy.
+type View struct {
+	Layout []int64 // the shape and then the strides; nil for adjacent elements
+	Stream uintptr
 }
 
 // Call describes a collective, less its tensors. Its numbers are those of goc10d.h.

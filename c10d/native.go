@@ -61,13 +61,13 @@ func (n *native) String() string { return n.name }
 func (n *native) Run(ctx context.Context, call Call) error {
 	info := &kinds[call.Kind]
 	factor, _ := call.Op.Factor()
-	described := bindings.Call{
+	described := &bindings.Call{
 		Kind: uint8(info.base), Form: uint8(info.form), Op: uint8(min(call.Op, preMulSumCode)), Factor: factor,
 		Sequence: call.Sequence, Root: call.Root, RootIndex: call.RootIndex, BufferBytes: call.BufferBytes,
 	}
 	var dstRoom, srcRoom [1]bindings.Tensor
-	dst := describe(dstRoom[:0], &call.Dst, call.DstList)
-	src := describe(srcRoom[:0], &call.Src, call.SrcList)
+	dst := describe(&dstRoom, &call.Dst, call.DstList)
+	src := describe(&srcRoom, &call.Src, call.SrcList)
 
 	n.alive.RLock()
 	defer n.alive.RUnlock()
@@ -80,25 +80,25 @@ func (n *native) Run(ctx context.Context, call Call) error {
 		return fromLibrary(err)
 	}
 	if call.Kind == KindSyncParams {
-		return fromLibrary(n.group.SyncParams(ctx, &described, call.Replicas, src, dst))
+		return fromLibrary(n.group.SyncParams(ctx, described, call.Replicas, src, dst))
 	}
-	return fromLibrary(n.group.Run(ctx, &described, dst, src))
+	return fromLibrary(n.group.Run(ctx, described, dst, src))
 }
 
-// describe appends whichever of t and ts the call has.
-func describe(to []bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) []bindings.Tensor {
+// describe converts whichever of t and ts the call has, the first into room.
+// The call holds them, so a Free since it was checked does not matter.
+func describe(room *[1]bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) []bindings.Tensor {
 	if t.DType() != 0 {
-		return append(to, held(t))
+		room[0], _ = t.Binding()
+		return room[:]
 	}
+	if len(ts) == 0 {
+		return nil
+	}
+	described := make([]bindings.Tensor, len(ts))
 	for i := range ts {
-		to = append(to, held(&ts[i]))
+		described[i], _ = ts[i].Binding()
 	}
-	return to
-}
-
-// held describes a tensor that its call holds, so that a Free since then does not matter.
-func held(t *tensor.Tensor) bindings.Tensor {
-	described, _ := t.Binding()
 	return described
 }
 
@@ -113,7 +113,8 @@ func (n *native) Post(call Call, done func(peer int, err error)) error {
 	defer n.mu.Unlock()
 	n.lastID++
 	p := &posted{done: done}
-	transfer := bindings.Transfer{ID: n.lastID, Sending: call.Kind == KindSend, Peer: call.Peer, Tag: call.Tag, Tensor: held(&call.Dst)}
+	transfer := bindings.Transfer{ID: n.lastID, Sending: call.Kind == KindSend, Peer: call.Peer, Tag: call.Tag}
+	transfer.Tensor, _ = call.Dst.Binding() // held, as in describe
 	if err := n.group.Post(transfer, &p.pins); err != nil {
 		p.pins.Unpin()
 		return fromLibrary(err)

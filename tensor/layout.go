@@ -3,6 +3,8 @@ package tensor
 import (
 	"cmp"
 	"slices"
+
+	"github.com/goc10d/goc10d/bindings"
 )
 
 const (
@@ -16,7 +18,8 @@ type layout struct {
 	// merged is the shortest shape that walks the same elements in the same
 	// order, followed by its strides. It is nil if they are adjacent.
 	merged []int64
-	stream uintptr // kept here so that a Tensor stays small
+	// view holds merged again, with the stream, or is nil if there is neither.
+	view *bindings.View
 }
 
 type dim struct{ length, stride int }
@@ -45,7 +48,15 @@ func newLayout(shape, strides []int) (l *layout, count int, err error) {
 			l.merged[i], l.merged[len(dims)+i] = int64(d.length), int64(d.stride)
 		}
 	}
-	return l, count, nil
+	return l.onStream(0), count, nil
+}
+
+// onStream completes a layout that is being made.
+func (l *layout) onStream(stream uintptr) *layout {
+	if l.merged != nil || stream != 0 {
+		l.view = &bindings.View{Layout: l.merged, Stream: stream}
+	}
+	return l
 }
 
 func countOf(shape []int) (int, error) {

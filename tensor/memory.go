@@ -55,11 +55,13 @@ func (t Tensor) usable() error {
 
 // Binding describes the tensor to package bindings. It fails for the zero Tensor
 // and for a freed one, whose description stays good for as long as it is held.
-func (t Tensor) Binding() (bindings.Tensor, error) {
-	return bindings.Tensor{
-		Data: t.data, Count: t.count, DType: uint8(t.dtype), Layout: t.merged(), Stream: t.stream(),
-		DeviceType: int32(t.device.kind), DeviceIndex: t.device.index,
-	}, t.usable()
+func (t Tensor) Binding() (b bindings.Tensor, err error) {
+	b.Data, b.Count, b.DType = t.data, t.count, uint8(t.dtype)
+	b.DeviceType, b.DeviceIndex = int32(t.device.kind), t.device.index
+	if t.layout != nil {
+		b.View = t.layout.view
+	}
+	return b, t.usable()
 }
 
 // Copy copies the elements of src to dst in row-major order. They must have one

@@ -67,6 +67,9 @@ func (o *owner) hold() error {
 	}
 }
 
+// letGo stays out of line so that Release is inlined.
+//
+//go:noinline
 func (o *owner) letGo() {
 	if o.release != nil && o.state.Add(-oneHold) == freedBit {
 		_ = o.release() // Free has returned, so nobody is left to tell
