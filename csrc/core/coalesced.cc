@@ -136,11 +136,11 @@ void check_replicas(Tensors tensors, size_t replicas) {
 }
 
 // Copies the first replica's tensors to the others, all devices at once.
-void replicate(Tensors tensors, size_t replicas) {
+void replicate(Tensors tensors, size_t replicas, const Watch& watch) {
   if (replicas == 1) return;
   Mover mover;
   for (const Tensor& tensor : tensors) mover.follow(tensor);
-  mover.finish();
+  mover.finish(&watch);
   size_t each = tensors.size / replicas;
   for (size_t i = each; i < tensors.size; i++) {
     Slice dst{&tensors[i], 0, tensors[i].count};
@@ -194,7 +194,8 @@ void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, In
   require(replicas.count > 0, "at least one replica is needed");
   check_replicas(replicas.params, replicas.count);
   check_replicas(replicas.buffers, replicas.count);
-  group.throw_if_broken();
+  Watch watch = group.watch(interrupt);
+  watch.throw_if_aborted();
   // This comes first because the backend may yet refuse it, and a refused call changes nothing.
   if (replicas.buffers.size > 0) {
     Call broadcast;
@@ -206,8 +207,8 @@ void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, In
     group.run(broadcast);
   }
   try {
-    replicate(replicas.params, replicas.count);
-    replicate(replicas.buffers, replicas.count);
+    replicate(replicas.params, replicas.count, watch);
+    replicate(replicas.buffers, replicas.count, watch);
   } catch (...) {
     group.abort(current_error());
     throw;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/mover.h"
 #include "core/text.h"
 
 namespace goc10d {
@@ -37,7 +38,7 @@ void Courier::post(const Transfer& transfer) {
 Completion Courier::await(const Watch& watch) {
   while (completed_.empty()) {
     watch.throw_if_aborted();
-    bool moved = advance();
+    bool moved = advance(watch);
     if (!completed_.empty()) break;
     require(!parcels_.empty(), "no transfer is queued");
     if (Clock::now() >= next_check_) {
@@ -53,8 +54,8 @@ Completion Courier::await(const Watch& watch) {
 
 // Takes at most one frame from each peer and gives at most one for each transfer, so that all move
 // evenly. Returns whether anything happened.
-bool Courier::advance() {
-  bool moved = admit_posted();
+bool Courier::advance(const Watch& watch) {
+  bool moved = admit_posted(watch);
   for (int peer = 0; peer < size_; peer++) {
     if (const Frame* frame = wire_.peek(peer)) {
       read(peer, *frame);
@@ -67,13 +68,15 @@ bool Courier::advance() {
   return moved;
 }
 
-bool Courier::admit_posted() {
+bool Courier::admit_posted(const Watch& watch) {
   std::vector<Transfer> posted;
   {
     std::lock_guard lock(posted_mutex_);
     posted.swap(posted_);
   }
+  Mover owners;
   for (const Transfer& transfer : posted) {
+    owners.follow(transfer.tensor);
     Parcel& parcel = parcels_.emplace_back();
     parcel.transfer = transfer;
     auto offer = std::find_if(unmatched_.begin(), unmatched_.end(), [&](const Offer& each) {
@@ -83,6 +86,7 @@ bool Courier::admit_posted() {
     match(parcel, *offer);
     unmatched_.erase(offer);
   }
+  owners.finish(&watch);
   return !posted.empty();
 }
 
@@ -175,7 +179,7 @@ void Courier::check_peers(const Watch& watch) {
   next_check_ = now + Watch::kTick;
   if (std::optional<Error> error = find_lost_peer()) {
     // What the peer wrote before it left may yet complete the transfer.
-    if (!advance()) throw Error(*error);
+    if (!advance(watch)) throw Error(*error);
     next_check_ = now;
     return;
   }

@@ -93,8 +93,8 @@ class Courier {
   };
   using Parcels = std::list<Parcel>;
 
-  bool advance();
-  bool admit_posted();
+  bool advance(const Watch& watch);
+  bool admit_posted(const Watch& watch);
   void read(int peer, const Frame& frame);
   void match(Parcel& receive, const Offer& offer) const;
   bool write(Parcels::iterator parcel);

@@ -32,7 +32,9 @@ class Group {
   Completion await(Interrupt interrupt);
 
   void abort(const Error& cause);
-  void throw_if_broken() const { failure_.throw_if_set(); }
+
+  // For a wait on behalf of this group.
+  Watch watch(Interrupt interrupt) const { return {failure_, timeout_, interrupt}; }
 
  private:
   template <class Body>

@@ -83,7 +83,7 @@ struct Transfer {
   bool sending;
   int peer;  // kAnySource is allowed when receiving
   int64_t tag;
-  Tensor tensor;  // any view on any device: Slice::pack and unpack, or a Mover, reach it
+  Tensor tensor;  // any view on any device: a Mover reaches it, and follows its stream
 };
 
 struct Completion {

@@ -35,13 +35,10 @@ void copy_row(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_
   }
 }
 
-// A transfer starts with its first slice, which must wait for the tensor's owner.
 void copy_with_host(const Slice& slice, std::byte* flat, bool packing) {
   Tensor host{flat, slice.count, slice.tensor->dtype, {}};
   Slice all{&host, 0, slice.count};
-  Mover mover;
-  if (slice.first == 0) mover.follow(*slice.tensor);
-  mover.relay(packing ? all : slice, packing ? slice : all);
+  Mover().relay(packing ? all : slice, packing ? slice : all);
 }
 
 }  // namespace

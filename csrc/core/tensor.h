@@ -37,12 +37,13 @@ struct Slice {
   bool direct() const { return tensor->contiguous(); }
   std::byte* data() const { return tensor->data + first * size_of(tensor->dtype); }
 
-  // These copy to and from host memory, wherever the tensor is.
+  // These copy to and from host memory, wherever the tensor is. They do not wait for its stream.
   void pack(std::byte* flat) const;
   void unpack(const std::byte* flat) const;
 };
 
-// Copies between tensors of equal dtype and count that do not overlap, on any devices.
+// Copies between tensors of equal dtype and count that do not overlap, on any devices, after the
+// work that is queued on their streams.
 void copy(const Tensor& dst, const Tensor& src);
 
 }  // namespace goc10d

@@ -108,13 +108,17 @@ class PyTorchGroup final : public ProcessGroup {
   struct Pending {
     explicit Pending(const Transfer& posted) : transfer(posted) {}
 
-    Slice all() const { return {&transfer.tensor, 0, transfer.tensor.count}; }
+    // Gloo gets a view, or a tensor on a device, as one piece of host memory.
+    bool staged() const { return !transfer.tensor.contiguous() || !transfer.tensor.device.host(); }
+    Tensor flat() {
+      const Tensor& tensor = transfer.tensor;
+      return staged() ? Tensor{packed.data(), tensor.count, tensor.dtype, {}} : tensor;
+    }
 
     void begin(::gloo::Context& context) {
-      if (!all().direct()) packed.resize(all().bytes());
-      if (!all().direct() && transfer.sending) all().pack(packed.data());
-      buffer =
-          context.createUnboundBuffer(all().direct() ? all().data() : packed.data(), all().bytes());
+      if (staged()) packed.resize(transfer.tensor.bytes());
+      if (staged() && transfer.sending) copy(flat(), transfer.tensor);
+      buffer = context.createUnboundBuffer(flat().data, transfer.tensor.bytes());
       if (transfer.sending) return buffer->send(transfer.peer, transfer.tag);
       if (transfer.peer != kAnySource) return buffer->recv(transfer.peer, transfer.tag);
       std::vector<int> others;
@@ -127,7 +131,7 @@ class PyTorchGroup final : public ProcessGroup {
     Completion finish() {
       waiter.join();
       if (failure) throw Error(*failure);
-      if (!all().direct() && !transfer.sending) all().unpack(packed.data());
+      if (staged() && !transfer.sending) copy(transfer.tensor, flat());
       return {transfer.id, transfer.peer};
     }
 

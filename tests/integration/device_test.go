@@ -59,23 +59,20 @@ func onLocalBackends(t *testing.T, size int, fn func(testing.TB, *c10d.Group)) {
 
 func TestDevicesConform(t *testing.T) {
 	placements := map[string]func(rank int) tensor.Device{
-		"a virtual device each": tensor.Virtual,
-		"cpu and virtual": func(rank int) tensor.Device {
+		"virtual": tensor.Virtual,
+		"mixed": func(rank int) tensor.Device {
 			if rank%2 == 0 {
 				return tensor.CPU
 			}
 			return tensor.Virtual(rank)
 		},
 	}
-	for name, device := range placements {
-		for _, backend := range []string{"threaded", "shm"} {
-			t.Run(name+"/"+backend, func(t *testing.T) {
-				for _, size := range []int{2, 3} {
-					c10dtest.Suite{Device: device}.Test(t, c10d.Config{Backend: backend, Size: size})
-				}
-			})
+	onEach(t, func(t *testing.T, p platform) {
+		for name, device := range placements {
+			p.suite.Device = device
+			t.Run(name, func(t *testing.T) { p.run(t, 3, p.suite.TestRank) })
 		}
-	}
+	})
 }
 
 func TestReduceScatterTakesChunksFromAnyDevice(t *testing.T) {
