@@ -21,6 +21,7 @@ type Group struct {
 	store      store.Store // where its subgroups meet
 	backend    Backend
 	queue      queue
+	recorder   recorder
 	splits     atomic.Int64
 
 	failure  atomic.Pointer[OpError] // the first one
@@ -31,7 +32,9 @@ type Group struct {
 }
 
 func newGroup(m Membership, worldRanks []int, backend Backend, j *job) *Group {
-	return &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, job: j, backend: backend, ended: make(chan struct{})}
+	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, job: j, backend: backend, ended: make(chan struct{})}
+	g.queue.calls.Reserve()
+	return g
 }
 
 // Rank returns this rank's number in the group, from 0.
@@ -80,7 +83,9 @@ func (g *Group) Abort(cause error) {
 // If Init started MPI, Close finalises it, and for that waits until the other
 // ranks close too: for at most the timeout, or a few seconds after a failure.
 func (g *Group) Close() error {
-	g.closed.Store(true)
+	if !g.closed.Swap(true) {
+		g.reportClose()
+	}
 	g.endBackend(nil)
 	if err := errors.Join(g.closeErr, g.job.leave(g)); err != nil {
 		return g.opError("Close", err)
@@ -105,6 +110,7 @@ func (g *Group) unusable(op string) error {
 	if g.closed.Load() {
 		return g.opError(op, ErrClosed)
 	}
+	g.reportFailure()
 	first := g.failure.Load()
 	return g.opError(op, blame(first.Peer, fmt.Errorf("%w by %s: %w", ErrAborted, first.Op, first.Err)))
 }
@@ -115,6 +121,7 @@ func (g *Group) fail(op string, err error) error {
 	if g.closed.Load() || !g.failure.CompareAndSwap(nil, failure) {
 		return g.unusable(op)
 	}
+	g.reportFailure() // first: once the peers fail, their launcher may end this process
 	g.endBackend(failure)
 	return failure
 }

@@ -2,6 +2,7 @@ package c10d
 
 import (
 	"context"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -24,6 +25,11 @@ type Config struct {
 	// SkipCallCheck saves the small round in which gloo, mpi and nccl compare the
 	// ranks' calls. A disagreement is then undefined, and on mpi no deadline ends a collective.
 	SkipCallCheck bool
+	// Logger hears of joining, failures and flight records. If it is nil, nothing is logged.
+	Logger *slog.Logger
+	// TraceDir is where a rank writes its last calls when a group fails, or on
+	// [Group.DumpTrace]. The default is C10D_TRACE_DIR, or else nowhere.
+	TraceDir string
 	// Store is where the ranks meet, in place of InitMethod. It stays the caller's to close.
 	Store store.Store
 	// NewBackend makes the backend of the group and of each subgroup, in place of Backend.
@@ -42,8 +48,11 @@ func Init(ctx context.Context, cfg Config) (*Group, error) {
 	if err != nil {
 		return nil, newOpError("Init", worldName, noRank, err)
 	}
-	g, err := join(ctx, cfg, plan)
+	t := newTracer(cfg)
+	t.log(slog.LevelInfo, "joining the job", worldName, plan.Rank, "plan", plan.String())
+	g, err := join(ctx, cfg, plan, t)
 	if err != nil {
+		t.log(slog.LevelError, "cannot join the job", worldName, plan.Rank, "error", err)
 		return nil, newOpError("Init", worldName, plan.Rank, err)
 	}
 	return g, nil
@@ -82,14 +91,14 @@ func resolve(cfg Config) (rendezvous.Plan, error) {
 	return plan, checkMeetingPlace(plan)
 }
 
-func join(ctx context.Context, cfg Config, plan rendezvous.Plan) (*Group, error) {
+func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Group, error) {
 	ctx, cancel := context.WithTimeout(ctx, plan.Timeout)
 	defer cancel()
 	s, err := connect(ctx, plan)
 	if err != nil {
 		return nil, err
 	}
-	j := &job{newBackend: cfg.NewBackend, timeout: plan.Timeout, session: s}
+	j := &job{newBackend: cfg.NewBackend, timeout: plan.Timeout, session: s, tracer: t}
 	if j.newBackend == nil {
 		j.newBackend = library{plan.Backend, s.address, cfg.SkipCallCheck}.join
 	}

@@ -3,6 +3,7 @@ package c10d
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -21,6 +22,7 @@ type job struct {
 	newBackend func(context.Context, Membership) (Backend, error)
 	timeout    time.Duration
 	session    *session
+	tracer     *tracer
 
 	mu     sync.Mutex
 	groups []*Group // the open ones, the world first
@@ -43,6 +45,10 @@ func (j *job) form(ctx context.Context, f formation) (*Group, error) {
 	if err != nil {
 		return nil, fromRendezvous(err)
 	}
+	id, err := j.tracer.agreeOnID(ctx, own)
+	if err != nil {
+		return nil, fromRendezvous(err)
+	}
 	m := Membership{Group: f.name, Rank: f.rank, Size: size, Store: store.WithPrefix(own, "backend"), Timeout: j.timeout}
 	backend, err := j.newBackend(ctx, m)
 	if err != nil {
@@ -53,6 +59,8 @@ func (j *job) form(ctx context.Context, f formation) (*Group, error) {
 	}
 	g := newGroup(m, f.worldRanks, backend, j)
 	g.store = store.WithPrefix(own, "groups")
+	g.recorder.id = id
+	g.log(slog.LevelInfo, "joined the group", "size", size, "backend", g.Backend())
 
 	j.mu.Lock()
 	defer j.mu.Unlock()

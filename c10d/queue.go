@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/flight"
 )
 
 // queue keeps a group's collectives in order. A blocking call that finds it
@@ -15,6 +17,7 @@ type queue struct {
 	sequence uint32
 	busy     bool
 	waiting  []*queued
+	calls    flight.Ring
 }
 
 type queued struct {
@@ -29,7 +32,7 @@ type queued struct {
 func (g *Group) run(ctx context.Context, call *Call) error {
 	refusal := g.admit(ctx, call)
 	g.queue.mu.Lock()
-	call.Sequence = g.queue.nextSequence()
+	g.number(call, true, refusal)
 	switch {
 	case refusal != nil:
 		g.queue.mu.Unlock()
@@ -43,7 +46,7 @@ func (g *Group) run(ctx context.Context, call *Call) error {
 	g.queue.mu.Unlock()
 
 	err := g.perform(ctx, call)
-	if next := g.queue.next(); next != nil {
+	if next := g.queue.next(call.Sequence, err); next != nil {
 		go g.drain(next)
 	}
 	return err
@@ -54,7 +57,7 @@ func (g *Group) start(ctx context.Context, call *Call) *Work {
 	refusal := g.admit(ctx, call)
 	g.queue.mu.Lock()
 	defer g.queue.mu.Unlock()
-	call.Sequence = g.queue.nextSequence()
+	g.number(call, false, refusal)
 	switch {
 	case refusal != nil:
 		return newWork().finish(refusal)
@@ -94,13 +97,14 @@ func (g *Group) admit(ctx context.Context, call *Call) error {
 
 // refuse spends a sequence number on a collective whose arguments make no Call.
 func (g *Group) refuse(kind Kind, err error) error {
-	g.queue.mu.Lock()
-	g.queue.nextSequence()
-	g.queue.mu.Unlock()
 	if !g.usable() {
 		return g.unusable(kind.String())
 	}
-	return g.opError(kind.String(), err)
+	refusal := g.opError(kind.String(), err)
+	g.queue.mu.Lock()
+	defer g.queue.mu.Unlock()
+	g.number(&Call{Kind: kind}, true, refusal)
+	return refusal
 }
 
 func (g *Group) perform(ctx context.Context, call *Call) error {
@@ -148,10 +152,11 @@ func (g *Group) enqueue(ctx context.Context, call *Call) *Work {
 	return q.work
 }
 
-// next takes the oldest waiting call, or marks the queue as idle.
-func (q *queue) next() *queued {
+// next records how a call ended. It then takes the oldest waiting one, or marks the queue as idle.
+func (q *queue) next(ended uint32, err error) *queued {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.calls.End(ended, err)
 	if len(q.waiting) == 0 {
 		q.busy = false
 		return nil
@@ -167,7 +172,7 @@ func (g *Group) drain(q *queued) {
 	for q != nil {
 		err := g.perform(q.ctx, &q.call)
 		// In this order, a blocking call that follows Wait finds the queue idle.
-		next := g.queue.next()
+		next := g.queue.next(q.call.Sequence, err)
 		q.work.finish(err)
 		q = next
 	}

@@ -55,7 +55,7 @@ func connectThroughMPI(ctx context.Context, plan rendezvous.Plan) (*session, err
 	if err != nil {
 		return nil, err
 	}
-	g := newGroup(m, firstRanks(plan.Size), backend, new(job))
+	g := newGroup(m, firstRanks(plan.Size), backend, &job{tracer: new(tracer)})
 	s := &session{store: relay.Client(g), throughMPI: true}
 	served := make(chan struct{})
 	if plan.Rank == 0 {

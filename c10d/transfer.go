@@ -16,7 +16,9 @@ const AnySource = -1
 // send to itself only with [Group.SendAsync].
 func (g *Group) Send(ctx context.Context, t tensor.Tensor, peer, tag int) error {
 	if peer == g.rank && g.usable() {
-		return g.opError("Send", invalid("a blocking send to this rank itself would wait for itself: use SendAsync"))
+		refusal := g.opError("Send", invalid("a blocking send to this rank itself would wait for itself: use SendAsync"))
+		g.beginTransfer(&Call{Kind: KindSend, Dst: t, Peer: peer, Tag: tag}, refusal)
+		return refusal
 	}
 	return g.SendAsync(ctx, t, peer, tag).Wait()
 }
@@ -41,15 +43,17 @@ func (g *Group) RecvAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *
 
 func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 	work := newWork()
-	if err := g.admit(ctx, call); err != nil {
-		return work.finish(err)
+	refusal := g.admit(ctx, call)
+	number := g.beginTransfer(call, refusal)
+	if refusal != nil {
+		return work.finish(refusal)
 	}
 	giveUp := func() error {
 		return g.fail(call.Kind.String(), blame(call.Peer, interrupted(ctx, call.waitingFor())))
 	}
 	if ctx.Err() != nil {
 		call.release()
-		return work.finish(giveUp())
+		return work.finish(g.endTransfer(number, noRank, giveUp()))
 	}
 
 	gaveUp := make(chan error, 1)
@@ -58,14 +62,14 @@ func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 		call.release()
 		switch {
 		case !unwatch(): // the group breaks, so this call must not report success
-			go func() { work.finish(<-gaveUp) }()
+			go func() { work.finish(g.endTransfer(number, noRank, <-gaveUp)) }()
 		case err != nil:
-			work.finish(g.settle(ctx, call.Kind, err))
+			work.finish(g.endTransfer(number, noRank, g.settle(ctx, call.Kind, err)))
 		default:
 			if call.Kind == KindRecv {
 				work.source = peer
 			}
-			work.finish(nil)
+			work.finish(g.endTransfer(number, peer, nil))
 		}
 	}
 	if err := g.backend.Post(*call, done); err != nil {

@@ -1,0 +1,179 @@
+package c10d
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// timedBytes is the size from which a blocking collective takes so long that
+// reading the clock at its end costs about a percent.
+const timedBytes = 32 << 10
+
+// kindAlloc tells, in the recorder alone, the barrier of Alloc from a plain one.
+const kindAlloc Kind = 255
+
+// recorder keeps a group's sends and receives. Its collectives are in the
+// queue's ring, where the queue's lock covers them for free.
+type recorder struct {
+	id       string // the same on all members
+	reported sync.Once
+	failedAt atomic.Int64 // by [flight.Now]
+
+	mu        sync.Mutex
+	sequence  uint32
+	transfers flight.Ring
+}
+
+// number gives a collective its sequence number, and records it. It needs the
+// queue's lock. Unless the call is refused, [queue.next] records its end.
+func (g *Group) number(call *Call, blocking bool, refusal error) {
+	call.Sequence = g.queue.nextSequence()
+	if refusal != nil && !g.usable() {
+		return // retries must not push out the calls that led to the failure
+	}
+	e := g.queue.calls.Begin(call.Sequence)
+	e.Peer, e.Op = call.Root, uint64(call.Op)
+	call.summarize(e)
+	e.Timed = e.Timed || !blocking || g.queue.busy
+	if refusal != nil {
+		g.queue.calls.End(call.Sequence, refusal)
+	}
+}
+
+// summarize notes the kind and the size of a call. The size is that of the
+// argument which all ranks have, and which is one rank's part where there are parts.
+func (c *Call) summarize(e *flight.Entry) {
+	e.Kind = uint8(c.Kind)
+	t := &c.Dst
+	switch info := &kinds[c.Kind]; {
+	case info.src == single:
+		t = &c.Src
+	case c.sharing != nil:
+		e.Kind, e.Count, e.DType = uint8(kindAlloc), c.sharing.bytes, uint8(tensor.Uint8)
+		return
+	case len(c.SrcList) > 0 && info.dst != single:
+		summarizeList(e, c.SrcList)
+		return
+	case len(c.DstList) > 0:
+		summarizeList(e, c.DstList)
+		return
+	}
+	e.Count, e.DType, e.Timed = t.Len(), uint8(t.DType()), t.Bytes() >= timedBytes
+}
+
+// summarizeList leaves the dtype out if the tensors differ in it.
+func summarizeList(e *flight.Entry, ts []tensor.Tensor) {
+	e.DType, e.Timed = uint8(ts[0].DType()), true
+	for i := range ts {
+		e.Count += ts[i].Len()
+		if ts[i].DType() != ts[0].DType() {
+			e.DType = 0
+		}
+	}
+}
+
+// beginTransfer records a send or a receive, and returns the number for endTransfer.
+func (g *Group) beginTransfer(call *Call, refusal error) uint32 {
+	if refusal != nil && !g.usable() {
+		return 0
+	}
+	r := &g.recorder
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sequence = max(r.sequence+1, 1)
+	e := r.transfers.Begin(r.sequence)
+	call.summarize(e)
+	e.Peer, e.Tag, e.Timed = call.Peer, call.Tag, true
+	if refusal != nil {
+		r.transfers.End(r.sequence, refusal)
+	}
+	return r.sequence
+}
+
+// endTransfer also notes whom a receive from any source has heard from. It returns err.
+func (g *Group) endTransfer(number uint32, peer int, err error) error {
+	r := &g.recorder
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if e := r.transfers.End(number, err); e != nil && err == nil && e.Peer == AnySource {
+		e.Peer = peer
+	}
+	return err
+}
+
+// record describes the group as it is now.
+func (g *Group) record(reason flight.Reason) *flight.Record {
+	g.queue.mu.Lock()
+	collectives := g.queue.calls.Entries()
+	g.queue.mu.Unlock()
+	g.recorder.mu.Lock()
+	transfers := g.recorder.transfers.Entries()
+	g.recorder.mu.Unlock()
+
+	when := flight.Calendar()
+	host, _ := os.Hostname() // a record is of use without it
+	r := &flight.Record{
+		Attempt: g.job.tracer.attempt, GroupID: g.recorder.id, Group: g.name, Rank: g.rank, WorldRanks: g.worldRanks,
+		Backend: g.Backend(), Host: host, PID: os.Getpid(), Written: when(flight.Now()), Reason: reason,
+	}
+	if at := g.recorder.failedAt.Load(); at != 0 {
+		first := g.failure.Load()
+		r.Failure = &flight.Failure{Time: when(time.Duration(at)), Op: first.Op, Peer: first.Peer, Error: first.Err.Error()}
+	}
+	unfinished := flight.Running
+	for _, e := range collectives {
+		r.Collectives = append(r.Collectives, spellOut(e, unfinished, r.Failure, when))
+		if !e.Finished {
+			unfinished = flight.Queued
+		}
+	}
+	for _, e := range transfers {
+		r.Transfers = append(r.Transfers, spellOut(e, flight.Running, r.Failure, when))
+	}
+	return r
+}
+
+func spellOut(e flight.Entry, unfinished flight.State, failure *flight.Failure, when func(time.Duration) flight.Time) flight.Call {
+	c := flight.Call{Sequence: e.Sequence, Kind: "Alloc", Count: e.Count, Tag: e.Tag, Start: when(e.Start)}
+	if kind := Kind(e.Kind); kind != kindAlloc {
+		c.Kind = kind.String()
+		if kinds[kind].reduces {
+			c.Op = ReduceOp(e.Op).String()
+		}
+		if kinds[kind].rooted {
+			c.Root = &e.Peer
+		}
+		if kind == KindSend || kind == KindRecv {
+			c.Peer = &e.Peer
+		}
+	}
+	if e.DType != 0 {
+		c.DType = tensor.DType(e.DType).String()
+	}
+	if e.End != 0 {
+		c.End = when(e.End)
+	}
+	switch {
+	case e.Err != nil:
+		c.State, c.Error = flight.Failed, e.Err.Error()
+		if refused(e.Err) && !errors.Is(e.Err, ErrAborted) {
+			c.State = flight.Refused
+		}
+		if failure, ok := errors.AsType[*OpError](e.Err); ok {
+			c.Error = failure.Err.Error()
+		}
+	case e.Finished:
+		c.State = flight.Done
+	case failure != nil && unfinished == flight.Running: // it returns only after the record is written
+		c.State, c.Error, c.End = flight.Failed, failure.Error, max(failure.Time, c.Start)
+	default:
+		c.State = unfinished
+	}
+	return c
+}

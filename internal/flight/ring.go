@@ -1,0 +1,96 @@
+// Package flight is the flight recorder: a ring that keeps a group's last
+// calls, the file that a rank writes them to, and what the files of all ranks
+// say together.
+package flight
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Capacity is how many finished calls a [Ring] keeps.
+const Capacity = 1024
+
+var epoch = time.Now()
+
+// Now reads the monotonic clock, at half the cost of [time.Now].
+func Now() time.Duration { return time.Since(epoch) }
+
+// Entry is a call as the ring holds it. Package c10d gives the codes their meaning.
+type Entry struct {
+	Sequence    uint32
+	Kind, DType uint8
+	Finished    bool
+	Timed       bool // End is worth a second reading of the clock
+	Start, End  time.Duration
+	Count       int
+	Op          uint64
+	Peer, Tag   int // a collective has its root as Peer
+	Err         error
+}
+
+// Ring keeps the last calls, and all older ones that have not finished. Its
+// owner locks it, so that recording can share a lock that a call takes anyway.
+type Ring struct {
+	slots   *[Capacity]Entry
+	last    uint32
+	overdue map[uint32]*Entry // unfinished when their slot was needed
+}
+
+// Reserve allocates the ring now, which the first Begin would do otherwise.
+func (r *Ring) Reserve() { r.slots = new([Capacity]Entry) }
+
+// Begin returns the entry of a call that starts now. Sequences rise, wrap around, and are never 0.
+func (r *Ring) Begin(sequence uint32) *Entry {
+	if r.slots == nil {
+		r.Reserve()
+	}
+	e := &r.slots[sequence%Capacity]
+	if !e.Finished && e.Sequence != 0 {
+		r.setAside(*e)
+	}
+	r.last = sequence
+	*e = Entry{}
+	e.Sequence, e.Start = sequence, Now()
+	return e
+}
+
+func (r *Ring) setAside(e Entry) {
+	if r.overdue == nil {
+		r.overdue = map[uint32]*Entry{}
+	}
+	r.overdue[e.Sequence] = &e
+}
+
+// End finishes a call and returns its entry, or nil if the call is too old to keep.
+func (r *Ring) End(sequence uint32, err error) *Entry {
+	e := &r.slots[sequence%Capacity]
+	if e.Sequence != sequence {
+		delete(r.overdue, sequence)
+		return nil
+	}
+	e.Finished = true
+	if e.Timed || err != nil {
+		e.End, e.Err = Now(), err
+	}
+	return e
+}
+
+// Entries returns a copy of the calls, the oldest first.
+func (r *Ring) Entries() []Entry {
+	if r.slots == nil {
+		return nil
+	}
+	var entries []Entry
+	for _, e := range r.overdue {
+		entries = append(entries, *e)
+	}
+	for _, e := range r.slots {
+		if e.Sequence != 0 {
+			entries = append(entries, e)
+		}
+	}
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(r.last-b.Sequence, r.last-a.Sequence) })
+	return entries
+}
