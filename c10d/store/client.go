@@ -31,17 +31,21 @@ type Client struct {
 
 // Dial connects to the store at address, a "host:port". Ranks start in any
 // order, so it keeps trying until ctx ends, which governs this call only.
-func Dial(ctx context.Context, address string) (*Client, error) {
+func Dial(ctx context.Context, address string, opts ...Option) (*Client, error) {
 	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
 		return nil, fmt.Errorf("store address %q is not of the form host:port", address)
 	}
+	token := newOptions(opts).token
 	var cause error
 	for pause := (backoff{limit: maxDialPause}); ; {
 		attempt, cancel := context.WithTimeout(ctx, dialTimeout)
-		conn, err := connect(attempt, address)
+		conn, err := connect(attempt, address, token)
 		cancel()
 		if err == nil {
-			return &Client{pool: newPool(conn), local: conn.LocalAddr()}, nil
+			return &Client{pool: newPool(conn, token), local: conn.LocalAddr()}, nil
+		}
+		if errors.Is(err, ErrToken) {
+			return nil, fmt.Errorf("connect to %s: %w", address, err)
 		}
 		if _, malformed := errors.AsType[*net.AddrError](err); malformed || errors.Is(err, errNotAStore) {
 			return nil, fmt.Errorf("no store at %s: %w", address, err)
@@ -88,16 +92,7 @@ func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
 	if err := admit(ctx, key); err != nil {
 		return nil, err
 	}
-	key = userPrefix + key
-	value, err := call(ctx, c.pool, nil, func(conn *clientConn) []byte {
-		for conn.wait(ctx, key) {
-			// A key that was deleted since the wait reads as empty.
-			if value := conn.send(message{opGet}.key(key)).value(); len(value) > 0 || conn.check(key) {
-				return value
-			}
-		}
-		return nil
-	})
+	value, err := call(ctx, c.pool, nil, func(conn *clientConn) []byte { return conn.get(ctx, userPrefix+key) })
 	if err == nil && value == nil {
 		return nil, ctx.Err()
 	}

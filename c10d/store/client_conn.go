@@ -19,14 +19,14 @@ type clientConn struct {
 // ping is echoed by the server. PyTorch's clients send their process id too.
 var ping = uint32(os.Getpid())
 
-func connect(ctx context.Context, address string) (*clientConn, error) {
+func connect(ctx context.Context, address string, t token) (*clientConn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
 	c := &clientConn{Conn: conn, in: decoder{r: bufio.NewReader(conn)}}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	c.sendAndConfirm(message{opValidate}.u32(magic))
+	c.greet(t)
 	if !stop() {
 		c.in.err = errors.New("connected, but got no answer")
 	}
@@ -56,6 +56,17 @@ func (c *clientConn) sendAndConfirm(request message) {
 
 func (c *clientConn) check(keys ...string) bool {
 	return c.send(message{opCheck}.keys(keys)).u8() == replyReady && c.in.err == nil
+}
+
+// get returns nil if ctx ends before key is set.
+func (c *clientConn) get(ctx context.Context, key string) []byte {
+	for c.wait(ctx, key) {
+		// A key that was deleted since the wait reads as empty.
+		if value := c.send(message{opGet}.key(key)).value(); c.in.err == nil && (len(value) > 0 || c.check(key)) {
+			return value
+		}
+	}
+	return nil
 }
 
 // wait reports whether the keys came before ctx ended. Either way it reads all

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"container/list"
 	"io"
 	"net"
 	"testing"
@@ -27,10 +28,26 @@ func FuzzServer(f *testing.F) {
 	f.Add([]byte(message{opQueuePush}.key("q").key("v").u8(opQueuePop).key("q").u8(opListKeys)))
 	f.Add([]byte(message{opMultiSet}.count(1).key("k").key("v").u8(opAppend).key("k").key("w")))
 	f.Add([]byte(message{opCompareSet}.key("k").key("").key("v").u8(opMultiGet).keys([]string{"k"})))
+	f.Add([]byte(message{opSet}.key(willPrefix + "/k").key("v").u8(opDelete).key(willPrefix)))
+	f.Add(append([]byte(message{opPing}.u32(1).u8(opProve)), make([]byte, 2*challengeBytes)...))
 	f.Fuzz(func(t *testing.T, requests []byte) {
 		const capacity = 512
-		s := &Server{limits: serverLimits{requestBytes: 1 << 16}, table: newTable(capacity), conns: map[net.Conn]bool{}}
-		serveConn(s, scriptedConn{script: bytes.NewReader(append(greeting(), requests...))})
+		play := func(secret token) *Server {
+			s := &Server{
+				limits: serverLimits{requestBytes: 1 << 16, connections: 1, strangers: 1},
+				token:  secret, table: newTable(capacity), conns: map[net.Conn]*list.Element{},
+			}
+			conn := scriptedConn{script: bytes.NewReader(append(greeting(), requests...))}
+			require.True(t, s.track(conn))
+			serveConn(s, conn)
+			return s
+		}
+		guarded := play("secret")
+		require.Zero(t, guarded.clients)
+		require.Zero(t, guarded.table.used)
+
+		s := play("")
+		require.Equal(t, 1, s.clients)
 
 		var used int
 		for key, value := range s.table.values {

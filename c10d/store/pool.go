@@ -14,6 +14,7 @@ const maxIdleConns = 4
 // interleave them. Calls that are made one after another share one.
 type pool struct {
 	address string
+	token   token
 	ctx     context.Context // ends when the pool is closed or the server is lost
 	stop    context.CancelCauseFunc
 	calls   sync.WaitGroup
@@ -22,9 +23,9 @@ type pool struct {
 	idle []*clientConn
 }
 
-func newPool(first *clientConn) *pool {
+func newPool(first *clientConn, t token) *pool {
 	// Later connections go where the first one went, without another look-up.
-	p := &pool{address: first.RemoteAddr().String(), idle: []*clientConn{first}}
+	p := &pool{address: first.RemoteAddr().String(), token: t, idle: []*clientConn{first}}
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
 	return p
 }
@@ -112,7 +113,7 @@ func (p *pool) connect(ctx context.Context) (*clientConn, error) {
 	dialing, cancel := context.WithCancel(p.ctx)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	c, err := connect(dialing, p.address)
+	c, err := connect(dialing, p.address, p.token)
 	switch {
 	case err == nil:
 		return c, nil

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"net"
@@ -15,44 +16,49 @@ const acceptPause = 20 * time.Millisecond
 // serverLimits bound what clients can make a server hold.
 type serverLimits struct {
 	storeBytes   int
-	requestBytes int64 // in the unanswered requests of all connections
-	connections  int
+	requestBytes int64         // in the unanswered requests of all connections
+	connections  int           // of clients
+	strangers    int           // connections that are not admitted yet
 	greeting     time.Duration // for a new connection to say that it is a client
 }
 
 var defaultServerLimits = serverLimits{
 	storeBytes:   maxStoreBytes,
 	requestBytes: 1 << 30,
-	connections:  1 << 16,
+	connections:  1 << 18,
+	strangers:    4096,
 	greeting:     30 * time.Second,
 }
 
 // Server holds a store for clients that connect with [Dial] or with PyTorch's
-// TCPStore. Like PyTorch's, it admits whoever can reach its address. Input that
-// is malformed or beyond a limit ends the connection that sent it, and no other.
+// TCPStore. Unless it has a token, it admits whoever can reach its address. Input
+// that is malformed or beyond a limit ends the connection that sent it, and no other.
 type Server struct {
 	listener     net.Listener
 	limits       serverLimits
+	token        token
 	table        *table
 	requestBytes atomic.Int64
 	goroutines   sync.WaitGroup
 
-	mu      sync.Mutex
-	conns   map[net.Conn]bool // true once the peer has shown itself a client
-	clients int
-	vacant  chan struct{} // closed while clients is 0
-	closed  bool
+	mu        sync.Mutex
+	conns     map[net.Conn]*list.Element // its place among the strangers, or nil for a client
+	strangers list.List                  // of net.Conn, the oldest first
+	clients   int
+	vacant    chan struct{} // closed while clients is 0
+	closed    bool
 }
 
 // Serve serves an empty store on l in the background. The server owns l.
-func Serve(l net.Listener) *Server { return serve(l, defaultServerLimits) }
+func Serve(l net.Listener, opts ...Option) *Server { return serve(l, defaultServerLimits, opts...) }
 
-func serve(l net.Listener, limits serverLimits) *Server {
+func serve(l net.Listener, limits serverLimits, opts ...Option) *Server {
 	s := &Server{
 		listener: l,
 		limits:   limits,
+		token:    newOptions(opts).token,
 		table:    newTable(limits.storeBytes),
-		conns:    map[net.Conn]bool{},
+		conns:    map[net.Conn]*list.Element{},
 		vacant:   make(chan struct{}),
 	}
 	close(s.vacant)
@@ -108,7 +114,7 @@ func (s *Server) accept() {
 			_ = conn.Close()
 		case errors.Is(err, net.ErrClosed) || s.isClosed():
 			return
-		default:
+		case !s.freeDescriptor():
 			time.Sleep(acceptPause)
 		}
 	}
@@ -120,30 +126,60 @@ func (s *Server) isClosed() bool {
 	return s.closed
 }
 
+// track makes room by dropping the oldest stranger, since a real client is
+// admitted within a round trip. So strangers cannot keep clients out.
 func (s *Server) track(conn net.Conn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || len(s.conns) >= s.limits.connections {
+	if s.closed {
 		return false
 	}
-	s.conns[conn] = false
+	if s.strangers.Len() >= s.limits.strangers {
+		s.dropOldestStranger()
+	}
+	s.conns[conn] = s.strangers.PushBack(conn)
 	return true
 }
 
-// welcome makes Shutdown wait for conn, which it does not for a silent stranger.
-func (s *Server) welcome(conn net.Conn) {
+// freeDescriptor spares the newest stranger, which has had no time to greet.
+func (s *Server) freeDescriptor() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.conns[conn] = true
+	if s.strangers.Len() < 2 {
+		return false
+	}
+	s.dropOldestStranger()
+	return true
+}
+
+func (s *Server) dropOldestStranger() {
+	conn := s.strangers.Remove(s.strangers.Front()).(net.Conn)
+	delete(s.conns, conn)
+	_ = conn.Close()
+}
+
+// welcome makes a stranger a client, if there is room. Shutdown waits for clients alone.
+func (s *Server) welcome(conn net.Conn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	place := s.conns[conn]
+	if place == nil || s.clients >= s.limits.connections {
+		return false
+	}
+	s.strangers.Remove(place)
+	s.conns[conn] = nil
 	if s.clients++; s.clients == 1 {
 		s.vacant = make(chan struct{})
 	}
+	return conn.SetReadDeadline(time.Time{}) == nil
 }
 
 func (s *Server) forget(conn net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.conns[conn] {
+	if place, tracked := s.conns[conn]; place != nil {
+		s.strangers.Remove(place)
+	} else if tracked {
 		if s.clients--; s.clients == 0 {
 			close(s.vacant)
 		}

@@ -21,6 +21,7 @@ type serverConn struct {
 	reserved int64
 	// endWait cancels the pending wait, if any, and returns once it is over.
 	endWait func()
+	will    *will
 	writing sync.Mutex
 }
 
@@ -30,12 +31,12 @@ func serveConn(s *Server, conn net.Conn) {
 	defer func() {
 		_ = conn.Close()
 		c.endWait()
+		c.executeWill()
 		c.release()
 	}()
-	if !c.greeted() {
+	if !c.admit() {
 		return
 	}
-	s.welcome(conn)
 	for {
 		r, err := c.in.request()
 		if err != nil || c.answer(r) != nil {
@@ -45,10 +46,17 @@ func serveConn(s *Server, conn net.Conn) {
 	}
 }
 
-func (c *serverConn) greeted() bool {
-	return c.conn.SetReadDeadline(time.Now().Add(c.server.limits.greeting)) == nil &&
-		c.in.u8() == opValidate && c.in.u32() == magic &&
-		c.conn.SetReadDeadline(time.Time{}) == nil
+// admit hears the peer's greeting, and reports whether it is now a client.
+func (c *serverConn) admit() bool {
+	s := c.server
+	if c.conn.SetReadDeadline(time.Now().Add(s.limits.greeting)) != nil || c.in.u8() != opValidate || c.in.u32() != magic {
+		return false
+	}
+	if s.token == "" {
+		return s.welcome(c.conn)
+	}
+	admission, ok := c.examine(s.token)
+	return ok && s.welcome(c.conn) && c.send(admission) == nil
 }
 
 func (c *serverConn) reserve(bytes int) error {
@@ -81,6 +89,12 @@ func (c *serverConn) sendValue(m message, value []byte) error {
 
 func (c *serverConn) answer(r request) error {
 	var reply message
+	if c.amendWill(r) {
+		if r.op == opDelete {
+			return c.send(reply.count(1))
+		}
+		return nil
+	}
 	switch r.op {
 	case opValidate:
 		if uint32(r.number) != magic {

@@ -38,14 +38,14 @@ func listen(t *testing.T) net.Listener {
 	return l
 }
 
-func startServer(t *testing.T, limits serverLimits) *Server {
-	s := serve(listen(t), limits)
+func startServer(t *testing.T, limits serverLimits, opts ...Option) *Server {
+	s := serve(listen(t), limits, opts...)
 	t.Cleanup(func() { assert.NoError(t, s.Close()) })
 	return s
 }
 
-func dial(t *testing.T, s *Server) *Client {
-	c, err := Dial(within(t, patience), s.Addr().String())
+func dial(t *testing.T, s *Server, opts ...Option) *Client {
+	c, err := Dial(within(t, patience), s.Addr().String(), opts...)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	return c

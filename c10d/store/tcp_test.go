@@ -92,7 +92,7 @@ func TestConnectionsBeyondTheLimitAreDropped(t *testing.T) {
 	limits.connections = 2
 	s := startServer(t, limits)
 	a, b := dial(t, s), dial(t, s)
-	assertDropped(t, rawConn(t, s, nil))
+	assertDropped(t, rawConn(t, s, greeting()))
 	set(t, a, "k", "v")
 	require.NoError(t, b.Close())
 	assert.Equal(t, "v", get(t, dial(t, s), "k"))

@@ -82,6 +82,8 @@ func (d *decoder) fill(b []byte) []byte {
 	return b
 }
 
+func (d *decoder) fixed(n int) []byte { return d.fill(make([]byte, n)) }
+
 func (d *decoder) u8() byte    { return d.fill(d.word[:1])[0] }
 func (d *decoder) u32() uint32 { return byteOrder.Uint32(d.fill(d.word[:4])) }
 func (d *decoder) i64() int64  { return int64(byteOrder.Uint64(d.fill(d.word[:]))) }
@@ -103,7 +105,7 @@ func (d *decoder) bytes(limit int) []byte {
 	if d.err != nil {
 		return nil
 	}
-	return d.fill(make([]byte, n))
+	return d.fixed(n)
 }
 
 func (d *decoder) value() []byte { return d.bytes(maxValueBytes) }

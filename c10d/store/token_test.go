@@ -1,0 +1,116 @@
+package store
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const secret = "a secret of the job"
+
+func TestTokenAdmitsItsHoldersOnEveryConnection(t *testing.T) {
+	s := startServer(t, defaultServerLimits, WithToken(secret))
+	client := dial(t, s, WithToken(secret))
+	waited := background(func() error { return client.Wait(t.Context(), "k") })
+	eventually(t, func() bool { return s.table.watched() == 1 })
+	set(t, client, "k", "v")
+	assert.NoError(t, <-waited)
+}
+
+func TestTokenMismatchesAreNotRetried(t *testing.T) {
+	for want, c := range map[string]struct{ server, client string }{
+		"holds another token":   {secret, "another"},
+		"this process has none": {secret, ""},
+		"cannot check a token":  {"", secret},
+	} {
+		s := startServer(t, defaultServerLimits, WithToken(c.server))
+		ctx := within(t, patience)
+		_, err := Dial(ctx, s.Addr().String(), WithToken(c.client))
+		require.ErrorIs(t, err, ErrToken)
+		assert.ErrorContains(t, err, want)
+		assert.NoError(t, ctx.Err())
+		set(t, dial(t, s, WithToken(c.server)), "k", "v")
+	}
+}
+
+// recording is a listener that keeps all that its connections receive.
+type recording struct {
+	net.Listener
+	mu       sync.Mutex
+	received []byte
+}
+
+func (r *recording) Accept() (net.Conn, error) {
+	conn, err := r.Listener.Accept()
+	return recordedConn{conn, r}, err
+}
+
+type recordedConn struct {
+	net.Conn
+	to *recording
+}
+
+func (c recordedConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	c.to.mu.Lock()
+	defer c.to.mu.Unlock()
+	c.to.received = append(c.to.received, b[:n]...)
+	return n, err
+}
+
+// recordAdd returns a server, and what a client sent it to add 1 to "n".
+func recordAdd(t *testing.T, opts ...Option) (*Server, []byte) {
+	l := &recording{Listener: listen(t)}
+	s := Serve(l, opts...)
+	t.Cleanup(func() { assert.NoError(t, s.Close()) })
+	_, err := dial(t, s, opts...).Add(t.Context(), "n", 1)
+	require.NoError(t, err)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return s, bytes.Clone(l.received)
+}
+
+func TestTokenCostsOneRequestAndIsNotSent(t *testing.T) {
+	hello, add := greeting().u8(opPing).u32(ping), message{opAdd}.key("/n").i64(1)
+	_, plain := recordAdd(t)
+	assert.Equal(t, []byte(slices.Concat(hello, add)), plain)
+
+	_, guarded := recordAdd(t, WithToken(secret))
+	assert.Len(t, guarded, len(plain)+1+challengeBytes+sha256.Size)
+	assert.NotContains(t, string(guarded), secret)
+}
+
+func TestRecordedProofDoesNotWorkTwice(t *testing.T) {
+	s, recorded := recordAdd(t, WithToken(secret))
+	_, _ = io.ReadAll(rawConn(t, s, recorded)) // until the server hangs up, or resets
+	assert.Equal(t, "1", get(t, dial(t, s, WithToken(secret)), "n"))
+}
+
+func TestClientRefusesAServerThatOnlyClaimsTheToken(t *testing.T) {
+	l := listen(t)
+	answerOnce(t, l, slices.Concat(message{}.u32(^ping), newChallenge(), message{replyReady}, make([]byte, sha256.Size)))
+	_, err := Dial(within(t, patience), l.Addr().String(), WithToken(secret))
+	assert.ErrorContains(t, err, "did not prove")
+}
+
+func TestStrangersUseUpNoLimit(t *testing.T) {
+	limits := defaultServerLimits
+	limits.connections, limits.strangers, limits.greeting = 1, 2, 2*patience
+	s := startServer(t, limits, WithToken(secret))
+	assertDropped(t, rawConn(t, s, greeting().u8(opSet).key("/k").count(maxValueBytes)))
+	assert.Zero(t, s.requestBytes.Load())
+
+	oldest := rawConn(t, s, greeting())
+	for range 2 * limits.strangers {
+		rawConn(t, s, greeting())
+	}
+	assertDropped(t, oldest)
+	set(t, dial(t, s, WithToken(secret)), "k", "v")
+}
