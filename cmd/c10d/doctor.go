@@ -8,20 +8,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 func newDoctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
-		Short: "Say which backends work here, and what Init makes of the environment",
-		Long: `Doctor lists the backends with their libraries' versions, and says how to enable those
-that do not work. Build tags are per program: it describes one built like this one.
+		Short: "Say which backends and devices work here, and what Init makes of the environment",
+		Long: `Doctor lists the backends with their libraries' versions, and the devices. For those that
+do not work it says why. Build tags are per program: it describes one built like this one.
 It contacts no other process, and its findings do not change its exit code.`,
 		Example: `  c10d doctor
   srun -n 2 c10d doctor`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return printSections(cmd.OutOrStdout(), backendSection(), environmentSection())
+			return printSections(cmd.OutOrStdout(), backendSection(), deviceSection(), environmentSection())
 		},
 	}
 }
@@ -42,6 +43,21 @@ func backendSection() section {
 	for _, b := range c10d.Backends() {
 		s.findings = append(s.findings, finding{b.Name, b.Detail, b.Err})
 	}
+	return s
+}
+
+func deviceSection() section {
+	s := section{title: "Devices"}
+	gpus, err := tensor.Devices("cuda")
+	if err != nil {
+		s.findings = append(s.findings, finding{name: "cuda", err: err})
+	}
+	for _, gpu := range gpus {
+		detail := fmt.Sprintf("%s, %.1f GiB", gpu.Model, float64(gpu.MemoryBytes)/(1<<30))
+		s.findings = append(s.findings, finding{name: gpu.Device.String(), detail: detail})
+	}
+	virtual, err := tensor.Devices("virtual")
+	s.findings = append(s.findings, finding{"virtual", fmt.Sprint(len(virtual), " devices in host memory"), err})
 	return s
 }
 

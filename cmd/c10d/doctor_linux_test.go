@@ -18,6 +18,12 @@ func TestDoctorListsTheBackendsAndHowToEnableThem(t *testing.T) {
 	assert.Regexp(t, `(?m)^  mpi +no .*/absent/libmpi.so`, got.Stdout)
 }
 
+func TestDoctorListsTheDevices(t *testing.T) {
+	got := proctest.Run(t, command("doctor"))
+	assert.Regexp(t, `(?m)^  (cuda +no .*CUDA driver|cuda:0 +ok +.*, [\d.]+ GiB$)`, got.Stdout)
+	assert.Regexp(t, `(?m)^  virtual +ok +16 devices`, got.Stdout)
+}
+
 func TestDoctorSaysWhatInitMakesOfTheEnvironment(t *testing.T) {
 	const second, address = "RANK=1 WORLD_SIZE=4 ", "MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 "
 	for variables, want := range map[string]string{

@@ -4,21 +4,15 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <functional>
 #include <memory>
-#include <thread>
 #include <vector>
 
-#include "capi/convert.h"
-#include "core/coalesced.h"
 #include "core/group.h"
 #include "core/mover.h"
-#include "threaded/threaded.h"
 
 namespace goc10d {
 namespace {
 
-using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
@@ -161,61 +155,6 @@ TEST(Staging, KeepsEachCoalescedBufferOnItsDevice) {
               ElementsAre("8 on virtual:0", "12 on virtual:1", "4 on cpu"));
   EXPECT_THAT(steps_of(false, Form::kCoalesced, tensors),
               ElementsAre("8 on cpu", "12 on cpu", "4 on cpu"));
-}
-
-void on_threads(int size, const std::function<void(Group&, int rank)>& body) {
-  goc10d_store callbacks;
-  ASSERT_EQ(goc10d_memory_store_create(std::chrono::nanoseconds(kTimeout).count(), &callbacks),
-            nullptr);
-  std::vector<std::thread> ranks(size);
-  for (int rank = 0; rank < size; rank++) {
-    ranks[rank] = std::thread([&, rank] {
-      capi::CallbackStore store(callbacks);
-      FirstError none;
-      Watch watch(none, kTimeout, {});
-      Group group(threaded::join({rank, size, store, watch, {}}), rank, size, kTimeout);
-      group.number_next_call(0);
-      body(group, rank);
-    });
-  }
-  for (std::thread& rank : ranks) rank.join();
-  goc10d_memory_store_destroy(&callbacks);
-}
-
-TEST(SyncParams, CopiesParametersWithinARankAndBuffersFromRankZero) {
-  constexpr int kReplicas = 3;
-  on_threads(2, [](Group& group, int rank) {
-    Arena arena;
-    std::vector<Tensor> params;
-    std::vector<Tensor> buffers;
-    for (int replica = 0; replica < kReplicas; replica++) {
-      int id = rank * kReplicas + replica;
-      for (size_t count : {5, 1})
-        params.push_back(arena.place(virtual_device(id), Ints(count, id)));
-      buffers.push_back(arena.place(virtual_device(id), Ints(9, 100 + id)));
-    }
-    sync_params(group,
-                {kReplicas, {params.data(), params.size()}, {buffers.data(), buffers.size()}}, 16,
-                {});
-    for (const Tensor& param : params) EXPECT_THAT(read(param), Each(rank * kReplicas));
-    for (const Tensor& buffer : buffers) EXPECT_THAT(read(buffer), Each(100));
-  });
-}
-
-TEST(SyncParams, RefusesUnlikeReplicasAndChangesNothing) {
-  on_threads(1, [](Group& group, int /*rank*/) {
-    Arena arena;
-    std::vector<Tensor> alike{arena.place({}, {1}), arena.place(virtual_device(0), {2})};
-    std::vector<Tensor> unlike{arena.place({}, {3}), arena.place({}, {4, 5})};
-    Tensors params{alike.data(), 2};
-    EXPECT_THROW(sync_params(group, {0, params, {}}, 16, {}), Error);
-    EXPECT_THROW(sync_params(group, {3, params, {}}, 16, {}), Error);
-    EXPECT_THROW(sync_params(group, {2, params, {unlike.data(), 2}}, 16, {}), Error);
-    EXPECT_THAT(read(alike[1]), ElementsAre(2));
-
-    sync_params(group, {2, params, {}}, 16, {});
-    EXPECT_THAT(read(alike[1]), ElementsAre(1));
-  });
 }
 
 }  // namespace

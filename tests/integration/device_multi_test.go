@@ -44,7 +44,7 @@ func localTensors(t testing.TB, g *c10d.Group, n int) []tensor.Tensor {
 }
 
 func TestMultiCollectives(t *testing.T) {
-	onLocalBackends(t, multiRanks, func(t testing.TB, g *c10d.Group) {
+	onAll(t, multiRanks, func(t testing.TB, g *c10d.Group) {
 		ctx, first := t.Context(), g.Rank()*multiLocals
 		for _, n := range []int{0, 5, 3_000} {
 			expect := func(ts []tensor.Tensor, want func(member int) []float64) {
@@ -95,7 +95,7 @@ func TestMultiCollectivesSpanSeveralWindows(t *testing.T) {
 }
 
 func TestMultiAsyncTwinsAndOps(t *testing.T) {
-	onLocalBackends(t, multiRanks, func(t testing.TB, g *c10d.Group) {
+	onAll(t, multiRanks, func(t testing.TB, g *c10d.Group) {
 		ctx := t.Context()
 		for op, want := range []float64{c10d.Sum: 90, c10d.Avg: 15, c10d.Product: 0, c10d.Min: 0, c10d.Max: 30} {
 			ts := localTensors(t, g, 1)
@@ -149,7 +149,7 @@ func TestRanksWithDifferentNumbersOfTensorsDisagree(t *testing.T) {
 }
 
 func TestSyncParams(t *testing.T) {
-	onLocalBackends(t, 2, func(t testing.TB, g *c10d.Group) {
+	onAll(t, 2, func(t testing.TB, g *c10d.Group) {
 		// Rank 1 has one more replica, and two tensors of each replica are on one device.
 		replicas := func(seed int) [][]tensor.Tensor {
 			return tabulate(2+g.Rank(), func(r int) []tensor.Tensor {

@@ -104,7 +104,7 @@ func TestReduceScatterTakesChunksFromAnyDevice(t *testing.T) {
 }
 
 func TestBroadcastCoalescedSpansDevices(t *testing.T) {
-	onLocalBackends(t, 3, func(t testing.TB, g *c10d.Group) {
+	onAll(t, 3, func(t testing.TB, g *c10d.Group) {
 		homes := []tensor.Device{tensor.Virtual(2 * g.Rank()), tensor.CPU, tensor.Virtual(2*g.Rank() + 1)}
 		values := func(rank, which int) []int32 {
 			return tabulate(which*9_000, func(i int) int32 { return int32(i*7 + which*3 + rank) })
