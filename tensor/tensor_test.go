@@ -143,11 +143,12 @@ func TestSplitCutsTheFirstDimension(t *testing.T) {
 
 func TestParseDevice(t *testing.T) {
 	for text, want := range map[string]tensor.Device{
-		"cpu": tensor.CPU, "cpu:0": tensor.CPU, "cuda": tensor.CUDA(0), " CUDA:1\r\n": tensor.CUDA(1), "virtual:12": tensor.Virtual(12),
+		"cpu": tensor.CPU, "cpu:0": tensor.CPU, "cuda": tensor.CUDA(0), "CUDA:1": tensor.CUDA(1), "virtual:12": tensor.Virtual(12),
 	} {
 		assert.Equal(t, want, must(tensor.ParseDevice(text)))
 		assert.Equal(t, want, must(tensor.ParseDevice(want.String())))
 	}
+	assert.Equal(t, tensor.CUDA(1), must(tensor.ParseDevice(" cuda:1\r\n")))
 	for _, text := range []string{"", "gpu", "cpu:1", "cuda:", "cuda:-1", "cuda:x", "cuda:4294967296"} {
 		assertInvalid(t, map[string]error{"is not a device": errorOf(tensor.ParseDevice(text))})
 	}

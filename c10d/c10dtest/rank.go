@@ -65,12 +65,12 @@ type rankT struct {
 func (t *rankT) Context() context.Context { return t.crew.ctx }
 
 func (t *rankT) Logf(format string, args ...any) {
-	t.TB.Helper()
+	t.Helper()
 	t.TB.Logf("%s: %s", t.label, fmt.Sprintf(format, args...))
 }
 
 func (t *rankT) Errorf(format string, args ...any) {
-	t.TB.Helper()
+	t.Helper()
 	if !t.crew.echoes(t.label) {
 		t.TB.Errorf("%s: %s", t.label, fmt.Sprintf(format, args...))
 	}
@@ -90,20 +90,20 @@ func (t *rankT) SkipNow() {
 }
 
 func (t *rankT) Fatalf(format string, args ...any) {
-	t.TB.Helper()
+	t.Helper()
 	t.Errorf(format, args...)
 	t.FailNow()
 }
 
 func (t *rankT) Skipf(format string, args ...any) {
-	t.TB.Helper()
+	t.Helper()
 	t.Logf(format, args...)
 	t.SkipNow()
 }
 
-func (t *rankT) Log(args ...any)   { t.TB.Helper(); t.Logf("%s", line(args)) }
-func (t *rankT) Error(args ...any) { t.TB.Helper(); t.Errorf("%s", line(args)) }
-func (t *rankT) Fatal(args ...any) { t.TB.Helper(); t.Fatalf("%s", line(args)) }
-func (t *rankT) Skip(args ...any)  { t.TB.Helper(); t.Skipf("%s", line(args)) }
+func (t *rankT) Log(args ...any)   { t.Helper(); t.Logf("%s", line(args)) }
+func (t *rankT) Error(args ...any) { t.Helper(); t.Errorf("%s", line(args)) }
+func (t *rankT) Fatal(args ...any) { t.Helper(); t.Fatalf("%s", line(args)) }
+func (t *rankT) Skip(args ...any)  { t.Helper(); t.Skipf("%s", line(args)) }
 
 func line(args []any) string { return strings.TrimSuffix(fmt.Sprintln(args...), "\n") }

@@ -3,6 +3,7 @@ package integration_test
 import (
 	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -127,7 +128,6 @@ func (r collectiveRecord) replay(t testing.TB, g *c10d.Group, kind c10d.Kind, de
 		dst = scenario.NewBuffer(t, device, dtype, scenario.Adjacent, scenario.Noise(dtype, len(want)/dtype.Size(), 1), 1)
 		call.Dst, call.DstList = dst.Tensor, r.parts(t, dst.Tensor, func(peer int) int { return r.Splits[peer][rank] })
 		call.Src, call.SrcList = src.Tensor, r.parts(t, src.Tensor, func(peer int) int { return r.Splits[rank][peer] })
-		defer src.Free()
 	} else if r.Outputs[rank] == nil {
 		want = input // PyTorch leaves this undefined
 	}
@@ -138,7 +138,7 @@ func (r collectiveRecord) replay(t testing.TB, g *c10d.Group, kind c10d.Kind, de
 	} else {
 		dst.Expect(t, want, r)
 	}
-	require.NoError(t, dst.Free())
+	require.NoError(t, errors.Join(dst.Free(), src.Free()))
 }
 
 // parts cuts a tensor for a List form, or returns nil if it has no part for each rank.
