@@ -24,24 +24,14 @@ func flag(set bool) C.int32_t {
 	return 0
 }
 
-// describe converts all of a tensor but its pointers.
-func (t *Tensor) describe() C.goc10d_tensor {
-	return C.goc10d_tensor{
-		count:        C.int64_t(t.Count),
-		dtype:        C.int32_t(t.DType),
-		device_type:  C.int32_t(t.DeviceType),
-		device_index: C.int32_t(t.DeviceIndex),
-	}
-}
-
 // pin converts a tensor for a struct that C reaches through a pointer.
 func (t *Tensor) pin(pins *runtime.Pinner) C.goc10d_tensor {
-	c := t.describe()
 	pins.Pin(t.Data)
-	c.data = t.Data
+	c := C.goc10d_tensor{data: t.Data, count: C.int64_t(t.Count), dtype: C.int32_t(t.DType)}
 	if t.View == nil {
 		return c
 	}
+	c.device_type, c.device_index = C.int32_t(t.View.DeviceType), C.int32_t(t.View.DeviceIndex)
 	c.stream = C.uintptr_t(t.View.Stream)
 	if dims := len(t.View.Layout) / 2; dims > 0 {
 		pins.Pin(&t.View.Layout[0])

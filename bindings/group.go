@@ -17,9 +17,9 @@ static int32_t store_get(uintptr_t user, const char* key, void** value, size_t* 
 static goc10d_store store_of(uintptr_t user) { return (goc10d_store){user, store_set, store_get}; }
 static goc10d_interrupt interrupt_of(uintptr_t user) { return (goc10d_interrupt){goc10dPoll, user}; }
 
-// A call on adjacent elements. It holds no pointer and lives in the Group, so Go need not allocate,
+// A call on adjacent elements of the host. It holds no pointer and lives in the Group, so Go need not allocate,
 // copy, pin or check anything for it.
-typedef struct { int64_t count; int32_t dtype, device_type, device_index, present; } plain_tensor;
+typedef struct { int64_t count; int32_t dtype, present; } plain_tensor;
 typedef struct {
 	plain_tensor dst, src;
 	int32_t kind, op, root;
@@ -29,8 +29,8 @@ typedef struct {
 } plain_call;
 
 static goc10d_error* run_plain(uintptr_t group, const plain_call* c, char* dst_data, char* src_data) {
-	goc10d_tensor dst = {dst_data, c->dst.count, c->dst.dtype, c->dst.device_type, c->dst.device_index};
-	goc10d_tensor src = {src_data, c->src.count, c->src.dtype, c->src.device_type, c->src.device_index};
+	goc10d_tensor dst = {dst_data, c->dst.count, c->dst.dtype};
+	goc10d_tensor src = {src_data, c->src.count, c->src.dtype};
 	goc10d_call call = {
 		.struct_size = sizeof call, .kind = c->kind, .form = GOC10D_FLAT,
 		.dst = &dst, .dst_len = c->dst.present, .src = &src, .src_len = c->src.present,
@@ -98,7 +98,7 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 // Backend names the backend in use.
 func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)) }
 
-// Run runs a collective. With at most one contiguous tensor on each side it allocates nothing.
+// Run runs a collective. With at most one contiguous host tensor on each side it allocates nothing.
 func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
 	g.caller.ctx = ctx
 	var failure *C.goc10d_error
@@ -122,7 +122,6 @@ func toPlain(side []Tensor, to *C.plain_tensor) *C.char {
 	}
 	t := &side[0]
 	to.count, to.dtype = C.int64_t(t.Count), C.int32_t(t.DType)
-	to.device_type, to.device_index = C.int32_t(t.DeviceType), C.int32_t(t.DeviceIndex)
 	return (*C.char)(t.Data)
 }
 

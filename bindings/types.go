@@ -34,17 +34,17 @@ func (e *Error) Error() string { return e.Message }
 
 // Tensor describes memory. Its numbers are those of goc10d.h.
 type Tensor struct {
-	Data                    unsafe.Pointer
-	Count                   int
-	DType                   uint8
-	DeviceType, DeviceIndex int32
-	View                    *View // nil for adjacent elements on the default stream
+	Data  unsafe.Pointer
+	Count int
+	DType uint8
+	View  *View // nil for adjacent elements in host memory
 }
 
 // View is what few tensors have, kept apart so that the others are quick to copy.
 type View struct {
-	Layout []int64 // the shape and then the strides; nil for adjacent elements
-	Stream uintptr
+	Layout                  []int64 // the shape and then the strides; nil for adjacent elements
+	DeviceType, DeviceIndex int32
+	Stream                  uintptr
 }
 
 // Call describes a collective, less its tensors. Its numbers are those of goc10d.h.

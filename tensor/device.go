@@ -105,13 +105,7 @@ func Devices(kind string) ([]DeviceInfo, error) {
 // tensor's device. Otherwise they wait for the legacy default stream. Views of
 // the result inherit the stream, which has no effect on other kinds of device.
 func (t Tensor) OnStream(stream uintptr) Tensor {
-	t.layout = (&layout{shape: t.Shape(), strides: t.Strides(), merged: t.merged()}).onStream(stream)
-	return t
-}
-
-func (t Tensor) stream() uintptr {
-	if t.layout == nil || t.layout.view == nil {
-		return 0
-	}
-	return t.layout.view.Stream
+	d := *t.details()
+	d.shape, d.strides, d.stream = t.Shape(), t.Strides(), stream
+	return t.with(d)
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -128,10 +127,10 @@ func TestViewsInheritAStream(t *testing.T) {
 	x := allocate(t, tensor.Virtual(0), 2, 3)
 	row, err := x.OnStream(7).Narrow(0, 1, 1)
 	require.NoError(t, err)
-	for want, view := range map[*bindings.View]tensor.Tensor{nil: x, {Stream: 7}: row} {
+	for want, view := range map[uintptr]tensor.Tensor{0: x, 7: row} {
 		described, err := view.Binding()
 		require.NoError(t, err)
-		assert.Equal(t, want, described.View)
+		assert.Equal(t, want, described.View.Stream)
 	}
 	assert.Equal(t, []int32{0, 0, 0}, download(t, row))
 	assert.ErrorContains(t, tensor.Copy(row.OnStream(2), tensor.Of([]int32{1, 2, 3})), "per-thread stream")

@@ -3,8 +3,6 @@ package tensor
 import (
 	"cmp"
 	"slices"
-
-	"github.com/goc10d/goc10d/bindings"
 )
 
 const (
@@ -12,34 +10,31 @@ const (
 	maxElements = 1 << 44 // beyond any memory, and far from overflowing a count of bytes
 )
 
-// layout never changes once it is made.
 type layout struct {
 	shape, strides []int
 	// merged is the shortest shape that walks the same elements in the same
 	// order, followed by its strides. It is nil if they are adjacent.
 	merged []int64
-	// view holds merged again, with the stream, or is nil if there is neither.
-	view *bindings.View
 }
 
 type dim struct{ length, stride int }
 
-func newLayout(shape, strides []int) (l *layout, count int, err error) {
+func newLayout(shape, strides []int) (l layout, count int, err error) {
 	if count, err = countOf(shape); err != nil {
-		return nil, 0, err
+		return layout{}, 0, err
 	}
 	if strides == nil {
 		strides = rowMajor(shape)
 	} else if len(strides) != len(shape) {
-		return nil, 0, invalid("shape %v needs %d strides, not %v", shape, len(shape), strides)
+		return layout{}, 0, invalid("shape %v needs %d strides, not %v", shape, len(shape), strides)
 	}
-	l = &layout{shape: append([]int{}, shape...), strides: append([]int{}, strides...)}
+	l = layout{shape: append([]int{}, shape...), strides: append([]int{}, strides...)}
 	if count == 0 {
 		return l, 0, nil
 	}
 	dims := l.dims()
 	if !disjoint(dims) {
-		return nil, 0, invalid("strides %v of shape %v are negative, too large, or make elements overlap",
+		return layout{}, 0, invalid("strides %v of shape %v are negative, too large, or make elements overlap",
 			strides, shape)
 	}
 	if dims = merge(dims); len(dims) > 1 || len(dims) == 1 && dims[0].stride != 1 {
@@ -48,15 +43,7 @@ func newLayout(shape, strides []int) (l *layout, count int, err error) {
 			l.merged[i], l.merged[len(dims)+i] = int64(d.length), int64(d.stride)
 		}
 	}
-	return l.onStream(0), count, nil
-}
-
-// onStream completes a layout that is being made.
-func (l *layout) onStream(stream uintptr) *layout {
-	if l.merged != nil || stream != 0 {
-		l.view = &bindings.View{Layout: l.merged, Stream: stream}
-	}
-	return l
+	return l, count, nil
 }
 
 func countOf(shape []int) (int, error) {

@@ -47,7 +47,7 @@ func (t Tensor) usable() error {
 	switch {
 	case t.dtype == 0:
 		return errZero
-	case t.owner != nil && t.owner.freed():
+	case t.more != nil && t.more.owner != nil && t.more.owner.freed():
 		return errFreed
 	}
 	return nil
@@ -55,13 +55,8 @@ func (t Tensor) usable() error {
 
 // Binding describes the tensor to package bindings. It fails for the zero Tensor
 // and for a freed one, whose description stays good for as long as it is held.
-func (t Tensor) Binding() (b bindings.Tensor, err error) {
-	b.Data, b.Count, b.DType = t.data, t.count, uint8(t.dtype)
-	b.DeviceType, b.DeviceIndex = int32(t.device.kind), t.device.index
-	if t.layout != nil {
-		b.View = t.layout.view
-	}
-	return b, t.usable()
+func (t Tensor) Binding() (bindings.Tensor, error) {
+	return bindings.Tensor{Data: t.data, Count: t.count, DType: uint8(t.dtype), View: t.details().view}, t.usable()
 }
 
 // Copy copies the elements of src to dst in row-major order. They must have one
@@ -87,7 +82,7 @@ func Copy(dst, src Tensor) error {
 	switch {
 	case dst.dtype != src.dtype || dst.count != src.count:
 		return invalid("cannot copy %v to %v", src, dst)
-	case dst.device == CPU && src.device == CPU && dst.Contiguous() && src.Contiguous():
+	case dst.Device() == CPU && src.Device() == CPU && dst.Contiguous() && src.Contiguous():
 		copy(unsafe.Slice((*byte)(dst.data), dst.Bytes()), unsafe.Slice((*byte)(src.data), src.Bytes()))
 		return nil
 	case dst.Overlaps(src):

@@ -7,14 +7,14 @@ import (
 
 // Aliases reports whether t and u view the same elements in the same order, whatever their shapes.
 func (t Tensor) Aliases(u Tensor) bool {
-	return t.data == u.data && t.count == u.count && t.dtype == u.dtype && t.device == u.device &&
-		slices.Equal(t.merged(), u.merged())
+	return t.data == u.data && t.count == u.count && t.dtype == u.dtype && t.Device() == u.Device() &&
+		slices.Equal(t.details().merged, u.details().merged)
 }
 
 // Overlaps reports whether t and u share a byte. Views that only interleave,
 // such as two columns of a matrix, do not.
 func (t Tensor) Overlaps(u Tensor) bool {
-	if t.count == 0 || u.count == 0 || t.device != u.device {
+	if t.count == 0 || u.count == 0 || t.Device() != u.Device() {
 		return false
 	}
 	if !t.extent().meets(u.extent()) {
@@ -26,13 +26,6 @@ func (t Tensor) Overlaps(u Tensor) bool {
 	return t.runs().meet(u.runs())
 }
 
-func (t Tensor) merged() []int64 {
-	if t.layout == nil {
-		return nil
-	}
-	return t.layout.merged
-}
-
 // span is a half-open range of addresses.
 type span struct{ start, end uintptr }
 
@@ -40,7 +33,7 @@ func (s span) meets(other span) bool { return s.start < other.end && other.start
 
 func (t Tensor) extent() span {
 	reach := t.count
-	if merged := t.merged(); merged != nil {
+	if merged := t.details().merged; merged != nil {
 		reach = 1
 		for i, length := range merged[:len(merged)/2] {
 			reach += int((length - 1) * merged[len(merged)/2+i])
@@ -59,7 +52,7 @@ func (t Tensor) runs() runs {
 	if t.Contiguous() {
 		return runs{first: t.extent()}
 	}
-	dims, length := merge(inAddressOrder(t.layout.dims())), 1
+	dims, length := merge(inAddressOrder(t.more.dims())), 1
 	if last := len(dims) - 1; dims[last].stride == 1 {
 		dims, length = dims[:last], dims[last].length
 	}

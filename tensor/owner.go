@@ -23,7 +23,7 @@ func (o *owner) freed() bool { return o.state.Load()&freedBit != 0 }
 func Adopt(data unsafe.Pointer, d Device, t DType, shape []int, release func() error) (Tensor, error) {
 	adopted, err := Wrap(data, d, t, shape, nil)
 	if err == nil {
-		adopted.owner = &owner{release: release}
+		adopted.more.owner = &owner{release: release}
 	}
 	return adopted, err
 }
@@ -33,7 +33,7 @@ func Adopt(data unsafe.Pointer, d Device, t DType, shape []int, release func() e
 // goes once the last of them lets go. Free may be repeated, and does nothing to
 // memory that the caller owns.
 func (t Tensor) Free() error {
-	if o := t.owner; o != nil && o.state.Or(freedBit) == 0 && o.release != nil {
+	if o := t.details().owner; o != nil && o.state.Or(freedBit) == 0 && o.release != nil {
 		return o.release()
 	}
 	return nil
@@ -42,16 +42,16 @@ func (t Tensor) Free() error {
 // Hold keeps the memory valid until a matching [Tensor.Release], even if the
 // tensor is freed meanwhile. The collectives hold their tensors by themselves.
 func (t Tensor) Hold() error {
-	if t.owner == nil {
+	if t.more == nil || t.more.owner == nil {
 		return nil
 	}
-	return t.owner.hold()
+	return t.more.owner.hold()
 }
 
 // Release ends a successful [Tensor.Hold].
 func (t Tensor) Release() {
-	if t.owner != nil {
-		t.owner.letGo()
+	if t.more != nil && t.more.owner != nil {
+		t.more.owner.letGo()
 	}
 }
 

@@ -14,11 +14,9 @@ func (t Tensor) view(offset int, shape, strides []int) (Tensor, error) {
 	if count > 0 { // an empty view could point past the end, which Go forbids
 		t.data = unsafe.Add(t.data, offset*t.dtype.Size())
 	}
-	if stream := t.stream(); stream != 0 {
-		l.onStream(stream)
-	}
-	t.layout, t.count = l, count
-	return t, nil
+	d := *t.details()
+	d.layout, t.count = l, count
+	return t.with(d), nil
 }
 
 // Reshape views the elements of a contiguous tensor in another shape.
