@@ -17,27 +17,19 @@ static int32_t store_get(uintptr_t user, const char* key, void** value, size_t* 
 static goc10d_store store_of(uintptr_t user) { return (goc10d_store){user, store_set, store_get}; }
 static goc10d_interrupt interrupt_of(uintptr_t user) { return (goc10d_interrupt){goc10dPoll, user}; }
 
-// A call on adjacent elements of the host. It holds no pointer and lives in the Group, so Go need not allocate,
-// copy, pin or check anything for it.
-typedef struct { int64_t count; int32_t dtype, present; } plain_tensor;
+// A call on adjacent elements of the host. It lives in C memory and gets its pointers as arguments,
+// so Go need not allocate, copy, pin or check anything for it.
 typedef struct {
-	plain_tensor dst, src;
-	int32_t kind, op, root;
-	uint32_t sequence;
-	double factor;
-	uintptr_t user;
+	goc10d_call call;
+	goc10d_tensor dst, src;
+	goc10d_group* group;
 } plain_call;
 
-static goc10d_error* run_plain(uintptr_t group, const plain_call* c, char* dst_data, char* src_data) {
-	goc10d_tensor dst = {dst_data, c->dst.count, c->dst.dtype};
-	goc10d_tensor src = {src_data, c->src.count, c->src.dtype};
-	goc10d_call call = {
-		.struct_size = sizeof call, .kind = c->kind, .form = GOC10D_FLAT,
-		.dst = &dst, .dst_len = c->dst.present, .src = &src, .src_len = c->src.present,
-		.op = c->op, .root = c->root, .factor = c->factor, .sequence = c->sequence,
-		.interrupt = interrupt_of(c->user),
-	};
-	return goc10d_run((goc10d_group*)group, &call);
+static goc10d_error* run_plain(uintptr_t address, char* dst, char* src) {
+	plain_call* c = (plain_call*)address;
+	c->dst.data = dst;
+	c->src.data = src;
+	return goc10d_run(c->group, &c->call);
 }
 */
 import "C"
@@ -56,7 +48,7 @@ type Group struct {
 	c      *C.goc10d_group
 	caller *caller
 	handle cgo.Handle
-	plain  C.plain_call
+	plain  *C.plain_call
 }
 
 // NewGroup returns once all ranks have joined. An error of the store is returned as it is.
@@ -92,7 +84,12 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 		return nil, err
 	}
 	*joiner = caller{}
-	return &Group{c: group, caller: joiner, handle: handle}, nil
+	plain := (*C.plain_call)(C.CBytes(make([]byte, C.sizeof_plain_call)))
+	plain.group = group
+	plain.call = C.goc10d_call{
+		struct_size: C.sizeof_goc10d_call, dst: &plain.dst, src: &plain.src, interrupt: config.interrupt,
+	}
+	return &Group{c: group, caller: joiner, handle: handle, plain: plain}, nil
 }
 
 // Backend names the backend in use.
@@ -108,6 +105,9 @@ func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
 		failure = g.runPinned(call, dst, src)
 	}
 	g.caller.ctx = nil
+	if failure == nil {
+		return nil
+	}
 	return takeError(failure)
 }
 
@@ -115,22 +115,20 @@ func isPlain(side []Tensor) bool {
 	return len(side) == 0 || len(side) == 1 && side[0].View == nil
 }
 
-func toPlain(side []Tensor, to *C.plain_tensor) *C.char {
-	to.present = C.int32_t(len(side))
+func toPlain(side []Tensor, to *C.goc10d_tensor) *C.char {
 	if len(side) == 0 {
 		return nil
 	}
-	t := &side[0]
-	to.count, to.dtype = C.int64_t(t.Count), C.int32_t(t.DType)
-	return (*C.char)(t.Data)
+	to.count, to.dtype = C.int64_t(side[0].Count), C.int32_t(side[0].DType)
+	return (*C.char)(side[0].Data)
 }
 
 func (g *Group) runPlain(call *Call, dst, src []Tensor) *C.goc10d_error {
-	c := &g.plain
+	c := &g.plain.call
 	c.kind, c.op, c.root = C.int32_t(call.Kind), C.int32_t(call.Op), C.int32_t(call.Root)
-	c.sequence, c.factor, c.user = C.uint32_t(call.Sequence), C.double(call.Factor), C.uintptr_t(g.handle)
-	dstData, srcData := toPlain(dst, &c.dst), toPlain(src, &c.src)
-	return C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(g.c))), c, dstData, srcData)
+	c.sequence, c.factor = C.uint32_t(call.Sequence), C.double(call.Factor)
+	c.dst_len, c.src_len = C.size_t(len(dst)), C.size_t(len(src))
+	return C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(g.plain))), toPlain(dst, &g.plain.dst), toPlain(src, &g.plain.src))
 }
 
 func (g *Group) runPinned(call *Call, dst, src []Tensor) *C.goc10d_error {
@@ -213,6 +211,7 @@ func (g *Group) Abort(code Code, peer int, message string) {
 // Destroy leaves the group.
 func (g *Group) Destroy() {
 	C.goc10d_group_destroy(g.c)
+	C.free(unsafe.Pointer(g.plain))
 	g.handle.Delete()
 	*g = Group{}
 }

@@ -58,7 +58,9 @@ func fromLibrary(err error) error {
 
 func (n *native) String() string { return n.name }
 
-func (n *native) Run(ctx context.Context, call Call) error {
+func (n *native) Run(ctx context.Context, call Call) error { return n.run(ctx, &call) }
+
+func (n *native) run(ctx context.Context, call *Call) error {
 	info := &kinds[call.Kind]
 	factor, _ := call.Op.Factor()
 	described := &bindings.Call{

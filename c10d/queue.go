@@ -115,7 +115,13 @@ func (g *Group) perform(ctx context.Context, call *Call) error {
 	if ctx.Err() != nil {
 		return g.fail(call.Kind.String(), interrupted(ctx, "before the call started"))
 	}
-	if err := g.backend.Run(ctx, *call); err != nil {
+	var err error
+	if builtIn, ok := g.backend.(*native); ok {
+		err = builtIn.run(ctx, call) // saves copying the call
+	} else {
+		err = g.backend.Run(ctx, *call)
+	}
+	if err != nil {
 		return g.settle(ctx, call.Kind, err)
 	}
 	return nil

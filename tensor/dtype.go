@@ -81,14 +81,17 @@ var dtypeOfKind = [...]DType{
 }
 
 func dtypeOf[T Element]() DType {
+	dtype := dtypeOfKind[reflect.TypeFor[T]().Kind()]
+	if dtype != Uint16 {
+		return dtype
+	}
 	switch any((*T)(nil)).(type) {
 	case *float16.Float16:
 		return Float16
 	case *BF16:
 		return BFloat16
-	default:
-		return dtypeOfKind[reflect.TypeFor[T]().Kind()]
 	}
+	return Uint16
 }
 
 // BF16 is an element of a [BFloat16] tensor: the upper half of a float32.

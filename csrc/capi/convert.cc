@@ -62,27 +62,37 @@ goc10d_error* export_current_error() noexcept {
   }
 }
 
+namespace {
+
+// In place, because copying a struct that was just written stalls the processor.
+[[gnu::always_inline]] inline void convert(const goc10d_tensor& from, Tensor& to) {
+  to.dtype = to_enum(from.dtype, DType::kComplex128, "unknown dtype");
+  require(from.dtype != 0, "a tensor has no dtype");
+  require(from.count >= 0 && from.count <= kMaxCount, "a tensor's count is out of range");
+  require(from.data != nullptr || from.count == 0, "a tensor's data is NULL");
+  if (from.dims != 0) check_layout(from);
+  require(from.stream != kPerThreadStream, "the per-thread stream differs between threads");
+  to.data = static_cast<std::byte*>(from.data);
+  to.count = from.count;
+  to.device = to_device(from.device_type, from.device_index);
+  to.dims = from.dims;
+  to.shape = from.shape;
+  to.strides = from.strides;
+  to.stream = reinterpret_cast<void*>(from.stream);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace
+
 Tensor to_tensor(const goc10d_tensor& tensor) {
-  DType dtype = to_enum(tensor.dtype, DType::kComplex128, "unknown dtype");
-  require(size_of(dtype) != 0, "a tensor has no dtype");
-  require(tensor.count >= 0 && tensor.count <= kMaxCount, "a tensor's count is out of range");
-  require(tensor.data != nullptr || tensor.count == 0, "a tensor's data is NULL");
-  if (tensor.dims != 0) check_layout(tensor);
-  require(tensor.stream != kPerThreadStream, "the per-thread stream differs between threads");
-  return {static_cast<std::byte*>(tensor.data),
-          static_cast<size_t>(tensor.count),
-          dtype,
-          to_device(tensor.device_type, tensor.device_index),
-          tensor.dims,
-          tensor.shape,
-          tensor.strides,
-          reinterpret_cast<void*>(tensor.stream)};  // NOLINT(performance-no-int-to-ptr)
+  Tensor converted;
+  convert(tensor, converted);
+  return converted;
 }
 
 Tensors to_tensors(const goc10d_tensor* tensors, size_t len, std::vector<Tensor>& storage) {
   require(tensors != nullptr || len == 0, "a list of tensors is NULL");
   if (storage.size() < len) storage.resize(len);
-  for (size_t i = 0; i < len; i++) storage[i] = to_tensor(tensors[i]);
+  for (size_t i = 0; i < len; i++) convert(tensors[i], storage[i]);
   return {storage.data(), len};
 }
 

@@ -27,7 +27,7 @@ Call to_call(const goc10d_call& from, goc10d_group& handle) {
   call.kind = to_enum(from.kind, Kind::kAllToAll, "unknown kind of collective");
   call.form = to_enum(from.form, Form::kMulti, "unknown form of collective");
   call.dst = to_tensors(from.dst, from.dst_len, handle.dst);
-  call.src = to_tensors(from.src, from.src_len, handle.src);
+  if (from.src_len != 0) call.src = to_tensors(from.src, from.src_len, handle.src);
   call.op = to_enum(from.op, ReduceOp::kPreMulSum, "unknown reduce op");
   call.factor = from.factor;
   call.root = from.root;

@@ -9,6 +9,8 @@
 
 namespace goc10d {
 
+void refuse(const char* complaint) { throw Error(Code::kInvalid, complaint); }
+
 Error current_error() {
   try {
     throw;

@@ -43,8 +43,9 @@ class Error : public std::runtime_error {
 };
 
 // Throws kInvalid unless a rule about the caller's arguments holds.
+[[noreturn, gnu::cold]] void refuse(const char* complaint);
 inline void require(bool holds, const char* complaint) {
-  if (!holds) throw Error(Code::kInvalid, complaint);
+  if (!holds) refuse(complaint);
 }
 
 // The exception being handled, as an Error.

@@ -28,7 +28,10 @@ auto Group::breaking_on_error(Body body) {
 void Group::run(const Call& call) {
   bool on_devices = check(call, rank_, size_);
   backend_->admit(call);
-  Step step;
+  Step& step = step_;
+  step.signature = {};
+  step.longest = 0;
+  step.device = {};
   step.signature.sequence = sequence_;
   step.kind = step.signature.kind = call.kind;
   step.op = step.signature.op = reduces(call.kind) ? call.op : ReduceOp::kSum;

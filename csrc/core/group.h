@@ -46,6 +46,7 @@ class Group {
   Clock::duration timeout_;
   Stepper stepper_;
   Buffer scratch_;  // for calls of form kMulti
+  Step step_;       // kept, because zeroing a new one takes as long as the rest of a tiny call
   uint32_t sequence_ = 0;
   FirstError failure_;
 };

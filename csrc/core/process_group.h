@@ -46,6 +46,15 @@ class Parts {
   Parts(Span first, size_t stride) : first_(first), stride_(stride) {}
   explicit Parts(const Span* list) : list_(list) {}
 
+  // One span of host memory for every peer. Assigning a Parts that was just written would stall.
+  void assign(std::byte* data, size_t bytes) {
+    first_.data = data;
+    first_.bytes = bytes;
+    first_.device = {};
+    stride_ = 0;
+    list_ = nullptr;
+  }
+
   Span operator[](int peer) const {
     return list_ ? list_[peer] : Span{first_.data + peer * stride_, first_.bytes, first_.device};
   }
@@ -74,6 +83,9 @@ struct Step {
   bool gives(int rank) const { return goc10d::gives(kind, root, rank); }
   bool takes(int rank) const { return goc10d::takes(kind, root, rank); }
 };
+
+// No backend has a smaller step_bytes.
+constexpr size_t kAlwaysOneStep = 256 << 10;
 
 constexpr int kAnySource = -1;
 

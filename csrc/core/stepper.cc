@@ -18,6 +18,21 @@ Slice Stepper::Side::window(int i, size_t first, size_t most) const {
 }
 
 void Stepper::run(const Call& call, Step& step, const Watch& watch) {
+  // The commonest call, a small one in place on the host, is one step as it stands.
+  const Tensor* tensor = call.dst.data;
+  if (!in_place(call.kind) || step.signature.form != Form::kFlat || !tensor->contiguous() ||
+      !tensor->device.host() || tensor->bytes() > kAlwaysOneStep) {
+    return run_in_general(call, step, watch);
+  }
+  step.dtype = step.signature.dtype = tensor->dtype;
+  step.signature.count = tensor->count;
+  step.longest = tensor->bytes();
+  step.dst.assign(tensor->data, step.longest);
+  step.src.assign(tensor->data, step.longest);
+  choose(call, step, watch).run(step, watch);
+}
+
+void Stepper::run_in_general(const Call& call, Step& step, const Watch& watch) {
   auto side = [&](Tensors tensors, bool used, bool per_rank) -> Side {
     if (!per_rank) return {tensors, 1, tensors[0].count};
     return used ? Side{tensors, size_, tensors[0].count / size_} : Side{{}, 0, 0};

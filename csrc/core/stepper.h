@@ -62,6 +62,7 @@ class Stepper {
     std::vector<Span> spans;
   };
 
+  void run_in_general(const Call& call, Step& step, const Watch& watch);
   size_t agree_on_lengths(const Side& dst, const Side& src, const Step& step, const Watch& watch);
   void run_windows(const Side& dst, const Side& src, size_t longest, Step& step,
                    const Watch& watch);

@@ -6,17 +6,17 @@
 namespace goc10d::gloo {
 namespace {
 
-[[noreturn]] void refuse() {
+[[noreturn]] void unavailable() {
   throw Error(Code::kUnavailable, text("this program was built without Gloo: ", kHowToBuild));
 }
 
 }  // namespace
 
 bool built() { return false; }
-std::string version() { refuse(); }
-std::unique_ptr<remote::RemoteGroup> join(const Membership& /*membership*/) { refuse(); }
+std::string version() { unavailable(); }
+std::unique_ptr<remote::RemoteGroup> join(const Membership& /*membership*/) { unavailable(); }
 std::unique_ptr<ProcessGroup> join_pytorch(const Membership& /*membership*/, int /*major*/) {
-  refuse();
+  unavailable();
 }
 
 }  // namespace goc10d::gloo

@@ -30,7 +30,7 @@ struct Workbench {
     if (step.op == ReduceOp::kPreMulSum) {
       for (int peer = 0; peer < lockstep.size(); peer++) factors[peer] = lockstep.factor(peer);
     }
-    size_t count = bytes / size_of(step.dtype);
+    size_t count = bytes >> __builtin_ctzl(size_of(step.dtype));  // a division is slow
     return {step.dtype,  step.op,     count,   srcs.data(),
             srcs.size(), dsts.data(), dst_len, factors.data()};
   }

@@ -47,6 +47,14 @@ inline void relax() {
 #endif
 }
 
+inline void prefetch_for_writing(const void* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Polls ready() for about as long as a sleep and a wake-up could cost; returns whether it held.
 // When ranks outnumber cores the awaited rank may need this very core, so it only yields.
 template <class Ready>

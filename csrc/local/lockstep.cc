@@ -13,6 +13,8 @@ void Lockstep::meet(const Step& step, const Watch& watch) {
   if (!poll_briefly([&] { return all_arrived(step.signature, next); }, roster_.crowded())) {
     sleep_until_all_arrive(step.signature, next, watch);
   }
+  // All peers are done with our other flag, so its line can be on its way while the caller works.
+  prefetch_for_writing(&flag(rank_, turn_ + 1));
   // The last rank to arrive always gets here without sleeping, so one ring wakes everybody.
   segment_.header().turn_bell.ring();
 }
