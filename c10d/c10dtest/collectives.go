@@ -23,6 +23,7 @@ func collectiveCases() []testCase {
 		{"collectives/long", 1, severalSteps},
 		{"collectives/mixed-coalesced", 1, mixedCoalesced},
 		{"collectives/multi", 1, multiForms},
+		{"collectives/alloc", 1, allocated},
 		{"collectives/go-values", 1, goValues},
 		{"collectives/order", 1, callsKeepTheirOrder},
 		{"collectives/dropped-work", 1, droppedWork},
