@@ -30,6 +30,9 @@ var startDir, _ = os.Getwd()
 // SIGINT and SIGTERM cancel fn's context. An error from fn is printed, and the
 // rank exits with code 1, or with the error's own if it has an ExitCode() int method.
 //
+// With a directory for flight records ([c10d.Config.TraceDir]), those signals
+// and SIGUSR1 make the rank write its own.
+//
 // Main refuses to run under go test, where each copy would run the tests
 // again: use [Threads] there.
 func Main(n int, fn func(context.Context, *c10d.Group) error, opts ...Option) {
@@ -69,7 +72,10 @@ func runRank(fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error
 	if err != nil {
 		return err
 	}
-	if err := fn(ctx, g); err != nil {
+	stopDumps := dumpOnSignals(ctx, g)
+	err = fn(ctx, g)
+	stopDumps()
+	if err != nil {
 		// No Close: it may wait for peers, and they must not exit before the cause does.
 		g.Abort(err)
 		return err

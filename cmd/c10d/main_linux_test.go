@@ -10,9 +10,11 @@ import (
 	"github.com/goc10d/goc10d/internal/proctest"
 )
 
-var program string
+var program, faulty string
 
-func TestMain(m *testing.M) { proctest.Main(m, map[string]*string{".": &program}) }
+func TestMain(m *testing.M) {
+	proctest.Main(m, map[string]*string{".": &program, "./testdata/faulty": &faulty})
+}
 
 // command returns c10d with the words of args, and then each of rest, as its arguments.
 func command(args string, rest ...string) *exec.Cmd {
