@@ -33,6 +33,27 @@ func tieLifeline(group int) (*lifeline, error) {
 	return &l, nil
 }
 
+// lifelines are by process group.
+type lifelines map[int]*lifeline
+
+// extend covers the groups that have none yet, and lets go of those that have ended.
+func (ls lifelines) extend(groups []int) {
+	for group, l := range ls {
+		if errors.Is(unix.Kill(-group, 0), unix.ESRCH) {
+			l.cut()
+			delete(ls, group)
+		}
+	}
+	for _, group := range groups {
+		if ls[group] != nil {
+			continue
+		}
+		if l, err := tieLifeline(group); err == nil { // else it has just ended, or the next round tries again
+			ls[group] = l
+		}
+	}
+}
+
 // cut kills what is left of the group.
 func (l *lifeline) cut() {
 	for _, end := range l {

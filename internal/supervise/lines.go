@@ -15,6 +15,14 @@ const (
 // outputLock keeps lines whole. It spans both streams, as they are often one file.
 var outputLock sync.Mutex
 
+type lockedWriter struct{ out io.Writer }
+
+func (w lockedWriter) Write(lines []byte) (int, error) {
+	outputLock.Lock()
+	defer outputLock.Unlock()
+	return w.out.Write(lines)
+}
+
 // A lineWriter passes on whole lines, each behind a label.
 type lineWriter struct {
 	out     io.Writer
@@ -41,8 +49,6 @@ func (w *lineWriter) Write(data []byte) (int, error) {
 		w.partial = w.partial[:0]
 	}
 	if len(batch) > 0 {
-		outputLock.Lock()
-		defer outputLock.Unlock()
 		_, _ = w.out.Write(batch)
 	}
 	return len(data), nil

@@ -21,6 +21,7 @@ type process struct {
 	lifeline  *lifeline
 	relays    []*relay
 	lastWords lastWords
+	echoes    echoGate
 	status    syscall.WaitStatus
 	isGone    atomic.Bool
 }
@@ -41,11 +42,12 @@ func start(node Node, rank Rank) (_ *process, err error) {
 		p.cmd.Stdin = os.Stdin
 	}
 	if !rank.Stdout {
-		if p.cmd.Stdout, err = p.pipeTo(&lineWriter{out: os.Stdout, label: rank.Label}); err != nil {
+		if p.cmd.Stdout, err = p.pipeTo(&lineWriter{out: lockedWriter{os.Stdout}, label: rank.Label}); err != nil {
 			return nil, err
 		}
 	}
-	stderr := &lineWriter{out: os.Stderr, label: rank.Label, observe: p.lastWords.observe}
+	p.echoes = echoGate{out: lockedWriter{os.Stderr}, blamesPeer: node.BlamesPeer}
+	stderr := &lineWriter{out: &p.echoes, label: rank.Label, observe: p.lastWords.observe}
 	if p.cmd.Stderr, err = p.pipeTo(stderr); err != nil {
 		return nil, err
 	}
@@ -84,7 +86,7 @@ func (p *process) watch(exited, gone chan<- *process) {
 	gone <- p
 }
 
-// release writes the last of the output and closes the process's descriptors.
+// release reads the last of the output and closes the process's descriptors.
 func (p *process) release() {
 	if p.lifeline != nil {
 		p.lifeline.cut()

@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -15,9 +16,13 @@ import (
 // the one that caused it ends with its own exit code and not by our signal.
 const settleTime = time.Second
 
+// scanInterval paces the search for process groups that the ranks have made, of which no event tells.
+const scanInterval = 200 * time.Millisecond
+
 // Run starts the node's ranks and returns once they and their descendants have
 // ended and their output is written. If the job was cut short, the error is a
-// *RankError, a *SignalError or the cause of ctx.
+// *RankError, a *SignalError or the cause of ctx. A signal that came when the
+// job was already ending is in the error's chain too.
 func Run(ctx context.Context, node Node) error {
 	// The parent-death signal fires when the thread that forked ends.
 	runtime.LockOSThread()
@@ -31,9 +36,10 @@ func Run(ctx context.Context, node Node) error {
 	}
 
 	s := supervisor{
-		grace:  node.Grace,
-		exited: make(chan *process, len(node.Ranks)),
-		gone:   make(chan *process, len(node.Ranks)),
+		grace:     node.Grace,
+		lifelines: lifelines{},
+		exited:    make(chan *process, len(node.Ranks)),
+		gone:      make(chan *process, len(node.Ranks)),
 	}
 	for _, rank := range node.Ranks {
 		p, err := start(node, rank)
@@ -49,7 +55,22 @@ func Run(ctx context.Context, node Node) error {
 	for _, p := range s.processes {
 		p.release()
 	}
+	for _, l := range s.lifelines {
+		l.cut()
+	}
+	for len(signals) > 0 {
+		s.noteSignal((<-signals).(syscall.Signal))
+	}
 
+	err := s.outcome(node.BlamesPeer)
+	s.releaseEchoes(err)
+	if s.signalled != nil && err != nil && !errors.Is(err, s.signalled) {
+		return fmt.Errorf("%w; then %w", err, s.signalled)
+	}
+	return err
+}
+
+func (s *supervisor) outcome(blamesPeer func(string) bool) error {
 	if len(s.failed) == 0 {
 		return s.cause
 	}
@@ -57,13 +78,28 @@ func Run(ctx context.Context, node Node) error {
 	for i, p := range s.failed {
 		failures[i] = &RankError{Rank: p.rank, Status: p.status, LastWords: p.lastWords.line}
 	}
-	return rootCause(failures, node.BlamesPeer)
+	return rootCause(failures, blamesPeer)
+}
+
+// releaseEchoes writes what the ranks said of losing a peer, after the cause.
+func (s *supervisor) releaseEchoes(outcome error) {
+	cause, failed := errors.AsType[*RankError](outcome)
+	holding := func(p *process) bool { return p.echoes.isHolding() }
+	isEcho := func(p *process) bool { return p.rank == cause.Rank && holding(p) }
+	if failed && slices.ContainsFunc(s.processes, holding) && !slices.ContainsFunc(s.processes, isEcho) {
+		_, _ = fmt.Fprintf(lockedWriter{os.Stderr}, "c10d: root cause: %v\n", cause)
+	}
+	for _, p := range s.processes {
+		p.echoes.open()
+	}
 }
 
 type supervisor struct {
 	grace        time.Duration
 	processes    []*process
 	exited, gone chan *process
+	lifelines    lifelines    // of the groups that ranks have made
+	signalled    *SignalError // the first signal to end the job
 
 	failed  []*process       // those that failed before they were told to stop
 	cause   error            // why they were told to stop, if not for a failure
@@ -73,6 +109,8 @@ type supervisor struct {
 
 func (s *supervisor) wait(ctx context.Context, signals <-chan os.Signal) {
 	cancelled := ctx.Done()
+	scan := time.NewTicker(scanInterval)
+	defer scan.Stop()
 	running, present := len(s.processes), len(s.processes)
 	for running > 0 || present > 0 {
 		select {
@@ -90,6 +128,8 @@ func (s *supervisor) wait(ctx context.Context, signals <-chan os.Signal) {
 			if !s.stopping() {
 				s.stop(syscall.SIGTERM, context.Cause(ctx))
 			}
+		case <-scan.C:
+			s.tieNewGroups()
 		case <-s.settled:
 			if !s.stopping() {
 				s.stop(syscall.SIGTERM, nil)
@@ -110,7 +150,15 @@ func (s *supervisor) noteExit(p *process) {
 	}
 }
 
+func (s *supervisor) noteSignal(sig syscall.Signal) {
+	ending := []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP}
+	if s.signalled == nil && slices.Contains(ending, sig) {
+		s.signalled = &SignalError{Signal: sig}
+	}
+}
+
 func (s *supervisor) forward(sig syscall.Signal) {
+	s.noteSignal(sig)
 	switch {
 	case sig == syscall.SIGUSR1, sig == syscall.SIGUSR2, sig == syscall.SIGCONT:
 		s.signal(sig)
@@ -119,7 +167,7 @@ func (s *supervisor) forward(sig syscall.Signal) {
 		s.signal(syscall.SIGSTOP)
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	case !s.stopping():
-		s.stop(sig, &SignalError{Signal: sig})
+		s.stop(sig, s.signalled)
 	case sig == syscall.SIGINT:
 		s.signal(syscall.SIGKILL) // Ctrl-C again
 	}
@@ -134,13 +182,24 @@ func (s *supervisor) stop(sig syscall.Signal, cause error) {
 	s.signal(syscall.SIGCONT) // a stopped rank could not act on it
 }
 
-func (s *supervisor) signal(sig syscall.Signal) {
+func (s *supervisor) sessions() []int {
 	var sessions []int
 	for _, p := range s.processes {
 		if !p.isGone.Load() { // else its number may be somebody else's by now
 			sessions = append(sessions, p.cmd.Process.Pid)
 		}
 	}
+	return sessions
+}
+
+func (s *supervisor) tieNewGroups() {
+	sessions := s.sessions()
+	hasOne := func(group int) bool { return slices.Contains(sessions, group) }
+	s.lifelines.extend(slices.DeleteFunc(liveGroups(sessions...), hasOne))
+}
+
+func (s *supervisor) signal(sig syscall.Signal) {
+	sessions := s.sessions()
 	groups := slices.Concat(sessions, liveGroups(sessions...))
 	slices.Sort(groups)
 	for _, group := range slices.Compact(groups) {
