@@ -24,6 +24,8 @@ type Group struct {
 	recorder   recorder
 	splits     atomic.Int64
 
+	pendingTransfers atomic.Int32
+
 	failure  atomic.Pointer[OpError] // the first one
 	closed   atomic.Bool
 	ended    chan struct{} // closed on the first failure or on Close

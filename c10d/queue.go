@@ -2,6 +2,7 @@ package c10d
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -57,6 +58,9 @@ func (g *Group) start(ctx context.Context, call *Call) *Work {
 	refusal := g.admit(ctx, call)
 	g.queue.mu.Lock()
 	defer g.queue.mu.Unlock()
+	if refusal == nil && len(g.queue.waiting) >= maxPending {
+		refusal = g.turnAway(call, "collectives are queued")
+	}
 	g.number(call, false, refusal)
 	switch {
 	case refusal != nil:
@@ -68,6 +72,16 @@ func (g *Group) start(ctx context.Context, call *Call) *Work {
 	first := newQueued(ctx, call)
 	go g.drain(first)
 	return first.work
+}
+
+// maxPending bounds a group's queued collectives, and likewise its unfinished sends and receives.
+const maxPending = 1 << 16
+
+// turnAway refuses an admitted call for which there is no room.
+func (g *Group) turnAway(call *Call, what string) error {
+	call.release()
+	return g.opError(call.Kind.String(),
+		fmt.Errorf("%w: %d %s, which is the limit: wait for some to finish", ErrUnavailable, maxPending, what))
 }
 
 var errNilContext = invalid("the context is nil")

@@ -44,6 +44,14 @@ func (g *Group) RecvAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *
 func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 	work := newWork()
 	refusal := g.admit(ctx, call)
+	if refusal == nil && g.pendingTransfers.Add(1) > maxPending {
+		g.pendingTransfers.Add(-1)
+		refusal = g.turnAway(call, "sends and receives are pending")
+	}
+	release := func() {
+		call.release()
+		g.pendingTransfers.Add(-1)
+	}
 	number := g.beginTransfer(call, refusal)
 	if refusal != nil {
 		return work.finish(refusal)
@@ -52,14 +60,14 @@ func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 		return g.fail(call.Kind.String(), blame(call.Peer, interrupted(ctx, call.waitingFor())))
 	}
 	if ctx.Err() != nil {
-		call.release()
+		release()
 		return work.finish(g.endTransfer(number, noRank, giveUp()))
 	}
 
 	gaveUp := make(chan error, 1)
 	unwatch := context.AfterFunc(ctx, func() { gaveUp <- giveUp() })
 	done := func(peer int, err error) {
-		call.release()
+		release()
 		switch {
 		case !unwatch(): // the group breaks, so this call must not report success
 			go func() { work.finish(g.endTransfer(number, noRank, <-gaveUp)) }()
