@@ -201,6 +201,11 @@ func (g *Group) Await() (id uint64, peer int, err error) {
 	return uint64(done.id), int(done.peer), err
 }
 
+// CheckPresent returns an error once the peer has died, left or given up.
+func (g *Group) CheckPresent(peer int) error {
+	return takeError(C.goc10d_group_check_present(g.c, C.int32_t(peer)))
+}
+
 // Abort breaks the group, and makes Run and Await return.
 func (g *Group) Abort(code Code, peer int, message string) {
 	text := C.CString(message)

@@ -64,6 +64,9 @@ func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }
 // Await needs cgo.
 func (*Group) Await() (id uint64, peer int, err error) { return 0, 0, errNoCgo }
 
+// CheckPresent needs cgo.
+func (*Group) CheckPresent(int) error { return nil }
+
 // Abort needs cgo.
 func (*Group) Abort(Code, int, string) {}
 

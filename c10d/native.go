@@ -172,6 +172,16 @@ func (n *native) take(id uint64, all bool) (ended []*posted, more bool) {
 	return ended, n.awaiting
 }
 
+// checkPresent returns an error once the peer has died, left or given up.
+func (n *native) checkPresent(peer int) error {
+	n.alive.RLock()
+	defer n.alive.RUnlock()
+	if n.group == nil {
+		return ErrClosed
+	}
+	return fromLibrary(n.group.CheckPresent(peer))
+}
+
 func (n *native) Close(cause error) error {
 	n.group.Abort(toLibrary(cause))
 	n.alive.Lock()

@@ -99,6 +99,10 @@ const char* goc10d_group_backend(const goc10d_group* group) {
   return group != nullptr ? group->group.backend_name() : "";
 }
 
+goc10d_error* goc10d_group_check_present(goc10d_group* group, int32_t peer) {
+  return guarded([&] { required(group, "group").group.check_present(peer); });
+}
+
 void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer, const char* message) {
   goc10d_error_free(guarded([&] {
     bool known = code > GOC10D_OK && code <= GOC10D_INTERNAL;

@@ -179,6 +179,11 @@ GOC10D_API goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d
 /* The backend in use, never "auto". The string is static. */
 GOC10D_API const char* goc10d_group_backend(const goc10d_group* group);
 
+/* NULL while the peer takes part in the group. Once it has died, left or given up: the group's
+ * first failure, or else GOC10D_PEER_LOST. It does not block or break the group, and may come from
+ * any thread. */
+GOC10D_API goc10d_error* goc10d_group_check_present(goc10d_group* group, int32_t peer);
+
 /* Breaks the group, and makes its running calls return. With GOC10D_CLOSED this rank merely leaves;
  * with any other code the peers fail too, and see the message. `peer` is at fault, or -1. */
 GOC10D_API void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer,

@@ -73,6 +73,12 @@ Completion Group::await(Interrupt interrupt) {
   return breaking_on_error([&] { return backend_->await({failure_, timeout_, interrupt}); });
 }
 
+void Group::check_present(int peer) {
+  require(peer >= 0 && peer < size_, "the peer is outside the group");
+  failure_.throw_if_set();
+  if (peer != rank_) backend_->check_present(peer);
+}
+
 void Group::abort(const Error& cause) {
   if (failure_.set(cause)) backend_->abort(cause);
 }

@@ -31,6 +31,9 @@ class Group {
   void post(const Transfer& transfer);
   Completion await(Interrupt interrupt);
 
+  // Breaks nothing, whatever it throws; see ProcessGroup::check_present.
+  void check_present(int peer);
+
   void abort(const Error& cause);
 
   // For a wait on behalf of this group.

@@ -156,6 +156,10 @@ class ProcessGroup {
   // Moves the queued transfers along until one of them completes.
   virtual Completion await(const Watch& watch) = 0;
 
+  // Throws if the peer has left or given up, with the group's first failure if there is one. It
+  // does not block, and may come from any thread.
+  virtual void check_present(int /*peer*/) {}
+
   // Tells the peers why this rank gives up, and wakes its own waiting calls.
   virtual void abort(const Error& cause) = 0;
 };

@@ -68,6 +68,7 @@ class HybridGroup final : public ProcessGroup {
 
   void post(const Transfer& transfer) override { remote_->post(transfer); }
   Completion await(const Watch& watch) override { return remote_->await(watch); }
+  void check_present(int peer) override { remote_->check_present(peer); }
 
   void abort(const Error& cause) override {
     local_->abort(cause);

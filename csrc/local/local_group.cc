@@ -74,6 +74,8 @@ class LocalGroup final : public ProcessGroup {
   void post(const Transfer& transfer) override { courier_.post(transfer); }
   Completion await(const Watch& watch) override { return courier_.await(watch); }
 
+  void check_present(int peer) override { roster_.check_present(peer); }
+
   void abort(const Error& cause) override {
     if (cause.code() != Code::kClosed) return roster_.report(cause);
     // Leaving is no failure: peers mind only if they wait for this rank.

@@ -27,6 +27,13 @@ Presence Roster::presence(int peer) const {
   return alive ? Presence::kPresent : Presence::kDead;
 }
 
+void Roster::check_present(int peer) const {
+  Presence where = presence(peer);
+  if (where == Presence::kPresent && !segment_.seat(peer).gave_up.load()) return;
+  throw_if_failed();
+  throw lost(label(peer), where);
+}
+
 void Roster::report(const Error& cause) {
   std::lock_guard lock(report_mutex_);
   if (!failed()) {
@@ -34,6 +41,7 @@ void Roster::report(const Error& cause) {
     int32_t nobody = 0;
     segment_.header().first_to_fail.compare_exchange_strong(nobody, rank_ + 1);
   }
+  segment_.seat(rank_).gave_up.store(true);
   wake_all();
 }
 

@@ -49,6 +49,7 @@ class Roster {
   void count_cores();
 
   Presence presence(int peer) const;
+  void check_present(int peer) const;
 
   bool failed() const { return segment_.header().first_to_fail.load() != 0; }
   // Throws the first failure of any rank, so that all of them name the same cause.

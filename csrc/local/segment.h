@@ -53,6 +53,7 @@ struct Seat {
   alignas(kApart) std::atomic<uint64_t> mail;  // counts frames that came and room that opened
   Bell mail_bell;
   alignas(kApart) std::atomic<bool> closed;
+  std::atomic<bool> gave_up;
   CoreSet cores;
   Report report;
 };

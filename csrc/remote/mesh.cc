@@ -225,6 +225,15 @@ void Mesh::throw_if_reported() {
   throw_if_failed();
 }
 
+void Mesh::check_present(int peer) {
+  pump();
+  std::lock_guard lock(mutex_);
+  const Peer& other = peers_[peer];
+  if (other.presence == Presence::kPresent && !other.failed) return;
+  throw_if_failed();
+  throw lost(peer, other.presence);
+}
+
 void Mesh::explain_cut(int peer) {
   Lock lock(mutex_);
   const Peer& other = peers_[peer];

@@ -35,6 +35,8 @@ class Mesh final : public Wire, Inbox {
 
   // Throws the failure that a peer reported, if there is one.
   void throw_if_reported();
+  // Implements ProcessGroup::check_present.
+  void check_present(int peer);
   // Throws the reason why the link to the peer went down.
   [[noreturn]] void explain_cut(int peer);
 

@@ -20,6 +20,7 @@ class RemoteGroup final : public ProcessGroup {
   void run(const Step& step, const Watch& watch) override;
   void post(const Transfer& transfer) override { courier_.post(transfer); }
   Completion await(const Watch& watch) override { return courier_.await(watch); }
+  void check_present(int peer) override { mesh_.check_present(peer); }
   void abort(const Error& cause) override { mesh_.report(cause); }
 
   // The two halves of run, for `hybrid`. All ranks compare a call, at its first step. Then some of
