@@ -60,11 +60,11 @@ func originals(ts []tensor.Tensor) []int {
 	return first
 }
 
-// distinct returns ts without the tensors that repeat an earlier one's memory.
+// distinct returns ts without the tensors that are unset or repeat an earlier one's memory.
 func distinct(ts []tensor.Tensor) []tensor.Tensor {
 	var kept []tensor.Tensor
 	for i, first := range originals(ts) {
-		if first == i {
+		if first == i && isSet(ts[i]) {
 			kept = append(kept, ts[i])
 		}
 	}

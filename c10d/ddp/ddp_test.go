@@ -61,10 +61,12 @@ func TestNewBroadcastsParametersAndBuffers(t *testing.T) {
 
 func TestSyncAveragesEveryLayout(t *testing.T) {
 	for _, backend := range backends {
-		for _, bucketBytes := range []int{0, 1, 24} {
-			t.Run(fmt.Sprint(backend, "/", bucketBytes), func(t *testing.T) {
+		for name, cfg := range map[string]Config{
+			"default": {}, "apart": {BucketBytes: 1}, "mixed": {BucketBytes: 24}, "hook": {Hook: CompressFloat16},
+		} {
+			t.Run(fmt.Sprint(backend, "/", name), func(t *testing.T) {
 				onRanks(t, backend, 3, func(ctx context.Context, g *c10d.Group) error {
-					return syncEveryLayout(ctx, t, g, Config{BucketBytes: bucketBytes})
+					return syncEveryLayout(ctx, t, g, cfg)
 				})
 			})
 		}
@@ -108,6 +110,17 @@ func syncEveryLayout(ctx context.Context, t *testing.T, g *c10d.Group, cfg Confi
 	return d.Close()
 }
 
+// layout returns the parameters in each bucket.
+func layout(d *DDP) [][]int {
+	params := make([][]int, len(d.buckets))
+	for i, b := range d.buckets {
+		for _, s := range b.slots {
+			params[i] = append(params[i], s.params...)
+		}
+	}
+	return params
+}
+
 func TestBucketLayout(t *testing.T) {
 	const mib = 1 << 20 / 4 // in elements
 	m := Module{Params: []Param{
@@ -116,18 +129,11 @@ func TestBucketLayout(t *testing.T) {
 	}}
 	for bucketBytes, want := range map[int][][]int{
 		0:        {{5, 4}, {3}, {2, 1}, {0}},
-		25 << 20: {{5, 4, 2, 1}, {3}, {0}},
+		25 << 20: {{3}, {5, 4, 2, 1}, {0}},
 	} {
 		onRanks(t, "threaded", 1, func(ctx context.Context, g *c10d.Group) error {
 			d := must(New(ctx, g, m, Config{BucketBytes: bucketBytes}))
-			got := make([][]int, len(d.buckets))
-			for i, b := range d.buckets {
-				for _, s := range b.slots {
-					got[i] = append(got[i], slices.Index(d.slots, s))
-				}
-				assert.Equal(t, len(b.slots) > 1, isSet(b.flat), "only several gradients need memory")
-			}
-			assert.Equal(t, want, got)
+			assert.Equal(t, want, layout(d))
 			return d.Close()
 		})
 	}
@@ -189,6 +195,9 @@ func TestUseAfterClose(t *testing.T) {
 		assert.NoError(t, d.Close())
 		assert.ErrorIs(t, d.Sync(ctx), c10d.ErrClosed)
 		assert.ErrorIs(t, d.SetGrad(0, m.Params[0].Grad), c10d.ErrClosed)
+		assert.ErrorIs(t, d.Ready(0), c10d.ErrClosed)
+		assert.ErrorIs(t, d.Join(ctx), c10d.ErrClosed)
+		assert.ErrorIs(t, d.SyncBuffers(ctx), c10d.ErrClosed)
 		return g.Barrier(ctx)
 	})
 }

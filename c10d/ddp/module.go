@@ -1,6 +1,7 @@
 package ddp
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +13,8 @@ import (
 type Module struct {
 	Params  []Param
 	Buffers []Buffer
+	// Forward computes the model's outputs, for [DDP.Forward]. It is optional.
+	Forward func(ctx context.Context, inputs ...tensor.Tensor) ([]tensor.Tensor, error)
 }
 
 // A Param is a tensor that training updates. A tied parameter may be listed under several names.
@@ -57,8 +60,37 @@ func (m Module) label(i int) string {
 	return fmt.Sprintf("parameter %d (%q)", i, m.Params[i].Name)
 }
 
-func (m Module) validate() error {
+func (m Module) name(i int) string {
+	if b := i - len(m.Params); b >= 0 {
+		return m.Buffers[b].Name
+	}
+	return m.Params[i].Name
+}
+
+// without returns a copy of m in which whatever cfg ignores has nothing but its name and place.
+func (m Module) without(cfg Config) Module {
+	m.Params, m.Buffers = slices.Clone(m.Params), slices.Clone(m.Buffers)
+	for i, p := range m.Params {
+		if cfg.ignores(p.Name) {
+			m.Params[i] = Param{Name: p.Name}
+		}
+	}
+	for i, b := range m.Buffers {
+		if cfg.ignores(b.Name) {
+			m.Buffers[i] = Buffer{Name: b.Name}
+		}
+	}
+	return m
+}
+
+// checkPresent makes sure that each entry is either usable or ignored, and each ignored name exists.
+func (m Module) checkPresent(cfg Config) error {
+	names := map[string]bool{}
 	for i, value := range m.values() {
+		names[m.name(i)] = true
+		if cfg.ignores(m.name(i)) {
+			continue
+		}
 		if !isSet(value) {
 			return fmt.Errorf("%s has no Value", m.label(i))
 		}
@@ -66,6 +98,15 @@ func (m Module) validate() error {
 			return fmt.Errorf("%s: %w", m.label(i), err)
 		}
 	}
+	for _, name := range cfg.Ignore {
+		if !names[name] {
+			return fmt.Errorf("no parameter or buffer has the name %q, which Ignore lists", name)
+		}
+	}
+	return nil
+}
+
+func (m Module) validate(cfg Config) error {
 	for i, p := range m.Params {
 		if !isSet(p.Grad) {
 			continue
@@ -79,6 +120,13 @@ func (m Module) validate() error {
 	}
 	if i, j, found := partialOverlap(m.grads()); found {
 		return fmt.Errorf("the gradients of %s and %s overlap in part", m.label(i), m.label(j))
+	}
+	for i, first := range originals(m.grads()) {
+		a, b := m.Params[first].Grad, m.Params[i].Grad
+		if cfg.BucketViews && (!a.Aliases(b) || !slices.Equal(a.Shape(), b.Shape())) {
+			return fmt.Errorf("%s and %s share a gradient in two layouts, but BucketViews gives it one: list it once",
+				m.label(first), m.label(i))
+		}
 	}
 	return nil
 }

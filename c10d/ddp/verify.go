@@ -13,27 +13,26 @@ import (
 // A finding is what one rank has to say against going on. Its zero value is no objection.
 type finding struct {
 	Problem  string
-	Position int // of the first line that differs from rank 0's description, or invalid
+	Position int // of the first line that differs from rank 0's description, or objecting
 }
 
-// invalid sorts a rank's own bad arguments before the differences that they cause.
-const invalid = -1
+// objecting sorts a rank's own bad arguments before the differences that they cause.
+const objecting = -1
 
-// verify returns the same error on every rank if any has bad arguments or differs from rank 0.
+// agree returns the same error on every rank if any objects or describes itself unlike rank 0.
 // Only rank 0's description travels, so the cost does not grow with ranks times parameters.
-func verify(ctx context.Context, g *c10d.Group, m Module, cfg Config) error {
-	mine := describe(m, cfg)
+func agree(ctx context.Context, g *c10d.Group, mine []string, objection error) error {
 	reference, err := c10d.BroadcastValue(ctx, g, mine, 0)
 	if err != nil {
-		return err
+		return fmt.Errorf("ddp: %w", err)
 	}
 	own := firstDifference(reference, mine, g.Rank())
-	if err := cmp.Or(cfg.validate(), m.validate()); err != nil {
-		own = finding{fmt.Sprintf("rank %d: %v", g.Rank(), err), invalid}
+	if objection != nil {
+		own = finding{fmt.Sprintf("rank %d: %v", g.Rank(), objection), objecting}
 	}
 	findings, err := c10d.AllGatherValues(ctx, g, own)
 	if err != nil {
-		return err
+		return fmt.Errorf("ddp: %w", err)
 	}
 
 	findings = slices.DeleteFunc(findings, func(f finding) bool { return f.Problem == "" })
@@ -41,10 +40,10 @@ func verify(ctx context.Context, g *c10d.Group, m Module, cfg Config) error {
 		return nil
 	}
 	first := slices.MinFunc(findings, func(a, b finding) int { return cmp.Compare(a.Position, b.Position) })
-	if first.Position == invalid {
-		return fmt.Errorf("%w: %s", c10d.ErrInvalid, first.Problem)
+	if first.Position == objecting {
+		return fmt.Errorf("ddp: %w: %s", c10d.ErrInvalid, first.Problem)
 	}
-	return fmt.Errorf("%w: %s", c10d.ErrMismatch, first.Problem)
+	return fmt.Errorf("ddp: %w: %s", c10d.ErrMismatch, first.Problem)
 }
 
 // describe returns a line for each thing that the ranks must agree on. The end of a list has a line
@@ -56,11 +55,14 @@ func describe(m Module, cfg Config) []string {
 	firstOn := map[tensor.Device]int{}
 
 	entry := func(i int) string {
+		if !isSet(values[i]) {
+			return m.label(i) + ", ignored"
+		}
 		line := fmt.Sprintf("%s %v%v", m.label(i), values[i].DType(), values[i].Shape())
 		if _, seen := firstOn[values[i].Device()]; !seen {
 			firstOn[values[i].Device()] = i
 		}
-		if first := firstOn[values[i].Device()]; first != 0 {
+		if first := firstOn[values[i].Device()]; first != slices.IndexFunc(values, isSet) {
 			line += ", on the device first used by " + m.label(first)
 		}
 		if sameValue[i] != i {
@@ -72,7 +74,7 @@ func describe(m Module, cfg Config) []string {
 	var lines []string
 	for i, p := range m.Params {
 		line := entry(i)
-		if !isSet(p.Grad) {
+		if isSet(p.Value) && !isSet(p.Grad) {
 			line += ", frozen"
 		} else if sameGrad[i] != i {
 			line += ", sharing the gradient of " + m.label(sameGrad[i])
@@ -83,7 +85,7 @@ func describe(m Module, cfg Config) []string {
 	for i := len(m.Params); i < len(values); i++ {
 		lines = append(lines, entry(i))
 	}
-	return append(lines, "no more buffers", fmt.Sprintf("BucketBytes %d", cfg.BucketBytes))
+	return append(append(lines, "no more buffers"), cfg.describe()...)
 }
 
 func firstDifference(reference, mine []string, rank int) finding {

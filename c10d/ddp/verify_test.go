@@ -58,6 +58,10 @@ func TestEveryRankLearnsOfADifference(t *testing.T) {
 			b, b + `, sharing the gradient of parameter 0 ("a")`},
 		"missing buffer": {func(m *Module, _ *Config) { m.Buffers = nil },
 			mean, "no more buffers"},
+		"ignored": {func(_ *Module, cfg *Config) { cfg.Ignore = []string{"b"} },
+			b, `parameter 1 ("b"), ignored`},
+		"hook": {func(_ *Module, cfg *Config) { cfg.Hook = CompressFloat16 },
+			"Hook set false", "Hook set true"},
 		"bucket size": {func(_ *Module, cfg *Config) { cfg.BucketBytes = 8 },
 			"BucketBytes 0", "BucketBytes 8"},
 	} {
@@ -76,9 +80,15 @@ func TestTheEarliestDifferenceIsReported(t *testing.T) {
 
 func TestEveryRankLearnsOfBadArguments(t *testing.T) {
 	for want, spoil := range map[string]edit{
-		"BucketBytes is negative: -1":                           func(_ *Module, cfg *Config) { cfg.BucketBytes = -1 },
-		"no parameter has a Grad, so there is nothing to train": func(m *Module, _ *Config) { *m = Module{} },
-		`parameter 1 ("b") has no Value`:                        func(m *Module, _ *Config) { m.Params[1].Value = tensor.Tensor{} },
+		"BucketBytes is negative: -1":                                 func(_ *Module, cfg *Config) { cfg.BucketBytes = -1 },
+		"no parameter has a Grad, so there is nothing to train":       func(m *Module, _ *Config) { *m = Module{} },
+		`parameter 1 ("b") has no Value`:                              func(m *Module, _ *Config) { m.Params[1].Value = tensor.Tensor{} },
+		"DivideByActive needs Uneven":                                 func(_ *Module, cfg *Config) { cfg.DivideByActive = true },
+		`no parameter or buffer has the name "c", which Ignore lists`: func(_ *Module, cfg *Config) { cfg.Ignore = []string{"c"} },
+		`parameter 0 ("a") and parameter 1 ("b") share a gradient in two layouts, but BucketViews gives it one: list it once`: func(m *Module, cfg *Config) {
+			cfg.BucketViews = true
+			m.Params[1] = Param{"b", must(m.Params[0].Value.Transpose(0, 1)), must(m.Params[0].Grad.Transpose(0, 1))}
+		},
 		`buffer 0 ("mean"): tensor: the tensor was freed`: func(m *Module, _ *Config) {
 			m.Buffers[0].Value = must(tensor.New(tensor.CPU, tensor.Float32, 1))
 			assert.NoError(t, m.Buffers[0].Value.Free())
@@ -102,4 +112,39 @@ func TestEveryRankLearnsOfBadArguments(t *testing.T) {
 func TestNewRefusesANilGroup(t *testing.T) {
 	_, err := New(t.Context(), nil, Module{}, Config{})
 	assert.ErrorIs(t, err, c10d.ErrInvalid)
+}
+
+func TestIgnoredTensorsMayDifferAndAreLeftAlone(t *testing.T) {
+	onRanks(t, "threaded", 2, func(ctx context.Context, g *c10d.Group) error {
+		own := make([]float32, 1+g.Rank())
+		own[0] = float32(g.Rank())
+		d := must(New(ctx, g, Module{
+			Params:  []Param{{"expert", tensor.Of(own), tensor.Of(own)}, param[float32]("a", 1)},
+			Buffers: []Buffer{{"local", tensor.Of(own)}},
+		}, Config{Ignore: []string{"expert", "local"}}))
+		assert.ErrorContains(t, d.Ready(0), "frozen or ignored")
+		assert.NoError(t, d.SyncBuffers(ctx))
+		assert.NoError(t, d.Sync(ctx))
+		assert.Equal(t, float32(g.Rank()), own[0])
+		return d.Close()
+	})
+}
+
+func TestCheckReplicas(t *testing.T) {
+	onRanks(t, "threaded", 3, func(ctx context.Context, g *c10d.Group) error {
+		params := []Param{param[float32]("a", 2), param[float32]("b", 2, 3)}
+		params[1].Value = must(params[1].Value.Transpose(0, 1))
+		assert.NoError(t, CheckReplicas(ctx, g, params))
+		if g.Rank() == 2 {
+			assert.NoError(t, tensor.Copy(params[1].Value, tensor.Of([]float32{5: 1e-45})))
+		}
+		err := CheckReplicas(ctx, g, params)
+		assert.ErrorIs(t, err, c10d.ErrMismatch)
+		assert.ErrorContains(t, err, `where rank 2 has parameter 1 ("b") with checksum`)
+		if g.Rank() == 1 {
+			params[0].Value = tensor.Tensor{}
+		}
+		assert.ErrorIs(t, CheckReplicas(ctx, g, params), c10d.ErrInvalid)
+		return g.Barrier(ctx)
+	})
 }

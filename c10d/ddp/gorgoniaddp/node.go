@@ -13,29 +13,43 @@ import (
 	"github.com/goc10d/goc10d/tensor/dense"
 )
 
-func newParam(n *gorgonia.Node, trains bool) (ddp.Param, error) {
+func valueOf(n *gorgonia.Node) (tensor.Tensor, error) {
 	if !n.IsVar() {
-		return ddp.Param{}, errors.New("it is a constant or the result of an operation, not a variable")
+		return tensor.Tensor{}, errors.New("it is a constant or the result of an operation, not a variable")
 	}
 	if n.Value() == nil {
-		return ddp.Param{}, errors.New("it has no value; give it one with gorgonia.WithInit, WithValue or Let")
+		return tensor.Tensor{}, errors.New("it has no value; give it one with gorgonia.WithInit, WithValue or Let")
 	}
-	value, err := view(n.Value(), n.Shape())
-	if err != nil {
-		return ddp.Param{}, err
+	return view(n.Value(), n.Shape())
+}
+
+// batchNormStats returns the running statistics in the graphs of params, in the order of creation.
+func batchNormStats(params gorgonia.Nodes) ([]ddp.Buffer, error) {
+	var buffers []ddp.Buffer
+	graphs, ops := map[*gorgonia.ExprGraph]bool{}, map[*gorgonia.BatchNormOp]bool{}
+	for _, p := range params {
+		if graphs[p.Graph()] || p.Graph() == nil {
+			continue
+		}
+		graphs[p.Graph()] = true
+		for _, n := range p.Graph().AllNodes() {
+			op, _ := n.Op().(*gorgonia.BatchNormOp)
+			if op == nil || ops[op] {
+				continue
+			}
+			mean, variance := op.Stats()
+			for i, stat := range []gt.Tensor{mean, variance} {
+				value, err := view(stat, stat.Shape())
+				if err != nil {
+					return nil, err
+				}
+				name := fmt.Sprintf("batchnorm%d.%s", len(ops), [...]string{"mean", "variance"}[i])
+				buffers = append(buffers, ddp.Buffer{Name: name, Value: value})
+			}
+			ops[op] = true
+		}
 	}
-	p := ddp.Param{Name: n.Name(), Value: value}
-	if !trains {
-		return p, nil
-	}
-	// This stands in until the first step finds the real gradient. Installing it in the node would
-	// be worse than useless: a machine without BindDualValues would leave it zero, unnoticed.
-	standIn, err := gorgonia.CloneValue(n.Value())
-	if err != nil {
-		return ddp.Param{}, err
-	}
-	p.Grad, err = view(standIn, n.Shape())
-	return p, err
+	return buffers, nil
 }
 
 // gradOf returns a view of the gradient that a solver would read.

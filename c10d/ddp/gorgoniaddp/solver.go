@@ -1,22 +1,9 @@
-// Package gorgoniaddp makes a Gorgonia model data-parallel by wrapping its solver. The graph, the
-// machine and the training loop stay as they are:
-//
-//	vm := gorgonia.NewTapeMachine(graph, gorgonia.BindDualValues(params...))
-//	solver, err := gorgoniaddp.Wrap(ctx, g, params, gorgonia.NewAdamSolver(), ddp.Config{})
-//	if err != nil {
-//		return err
-//	}
-//	defer solver.Close()
-//
-// Each rank then runs the machine on its own batches and calls Step as usual.
-//
-// Gorgonia races with itself when graphs are built concurrently. Ranks that are goroutines of one
-// process must build theirs one at a time, and can then run them together.
 package gorgoniaddp
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -24,15 +11,25 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 // A Solver averages gradients over the ranks before another solver applies them. Like Gorgonia's
 // solvers, it is for one goroutine at a time.
 type Solver struct {
-	ddp    *ddp.DDP
-	inner  gorgonia.Solver
-	params gorgonia.Nodes          // in the order of the ddp.Module
-	trains map[*gorgonia.Node]bool // has every parameter; false for a frozen one
+	group *c10d.Group
+	// Buckets start in the middle of the user's code, and at different points on ranks that have lost
+	// their hooks. In a group of their own they cannot pair with the user's collectives.
+	private *c10d.Group
+	ddp     *ddp.DDP
+	inner   gorgonia.Solver
+
+	module    ddp.Module              // without gradients
+	trains    map[*gorgonia.Node]bool // has every parameter; false for a frozen one
+	gradients []*gradient             // those that are averaged
+	muted     bool                    // while the hooks must send nothing
+	uneven    bool
+	closed    bool
 }
 
 var _ gorgonia.Solver = (*Solver)(nil)
@@ -42,20 +39,33 @@ var _ gorgonia.Solver = (*Solver)(nil)
 //
 // The params need values, but their gradients need not exist before the first step. If gorgonia.Grad
 // has been called for some of them, the others are frozen: they are broadcast and never updated.
+// The running statistics of every BatchNorm in their graph are the module's buffers.
 func Wrap(ctx context.Context, g *c10d.Group, params gorgonia.Nodes, inner gorgonia.Solver, cfg ddp.Config) (*Solver, error) {
-	s := &Solver{inner: inner, trains: map[*gorgonia.Node]bool{}}
-	module, invalid := s.adopt(params)
-	// Even a rank with bad arguments joins in. Its module is empty, which fails the others too.
-	d, err := ddp.New(ctx, g, module, cfg)
-	if err := cmp.Or(invalid, err); err != nil {
-		return nil, err
+	if g == nil {
+		return nil, invalidf("the group is nil")
 	}
-	s.ddp = d
+	private, err := g.Split(ctx, 0, g.Rank())
+	if err != nil {
+		return nil, fmt.Errorf("gorgoniaddp: %w", err)
+	}
+	s := &Solver{group: g, private: private, inner: inner, uneven: cfg.Uneven, trains: map[*gorgonia.Node]bool{}}
+	cfg.FindUnused = false // gorgonia.Grad refuses a parameter that the cost does not use
+	module, invalid := s.adopt(params, cfg)
+	// Even a rank with bad arguments joins in. Its module is empty, which fails the others too.
+	s.ddp, err = ddp.New(ctx, private, module, cfg)
+	if err := cmp.Or(invalid, err); err != nil {
+		return nil, errors.Join(err, private.Close())
+	}
+	for _, grad := range s.gradients {
+		if grad.copy, err = s.ddp.Grad(grad.param); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+	}
 	return s, nil
 }
 
-// adopt records the distinct params and returns them as a module.
-func (s *Solver) adopt(params gorgonia.Nodes) (ddp.Module, error) {
+// adopt records the distinct params, and returns a module with memory for copies of their gradients.
+func (s *Solver) adopt(params gorgonia.Nodes, cfg ddp.Config) (ddp.Module, error) {
 	if s.inner == nil {
 		return ddp.Module{}, invalidf("the inner solver is nil")
 	}
@@ -70,77 +80,44 @@ func (s *Solver) adopt(params gorgonia.Nodes) (ddp.Module, error) {
 			continue
 		}
 		s.trains[n] = n.Deriv() != nil || !differentiated
-		p, err := newParam(n, s.trains[n])
+		value, err := valueOf(n)
+		p := ddp.Param{Name: n.Name(), Value: value}
+		s.module.Params = append(s.module.Params, p)
+		if err == nil && s.trains[n] && !slices.Contains(cfg.Ignore, p.Name) {
+			s.gradients = append(s.gradients, &gradient{solver: s, node: n, param: len(m.Params)})
+			p.Grad, err = tensor.New(tensor.CPU, value.DType(), value.Shape()...)
+		}
 		if err != nil {
 			return ddp.Module{}, invalidParam(n, err)
 		}
-		s.params, m.Params = append(s.params, n), append(m.Params, p)
+		m.Params = append(m.Params, p)
 	}
+	var err error
+	if m.Buffers, err = batchNormStats(params); err != nil {
+		return ddp.Module{}, invalidf("a BatchNorm: %w", err)
+	}
+	s.module.Buffers = m.Buffers
 	return m, nil
 }
 
-// Step is StepContext without a context: only the group's timeout limits it.
-func (s *Solver) Step(model []gorgonia.ValueGrad) error {
-	return s.StepContext(context.Background(), model)
+// Module returns views of the parameters and BatchNorm statistics, for [ddp.CheckReplicas] and for
+// checkpoints. It has no gradients.
+func (s *Solver) Module() ddp.Module {
+	return ddp.Module{Params: slices.Clone(s.module.Params), Buffers: slices.Clone(s.module.Buffers)}
 }
 
-// StepContext averages the gradients of all wrapped parameters over the ranks, then steps the inner
-// solver on model, less any frozen parameters. It is collective. Everything in model must have been
-// passed to Wrap. If the averaging fails, no parameter has changed.
-func (s *Solver) StepContext(ctx context.Context, model []gorgonia.ValueGrad) error {
-	trainable, err := s.trainable(model)
-	if err != nil {
-		return err
-	}
-	if err := s.locateGrads(); err != nil {
-		return err
-	}
-	if err := s.ddp.Sync(ctx); err != nil {
-		return err
-	}
-	return s.inner.Step(trainable)
-}
+// Stats describes the last step.
+func (s *Solver) Stats() ddp.Stats { return s.ddp.Stats() }
 
-func (s *Solver) trainable(model []gorgonia.ValueGrad) ([]gorgonia.ValueGrad, error) {
-	kept := make([]gorgonia.ValueGrad, 0, len(model))
-	for i, entry := range model {
-		n, _ := entry.(*gorgonia.Node)
-		if n == nil {
-			return nil, invalidf("entry %d of the model is not a node; use gorgonia.NodesToValueGrads", i)
-		}
-		trains, wrapped := s.trains[n]
-		switch {
-		case !wrapped:
-			return nil, invalidf("parameter %q was not passed to Wrap, so it would drift apart between ranks", n.Name())
-		case trains:
-			kept = append(kept, n)
-		case n.Deriv() != nil:
-			return nil, invalidf("parameter %q got its gradient after Wrap took it for frozen", n.Name())
-		}
+// Close frees the solver's buckets and removes its hooks. It leaves the group open, and can be repeated.
+func (s *Solver) Close() error {
+	s.closed = true
+	for _, g := range s.gradients {
+		g.unhook()
 	}
-	return kept, nil
+	// In this order a bucket that a false hook started ends here alone, and breaks no peer's last step.
+	return errors.Join(s.private.Close(), s.ddp.Close())
 }
-
-// locateGrads runs at every step, as Gorgonia makes gradients during the first run and is free to
-// replace them later.
-func (s *Solver) locateGrads() error {
-	for i, n := range s.params {
-		if !s.trains[n] {
-			continue
-		}
-		grad, err := gradOf(n)
-		if err != nil {
-			return invalidParam(n, err)
-		}
-		if err := s.ddp.SetGrad(i, grad); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Close frees the solver's buckets. It leaves the group open, and can be repeated.
-func (s *Solver) Close() error { return s.ddp.Close() }
 
 func invalidf(format string, args ...any) error {
 	return fmt.Errorf("gorgoniaddp: %w: %w", c10d.ErrInvalid, fmt.Errorf(format, args...))

@@ -1,0 +1,133 @@
+package ddp
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// An intent is what a rank is about to do. With uneven inputs the ranks exchange theirs before
+// every collective call, so that those which have joined can play along.
+type intent uint8
+
+const (
+	joined intent = iota
+	stepping
+	syncingBuffers
+	voting
+)
+
+func (i intent) String() string { return [...]string{"Join", "Sync", "SyncBuffers", "Any"}[i] }
+
+// A turn is what the ranks that have not joined do next.
+type turn struct {
+	intent  intent
+	divisor int
+	source  int // the rank whose state counts
+}
+
+// announce tells the other ranks of this one's intent, if they need telling.
+func (d *DDP) announce(ctx context.Context, mine intent) (turn, error) {
+	t := turn{divisor: d.group.Size()}
+	if !d.cfg.Uneven {
+		return t, nil
+	}
+	intents := make([]intent, d.group.Size())
+	if err := d.group.AllGather(ctx, tensor.Of(intents), tensor.Of([]intent{mine})); err != nil {
+		return t, err
+	}
+	active := 0
+	for rank, theirs := range intents {
+		if theirs == joined {
+			continue
+		}
+		if active > 0 && theirs != t.intent {
+			return t, fmt.Errorf("%w: rank %d is in %v, and rank %d in %v", c10d.ErrMismatch, t.source, t.intent, rank, theirs)
+		}
+		t.intent, t.source = theirs, rank
+		active++
+	}
+	if d.cfg.DivideByActive {
+		t.divisor = active
+	}
+	return t, nil
+}
+
+// Join says that this rank has run out of batches, and returns once all have. Until then it takes
+// part in the others' steps with gradients of zero. It needs Config.Uneven.
+//
+// All ranks then get the parameters and buffers of the highest rank among those that finished last,
+// and can train on. Their gradients are as they were, and no optimiser state is sent.
+func (d *DDP) Join(ctx context.Context) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.checkIdle("Join"); err != nil {
+		return err
+	}
+	if !d.cfg.Uneven {
+		return invalid("Join needs Config.Uneven")
+	}
+	return d.abort("joining", d.join(ctx))
+}
+
+func (d *DDP) join(ctx context.Context) error {
+	d.resetStep()
+	for {
+		t, err := d.announce(ctx, joined)
+		if err != nil {
+			return err
+		}
+		switch t.intent {
+		case joined:
+			d.buffersDue = true
+			return d.group.BroadcastCoalesced(ctx, distinct(d.module.values()), d.latest, broadcastBufferBytes)
+		case stepping:
+			err = d.shadowStep(ctx, t)
+		case syncingBuffers:
+			err = d.broadcastBuffers(ctx, t.source)
+		case voting:
+			_, err = d.vote(ctx, false)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// shadowStep makes the collective calls of a step with zeros, and leaves the gradients as they were.
+func (d *DDP) shadowStep(ctx context.Context, t turn) error {
+	if err := forEach(d.order, (*slot).save); err != nil {
+		return err
+	}
+	if err := forEach(d.order, (*slot).zero); err != nil {
+		return err
+	}
+	if err := d.reduceRest(ctx, &progress{turn: t}); err != nil {
+		return err
+	}
+	return forEach(d.order, (*slot).restore)
+}
+
+// Any reports whether any rank passes true, as for a decision to stop or to skip a step. It is
+// collective, but unlike the group's calls it also works while other ranks wait in Join.
+func (d *DDP) Any(ctx context.Context, mine bool) (bool, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.checkIdle("Any"); err != nil {
+		return false, err
+	}
+	_, err := d.announce(ctx, voting)
+	if err != nil {
+		return false, d.abort("voting", err)
+	}
+	result, err := d.vote(ctx, mine)
+	return result, d.abort("voting", err)
+}
+
+func (d *DDP) vote(ctx context.Context, mine bool) (bool, error) {
+	votes := []bool{mine}
+	err := d.group.AllReduce(ctx, tensor.Of(votes), c10d.Max)
+	return votes[0], err
+}

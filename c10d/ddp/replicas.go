@@ -1,0 +1,36 @@
+package ddp
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/internal/hostmem"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// CheckReplicas returns nil if params hold the same bits on every rank. Otherwise every rank gets
+// [c10d.ErrMismatch] with the first parameter that differs, and the group stays usable.
+//
+// It is collective. Each rank reads its parameters once, and only their checksums travel.
+func CheckReplicas(ctx context.Context, g *c10d.Group, params []Param) error {
+	if g == nil {
+		return errNilGroup
+	}
+	m := Module{Params: params}
+	var lines []string
+	for i, p := range params {
+		sum, err := checksum(p.Value)
+		if err != nil {
+			return agree(ctx, g, nil, fmt.Errorf("%s: %w", m.label(i), err))
+		}
+		lines = append(lines, fmt.Sprintf("%s with checksum %08x", m.label(i), sum))
+	}
+	return agree(ctx, g, append(lines, "no more parameters"), nil)
+}
+
+func checksum(t tensor.Tensor) (uint32, error) {
+	data, err := hostmem.Bytes(t)
+	return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)), err
+}

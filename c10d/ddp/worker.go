@@ -1,0 +1,73 @@
+package ddp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// progress is what a step has learnt and spent so far.
+type progress struct {
+	turn  turn
+	stats Stats
+}
+
+// A worker averages the buckets that fill up before Sync, one after another.
+type worker struct {
+	buckets chan *bucket // has room for all
+	cancel  context.CancelCauseFunc
+	done    chan struct{}
+	progress
+	err error
+}
+
+func startWorker(d *DDP) *worker {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	w := &worker{buckets: make(chan *bucket, len(d.buckets)), cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(w.done)
+		w.err = w.run(relayedContext{ctx}, d)
+	}()
+	return w
+}
+
+func (w *worker) run(ctx context.Context, d *DDP) (err error) {
+	if w.turn, err = d.announce(ctx, stepping); err != nil {
+		return err
+	}
+	for b := range w.buckets {
+		if err := d.reduce(ctx, b, w.turn.divisor, &w.stats); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finish waits for the buckets that the worker was given, which ctx now governs.
+func (w *worker) finish(ctx context.Context) (progress, error) {
+	close(w.buckets)
+	select {
+	case <-w.done:
+	case <-ctx.Done():
+		cause := context.Cause(ctx)
+		if !errors.Is(cause, ctx.Err()) {
+			cause = fmt.Errorf("%w (%w)", ctx.Err(), cause)
+		}
+		w.cancel(cause)
+		<-w.done
+	}
+	w.cancel(nil)
+	return w.progress, w.err
+}
+
+// A relayedContext ends for the reason that the context of Sync did, although the buckets started
+// before there was one.
+type relayedContext struct{ context.Context }
+
+func (c relayedContext) Err() error {
+	err := c.Context.Err()
+	if err != nil && errors.Is(context.Cause(c.Context), context.DeadlineExceeded) {
+		return context.DeadlineExceeded
+	}
+	return err
+}
