@@ -5,15 +5,15 @@ set -eu
 
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/goc10d/pytorch
 
-if ! "$prefix/bin/python" -c 'import torch' 2>/dev/null; then
+if ! "$prefix/bin/python" -c 'import numpy, safetensors, torch' 2>/dev/null; then
 	if ! command -v micromamba >/dev/null; then
 		echo "The interop tests install PyTorch with micromamba, which is not on PATH." >&2
 		echo "Install it: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
 		exit 1
 	fi
-	echo "Installing pytorch-cpu from conda-forge into $prefix"
+	echo "Installing pytorch-cpu and safetensors from conda-forge into $prefix"
 	micromamba create --yes --quiet --prefix "$prefix" \
-		--override-channels --channel conda-forge 'pytorch-cpu>=2.14,<3'
+		--override-channels --channel conda-forge 'pytorch-cpu>=2.14,<3' numpy safetensors
 fi
 
 cd "$(dirname "$0")"

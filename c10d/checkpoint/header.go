@@ -1,0 +1,173 @@
+package checkpoint
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// A file is the length of its header as eight little-endian bytes, that header in JSON, and the
+// elements of all tensors in row-major order, with no gaps.
+const (
+	lengthBytes    = 8
+	maxHeaderBytes = 16 << 20
+	metadataKey    = "__metadata__"
+)
+
+var dtypeNames = map[tensor.DType]string{
+	tensor.Bool: "BOOL",
+	tensor.Int8: "I8", tensor.Int16: "I16", tensor.Int32: "I32", tensor.Int64: "I64",
+	tensor.Uint8: "U8", tensor.Uint16: "U16", tensor.Uint32: "U32", tensor.Uint64: "U64",
+	tensor.Float16: "F16", tensor.BFloat16: "BF16", tensor.Float32: "F32", tensor.Float64: "F64",
+	tensor.Complex64: "C64",
+}
+
+type header struct {
+	Entries  []entry // in the order of their elements
+	Metadata map[string]string
+}
+
+type entry struct {
+	Name    string  `json:"-"`
+	DType   string  `json:"dtype"`
+	Shape   []int   `json:"shape"`
+	Offsets []int64 `json:"data_offsets"` // start and end, from the end of the header
+}
+
+// encode returns all that precedes the elements.
+func (h header) encode() ([]byte, error) {
+	members := map[string]any{}
+	if len(h.Metadata) > 0 {
+		members[metadataKey] = h.Metadata
+	}
+	for _, e := range h.Entries {
+		members[e.Name] = e
+	}
+	text, err := json.Marshal(members)
+	if err != nil {
+		return nil, err
+	}
+	for len(text)%8 != 0 { // aligns the elements, for readers that map the file
+		text = append(text, ' ')
+	}
+	if len(text) > maxHeaderBytes {
+		return nil, fmt.Errorf("the names and metadata take %d bytes, and the limit is %d", len(text), maxHeaderBytes)
+	}
+	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), nil
+}
+
+// readHeader reads the header of a file of the given size, and checks it against that size.
+func readHeader(file io.ReaderAt, size int64) (h header, dataStart int64, err error) {
+	if size <= lengthBytes {
+		return h, 0, fmt.Errorf("%w: it is cut off after %d bytes", ErrFormat, size)
+	}
+	var start [lengthBytes + 1]byte
+	if _, err := file.ReadAt(start[:], 0); err != nil {
+		return h, 0, err
+	}
+	length := binary.LittleEndian.Uint64(start[:])
+	switch {
+	case start[lengthBytes] != '{':
+		return h, 0, fmt.Errorf("%w: it begins with %q", ErrFormat, start[:])
+	case length > maxHeaderBytes:
+		return h, 0, fmt.Errorf("%w: its header claims %d bytes, and the limit is %d", ErrFormat, length, maxHeaderBytes)
+	case int64(length) > size-lengthBytes:
+		return h, 0, fmt.Errorf("%w: it is cut off within its header, after %d bytes", ErrFormat, size)
+	}
+	text := make([]byte, length)
+	if _, err := file.ReadAt(text, lengthBytes); err != nil {
+		return h, 0, err
+	}
+	dataStart = lengthBytes + int64(length)
+	if h, err = parseHeader(text); err == nil {
+		err = h.checkLayout(size - dataStart)
+	}
+	if err != nil {
+		return header{}, 0, fmt.Errorf("%w: %w", ErrFormat, err)
+	}
+	return h, dataStart, nil
+}
+
+// parseHeader goes member by member, as decoding into a map would hide a repeated name.
+func parseHeader(text []byte) (h header, err error) {
+	if !utf8.Valid(text) || !json.Valid(text) {
+		return h, errors.New("its header is not JSON")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	if _, err := decoder.Token(); err != nil {
+		return h, err
+	}
+	seen := map[string]bool{}
+	for decoder.More() {
+		token, err := decoder.Token()
+		if err != nil {
+			return h, err
+		}
+		name, _ := token.(string)
+		switch {
+		case seen[name]:
+			err = errors.New("it is listed twice")
+		case name == metadataKey:
+			err = decoder.Decode(&h.Metadata)
+		default:
+			e := entry{Name: name}
+			if err = decoder.Decode(&e); err == nil {
+				h.Entries, err = append(h.Entries, e), e.check()
+			}
+		}
+		if err != nil {
+			return h, fmt.Errorf("entry %q: %w", name, err)
+		}
+		seen[name] = true
+	}
+	slices.SortFunc(h.Entries, func(a, b entry) int {
+		return cmp.Or(slices.Compare(a.Offsets, b.Offsets), cmp.Compare(a.Name, b.Name))
+	})
+	return h, nil
+}
+
+func (e entry) check() error {
+	if e.DType == "" || e.Shape == nil || len(e.Offsets) != 2 || e.Offsets[0] < 0 || e.Offsets[1] < e.Offsets[0] {
+		return errors.New("it needs a dtype, a shape and two rising offsets")
+	}
+	count := int64(1)
+	for _, length := range e.Shape {
+		if length < 0 || length > 0 && count > math.MaxInt64/16/int64(length) {
+			return errors.New("its shape is negative or too large")
+		}
+		count *= int64(length)
+	}
+	// A dtype that is not ours passes here, so that its entry can be skipped.
+	for dtype, name := range dtypeNames {
+		if need, has := count*int64(dtype.Size()), e.Offsets[1]-e.Offsets[0]; name == e.DType && need != has {
+			return fmt.Errorf("its shape needs %d bytes, but its offsets span %d", need, has)
+		}
+	}
+	return nil
+}
+
+func (h header) checkLayout(dataBytes int64) error {
+	var end int64
+	for _, e := range h.Entries {
+		if e.Offsets[0] != end {
+			return fmt.Errorf("entry %q starts at %d, but the one before it ends at %d", e.Name, e.Offsets[0], end)
+		}
+		end = e.Offsets[1]
+	}
+	switch {
+	case dataBytes < end:
+		return fmt.Errorf("it is cut off: the last %d bytes are missing", end-dataBytes)
+	case dataBytes > end:
+		return fmt.Errorf("%d bytes follow its last tensor", dataBytes-end)
+	}
+	return nil
+}
