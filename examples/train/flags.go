@@ -9,6 +9,8 @@ import (
 	"os"
 	"strconv"
 
+	G "gorgonia.org/gorgonia"
+
 	"github.com/goc10d/goc10d/examples/train/dataset"
 )
 
@@ -25,11 +27,17 @@ type job struct {
 	ranks, epochs int
 	seed          uint64
 	data          *dataset.Dataset
+	optimizer     G.Solver
+	checkpoint    string // empty for none
 }
 
 // parseJob reads the flags and the data, or exits with one message.
 func parseJob() job {
-	j := job{ranks: 2}
+	optimizers := map[string]G.Solver{
+		"adam": G.NewAdamSolver(G.WithLearnRate(0.003)),
+		"sgd":  G.NewVanillaSolver(G.WithLearnRate(0.2)),
+	}
+	j := job{ranks: 2, optimizer: optimizers["adam"]}
 	flags := flag.NewFlagSet("train", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.Func("n", "train on this many `ranks` (default 2)", count(&j.ranks, maxRanks))
@@ -45,6 +53,18 @@ func parseJob() job {
 			load = func() (*dataset.Dataset, error) { return dataset.ReadDir(dir) }
 			return nil
 		})
+	flags.Func("optimizer", "update the weights by this `rule`: adam or sgd (default adam)", func(name string) error {
+		if j.optimizer = optimizers[name]; j.optimizer == nil {
+			return errors.New("want adam or sgd")
+		}
+		return nil
+	})
+	flags.Func("checkpoint", "save the weights to this `file` after each epoch, and resume from it", func(path string) error {
+		if j.checkpoint = path; path == "" {
+			return errors.New("want a file")
+		}
+		return nil
+	})
 
 	err := flags.Parse(os.Args[1:])
 	switch {

@@ -3,6 +3,7 @@
 //
 //	go run ./examples/train
 //	go run ./examples/train -n 4 -data /usr/share/datasets/fashion-mnist
+//	go run ./examples/train -checkpoint model.safetensors
 package main
 
 import (
@@ -28,7 +29,6 @@ import (
 const (
 	batchRows   = 96 // over all ranks, so that their number barely changes what is learnt
 	minRankRows = 2  // Gorgonia takes a matrix of one row for a vector
-	learnRate   = 0.003
 )
 
 func main() {
@@ -59,33 +59,41 @@ func main() {
 // train returns the trained weights, which are the same on every rank.
 func train(ctx context.Context, g *c10d.Group, j job, out io.Writer) (w weights, err error) {
 	set := &j.data.Train
-	rng := rand.New(rand.NewPCG(j.seed, 0)) // the same on every rank, so that all shuffle alike
-	w = newWeights(rng, set.Pixels(), j.data.Classes())
-	rows := make([]int, max(batchRows/g.Size(), minRankRows))
-	m, err := newModel(w, len(rows), true)
+	w = newWeights(rand.New(rand.NewPCG(0, j.seed)), set.Pixels(), j.data.Classes())
+	rankRows := max(batchRows/g.Size(), minRankRows)
+	m, err := newModel(w, rankRows, true)
 	if err != nil {
 		return w, err
 	}
 
 	// This call makes the model data-parallel.
-	solver, err := gorgoniaddp.Wrap(ctx, g, m.params, G.NewAdamSolver(G.WithLearnRate(learnRate)), ddp.Config{})
+	solver, err := gorgoniaddp.Wrap(ctx, g, m.params, j.optimizer, ddp.Config{})
 	if err != nil {
 		return w, err
 	}
 	defer func() { err = errors.Join(err, solver.Close()) }()
 
-	// Every rank must take the same number of steps, so the last batch wraps around.
-	steps := ceilDiv(set.Len(), len(rows)*g.Size())
+	done, err := resume(ctx, g, j.checkpoint, solver.Module())
+	if err != nil {
+		return w, err
+	}
+	if done > 0 {
+		_, _ = fmt.Fprintf(out, "resuming after epoch %d\n", done)
+	}
+
+	// A graph has one batch size, so the data wraps around to fill the last batch.
+	steps := ceilDiv(set.Len(), rankRows*g.Size())
+	sampler := ddp.Sampler{Rows: steps * rankRows * g.Size(), Rank: g.Rank(), Size: g.Size(), Shuffle: true, Seed: j.seed}
 	meter := progress.New(out, j.epochs, steps)
-	for range j.epochs {
-		order := rng.Perm(set.Len())
+	meter.Skip(done)
+	for epoch := done; epoch < j.epochs; epoch++ {
+		rows, err := sampler.Indices(epoch)
+		if err != nil {
+			return w, err
+		}
 		loss := []float32{0}
 		for step := range steps {
-			first := (step*g.Size() + g.Rank()) * len(rows)
-			for i := range rows {
-				rows[i] = order[(first+i)%len(order)]
-			}
-			if err := m.run(set, rows); err != nil {
+			if err := m.run(set, rows[step*rankRows:][:rankRows]); err != nil {
 				return w, err
 			}
 			if err := solver.StepContext(ctx, G.NodesToValueGrads(m.params)); err != nil {
@@ -95,6 +103,9 @@ func train(ctx context.Context, g *c10d.Group, j job, out io.Writer) (w weights,
 			meter.Step(loss[0] / float32(step+1))
 		}
 		if err := g.AllReduce(ctx, tensor.Of(loss), c10d.Avg); err != nil {
+			return w, err
+		}
+		if err := save(ctx, g, j.checkpoint, solver.Module(), epoch+1); err != nil {
 			return w, err
 		}
 		meter.Epoch(loss[0] / float32(steps))
@@ -108,9 +119,9 @@ func evaluate(ctx context.Context, g *c10d.Group, w weights, set *dataset.Images
 	if err != nil {
 		return 0, err
 	}
-	var mine []int
-	for row := g.Rank(); row < set.Len(); row += g.Size() {
-		mine = append(mine, row)
+	mine, err := ddp.Sampler{Rows: set.Len(), Rank: g.Rank(), Size: g.Size(), Remainder: ddp.Exact}.Indices(0)
+	if err != nil {
+		return 0, err
 	}
 	correct := []int{0}
 	for rows := range slices.Chunk(mine, batchRows) {

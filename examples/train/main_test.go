@@ -127,6 +127,8 @@ func TestBadInputGetsOneLine(t *testing.T) {
 		{[]string{"-epochs", "many"}, 2, `"many" for flag -epochs`},
 		{[]string{"-seed", "1.5"}, 2, `"1.5" for flag -seed`},
 		{[]string{"-data", ""}, 2, "-data: want a directory"},
+		{[]string{"-optimizer", "lbfgs"}, 2, "-optimizer: want adam or sgd"},
+		{[]string{"-checkpoint", ""}, 2, "-checkpoint: want a file"},
 		{[]string{"-ranks", "2"}, 2, "not defined: -ranks"},
 		{[]string{"4"}, 2, `unexpected argument "4"`},
 		{[]string{"-n", "4", "-data", empty}, 1, filepath.Join(empty, "train-images-idx3-ubyte") + ": no such file"},

@@ -77,11 +77,13 @@ func newModel(w weights, batch int, training bool) (*model, error) {
 	return m, nil
 }
 
-// run computes the outputs for the given rows of set, which are at most a batch.
+// run computes the outputs for the given rows of set, which are at most a batch. Rows past the
+// end wrap around.
 func (m *model) run(set *dataset.Images, rows []int) error {
 	images, labels, classes := m.images.Float32s(), m.labels.Float32s(), m.labels.Shape()[1]
 	clear(labels)
 	for i, row := range rows {
+		row %= set.Len()
 		set.Read(images[i*set.Pixels():], row)
 		labels[i*classes+set.Label(row)] = 1
 	}

@@ -50,6 +50,9 @@ func columns(out io.Writer) int {
 	return width
 }
 
+// Skip records epochs that an earlier run finished.
+func (m *Meter) Skip(epochs int) { m.epoch += epochs }
+
 // Step records a finished step and its loss.
 func (m *Meter) Step(loss float32) {
 	m.step++
