@@ -52,6 +52,7 @@ test-prebuilt: library ## Run the integration tests against the library that CMa
 test-slow: ## Run the long tests, such as training on Fashion-MNIST
 	@scripts/install-packages.sh dataset-fashion-mnist
 	go test -tags slow -timeout 30m ./examples/... ./tests/integration/...
+	go -C examples/gomlx test ./...
 
 interop: ## Test against real PyTorch, installed from conda-forge
 	tests/interop/run.sh
