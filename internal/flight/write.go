@@ -36,7 +36,8 @@ func (r *Record) Write(dir string) (string, error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return "", err
 	}
-	draft, err := os.CreateTemp(dir, ".draft-*")
+	// Unlike os.CreateTemp, this leaves it to the umask who may read the record.
+	draft, err := os.OpenFile(filepath.Join(dir, ".draft-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return "", err
 	}
