@@ -7,7 +7,7 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// AnySource, as the peer of a receive, accepts a send from any rank. Such a
+// AnySource is the peer of a receive that accepts a send from any rank. Such a
 // receive fails once any peer has died, or the last one has closed the group.
 const AnySource = -1
 

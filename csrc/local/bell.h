@@ -55,22 +55,49 @@ inline void prefetch_for_writing(const void* address) {
 #endif
 }
 
-// Polls ready() for about as long as a sleep and a wake-up could cost; returns whether it held.
-// When ranks outnumber cores the awaited rank may need this very core, so it only yields.
-template <class Ready>
-bool poll_briefly(Ready ready, bool crowded) {
-  constexpr int kSpins = 512;  // some microseconds
-  constexpr std::chrono::microseconds kYieldFor{500};
-  for (int spin = crowded ? kSpins : 0; spin < kSpins; spin++) {
+// Polls for about as long as a sleep and a wake-up could cost. One thread at a time may use it.
+class Poller {
+ public:
+  // Returns whether ready() held. When ranks outnumber cores the awaited rank may need this very
+  // core, so it does not spin.
+  template <class Ready>
+  bool poll(Ready ready, bool crowded) {
+    for (int spin = crowded ? kSpins : 0; spin < kSpins; spin++) {
+      if (ready()) return true;
+      relax();
+    }
     if (ready()) return true;
-    relax();
+    if (yields_to_skip_ > 0) {
+      yields_to_skip_--;
+      return false;
+    }
+    Clock::time_point start = Clock::now();
+    Clock::duration waited{};
+    bool done = false;
+    while (!done && waited < kYieldFor) {
+      std::this_thread::yield();
+      done = ready();
+      waited = Clock::now() - start;
+    }
+    // Other busy programs take a whole time slice for each yield, whereas a sleeper is woken at
+    // once.
+    slices_lost_ = waited > kTimeSlice ? slices_lost_ + 1 : slices_lost_ / 2;
+    if (slices_lost_ >= kTolerated) {
+      slices_lost_ = kTolerated;
+      yields_to_skip_ = kSkipped;
+    }
+    return done;
   }
-  if (ready()) return true;
-  for (auto until = Clock::now() + kYieldFor; Clock::now() < until;) {
-    std::this_thread::yield();
-    if (ready()) return true;
-  }
-  return false;
-}
+
+ private:
+  static constexpr int kSpins = 512;  // some microseconds
+  static constexpr std::chrono::microseconds kYieldFor{500};
+  static constexpr std::chrono::milliseconds kTimeSlice{2};
+  static constexpr int kTolerated = 3;
+  static constexpr int kSkipped = 256;
+
+  int slices_lost_ = 0;
+  int yields_to_skip_ = 0;
+};
 
 }  // namespace goc10d::local

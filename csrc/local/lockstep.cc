@@ -10,7 +10,7 @@ void Lockstep::meet(const Step& step, const Watch& watch) {
   ours.turn.store(turn_, std::memory_order_release);
 
   int next = 0;
-  if (!poll_briefly([&] { return all_arrived(step.signature, next); }, roster_.crowded())) {
+  if (!poller_.poll([&] { return all_arrived(step.signature, next); }, roster_.crowded())) {
     sleep_until_all_arrive(step.signature, next, watch);
   }
   // All peers are done with our other flag, so its line can be on its way while the caller works.

@@ -82,6 +82,7 @@ class Lockstep {
   const int rank_;
   const int size_;
   uint64_t turn_ = 0;
+  Poller poller_;
 };
 
 }  // namespace goc10d::local

@@ -42,7 +42,7 @@ class RingWire final : public Wire {
     bool failed = roster_.failed();
     if (!changed()) {
       if (failed) roster_.throw_if_failed();
-      if (idle_ || !poll_briefly(changed, roster_.crowded())) {
+      if (idle_ || !poller_.poll(changed, roster_.crowded())) {
         seat.mail_bell.sleep_unless(changed, Watch::kTick);
       }
     }
@@ -68,6 +68,7 @@ class RingWire final : public Wire {
   const Roster& roster_;
   const Segment& segment_;
   int rank_;
+  Poller poller_;
   uint64_t mail_seen_ = 0;
   bool idle_ = false;  // the last wait saw nothing, so the next one does not spin
 };
