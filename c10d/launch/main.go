@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
@@ -29,6 +30,7 @@ var startDir, _ = os.Getwd()
 //
 // SIGINT and SIGTERM cancel fn's context. An error from fn is printed, and the
 // rank exits with code 1, or with the error's own if it has an ExitCode() int method.
+// An error that only reports that cancellation is not printed.
 //
 // With a directory for flight records ([c10d.Config.TraceDir]), those signals
 // and SIGUSR1 make the rank write its own.
@@ -46,7 +48,7 @@ func Main(n int, fn func(context.Context, *c10d.Group) error, opts ...Option) {
 	default:
 		err = runCopies(n)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, errSignalled) {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", filepath.Base(os.Args[0]), err)
 	}
 	os.Exit(job.ExitCode(err))
@@ -63,11 +65,38 @@ func runCopies(n int) error {
 	})
 }
 
+// errSignalled marks an error that says no more than the signal did, which the launcher reports once for all ranks.
+var errSignalled = errors.New("stopped by a signal")
+
 func runRank(fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends a rank that ignores its context
 
+	err := joinAndRun(ctx, fn, cfg)
+	if isEchoOfSignal(ctx, err) {
+		return errors.Join(errSignalled, err)
+	}
+	return err
+}
+
+// signalSkew is how much later than its peers a rank may get the job's signal.
+const signalSkew = 250 * time.Millisecond
+
+// isEchoOfSignal also recognises the news that a peer was stopped first.
+func isEchoOfSignal(signalled context.Context, err error) bool {
+	if !errors.Is(err, context.Canceled) && !errors.Is(err, c10d.ErrAborted) && !errors.Is(err, c10d.ErrPeerLost) {
+		return false
+	}
+	select {
+	case <-signalled.Done():
+		return true
+	case <-time.After(signalSkew):
+		return false
+	}
+}
+
+func joinAndRun(ctx context.Context, fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error {
 	g, err := c10d.Init(ctx, cfg)
 	if err != nil {
 		return err

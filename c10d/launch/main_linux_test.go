@@ -72,6 +72,16 @@ func TestMainCancelsTheRanksOnASignal(t *testing.T) {
 	assert.Equal(t, 3, strings.Count(got.Stdout, "saved\n"), got.Stdout)
 }
 
+func TestMainReportsCtrlCOnce(t *testing.T) {
+	p := proctest.Start(t, exec.Command(ranksProgram, "busy"))
+	p.AwaitPIDs(3)
+	require.NoError(t, p.Signal(os.Interrupt))
+
+	got := p.Result()
+	assert.Equal(t, 130, got.Code)
+	assert.Regexp(t, `^program: .*interrupt.*\n$`, got.Stderr)
+}
+
 func TestMainLeavesNoRankWhenKilled(t *testing.T) {
 	p := proctest.Start(t, exec.Command(ranksProgram, "wait"))
 	ranks := p.AwaitPIDs(3)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/launch"
@@ -30,6 +31,15 @@ func play(ctx context.Context, g *c10d.Group) error {
 		<-ctx.Done()
 		fmt.Println("saved")
 		return nil
+	case scene == "busy":
+		fmt.Println("pid", os.Getpid())
+		for {
+			if err := g.Barrier(ctx); err != nil {
+				<-ctx.Done() // however late this rank's signal is
+				return err
+			}
+			time.Sleep(time.Millisecond)
+		}
 	case scene == "error" && isLast:
 		return errors.New("disk full")
 	case scene == "panic" && isLast:
