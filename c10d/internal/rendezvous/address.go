@@ -20,14 +20,6 @@ type address struct {
 
 func (a address) String() string { return net.JoinHostPort(a.host, strconv.Itoa(a.port)) }
 
-// isLoopback needs no look-up: it knows addresses and the name localhost.
-func (a address) isLoopback() bool {
-	if ip, err := netip.ParseAddr(a.host); err == nil {
-		return ip.IsLoopback()
-	}
-	return strings.HasSuffix("."+strings.TrimSuffix(a.host, "."), ".localhost")
-}
-
 var (
 	hostName = regexp.MustCompile(`^\w[\w.-]{0,253}$`)
 	numeric  = regexp.MustCompile(`^[\d.]+$`)

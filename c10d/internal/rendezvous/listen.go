@@ -5,23 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
-	"os"
-	"slices"
-	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/goc10d/goc10d/internal/hostname"
 )
 
 // listen binds the store's port on those of the host's addresses that are this machine's.
 func (p Plan) listen(ctx context.Context) (net.Listener, error) {
-	ips, err := lookup(ctx, p.address.host)
+	hosts, err := hostname.ToBind(ctx, p.address.host, p.clients())
 	if err != nil {
 		return nil, fmt.Errorf("rank 0 cannot resolve %s, from %s: %w", p.address.host, p.address.origin, err)
 	}
-	self, _ := os.Hostname() // without a name, no address is its own name
 	var listeners []net.Listener
-	for _, host := range p.hostsToBind(ips, self) {
+	for _, host := range hosts {
 		l, err := net.Listen("tcp", address{host: host, port: p.address.port}.String())
 		if errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EAFNOSUPPORT) {
 			continue
@@ -42,45 +39,14 @@ func (p Plan) listen(ctx context.Context) (net.Listener, error) {
 	return merge(listeners), nil
 }
 
-// lookup keeps trying, because a cluster's DNS may learn a name after its host has started.
-func lookup(ctx context.Context, host string) ([]netip.Addr, error) {
-	if ip, err := netip.ParseAddr(host); err == nil {
-		return []netip.Addr{ip}, nil
+func (p Plan) clients() hostname.Clients {
+	switch {
+	case p.Size == 1 || p.spread == oneHost:
+		return hostname.Local
+	case p.spread == severalHosts:
+		return hostname.Remote
 	}
-	for {
-		ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-		if err == nil {
-			return ips, nil
-		}
-		if ended := pause(ctx); ended != nil {
-			return nil, fmt.Errorf("%w: %w", err, ended)
-		}
-	}
-}
-
-// hostsToBind returns the addresses that were asked for, with one exception.
-// Debian maps a machine's own name to 127.0.1.1, while other hosts know it by
-// an address that cannot be told from here: that takes every interface, "".
-func (p Plan) hostsToBind(ips []netip.Addr, self string) []string {
-	var hosts []string
-	onlyLoopback := true
-	for _, ip := range ips {
-		hosts = append(hosts, ip.Unmap().String())
-		onlyLoopback = onlyLoopback && ip.IsLoopback()
-	}
-	mayHaveRemoteRanks := p.Size > 1 && p.spread != oneHost
-	if onlyLoopback && mayHaveRemoteRanks && !p.address.isLoopback() && sameMachine(p.address.host, self) {
-		return []string{""}
-	}
-	slices.Sort(hosts)
-	return slices.Compact(hosts)
-}
-
-// sameMachine compares host names, either of which may lack its domain.
-func sameMachine(a, b string) bool {
-	a, _, _ = strings.Cut(a, ".")
-	b, _, _ = strings.Cut(b, ".")
-	return strings.EqualFold(a, b)
+	return hostname.MaybeRemote
 }
 
 // mergedListener accepts from several listeners, as for IPv4 and IPv6.

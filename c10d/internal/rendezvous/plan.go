@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/hostname"
 )
 
 const (
@@ -155,7 +156,7 @@ func (p *Plan) resolveAddress(env environment) (err error) {
 		}
 		p.address = fromEnv
 	}
-	if p.spread == severalHosts && p.address.isLoopback() {
+	if p.spread == severalHosts && hostname.IsLoopback(p.address.host) {
 		return fmt.Errorf("%s gives the loopback address %s, but the job spans several hosts: "+
 			"name the host of rank 0", p.address.origin, p.address.host)
 	}

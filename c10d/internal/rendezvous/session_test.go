@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/hostname"
 )
 
 var jobs atomic.Int32
@@ -213,17 +214,11 @@ func TestStoreListensOnlyWhereAsked(t *testing.T) {
 	}
 }
 
-func TestOwnNameOnLoopbackStaysReachableFromOtherHosts(t *testing.T) {
-	for _, c := range []struct{ env, resolves, want string }{
-		{"MASTER_ADDR=head", "127.0.1.1", ""},
-		{"MASTER_ADDR=head.example;LOCAL_WORLD_SIZE=2", "127.0.1.1", ""},
-		{"MASTER_ADDR=head;LOCAL_WORLD_SIZE=4", "127.0.1.1", "127.0.1.1"},
-		{"MASTER_ADDR=head", "192.0.2.1", "192.0.2.1"},
-		{"MASTER_ADDR=alias", "127.0.1.1", "127.0.1.1"},
-		{"MASTER_ADDR=127.0.1.1", "127.0.1.1", "127.0.1.1"},
+func TestTheLauncherTellsWhereTheStoresClientsAre(t *testing.T) {
+	for env, want := range map[string]hostname.Clients{
+		"": hostname.MaybeRemote, "LOCAL_WORLD_SIZE=2": hostname.MaybeRemote, "LOCAL_WORLD_SIZE=4": hostname.Local,
 	} {
-		got := planOf(t, plain+c.env, 0).hostsToBind([]netip.Addr{netip.MustParseAddr(c.resolves)}, "HEAD")
-		assert.Equal(t, []string{c.want}, got, "%+v", c)
+		assert.Equal(t, want, planOf(t, plain+"MASTER_ADDR=head;"+env, 0).clients(), env)
 	}
 }
 
