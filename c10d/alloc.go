@@ -26,6 +26,9 @@ type sharing struct {
 // first. If a rank cannot have its tensor, all get an error and the group stays usable.
 func (g *Group) Alloc(ctx context.Context, d tensor.Device, t tensor.DType, shape ...int) (tensor.Tensor, error) {
 	const op = "Alloc"
+	if err := g.requireGoPeers(op); err != nil {
+		return tensor.Tensor{}, err
+	}
 	var anywhere byte
 	described, err := tensor.Wrap(unsafe.Pointer(&anywhere), d, t, shape, nil)
 	if err != nil {

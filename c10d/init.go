@@ -30,6 +30,10 @@ type Config struct {
 	// TraceDir is where a rank writes its last calls when a group fails, or on
 	// [Group.DumpTrace]. The default is C10D_TRACE_DIR, or else nowhere.
 	TraceDir string
+	// PyTorch makes this rank join the default Gloo group of Python ranks, whose
+	// version it gives: "1.13" or "2.14". The default is C10D_PYTORCH. Such a group
+	// offers fewer calls and cannot compare them: see docs/mixed-groups.md.
+	PyTorch string
 	// Store is where the ranks meet, in place of InitMethod. It stays the caller's to close.
 	Store store.Store
 	// NewBackend makes the backend of the group and of each subgroup, in place of Backend.
@@ -70,12 +74,14 @@ func (cfg Config) Explain() (string, error) {
 
 func resolve(cfg Config) (rendezvous.Plan, error) {
 	plan, err := rendezvous.Resolve(rendezvous.Request{
-		Backend: cfg.Backend, InitMethod: cfg.InitMethod, Store: cfg.Store,
+		Backend: cfg.Backend, InitMethod: cfg.InitMethod, Store: cfg.Store, PyTorch: cfg.PyTorch,
 		Rank: cfg.Rank, Size: cfg.Size, Timeout: cfg.Timeout,
 	})
 	switch {
 	case err != nil:
 		return plan, invalid("%w", err)
+	case plan.PyTorch != 0:
+		err = checkPyTorch(cfg, plan)
 	case cfg.NewBackend != nil && cfg.Backend != "":
 		return plan, invalid("Config sets both Backend and NewBackend")
 	case cfg.NewBackend != nil:
@@ -99,6 +105,21 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 		return nil, err
 	}
 	j := &job{newBackend: cfg.NewBackend, timeout: plan.Timeout, session: s, tracer: t}
+	var g *Group
+	if plan.PyTorch != 0 {
+		g, err = j.joinPyTorch(ctx, plan)
+	} else {
+		g, err = j.formWorld(ctx, cfg, plan)
+	}
+	if err != nil {
+		_ = j.end(false) // the first error says more
+		return nil, err
+	}
+	return g, nil
+}
+
+func (j *job) formWorld(ctx context.Context, cfg Config, plan rendezvous.Plan) (*Group, error) {
+	s := j.session
 	if j.newBackend == nil {
 		j.newBackend = library{plan.Backend, s.address, cfg.SkipCallCheck}.join
 	}
@@ -106,15 +127,10 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 	if cfg.SkipCallCheck {
 		terms += " with SkipCallCheck"
 	}
-	g, err := j.form(ctx, formation{
+	return j.form(ctx, formation{
 		store: s.store, meeting: worldName, terms: terms,
 		name: worldName, rank: plan.Rank, worldRanks: firstRanks(plan.Size),
 	})
-	if err != nil {
-		_ = j.end(false) // the first error says more
-		return nil, err
-	}
-	return g, nil
 }
 
 func firstRanks(n int) []int {

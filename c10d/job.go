@@ -19,10 +19,11 @@ const linger = 2 * time.Second
 
 // job is what the group from one Init shares with all that are made from it.
 type job struct {
-	newBackend func(context.Context, Membership) (Backend, error)
-	timeout    time.Duration
-	session    *session
-	tracer     *tracer
+	newBackend  func(context.Context, Membership) (Backend, error)
+	timeout     time.Duration
+	session     *session
+	tracer      *tracer
+	withPyTorch bool // the peers may be Python
 
 	mu     sync.Mutex
 	groups []*Group // the open ones, the world first

@@ -20,6 +20,9 @@ const maxNameBytes = 256
 // governs this call only.
 func (g *Group) Subgroup(ctx context.Context, name string, ranks []int) (*Group, error) {
 	const op = "Subgroup"
+	if err := g.requireGoPeers(op); err != nil {
+		return nil, err
+	}
 	members := slices.Sorted(slices.Values(ranks))
 	if err := g.checkSubgroup(ctx, name, members); err != nil {
 		return nil, g.opError(op, err)
@@ -54,6 +57,9 @@ func (g *Group) checkSubgroup(ctx context.Context, name string, members []int) e
 // and gets a nil group.
 func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	const op = "Split"
+	if err := g.requireGoPeers(op); err != nil {
+		return nil, err
+	}
 	const colorAt, keyAt, serialAt, fields = 0, 1, 2, 3
 	ours := []int{colorAt: color, keyAt: key, serialAt: int(g.splits.Add(1))}
 	all := make([]int, fields*g.Size())

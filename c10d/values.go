@@ -82,6 +82,9 @@ type values[T any] struct {
 }
 
 func beginValues[T any](ctx context.Context, g *Group, op string, v T, giving bool, root int) (*values[T], error) {
+	if err := g.requireGoPeers(op); err != nil {
+		return nil, err
+	}
 	if root < 0 || root >= g.Size() {
 		return nil, renamed(op, g.Broadcast(ctx, tensor.Tensor{}, root)) // is refused, and takes its number
 	}

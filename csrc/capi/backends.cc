@@ -30,7 +30,18 @@ constexpr std::array kBackends{
     Backend{"mpi", [](const Membership& m) -> Joined { return mpi::join(m); }, mpi::version},
 };
 
+// Not listed: they are the gloo backend as PyTorch speaks it.
+template <int kMajor>
+constexpr Backend pytorch(const char* name) {
+  return {name, [](const Membership& m) { return gloo::join_pytorch(m, kMajor); },
+          [] { return gloo::version_for_pytorch(kMajor); }};
+}
+constexpr std::array kPyTorchBackends{pytorch<1>("pytorch1"), pytorch<2>("pytorch2")};
+
 const Backend& find(std::string_view name) {
+  for (const Backend& backend : kPyTorchBackends) {
+    if (backend.name == name) return backend;
+  }
   std::string known = "auto";
   for (const Backend& backend : kBackends) {
     if (backend.name == name) return backend;
@@ -43,8 +54,6 @@ const Backend& find(std::string_view name) {
 
 Joined join(std::string_view backend, const Membership& membership) {
   if (backend == "auto") return hybrid::join(membership);
-  if (backend == "pytorch1") return gloo::join_pytorch(membership, 1);
-  if (backend == "pytorch2") return gloo::join_pytorch(membership, 2);
   return find(backend).join(membership);
 }
 

@@ -14,6 +14,7 @@ namespace {
 
 bool built() { return false; }
 std::string version() { unavailable(); }
+std::string version_for_pytorch(int /*major_version*/) { unavailable(); }
 std::unique_ptr<remote::RemoteGroup> join(const Membership& /*membership*/) { unavailable(); }
 std::unique_ptr<ProcessGroup> join_pytorch(const Membership& /*membership*/, int /*major*/) {
   unavailable();

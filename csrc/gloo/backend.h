@@ -17,7 +17,10 @@ std::string version();
 
 std::unique_ptr<remote::RemoteGroup> join(const Membership& membership);
 
-// Joins a Gloo group of PyTorch, whose major version must go with our generation of Gloo.
+// Throws kUnavailable unless that major version of PyTorch goes with our generation of Gloo.
+std::string version_for_pytorch(int major_version);
+
+// Joins a Gloo group of PyTorch.
 std::unique_ptr<ProcessGroup> join_pytorch(const Membership& membership, int major_version);
 
 }  // namespace goc10d::gloo

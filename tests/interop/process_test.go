@@ -5,6 +5,7 @@ package interop
 import (
 	"bufio"
 	"context"
+	"os"
 	"os/exec"
 	"sync"
 	"syscall"
@@ -31,18 +32,23 @@ func command(ctx context.Context, t *testing.T, name string, args ...string) *ex
 	return cmd
 }
 
-// peer is a running peer.py.
+// peer is a running Python script.
 type peer struct {
 	// ctx also ends when the peer fails, so that nothing waits for it in vain.
 	ctx    context.Context
 	stdout *bufio.Reader
 	// finish closes the peer's input and waits for it to exit.
-	finish func() error
+	finish  func() error
+	process *os.Process
 }
 
 func startPeer(t *testing.T, args ...string) peer {
+	return startPython(t, "python", append([]string{"peer.py"}, args...)...)
+}
+
+func startPython(t *testing.T, python string, args ...string) peer {
 	ctx, cancel := context.WithCancel(testContext(t))
-	cmd := command(ctx, t, "python", append([]string{"peer.py"}, args...)...)
+	cmd := command(ctx, t, python, args...)
 	stdin, err := cmd.StdinPipe()
 	require.NoError(t, err)
 	stdout, err := cmd.StdoutPipe()
@@ -62,5 +68,5 @@ func startPeer(t *testing.T, args ...string) peer {
 	return peer{ctx, bufio.NewReader(stdout), func() error {
 		_ = stdin.Close() // already closed if the peer has exited
 		return wait()
-	}}
+	}, cmd.Process}
 }

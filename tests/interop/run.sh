@@ -17,5 +17,7 @@ if ! "$prefix/bin/python" -c 'import numpy, safetensors, torch' 2>/dev/null; the
 fi
 
 cd "$(dirname "$0")"
+# A mixed group needs one generation of Gloo on both sides, and Debian's two packages share one.
+../../scripts/install-packages.sh python3-torch libgloo-dev
 PATH=$prefix/bin:$PATH
-exec go test -tags interop -count=1 "$@" .
+exec go test -tags interop,gloo -timeout 20m -count=1 "$@" .

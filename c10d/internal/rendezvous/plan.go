@@ -22,6 +22,7 @@ const (
 // Request holds the caller's settings, which beat the environment.
 type Request struct {
 	Backend, InitMethod string
+	PyTorch             string
 	Store               store.Store
 	Rank, Size          int // Rank counts only if Size > 0
 	Timeout             time.Duration
@@ -33,6 +34,7 @@ type Plan struct {
 	Backend    string
 	Timeout    time.Duration
 	Rank, Size int
+	PyTorch    PyTorch
 
 	// At most one of store, path and address is set.
 	store   store.Store
@@ -74,6 +76,9 @@ func Resolve(r Request) (Plan, error) {
 			return Plan{}, err
 		}
 	}
+	if err := p.resolvePyTorch(r.PyTorch, env); err != nil {
+		return Plan{}, err
+	}
 	if p.attempt, err = resolveAttempt(env, p.launcher); err != nil {
 		return Plan{}, err
 	}
@@ -100,6 +105,9 @@ func (p Plan) String() string {
 		place = fmt.Sprintf("at %v, which the launcher serves", p.address)
 	default:
 		place = fmt.Sprintf("at %v, which rank 0 serves", p.address)
+	}
+	if p.PyTorch != 0 {
+		place = fmt.Sprintf("PyTorch %d %s", p.PyTorch, place)
 	}
 	return fmt.Sprintf("rank %d of %d, backend %s, timeout %v, meeting %s", p.Rank, p.Size, p.Backend, p.Timeout, place)
 }

@@ -56,7 +56,11 @@ func (p Plan) Connect(ctx context.Context) (*Session, error) {
 	case p.path != "":
 		// No rank leaves a meeting before all have the file open, so the last
 		// to close it may remove it, whether or not all came.
-		file, err := store.OpenFile(ctx, p.path, 0)
+		users := 0
+		if p.PyTorch != 0 {
+			users = p.Size // PyTorch holds no such meeting, and counts those that have left
+		}
+		file, err := store.OpenFile(ctx, p.path, users)
 		if err != nil {
 			return nil, err
 		}
@@ -71,6 +75,8 @@ func (p Plan) Connect(ctx context.Context) (*Session, error) {
 		return p.session(client, func(context.Context) error { return client.Close() }), nil
 	case p.Rank == 0:
 		return p.serve(ctx)
+	case p.PyTorch != 0:
+		return p.joinPyTorch(ctx)
 	}
 	return p.join(ctx)
 }
@@ -85,7 +91,11 @@ func (p Plan) NoAddress() error {
 }
 
 func (p Plan) session(s store.Store, release func(context.Context) error) *Session {
-	session := &Session{Store: store.WithPrefix(s, keyPrefix+p.attempt), release: release}
+	prefix := keyPrefix + p.attempt
+	if p.PyTorch != 0 {
+		prefix = pytorchPrefix
+	}
+	session := &Session{Store: store.WithPrefix(s, prefix), release: release}
 	if client, ok := s.(interface{ LocalAddr() net.Addr }); ok {
 		if local, ok := client.LocalAddr().(*net.TCPAddr); ok {
 			session.LocalAddr = local.AddrPort().Addr().Unmap()

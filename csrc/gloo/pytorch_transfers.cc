@@ -1,0 +1,100 @@
+//go:build gloo
+
+#include <gloo/common/error.h>
+
+#include <utility>
+
+#include "core/os.h"
+#include "gloo/pytorch.h"
+
+namespace goc10d::gloo::pytorch {
+
+Tensor Transfers::Pending::flat() {
+  const Tensor& tensor = transfer.tensor;
+  return staged() ? Tensor{packed.data(), tensor.count, tensor.dtype, {}} : tensor;
+}
+
+void Transfers::Pending::begin(::gloo::Context& context) {
+  if (staged()) {
+    packed.resize(transfer.tensor.bytes());
+    copy(flat(), transfer.tensor);  // for a receive too, as a short message fills only the start
+  }
+  buffer = context.createUnboundBuffer(flat().data, transfer.tensor.bytes());
+  if (transfer.sending) return buffer->send(transfer.peer, transfer.tag);
+  if (transfer.peer != kAnySource) return buffer->recv(transfer.peer, transfer.tag);
+  std::vector<int> others;
+  for (int peer = 0; peer < context.size; peer++) {
+    if (peer != context.rank) others.push_back(peer);
+  }
+  buffer->recv(others, transfer.tag);
+}
+
+Completion Transfers::Pending::finish() {
+  waiter.join();
+  if (failure) throw Error(*failure);
+  if (staged() && !transfer.sending) copy(transfer.tensor, flat());
+  return {transfer.id, transfer.peer};
+}
+
+void Transfers::post(const Transfer& transfer) {
+  std::lock_guard lock(mutex_);
+  if (ended_) return;  // await reports why
+  Pending& pending = pending_.emplace_back(transfer);
+  try {
+    pending.begin(context_);
+    SignalsBlocked blocked;
+    pending.waiter = std::thread([this, &pending] { wait_for(pending); });
+  } catch (const ::gloo::Exception& error) {
+    pending_.pop_back();
+    throw from_gloo(error);
+  } catch (...) {
+    pending_.pop_back();
+    throw;
+  }
+}
+
+Completion Transfers::await(const Watch& watch) {
+  try {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      for (auto each = pending_.begin(); each != pending_.end(); ++each) {
+        if (!each->done) continue;
+        Completion completion = each->finish();
+        pending_.erase(each);
+        return completion;
+      }
+      watch.throw_if_aborted();
+      if (Code why = watch.interrupted(); why != Code::kOk) throw Error(why, "in a transfer");
+      changed_.wait_for(lock, Watch::kTick);
+    }
+  } catch (...) {
+    end();
+    throw;
+  }
+}
+
+void Transfers::wait_for(Pending& pending) {
+  try {
+    pending.transfer.sending ? pending.buffer->waitSend()
+                             : pending.buffer->waitRecv(&pending.transfer.peer, kNever);
+  } catch (const std::exception& error) {
+    pending.failure = from_gloo(error);
+  }
+  std::lock_guard lock(mutex_);
+  pending.done = true;
+  changed_.notify_all();
+}
+
+void Transfers::end() {
+  std::unique_lock lock(mutex_);
+  ended_ = true;
+  std::list<Pending> ending = std::exchange(pending_, {});
+  lock.unlock();
+  for (Pending& pending : ending) {
+    pending.buffer->abortWaitSend();
+    pending.buffer->abortWaitRecv();
+    if (pending.waiter.joinable()) pending.waiter.join();
+  }
+}
+
+}  // namespace goc10d::gloo::pytorch
