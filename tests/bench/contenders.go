@@ -1,84 +1,165 @@
 package main
 
 import (
+	"cmp"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-const buildDir = "build/bench/"
+const (
+	buildDir = "build/bench/"
+	c10dPath = buildDir + "c10d"
+)
 
-// A comparison is one table: our program and those that it is measured against.
-type comparison struct {
-	title string
-	ours  contender
-	peers []contender
-}
+// toolsDir is where the scripts install what Debian lacks.
+var toolsDir = filepath.Join(cmp.Or(os.Getenv("XDG_CACHE_HOME"), os.Getenv("HOME")+"/.cache"), "goc10d")
 
 // A contender is a program that prints one JSON sample per size. Its commands
 // run in the module's root.
 type contender struct {
-	name    string
+	name    string // which identifies it
 	needs   string // what to install if it does not build
 	build   []string
-	command func(plan) []string
-	env     []string
-	version []string          // prints the version as the last word of its first line; optional
-	fits    func(plan) bool   // optional
-	keeps   func(sample) bool // optional
+	command func(t task, sizes []int) []string
+
+	// The rest are optional.
+	version   []string // prints it as the first number of its output
+	takes     func(size int) bool
+	keeps     func(sample) bool
+	isLibrary bool // and so counts only where it is the fastest of them
+	wallClock bool // it prints nothing, and its whole run is timed
+	once      bool // its result does not drift
+	namespace bool // it needs the right to make network namespaces
 }
 
-var comparisons = []comparison{
-	{title: "Processes of one host", ours: goc10d("auto"), peers: []contender{openMPI, bareLoop}},
+func wholeRun(c contender) contender {
+	command := c.command
+	c.command = func(t task, _ []int) []string { return command(t, nil) }
+	c.wallClock = true
+	return c
 }
 
-func goc10d(backend string) contender {
+func onlyOnce(c contender) contender {
+	c.once = true
+	return c
+}
+
+func goc10d(name string, flags ...string) contender {
 	return contender{
-		name:  "goc10d",
-		needs: "g++",
-		build: []string{"go", "build", "-o", buildDir + "c10d", "./cmd/c10d"},
-		command: func(p plan) []string {
-			return []string{
-				buildDir + "c10d", "bench", "--json", "--backend", backend, "--op", p.op.Name,
-				"--ranks", strconv.Itoa(p.ranks), "--sizes", strings.Join(sizeArgs(p), ","),
-			}
+		name: name, needs: "g++ and libgloo-dev",
+		build: []string{"go", "build", "-tags", "gloo", "-o", c10dPath, "./cmd/c10d"},
+		command: func(t task, sizes []int) []string {
+			return slices.Concat([]string{
+				c10dPath, "bench", "--json", "--op", t.op, "-n", strconv.Itoa(t.ranks), "--sizes", strings.Join(words(sizes), ","),
+			}, flags)
 		},
 	}
 }
 
-var openMPI = contender{
-	name:    "Open MPI",
-	needs:   "Debian's libopenmpi-dev and openmpi-bin",
-	build:   []string{"mpicc.openmpi", "-O2", "-o", buildDir + "openmpi_bench", "tests/bench/peers/mpi_bench.c"},
-	version: []string{"mpirun.openmpi", "--version"},
-	env:     []string{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"},
-	command: func(p plan) []string {
-		return slices.Concat([]string{
-			"mpirun.openmpi", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader",
-			"-n", strconv.Itoa(p.ranks), buildDir + "openmpi_bench", p.op.Name,
-		}, sizeArgs(p))
-	},
-	fits: func(p plan) bool { return slices.Max(p.sizes)/float32Bytes < 1<<31 },
+// under has a launcher start the contender's ranks.
+func under(launcher func(task) []string, c contender) contender {
+	command := c.command
+	c.command = func(t task, sizes []int) []string { return append(launcher(t), command(t, sizes)...) }
+	return c
 }
 
-var bareLoop = contender{
-	name:    "Bare loop",
-	needs:   "g++",
-	build:   []string{"g++", "-std=c++17", "-O3", "-march=native", "-o", buildDir + "limit", "tests/bench/peers/limit.cc"},
-	command: func(p plan) []string { return append([]string{buildDir + "limit"}, sizeArgs(p)...) },
-	fits: func(p plan) bool {
-		splitsEvenly := !slices.ContainsFunc(p.sizes, func(size int) bool { return size%(2*float32Bytes) != 0 })
-		return p.op.Name == "all_reduce" && p.ranks == 2 && runtime.NumCPU() >= 2 &&
-			splitsEvenly && slices.Max(p.sizes) <= 128<<20
-	},
-	keeps: func(s sample) bool { return s.Memory == "private" }, // as Go slices are
+func onTwoHosts(backend string) contender {
+	c := goc10d("goc10d, "+backend, "--backend", backend)
+	c.namespace = true
+	return under(func(t task) []string {
+		return []string{"tests/bench/two_hosts.sh", c10dPath, strconv.Itoa(t.ranks / 2)}
+	}, c)
 }
 
-func sizeArgs(p plan) []string {
-	args := make([]string, len(p.sizes))
-	for i, size := range p.sizes {
-		args[i] = strconv.Itoa(size)
+var probe = contender{
+	name: "goc10d", needs: "g++",
+	build: []string{"go", "build", "-o", buildDir + "probe", "./tests/bench/probe"},
+	command: func(t task, sizes []int) []string {
+		return append([]string{buildDir + "probe", t.op, strconv.Itoa(t.ranks)}, words(sizes)...)
+	},
+}
+
+type mpiLibrary struct {
+	name, compiler, launcher string
+	flags                    []string
+	crowdedFlags             []string // for more ranks than cores
+}
+
+var (
+	openMPI4 = openMPI("Open MPI 4", "mpicc.openmpi", "mpirun.openmpi", "vader")
+	openMPI5 = openMPI("Open MPI 5", toolsDir+"/openmpi5/bin/mpicc", toolsDir+"/openmpi5/bin/mpirun", "sm")
+	mpich5   = mpiLibrary{
+		name: "MPICH 5", compiler: toolsDir + "/mpich5/bin/mpicc", launcher: toolsDir + "/mpich5/bin/mpirun",
+		flags: []string{"-bind-to", "core"},
 	}
-	return args
+)
+
+func openMPI(name, compiler, launcher, sharedMemory string) mpiLibrary {
+	return mpiLibrary{
+		name: name, compiler: compiler, launcher: launcher,
+		flags:        strings.Fields("--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self," + sharedMemory),
+		crowdedFlags: strings.Fields("--bind-to none --mca mpi_yield_when_idle 1"),
+	}
+}
+
+func (m mpiLibrary) launch(t task) []string {
+	command := slices.Concat([]string{m.launcher, "-n", strconv.Itoa(t.ranks)}, m.flags)
+	if t.cores > 0 {
+		return append(command, m.crowdedFlags...)
+	}
+	return command
+}
+
+func (m mpiLibrary) fromC() contender {
+	program := buildDir + strings.ReplaceAll(m.name, " ", "")
+	return under(m.launch, contender{
+		name: m.name, needs: "scripts/install-mpi.sh", isLibrary: true,
+		// conda-forge's wrappers would look for conda-forge's compiler.
+		build:   []string{"env", "OMPI_CC=gcc", "MPICH_CC=gcc", m.compiler, "-O2", "-o", program, "tests/bench/peers/mpi_bench.c"},
+		version: []string{m.launcher, "--version"},
+		command: func(t task, sizes []int) []string { return append([]string{program, t.op}, words(sizes)...) },
+		takes:   func(size int) bool { return size/float32Bytes < 1<<31 },
+	})
+}
+
+func (m mpiLibrary) fromGo() contender {
+	return under(m.launch, goc10d("goc10d on "+m.name, "--backend", "mpi"))
+}
+
+var python = toolsDir + "/pytorch/bin/python"
+
+// pytorch starts under c10d run, which saves the seconds that torchrun takes.
+var pytorch = contender{
+	name: "PyTorch", needs: "scripts/install-pytorch.sh", isLibrary: true,
+	build:   goc10d("").build,
+	version: []string{python, "-c", "import torch; print(torch.__version__)"},
+	command: func(t task, sizes []int) []string {
+		return append([]string{
+			"env", "GLOO_SOCKET_IFNAME=lo", c10dPath, "run", "--no-label", "-n", strconv.Itoa(t.ranks),
+			python, "tests/bench/peers/torch_bench.py", t.op,
+		}, words(sizes)...)
+	},
+}
+
+// bareLoop works on "private" memory, as Go slices are, or on "shared".
+func bareLoop(memory string) contender {
+	return contender{
+		name: "Bare loop, " + memory, needs: "g++",
+		build:   []string{"g++", "-std=c++17", "-O3", "-march=native", "-o", buildDir + "limit", "tests/bench/peers/limit.cc"},
+		command: func(_ task, sizes []int) []string { return append([]string{buildDir + "limit"}, words(sizes)...) },
+		takes:   func(size int) bool { return runtime.NumCPU() >= 2 && size%(2*float32Bytes) == 0 && size <= 128*mib },
+		keeps:   func(s sample) bool { return s.Memory == memory },
+	}
+}
+
+func words(numbers []int) []string {
+	words := make([]string, len(numbers))
+	for i, number := range numbers {
+		words[i] = strconv.Itoa(number)
+	}
+	return words
 }

@@ -1,5 +1,5 @@
-// Bench times goc10d beside other libraries and prints Markdown tables.
-// README.md has the method, and contenders.go says who is compared.
+// Bench times goc10d beside other libraries, and prints Markdown tables with the targets that it meets and misses.
+// README.md has the method, and comparisons.go says what is compared.
 package main
 
 import (
@@ -22,53 +22,70 @@ const (
 	minRounds = 5
 )
 
-// A plan is what every contender is asked to time.
-type plan struct {
-	op     *bench.Op
-	ranks  int
-	sizes  []int
-	rounds int
+type options struct {
+	comparisons []comparison
+	rounds      int
+	chart       string
 }
 
 func main() {
 	log.SetFlags(0)
 	log.SetPrefix("bench: ")
-	p, err := parseFlags()
+	o, err := parseFlags()
 	if err == nil {
-		err = compareAll(p)
+		err = compareAll(o)
 	}
 	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func parseFlags() (p plan, err error) {
-	op := flag.String("op", "all_reduce", "the collective, as for c10d bench")
-	sizes := flag.String("sizes", bench.DefaultSizes, "sizes of the whole buffer")
-	flag.IntVar(&p.ranks, "ranks", 2, "processes")
-	flag.IntVar(&p.rounds, "rounds", minRounds, "turns that each contender gets")
+func parseFlags() (o options, err error) {
+	sizes := flag.String("sizes", "", "sizes of the whole buffer, in place of each collective's own")
+	flag.IntVar(&o.rounds, "rounds", minRounds, "turns that each contender gets")
+	flag.StringVar(&o.chart, "chart", buildDir+"all_reduce.svg", "where the all-reduce chart goes, from the module's root")
+	flag.Usage = func() {
+		fmt.Fprintf(os.Stderr, "Usage: bench [flags] [%s]...\n", strings.Join(comparisonNames(), " | "))
+		flag.PrintDefaults()
+	}
 	flag.Parse()
-	if flag.NArg() > 0 {
-		return p, fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	if o.rounds < 1 {
+		return o, errors.New("-rounds must be at least 1")
 	}
-	if p.ranks < 1 || p.rounds < 1 {
-		return p, errors.New("-ranks and -rounds must be at least 1")
+	if o.comparisons, err = choose(flag.Args()); err != nil || *sizes == "" {
+		return o, err
 	}
-	if p.op, err = bench.ParseOp(*op); err != nil {
-		return p, fmt.Errorf("-op: %w", err)
+	given, err := bench.ParseSizes(*sizes)
+	if err != nil {
+		return o, fmt.Errorf("-sizes: %w", err)
 	}
-	if p.sizes, err = bench.ParseSizes(*sizes); err != nil {
-		return p, fmt.Errorf("-sizes: %w", err)
+	for i := range o.comparisons {
+		o.comparisons[i].resize(given)
 	}
-	for i, size := range p.sizes {
-		p.sizes[i] = p.op.Count(size, float32Bytes, p.ranks) * float32Bytes
-	}
-	slices.Sort(p.sizes)
-	p.sizes = slices.Compact(p.sizes)
-	return p, nil
+	return o, nil
 }
 
-func compareAll(p plan) error {
+func comparisonNames() (names []string) {
+	for _, c := range comparisons() {
+		names = append(names, c.name)
+	}
+	return names
+}
+
+// choose takes no names to mean all.
+func choose(names []string) ([]comparison, error) {
+	for _, name := range names {
+		if !slices.Contains(comparisonNames(), name) {
+			return nil, fmt.Errorf("unknown comparison %q: flags come first, and then any of %s",
+				name, strings.Join(comparisonNames(), ", "))
+		}
+	}
+	return slices.DeleteFunc(comparisons(), func(c comparison) bool {
+		return len(names) > 0 && !slices.Contains(names, c.name)
+	}), nil
+}
+
+func compareAll(o options) error {
 	if err := enterModuleRoot(); err != nil {
 		return err
 	}
@@ -76,14 +93,19 @@ func compareAll(p plan) error {
 		return err
 	}
 	wrapper := loopbackOnly()
-	for _, c := range comparisons {
-		all, err := c.run(p, wrapper)
-		if err != nil {
-			return err
-		}
-		fmt.Println(report(c.title, p, all))
+	tables, err := measureAll(o.comparisons, o.rounds, wrapper)
+	if err != nil {
+		return err
+	}
+	fmt.Println(summary(tables, o.rounds))
+	for _, t := range tables {
+		fmt.Println(report(t))
 	}
 	fmt.Println(describeMachine(wrapper != nil))
+	if t := tables[0]; t.name == charted {
+		log.Print("the chart is in ", o.chart)
+		return os.WriteFile(o.chart, []byte(chart(t)), 0o644)
+	}
 	return nil
 }
 

@@ -3,68 +3,66 @@ package main
 import (
 	"fmt"
 	"math"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/goc10d/goc10d/internal/bench"
 )
 
-// report returns a Markdown table with a column per size. all[0] is ours.
-func report(title string, p plan, all []timings) string {
+// summary returns a Markdown table of all targets.
+func summary(tables []table, rounds int) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "### %s\n\n`%s` of float32, %d ranks, median of %d rounds. A ratio above 1 means that %s is faster.\n\n",
-		title, p.op, p.ranks, p.rounds, all[0].name)
-	if p.rounds < minRounds {
+	fmt.Fprintf(&b, "### Targets\n\nA ratio is one of times, each the median of %d rounds.\n\n", rounds)
+	if rounds < minRounds {
 		fmt.Fprintf(&b, "**Fewer than %d rounds: not fit to compare.**\n\n", minRounds)
 	}
-	row := func(name string, cell func(size int) string, last string) {
-		fmt.Fprintf(&b, "| %s |", name)
-		for _, size := range p.sizes {
-			fmt.Fprintf(&b, " %s |", cell(size))
+	b.WriteString("| Case | Figure | Measured | Target | Verdict |\n| --- | --- | ---: | ---: | --- |\n")
+	for _, t := range tables {
+		for _, g := range t.targets {
+			relation, figure := "≥", g.figure(t)
+			if g.atMost {
+				relation = "≤"
+			}
+			fmt.Fprintf(&b, "| %s | %s | %s | %s %g | %s |\n", t.title, g.what, formatNumber(figure), relation, g.bound, g.verdict(figure))
 		}
-		fmt.Fprintf(&b, " %s |\n", last)
 	}
-	numbers := func(name string, value func(size int) float64) {
-		var logSum float64
-		for _, size := range p.sizes {
-			logSum += math.Log(value(size))
-		}
-		geometricMean := math.Exp(logSum / float64(len(p.sizes)))
-		row(name, func(size int) string { return formatNumber(value(size)) }, formatNumber(geometricMean))
-	}
-
-	row("", bench.FormatSize, "Geometric mean")
-	row("---", func(int) string { return "---:" }, "---:")
-	for _, t := range all {
-		numbers(t.name+" (µs)", t.medianMicros)
-	}
-	ours := all[0]
-	for _, peer := range all[1:] {
-		numbers(peer.name+" ÷ "+ours.name, func(size int) float64 { return peer.medianMicros(size) / ours.medianMicros(size) })
-	}
-	row(ours.name+" allocations per call", func(size int) string { return strconv.Itoa(ours.mostAllocs(size)) }, "")
 	return b.String()
 }
 
-func (t timings) medianMicros(size int) float64 {
-	var times []float64
-	for _, s := range t.bySize[size] {
-		times = append(times, s.Micros)
+// report returns a Markdown table of times and ratios, with a column per size.
+func report(t table) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "### %s\n\n", t.title)
+	row := func(name string, cell func(size int) string) {
+		fmt.Fprintf(&b, "| %s |", name)
+		for _, size := range t.sizes {
+			fmt.Fprintf(&b, " %s |", cell(size))
+		}
+		b.WriteByte('\n')
 	}
-	slices.Sort(times)
-	return (times[(len(times)-1)/2] + times[len(times)/2]) / 2
-}
-
-func (t timings) mostAllocs(size int) (most int) {
-	for _, s := range t.bySize[size] {
-		most = max(most, s.Allocs)
+	row("", func(size int) string {
+		if size == 0 {
+			return "Time"
+		}
+		return bench.FormatSize(size)
+	})
+	row("---", func(int) string { return "---:" })
+	for _, c := range t.contenders {
+		row(t.entries[c.name].label+" (µs)", func(size int) string { return formatNumber(t.micros(c, size)) })
 	}
-	return most
+	shown := map[string]bool{}
+	for _, g := range t.targets {
+		if r := g.ratio; r != nil && !shown[r.String()] {
+			shown[r.String()] = true
+			row(r.String(), func(size int) string { return formatNumber(r.at(t, size)) })
+		}
+	}
+	return b.String()
 }
 
 func formatNumber(x float64) string {
 	switch {
+	case math.IsNaN(x):
+		return "–"
 	case x < 10:
 		return fmt.Sprintf("%.2f", x)
 	case x < 100:

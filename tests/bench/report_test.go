@@ -1,44 +1,94 @@
 package main
 
 import (
+	"encoding/xml"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/goc10d/goc10d/internal/bench"
 )
 
-func TestReportGivesMediansRatiosAndGeometricMeans(t *testing.T) {
-	op, err := bench.ParseOp("all_reduce")
-	require.NoError(t, err)
-	ours := timings{name: "ours", bySize: map[int][]sample{
-		8:       {{Micros: 9}, {Micros: 1}, {Micros: 0.5}},
-		1 << 20: {{Micros: 100}, {Micros: 100, Allocs: 2}, {Micros: 700}},
-	}}
-	peer := timings{name: "peer", bySize: map[int][]sample{8: {{Micros: 1}, {Micros: 3}}, 1 << 20: {{Micros: 800}}}}
+func example() table {
+	ours := contender{name: "ours"}
+	peers := []contender{{name: "quick", isLibrary: true}, {name: "<slow>", isLibrary: true}}
+	speedup := ratio{peers, ours, 0}
+	tables, _ := enter([]comparison{{
+		title: "Title", sizes: []int{8, mib}, contenders: append([]contender{ours}, peers...),
+		targets: []target{
+			speedup.meanAtLeast(3), speedup.eachAtLeast(3),
+			ratio{[]contender{ours}, peers[0], 16 * mib}.eachAtMost(1),
+			most("allocations", ours, func(s sample) float64 { return s.Allocs }, 0),
+		},
+	}}, true)
+	t := tables[0]
+	t.entries["ours"].samples = map[int][]sample{
+		8:   {{Micros: 9}, {Micros: 1}, {Micros: 0.5}},
+		mib: {{Micros: 100}, {Micros: 100, Allocs: 2}, {Micros: 700}},
+	}
+	t.entries["quick"].samples = map[int][]sample{8: {{Micros: 1}, {Micros: 3}}, mib: {{Micros: 9000}}}
+	t.entries["<slow>"].samples = map[int][]sample{8: {{Micros: 500}}, mib: {{Micros: 800}}}
+	return t
+}
 
-	table := report("Title", plan{op: op, ranks: 2, sizes: []int{8, 1 << 20}, rounds: 3}, []timings{ours, peer})
-
-	assert.Contains(t, table, "Fewer than 5 rounds")
-	assert.Contains(t, table, `|  | 8 B | 1 MiB | Geometric mean |
-| --- | ---: | ---: | ---: |
-| ours (µs) | 1.00 | 100 | 10.0 |
-| peer (µs) | 2.00 | 800 | 40.0 |
-| peer ÷ ours | 2.00 | 8.00 | 4.00 |
-| ours allocations per call | 0 | 2 |  |
+func TestReportGivesMediansAndRatiosToTheFastestPeer(t *testing.T) {
+	assert.Contains(t, report(example()), `|  | 8 B | 1 MiB |
+| --- | ---: | ---: |
+| ours (µs) | 1.00 | 100 |
+| quick (µs) | 2.00 | 9000 |
+| <slow> (µs) | 500 | 800 |
+| fastest peer ÷ ours | 2.00 | 8.00 |
+| ours ÷ quick | – | – |
 `)
+}
+
+func TestSummaryJudgesEachTarget(t *testing.T) {
+	text := summary([]table{example()}, 3)
+	assert.Contains(t, text, "Fewer than 5 rounds")
+	assert.Contains(t, text, `| Title | fastest peer ÷ ours, geometric mean | 4.00 | ≥ 3 | met |
+| Title | fastest peer ÷ ours, lowest | 2.00 | ≥ 3 | **missed** |
+| Title | ours ÷ quick, highest from 16 MiB | – | ≤ 1 | not measured |
+| Title | allocations | 2.00 | ≤ 0 | **missed** |
+`)
+}
+
+func TestAnOutclassedLibraryIsExcusedFromSmallSizes(t *testing.T) {
+	table := example()
+	table.excuseOutclassed()
+	assert.Equal(t, []int{mib}, table.entries["<slow>"].sizes)
+	assert.Equal(t, []int{8, mib}, table.entries["quick"].sizes)
+}
+
+func TestChartHasABarForEachTime(t *testing.T) {
+	var svg struct {
+		Bars  []struct{} `xml:"path"`
+		Texts []string   `xml:"text"`
+	}
+	require.NoError(t, xml.Unmarshal([]byte(chart(example())), &svg))
+	assert.Len(t, svg.Bars, 6)
+	assert.Subset(t, svg.Texts, []string{"<slow>", "1 MiB", "9000"})
+}
+
+func TestComparisonsAreChosenByNameAndShareEntries(t *testing.T) {
+	chosen, err := choose([]string{"gloo", "all-reduce"})
+	require.NoError(t, err)
+	tables, _ := enter(chosen, true)
+	require.Len(t, tables, 2)
+	assert.Same(t, tables[0].entries["PyTorch"], tables[1].entries["PyTorch"])
+
+	_, err = choose([]string{"glue"})
+	assert.ErrorContains(t, err, `unknown comparison "glue"`)
 }
 
 func TestOutputMustTimeEverySize(t *testing.T) {
 	text := []byte(`{"memory":"private","bytes":8,"us":0.2}` + "\n" + `{"memory":"shared","bytes":8,"us":0.1}` + "\n")
+	loop := bareLoop("private")
 
-	samples, err := bareLoop.parse(text, []int{8})
+	samples, err := loop.parse(text, []int{8})
 	require.NoError(t, err)
 	assert.Equal(t, []sample{{Bytes: 8, Micros: 0.2, Memory: "private"}}, samples)
 
-	_, err = bareLoop.parse(text, []int{8, 16})
+	_, err = loop.parse(text, []int{8, 16})
 	assert.EqualError(t, err, "it timed sizes [8], not [8 16]")
-	_, err = bareLoop.parse([]byte("Segmentation fault\n"), []int{8})
+	_, err = loop.parse([]byte("Segmentation fault\n"), []int{8})
 	assert.ErrorContains(t, err, "not a timing")
 }

@@ -5,75 +5,164 @@ import (
 	"encoding/json"
 	"fmt"
 	"log"
+	"math"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
+
+// outclassed is how many times as slow as the fastest library another must be
+// for one round to settle it: more than any drift of the machine.
+const outclassed = 10
 
 // A sample is one line of a contender's output.
 type sample struct {
 	Bytes  int     `json:"bytes"`
 	Micros float64 `json:"us"`
-	Allocs int     `json:"allocs"`
+	Allocs float64 `json:"allocs"`
 	Memory string  `json:"memory"`
+
+	// From the probe.
+	CgoCalls, BusyPercent, GrownBytes float64
 }
 
-// timings are one contender's samples by size, one for each round.
-type timings struct {
-	name   string
-	bySize map[int][]sample
+// An entry is a contender at a task. Comparisons that have one in common share its samples.
+type entry struct {
+	contender
+	task
+	label   string           // its name, with its version
+	sizes   []int            // that it has yet to time
+	samples map[int][]sample // by size, one for each round
 }
 
-// run gives the contenders turns, so that a drifting machine treats all alike. Ours comes first.
-func (c comparison) run(p plan, wrapper []string) ([]timings, error) {
-	contenders := []contender{c.ours}
-	for _, peer := range c.peers {
-		if peer.fits == nil || peer.fits(p) {
-			contenders = append(contenders, peer)
-		} else {
-			log.Printf("%s cannot run this op, these sizes or this many ranks", peer.name)
+// A table is a comparison with its entries, by their contenders' names.
+type table struct {
+	comparison
+	entries map[string]*entry
+}
+
+// micros returns the median round, or NaN if there was none.
+func (t table) micros(c contender, size int) float64 {
+	var times []float64
+	for _, s := range t.entries[c.name].samples[size] {
+		times = append(times, s.Micros)
+	}
+	return median(times)
+}
+
+func median(times []float64) float64 {
+	if len(times) == 0 {
+		return math.NaN()
+	}
+	slices.Sort(times)
+	return (times[(len(times)-1)/2] + times[len(times)/2]) / 2
+}
+
+func (t table) fastest(contenders []contender, size int) float64 {
+	least := math.Inf(1)
+	for _, c := range contenders {
+		least = min(least, t.micros(c, size))
+	}
+	return least
+}
+
+// measureAll gives the contenders turns, so that a drifting machine treats all alike.
+func measureAll(comparisons []comparison, rounds int, wrapper []string) ([]table, error) {
+	tables, entries := enter(comparisons, wrapper != nil)
+	setup := outputs{}
+	for _, e := range entries {
+		if err := e.prepare(setup); err != nil {
+			return nil, fmt.Errorf("prepare %s, which needs %s: %w", e.name, e.needs, err)
 		}
 	}
-	all := make([]timings, len(contenders))
-	for i, each := range contenders {
-		name, err := each.prepare()
-		if err != nil {
-			return nil, fmt.Errorf("build %s, which needs %s: %w", each.name, each.needs, err)
-		}
-		all[i] = timings{name: name, bySize: map[int][]sample{}}
-	}
-	for round := range p.rounds {
-		log.Printf("round %d of %d", round+1, p.rounds)
-		for i, each := range contenders {
-			samples, err := each.measure(p, wrapper)
-			if err != nil {
-				return nil, fmt.Errorf("run %s: %w", each.name, err)
+	for round := range rounds {
+		log.Printf("round %d of %d", round+1, rounds)
+		runs := outputs{}
+		for _, e := range entries {
+			if err := e.measure(runs, wrapper); err != nil {
+				return nil, fmt.Errorf("run %s at %s: %w", e.name, e.op, err)
 			}
-			for _, s := range samples {
-				all[i].bySize[s.Bytes] = append(all[i].bySize[s.Bytes], s)
-			}
+		}
+		for _, t := range tables {
+			t.excuseOutclassed()
 		}
 	}
-	return all, nil
+	return tables, nil
 }
 
-// prepare builds the contender and returns its name with its version.
-func (c contender) prepare() (string, error) {
-	if _, err := output(c.build, c.env); err != nil || c.version == nil {
-		return c.name, err
+func enter(comparisons []comparison, namespaces bool) (tables []table, entries []*entry) {
+	for _, c := range comparisons {
+		t := table{c, map[string]*entry{}}
+		for _, each := range c.contenders {
+			i := slices.IndexFunc(entries, func(e *entry) bool { return e.name == each.name && e.task == c.task })
+			if i < 0 {
+				i = len(entries)
+				entries = append(entries, &entry{contender: each, task: c.task, label: each.name, samples: map[int][]sample{}})
+			}
+			t.entries[each.name] = entries[i]
+			if each.namespace && !namespaces {
+				log.Printf("%s: network namespaces are not permitted; run as root or under unshare -r", c.name)
+				continue
+			}
+			entries[i].add(c.sizes)
+		}
+		tables = append(tables, t)
 	}
-	text, err := output(c.version, c.env)
-	line, _, _ := strings.Cut(string(text), "\n")
-	return c.name + " " + line[strings.LastIndexByte(line, ' ')+1:], err
+	return tables, entries
 }
 
-func (c contender) measure(p plan, wrapper []string) ([]sample, error) {
-	text, err := output(slices.Concat(wrapper, c.command(p)), c.env)
-	if err != nil {
-		return nil, err
+func (e *entry) add(sizes []int) {
+	for _, size := range sizes {
+		if (e.takes == nil || e.takes(size)) && !slices.Contains(e.sizes, size) {
+			e.sizes = append(e.sizes, size)
+		}
 	}
-	return c.parse(text, p.sizes)
+	slices.Sort(e.sizes)
+}
+
+// excuseOutclassed spares later rounds the libraries that decide nothing. Large
+// sizes are exempt, since other comparisons read them one library at a time.
+func (t table) excuseOutclassed() {
+	peers := slices.DeleteFunc(slices.Clone(t.contenders), func(c contender) bool { return !c.isLibrary })
+	for _, peer := range peers {
+		e := t.entries[peer.name]
+		e.sizes = slices.DeleteFunc(e.sizes, func(size int) bool {
+			return size < largeSizes[0] && t.micros(peer, size) > outclassed*t.fastest(peers, size)
+		})
+	}
+}
+
+var versionNumber = regexp.MustCompile(`\d+(\.\d+)+`)
+
+func (e *entry) prepare(setup outputs) error {
+	if _, err := setup.of(e.build); err != nil || e.version == nil {
+		return err
+	}
+	text, err := setup.of(e.version)
+	e.label = strings.TrimRight(e.name, " 0123456789") + " " + string(versionNumber.Find(text))
+	return err
+}
+
+func (e *entry) measure(runs outputs, wrapper []string) error {
+	if len(e.sizes) == 0 {
+		return nil
+	}
+	began := time.Now()
+	text, err := runs.of(slices.Concat(wrapper, confinedTo(e.cores), e.command(e.task, e.sizes)))
+	samples := []sample{{Micros: time.Since(began).Seconds() * 1e6}}
+	if err == nil && !e.wallClock {
+		samples, err = e.parse(text, e.sizes)
+	}
+	for _, s := range samples {
+		e.samples[s.Bytes] = append(e.samples[s.Bytes], s)
+	}
+	if e.once {
+		e.sizes = nil
+	}
+	return err
 }
 
 func (c contender) parse(text []byte, want []int) ([]sample, error) {
@@ -94,9 +183,17 @@ func (c contender) parse(text []byte, want []int) ([]sample, error) {
 	return samples, nil
 }
 
-func output(args, env []string) ([]byte, error) {
+// outputs runs each distinct command once.
+type outputs map[string][]byte
+
+func (o outputs) of(args []string) ([]byte, error) {
+	key := strings.Join(args, "\x00")
+	if text, ran := o[key]; ran {
+		return text, nil
+	}
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Env = append(os.Environ(), env...)
 	cmd.Stderr = os.Stderr
-	return cmd.Output()
+	text, err := cmd.Output()
+	o[key] = text
+	return text, err
 }

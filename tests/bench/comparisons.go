@@ -1,0 +1,186 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/goc10d/goc10d/internal/bench"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+
+	charted = "all-reduce"
+)
+
+// A task is what contenders are asked to do, apart from the sizes.
+type task struct {
+	op    string // a collective, or a scene of the probe
+	ranks int
+	cores int // to which they are confined, if not 0
+}
+
+// A comparison is one table, and the targets that are read from it.
+type comparison struct {
+	name, title string
+	task
+	sizes      []int
+	contenders []contender
+	targets    []target
+}
+
+// resize leaves a scene of the probe as it is.
+func (c *comparison) resize(sizes []int) {
+	op, err := bench.ParseOp(c.op)
+	if err != nil {
+		return
+	}
+	c.sizes = nil
+	for _, size := range sizes {
+		c.sizes = append(c.sizes, op.Count(size, float32Bytes, c.ranks)*float32Bytes)
+	}
+	slices.Sort(c.sizes)
+	c.sizes = slices.Compact(c.sizes)
+}
+
+var (
+	usualSizes = []int{8, kib, 64 * kib, mib, 16 * mib}
+	largeSizes = []int{mib, 16 * mib, 128 * mib}
+	twoRanks   = task{op: "all_reduce", ranks: 2}
+
+	onSlices  = goc10d("goc10d", "--backend", "shm")
+	libraries = []contender{openMPI4.fromC(), openMPI5.fromC(), mpich5.fromC(), pytorch}
+)
+
+func comparisons() []comparison {
+	all := []comparison{
+		allReduce(), gloo(), mpi(), halves(),
+		collective("reduce-scatter", "reduce_scatter", 1.5),
+		collective("all-gather", "all_gather", 1.3),
+		collective("broadcast", "broadcast", 1),
+		crowded(4), crowded(8), hosts(), calls(), start(), wait(), scale(),
+	}
+	for i := range all {
+		all[i].resize(all[i].sizes)
+	}
+	return all
+}
+
+func allReduce() comparison {
+	onAlloc := goc10d("goc10d, Group.Alloc", "--backend", "shm", "--alloc")
+	threaded := goc10d("goc10d, threaded", "--backend", "threaded")
+	private, shared := bareLoop("private"), bareLoop("shared")
+	speedup := ratio{libraries, onSlices, 0}
+	nearBare := func(ours, bare contender) target {
+		return ratio{[]contender{ours}, bare, 64 * kib}.eachAtMost(1.25)
+	}
+	return comparison{
+		name: charted, title: "AllReduce, 2 ranks", task: twoRanks, sizes: append(slices.Clip(usualSizes), 128*mib),
+		contenders: slices.Concat([]contender{onSlices, onAlloc, threaded}, libraries, []contender{private, shared}),
+		targets: []target{
+			speedup.meanAtLeast(2), speedup.eachAtLeast(1),
+			nearBare(onSlices, private), nearBare(onAlloc, shared), nearBare(threaded, shared),
+			most("Go allocations per call", onSlices, func(s sample) float64 { return s.Allocs }, 0),
+		},
+	}
+}
+
+func collective(name, op string, speedup float64) comparison {
+	return comparison{
+		name: name, title: "`" + op + "`, 2 ranks", task: task{op: op, ranks: 2}, sizes: usualSizes,
+		contenders: append([]contender{onSlices}, libraries...),
+		targets:    []target{ratio{libraries, onSlices, 0}.meanAtLeast(speedup)},
+	}
+}
+
+// crowded leaves out MPICH, whose ranks spin while the one they wait for has no core.
+func crowded(ranks int) comparison {
+	peers := []contender{openMPI4.fromC(), openMPI5.fromC()}
+	return comparison{
+		name: fmt.Sprint("ranks-", ranks), title: fmt.Sprintf("AllReduce, %d ranks on 2 cores", ranks),
+		task: task{op: "all_reduce", ranks: ranks, cores: 2}, sizes: usualSizes,
+		contenders: append([]contender{onSlices}, peers...),
+		targets:    []target{ratio{peers, onSlices, 0}.meanAtLeast(1.5)},
+	}
+}
+
+func halves() comparison {
+	c := comparison{
+		name: "16-bit", title: "AllReduce of 16-bit floats, 2 ranks", task: twoRanks, sizes: []int{16 * mib},
+		contenders: []contender{onSlices},
+	}
+	for _, dtype := range []string{"float16", "bfloat16"} {
+		half := goc10d("goc10d, "+dtype, "--backend", "shm", "--dtype", dtype)
+		c.contenders = append(c.contenders, half)
+		c.targets = append(c.targets, ratio{[]contender{half}, onSlices, 0}.eachAtMost(1.5))
+	}
+	return c
+}
+
+func gloo() comparison {
+	ours := goc10d("goc10d, gloo", "--backend", "gloo")
+	return comparison{
+		name: "gloo", title: "AllReduce on Gloo, 2 ranks", task: twoRanks, sizes: largeSizes,
+		contenders: []contender{ours, pytorch},
+		targets:    []target{ratio{[]contender{pytorch}, ours, mib}.eachAtLeast(1)},
+	}
+}
+
+func mpi() comparison {
+	c := comparison{name: "mpi", title: "AllReduce on MPI, 2 ranks", task: twoRanks, sizes: largeSizes}
+	for _, library := range []mpiLibrary{openMPI4, openMPI5, mpich5} {
+		c.contenders = append(c.contenders, library.fromGo(), library.fromC())
+		c.targets = append(c.targets, ratio{[]contender{library.fromGo()}, library.fromC(), mib}.eachAtMost(1.15))
+	}
+	return c
+}
+
+func hosts() comparison {
+	auto, flat := onTwoHosts("auto"), onTwoHosts("gloo")
+	return comparison{
+		name: "hosts", title: "AllReduce, 2 hosts × 2 ranks", task: task{op: "all_reduce", ranks: 4}, sizes: []int{16 * mib},
+		contenders: []contender{auto, flat},
+		targets:    []target{ratio{[]contender{flat}, auto, 0}.eachAtLeast(1.3)},
+	}
+}
+
+func calls() comparison {
+	return comparison{
+		name: "calls", title: "A blocking AllReduce", task: task{op: "calls", ranks: 2}, sizes: []int{kib},
+		contenders: []contender{probe},
+		targets:    []target{most("cgo calls per call", probe, func(s sample) float64 { return s.CgoCalls }, 1)},
+	}
+}
+
+func start() comparison {
+	ours := wholeRun(probe)
+	peers := []contender{wholeRun(openMPI4.fromC()), wholeRun(openMPI5.fromC()), wholeRun(mpich5.fromC())}
+	return comparison{
+		name: "start", title: "Start 8 ranks, meet, exit", task: task{op: "start", ranks: 8}, sizes: []int{0},
+		contenders: append([]contender{ours}, peers...),
+		targets:    []target{ratio{peers, ours, 0}.eachAtLeast(1)},
+	}
+}
+
+func wait() comparison {
+	return comparison{
+		name: "wait", title: "Waiting 2 s for a peer", task: task{op: "wait", ranks: 2}, sizes: []int{0},
+		contenders: []contender{onlyOnce(probe)},
+		targets:    []target{most("percent of a core", probe, func(s sample) float64 { return s.BusyPercent }, 2)},
+	}
+}
+
+func scale() comparison {
+	const small, large = 128 * mib, 1280 * mib
+	growth := func(t table) float64 { return t.micros(probe, large) / t.micros(probe, small) }
+	return comparison{
+		name: "scale", title: "AllReduce of ten times the bytes", task: task{op: "scale", ranks: 2}, sizes: []int{small, large},
+		contenders: []contender{onlyOnce(probe)},
+		targets: []target{
+			{what: "growth in time", figure: growth, bound: 12, atMost: true},
+			// Not 0, because the Go runtime touches a few pages of its own.
+			most("growth in a rank's other memory, MiB", probe, func(s sample) float64 { return s.GrownBytes / mib }, 1),
+		},
+	}
+}
