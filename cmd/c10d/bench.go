@@ -19,7 +19,7 @@ import (
 func newBenchCommand() *cobra.Command {
 	ranks := 2
 	var backend, op, dtype, sizes, device string
-	var asJSON bool
+	var alloc, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "bench [flags]",
 		Short: "Time a collective and check its results",
@@ -29,7 +29,7 @@ It starts its own ranks, or joins the job that it was started in (c10d run, torc
   c10d run -n 8 --nnodes 2 --node-rank 0 --master-addr node0 --no-label c10d bench --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			b := benchmark{out: cmd.OutOrStdout(), asJSON: asJSON}
+			b := benchmark{out: cmd.OutOrStdout(), alloc: alloc, asJSON: asJSON}
 			if b.op, err = bench.ParseOp(op); err != nil {
 				return fmt.Errorf("--op %q: %w", op, err)
 			}
@@ -59,6 +59,7 @@ It starts its own ranks, or joins the job that it was started in (c10d run, torc
 	flags.StringVar(&dtype, "dtype", "float32", "element `type`")
 	flags.StringVar(&sizes, "sizes", bench.DefaultSizes, "`list` of sizes of the whole buffer")
 	flags.StringVar(&device, "device", "cpu", "`device` of every rank, such as cuda:1; with cuda or virtual, each rank takes the next")
+	flags.BoolVar(&alloc, "alloc", false, "take the memory from Group.Alloc")
 	flags.BoolVar(&asJSON, "json", false, "print one JSON object per size")
 	return cmd
 }
@@ -68,6 +69,7 @@ type benchmark struct {
 	dtype   *bench.DType
 	sizes   []int
 	devices bench.Devices
+	alloc   bool
 	asJSON  bool
 	out     io.Writer
 }
@@ -76,7 +78,7 @@ func (b benchmark) run(ctx context.Context, g *c10d.Group) error {
 	var wrong int64
 	device := b.devices.Of(g.Rank(), g.Backend() != "threaded")
 	for i, size := range b.sizes {
-		result, err := bench.Measure(ctx, g, bench.Case{Op: b.op, DType: b.dtype, Bytes: size, Device: device})
+		result, err := bench.Measure(ctx, g, bench.Case{Op: b.op, DType: b.dtype, Bytes: size, Device: device, Alloc: b.alloc})
 		if err != nil {
 			return fmt.Errorf("%s of %s: %w", b.op, bench.FormatSize(size), err)
 		}

@@ -31,6 +31,7 @@ type Case struct {
 	DType  *DType
 	Bytes  int           // of the whole buffer, all ranks' parts together
 	Device tensor.Device // this rank's
+	Alloc  bool          // the memory comes from Group.Alloc
 }
 
 // A Result is the same on every rank.
@@ -52,7 +53,7 @@ type Result struct {
 // Measure is called by all ranks. Its ctx should be cancellable, as a real program's is.
 func Measure(ctx context.Context, g *c10d.Group, c Case) (_ Result, err error) {
 	count := c.Op.Count(c.Bytes, c.DType.Size(), g.Size())
-	r, err := newRun(g, c, count)
+	r, err := newRun(ctx, g, c, count)
 	defer func() { err = errors.Join(err, r.free()) }()
 	if err != nil {
 		return Result{}, err
@@ -89,19 +90,19 @@ type run struct {
 }
 
 // newRun returns a run to free even with an error.
-func newRun(g *c10d.Group, c Case, count int) (r *run, err error) {
+func newRun(ctx context.Context, g *c10d.Group, c Case, count int) (r *run, err error) {
 	r = &run{g: g, op: c.Op, share: count / g.Size(), bytes: count * c.DType.Size()}
 	r.calls = min(max(batchBytes/r.bytes, minCalls), maxCalls)
 	elements := map[extent]int{whole: count, part: r.share}
-	r.src, err = newOperand(c, elements[c.Op.src])
+	r.src, err = newOperand(ctx, g, c, elements[c.Op.src])
 	r.dst = r.src
 	if err == nil && c.Op.dst != inPlace {
-		r.dst, err = newOperand(c, elements[c.Op.dst])
+		r.dst, err = newOperand(ctx, g, c, elements[c.Op.dst])
 	}
 	return r, err
 }
 
-func (r *run) fill(dst, src func(i int) float64) error {
+func (r *run) fill(dst, src pattern) error {
 	if r.op.dst == inPlace {
 		return r.src.fill(src)
 	}
@@ -120,7 +121,8 @@ func (r *run) repeat(ctx context.Context, calls int) error {
 
 func (r *run) countWrong(ctx context.Context) (int64, error) {
 	at := position{rank: r.g.Rank(), ranks: r.g.Size(), share: r.share}
-	if err := r.fill(func(int) float64 { return unwritten }, func(i int) float64 { return input(at.rank, i) }); err != nil {
+	blank := pattern{value: func(int) float64 { return unwritten }, period: 1}
+	if err := r.fill(blank, pattern{value: func(i int) float64 { return input(at.rank, i) }}); err != nil {
 		return 0, err
 	}
 	if err := r.repeat(ctx, 1); err != nil {
@@ -137,7 +139,7 @@ func (r *run) countWrong(ctx context.Context) (int64, error) {
 func (r *run) medianMicros(ctx context.Context) (float64, error) {
 	rank := r.g.Rank()
 	// Small enough that a batch of sums in place stays finite on two ranks.
-	tiny := func(i int) float64 { return 1e-30 * float64(1+(i+rank)%7) }
+	tiny := pattern{value: func(i int) float64 { return 1e-30 * float64(1+(i+rank)%7) }, period: 7}
 	times := make([]float64, 1+batches)
 	for batch := range times {
 		if err := r.fill(tiny, tiny); err != nil {

@@ -15,9 +15,9 @@ import (
 func TestEveryOpAndDTypePassesItsCheck(t *testing.T) {
 	require.NoError(t, launch.Threads(t.Context(), 3, func(ctx context.Context, g *c10d.Group) error {
 		for _, op := range ops {
-			for _, dtype := range dtypes {
+			for i, dtype := range dtypes {
 				devices := Devices{tensor.CPU, tensor.Virtual(0), tensor.Virtual(1)}
-				r, err := newRun(g, Case{Op: op, DType: dtype, Device: devices.Of(g.Rank(), false)}, 300)
+				r, err := newRun(ctx, g, Case{Op: op, DType: dtype, Device: devices.Of(g.Rank(), false), Alloc: i%2 == 0}, 300)
 				if err != nil {
 					return err
 				}

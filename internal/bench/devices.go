@@ -1,11 +1,13 @@
 package bench
 
 import (
+	"context"
 	"errors"
 	"os"
 	"strconv"
 	"strings"
 
+	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -40,17 +42,26 @@ type operand struct {
 	placed tensor.Tensor
 }
 
-func newOperand(c Case, elements int) (o operand, err error) {
-	o.host = c.DType.alloc(elements)
-	o.placed = o.host.tensor()
-	if c.Device != tensor.CPU {
+func newOperand(ctx context.Context, g *c10d.Group, c Case, elements int) (o operand, err error) {
+	switch {
+	case c.Alloc:
+		o.placed, err = g.Alloc(ctx, c.Device, c.DType.DType, elements)
+	case c.Device != tensor.CPU:
 		o.placed, err = tensor.New(c.Device, c.DType.DType, elements)
+	default:
+		o.host = c.DType.alloc(elements)
+		return operand{o.host, o.host.tensor()}, nil
+	}
+	if err == nil && c.Device == tensor.CPU {
+		o.host = c.DType.over(o.placed)
+	} else {
+		o.host = c.DType.alloc(elements)
 	}
 	return o, err
 }
 
-func (o operand) fill(value func(i int) float64) error {
-	o.host.fill(value)
+func (o operand) fill(p pattern) error {
+	o.host.fill(p)
 	return o.mirror(o.placed, o.host.tensor())
 }
 

@@ -1,6 +1,9 @@
 package bench
 
 import (
+	"cmp"
+	"unsafe"
+
 	"github.com/x448/float16"
 
 	"github.com/goc10d/goc10d/tensor"
@@ -10,6 +13,7 @@ import (
 type DType struct {
 	tensor.DType
 	alloc func(elements int) buffer
+	over  func(tensor.Tensor) buffer // of contiguous host memory
 }
 
 var dtypes = []*DType{
@@ -36,13 +40,22 @@ func dtypeOf[T tensor.Element](convert func(float64) T) *DType {
 	return &DType{
 		DType: tensor.Of([]T{}).DType(),
 		alloc: func(elements int) buffer { return slice[T]{make([]T, elements), convert} },
+		over: func(t tensor.Tensor) buffer {
+			return slice[T]{unsafe.Slice((*T)(t.UnsafePointer()), t.Len()), convert}
+		},
 	}
+}
+
+// A pattern gives each element's value. One with a period is far quicker to write.
+type pattern struct {
+	value  func(i int) float64
+	period int
 }
 
 // A buffer is a Go slice of any dtype, written and read as numbers.
 type buffer interface {
 	tensor() tensor.Tensor
-	fill(value func(i int) float64)
+	fill(pattern)
 	countDiffering(want func(i int) float64) int64
 }
 
@@ -53,9 +66,13 @@ type slice[T tensor.Element] struct {
 
 func (s slice[T]) tensor() tensor.Tensor { return tensor.Of(s.data) }
 
-func (s slice[T]) fill(value func(int) float64) {
-	for i := range s.data {
-		s.data[i] = s.convert(value(i))
+func (s slice[T]) fill(p pattern) {
+	done := min(cmp.Or(p.period, len(s.data)), len(s.data))
+	for i := range done {
+		s.data[i] = s.convert(p.value(i))
+	}
+	for done < len(s.data) {
+		done += copy(s.data[done:], s.data[:done])
 	}
 }
 
