@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 
 	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
 )
@@ -33,6 +34,7 @@ func (j *job) joinPyTorch(ctx context.Context, plan rendezvous.Plan) (*Group, er
 		return nil, errors.Join(fromRendezvous(err), backend.Close(nil))
 	}
 	g := newGroup(m, firstRanks(plan.Size), backend, j)
+	g.log(slog.LevelInfo, "joined the PyTorch group", "size", plan.Size)
 	j.withPyTorch, j.groups = true, []*Group{g}
 	return g, nil
 }
