@@ -54,11 +54,13 @@ test-slow: ## Run the long tests, such as training on Fashion-MNIST
 	go test -tags slow -timeout 30m ./examples/... ./tests/integration/...
 	go -C examples/gomlx test ./...
 
-interop: ## Test against real PyTorch, installed from conda-forge
+interop: ## Test against real PyTorch, installed from conda-forge and Debian
 	tests/interop/run.sh
 
-bench: ## Time the collectives beside Open MPI; ARGS go to the benchmark
-	@scripts/install-packages.sh openmpi-bin libopenmpi-dev iproute2
+bench: ## Time the collectives beside MPI and PyTorch; ARGS go to the benchmark
+	@scripts/install-packages.sh libgloo-dev iproute2
+	@scripts/install-mpi.sh
+	@scripts/install-pytorch.sh
 	go run ./tests/bench $(ARGS)
 
 lint: configure ## Check Go, C++, Python and shell; ONLY="go cpp python shell" picks among them

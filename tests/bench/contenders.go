@@ -90,7 +90,7 @@ type mpiLibrary struct {
 }
 
 var (
-	openMPI4 = openMPI("Open MPI 4", "mpicc.openmpi", "mpirun.openmpi", "vader")
+	openMPI4 = openMPI("Open MPI 4", "/usr/bin/mpicc.openmpi", "/usr/bin/mpirun.openmpi", "vader")
 	openMPI5 = openMPI("Open MPI 5", toolsDir+"/openmpi5/bin/mpicc", toolsDir+"/openmpi5/bin/mpirun", "sm")
 	mpich5   = mpiLibrary{
 		name: "MPICH 5", compiler: toolsDir + "/mpich5/bin/mpicc", launcher: toolsDir + "/mpich5/bin/mpirun",
@@ -114,20 +114,28 @@ func (m mpiLibrary) launch(t task) []string {
 	return command
 }
 
+func (m mpiLibrary) libDir() string { return filepath.Join(m.compiler, "../../lib") }
+
 func (m mpiLibrary) fromC() contender {
 	program := buildDir + strings.ReplaceAll(m.name, " ", "")
 	return under(m.launch, contender{
 		name: m.name, needs: "scripts/install-mpi.sh", isLibrary: true,
-		// conda-forge's wrappers would look for conda-forge's compiler.
-		build:   []string{"env", "OMPI_CC=gcc", "MPICH_CC=gcc", m.compiler, "-O2", "-o", program, "tests/bench/peers/mpi_bench.c"},
+		// conda-forge's wrappers count on conda-forge's compiler, and on its search path for libraries.
+		build: []string{
+			"env", "OMPI_CC=gcc", "MPICH_CC=gcc", m.compiler, "-O2", "-o", program, "tests/bench/peers/mpi_bench.c",
+			"-Wl,-rpath," + m.libDir(),
+		},
 		version: []string{m.launcher, "--version"},
 		command: func(t task, sizes []int) []string { return append([]string{program, t.op}, words(sizes)...) },
 		takes:   func(size int) bool { return size/float32Bytes < 1<<31 },
 	})
 }
 
+// fromGo names the library's folder, because Gloo would otherwise load the
+// system's libibverbs first, which conda-forge's MPI cannot use.
 func (m mpiLibrary) fromGo() contender {
-	return under(m.launch, goc10d("goc10d on "+m.name, "--backend", "mpi"))
+	launch := func(t task) []string { return append(m.launch(t), "env", "LD_LIBRARY_PATH="+m.libDir()) }
+	return under(launch, goc10d("goc10d on "+m.name, "--backend", "mpi"))
 }
 
 var python = toolsDir + "/pytorch/bin/python"
@@ -139,7 +147,8 @@ var pytorch = contender{
 	version: []string{python, "-c", "import torch; print(torch.__version__)"},
 	command: func(t task, sizes []int) []string {
 		return append([]string{
-			"env", "GLOO_SOCKET_IFNAME=lo", c10dPath, "run", "--no-label", "-n", strconv.Itoa(t.ranks),
+			"env", "GLOO_SOCKET_IFNAME=lo", "TORCH_CPP_LOG_LEVEL=ERROR",
+			c10dPath, "run", "--no-label", "-n", strconv.Itoa(t.ranks),
 			python, "tests/bench/peers/torch_bench.py", t.op,
 		}, words(sizes)...)
 	},
