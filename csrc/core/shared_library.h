@@ -11,7 +11,7 @@
 
 namespace goc10d {
 
-// Never unloaded: such libraries leave threads and exit handlers behind.
+// Not unloaded on destruction: such libraries leave threads and exit handlers behind.
 class SharedLibrary {
  public:
   // Loads the first candidate that loads, or throws kUnavailable with the reason for each.
@@ -37,6 +37,8 @@ class SharedLibrary {
     pointer = reinterpret_cast<T*>(find(symbol));
     if (pointer == nullptr) throw Error(Code::kUnavailable, text(name_, " lacks ", symbol));
   }
+
+  void unload() const { dlclose(handle_); }
 
  private:
   std::string name_;

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/os.h"
+#include "core/text.h"
 #include "gloo/backend.h"
 #include "gloo/connection.h"
 
@@ -46,11 +47,31 @@ struct Link {
   std::thread reader;
 };
 
+// Opens a device on every rank or fails on all, since the others would wait for their timeout.
+Device open_devices(const Membership& membership) {
+  Device device;
+  std::string complaint;
+  try {
+    device = open_device(choose_address(membership));
+  } catch (const Error& error) {
+    if (error.code() != Code::kUnavailable) throw;
+    complaint = error.what();
+  }
+  std::vector<std::string> all =
+      all_gather(membership.store, "device", membership.rank, membership.size, complaint);
+  if (!device) throw Error(Code::kUnavailable, complaint);
+  for (int peer = 0; peer < membership.size; peer++) {
+    if (all[peer].empty()) continue;
+    throw Error(Code::kUnavailable, text("on rank ", peer, ": ", all[peer]), peer);
+  }
+  return device;
+}
+
 class Links final : public remote::Transport {
  public:
   explicit Links(const Membership& membership)
       : rank_(membership.rank),
-        device_(open_device(choose_address(membership))),
+        device_(open_devices(membership)),
         letters_(connect(membership, device_, "letters/")),
         bulk_(connect(membership, device_, "bulk/")) {
     for (int peer = 0; peer < membership.size; peer++) {

@@ -56,9 +56,13 @@ class HybridGroup final : public ProcessGroup {
 
   void run(const Step& step, const Watch& watch) override {
     bool narrow = step.dtype == DType::kFloat16 || step.dtype == DType::kBFloat16;
-    if (step.kind == Kind::kAllReduce && !narrow) return all_reduce(step, watch);
-    if (step.kind == Kind::kBroadcast) return broadcast(step, watch);
-    remote_->run(step, watch);
+    if (step.kind == Kind::kAllReduce && !narrow) {
+      remote_->explaining_deadline([&] { all_reduce(step, watch); });
+    } else if (step.kind == Kind::kBroadcast) {
+      remote_->explaining_deadline([&] { broadcast(step, watch); });
+    } else {
+      remote_->run(step, watch);
+    }
   }
 
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
@@ -87,13 +91,13 @@ class HybridGroup final : public ProcessGroup {
     remote_->compare(step, watch);
     bool sums = step.op == ReduceOp::kAvg || step.op == ReduceOp::kPreMulSum;
     ReduceOp first = step.op == ReduceOp::kAvg ? ReduceOp::kSum : step.op;
-    run_locally(phase(step, Kind::kReduce, 0, first), watch);
+    local_->run(phase(step, Kind::kReduce, 0, first), watch);
     if (rank_ == leaders_[host_]) {
       ReduceOp second = sums ? ReduceOp::kSum : step.op;
       remote_->run_among(leaders_, phase(step, Kind::kAllReduce, 0, second), watch);
       if (step.op == ReduceOp::kAvg) remote::divide(step.dst[0], step.dtype, size_);
     }
-    run_locally(phase(step, Kind::kBroadcast, 0), watch);
+    local_->run(phase(step, Kind::kBroadcast, 0), watch);
   }
 
   // The root stands in for the leader of its host.
@@ -105,17 +109,7 @@ class HybridGroup final : public ProcessGroup {
     if (rank_ == carriers[host_]) {
       remote_->run_among(carriers, phase(step, Kind::kBroadcast, root_host), watch);
     }
-    run_locally(phase(step, Kind::kBroadcast, position(hosts_[host_], carriers[host_])), watch);
-  }
-
-  void run_locally(const Step& step, const Watch& watch) {
-    try {
-      local_->run(step, watch);
-    } catch (const Error& error) {
-      // Waiting for a leader in vain often has its cause on another host.
-      if (error.code() == Code::kDeadline) remote_->throw_if_reported();
-      throw;
-    }
+    local_->run(phase(step, Kind::kBroadcast, position(hosts_[host_], carriers[host_])), watch);
   }
 
   std::unique_ptr<RemoteGroup> remote_;

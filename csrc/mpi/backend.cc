@@ -44,6 +44,7 @@ class Communicator final : public remote::Transport {
   void send_letter(int peer) override { channel_->send_letter(peer); }
   bool needs_pumping() const override { return true; }
   void pump() override { channel_->pump(inbox_); }
+  bool arrivals_pending() override { return channel_->arrivals_pending(); }
 
   void exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
                 remote::Patience& /*patience*/) override {
@@ -112,16 +113,6 @@ class Communicator final : public remote::Transport {
   std::vector<Handle> requests_;
 };
 
-int start(const Membership& membership) {
-  const Library& mpi = library();
-  int initialised = 0;
-  mpi.initialized(&initialised);
-  if (membership.size > 1 && !launched_by_mpi() && initialised == 0) {
-    throw Error(Code::kUnavailable, "backend mpi needs ranks that mpirun or srun started");
-  }
-  return Runtime::instance().start(membership.watch);
-}
-
 std::unique_ptr<remote::RemoteGroup> open(const Membership& membership,
                                           const std::vector<int>& world_ranks, int tag) {
   std::unique_ptr<Channel> channel = Runtime::instance().open(world_ranks, tag, membership.watch);
@@ -142,8 +133,9 @@ bool usable() {
 }
 
 std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
+  int world_rank = Runtime::instance().start(membership);
   // Rank 0's random number is the tag, which keeps apart groups that form at the same time.
-  std::string ours = text(start(membership), " ", 1 + std::random_device()() % kMaxTag);
+  std::string ours = text(world_rank, " ", 1 + std::random_device()() % kMaxTag);
   std::vector<std::string> all =
       all_gather(membership.store, "mpi", membership.rank, membership.size, ours);
   std::vector<int> world_ranks(all.size());
@@ -159,7 +151,7 @@ std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
 }
 
 std::unique_ptr<remote::RemoteGroup> join_world(const Membership& membership) {
-  int rank = start(membership);
+  int rank = Runtime::instance().start(membership);
   int size = 0;
   library().comm_size(library().comm_world, &size);
   if (rank != membership.rank || size != membership.size) {

@@ -34,14 +34,36 @@ void Channel::send_letter(int peer) {
              "MPI_Isend");
 }
 
-void Channel::pump(remote::Inbox* inbox) {
-  while (goodbyes_due_ > 0) {
-    if (receive_ == 0) {
-      mpi_.check(mpi_.irecv(&incoming_[0], Letter::kMaxBytes, mpi_.byte, mpi_.any_source,
-                            kLetterTag, comm_, &receive_),
-                 "MPI_Irecv");
+bool Channel::arrivals_pending() {
+  for (Outbox& outbox : outboxes_) {
+    for (size_t slot = 0; slot < Letter::kSlots; slot++) {
+      Handle& request = outbox.requests[slot];
+      if (request != 0 && outbox.slots[slot].type == Letter::kArrival && !done(request))
+        return true;
     }
-    if (!done(receive_)) return;
+  }
+  return false;
+}
+
+// A plain receive from any source would be simpler, but in MPICH 5.0 on UCX it never completes if
+// its message has already come from another host.
+bool Channel::start_receive() {
+  int found = 0;
+  Handle message = 0;
+  Status status;
+  // A probe that finds nothing reads the network, for the next one to look at.
+  for (int probes = 0; probes < 2 && found == 0; probes++) {
+    mpi_.check(mpi_.improbe(mpi_.any_source, kLetterTag, comm_, &found, &message, &status),
+               "MPI_Improbe");
+  }
+  if (found == 0) return false;
+  mpi_.check(mpi_.imrecv(&incoming_[0], Letter::kMaxBytes, mpi_.byte, &message, &receive_),
+             "MPI_Imrecv");
+  return true;
+}
+
+void Channel::pump(remote::Inbox* inbox) {
+  while (goodbyes_due_ > 0 && (receive_ != 0 || start_receive()) && done(receive_)) {
     if (incoming_[0].type == Letter::kGoodbye) goodbyes_due_--;
     if (inbox != nullptr) inbox->deliver(incoming_[0]);
   }

@@ -19,6 +19,7 @@ class Channel {
 
   remote::Letter& next_letter(int peer);
   void send_letter(int peer);
+  bool arrivals_pending();
 
   // Hands the letters that have come to the inbox, or drops them if it is null.
   void pump(remote::Inbox* inbox);
@@ -34,6 +35,7 @@ class Channel {
   };
 
   bool done(Handle& request) const;
+  bool start_receive();
 
   const Library& mpi_ = library();
   Handle comm_;

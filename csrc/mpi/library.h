@@ -5,15 +5,19 @@
 #include <csignal>
 #include <string>
 
+#include "core/shared_library.h"
 #include "third_party/mpi_abi.h"
 
 namespace goc10d::mpi {
 
 struct Library : Functions, Constants {
+  SharedLibrary file;
   std::string description;
 
   // Throws unless `code` is success.
   void check(int code, const char* function) const;
+  // Follows MPI_Finalize. No function may be called afterwards.
+  void run_exit_handlers() const;
 };
 
 // Loads it on first use. Throws kUnavailable if there is none.

@@ -9,8 +9,6 @@
 #include <cstring>
 #include <vector>
 
-#include "core/shared_library.h"
-
 namespace goc10d::mpi {
 namespace {
 
@@ -73,8 +71,10 @@ std::vector<std::string> candidates() {
   return names;
 }
 
+bool is_open_mpi(const SharedLibrary& file) { return file.find("ompi_mpi_comm_world") != nullptr; }
+
 Constants constants_of(const SharedLibrary& file) {
-  if (file.find("ompi_mpi_comm_world") != nullptr) {
+  if (is_open_mpi(file)) {
     return open_mpi([&](const char* symbol) {
       // A program that links MPI has its own copy of each such object, and that one counts.
       void* address = dlsym(RTLD_DEFAULT, symbol);
@@ -106,7 +106,7 @@ Library load() {
   HandlersKept handlers;
   try {
     SharedLibrary file(candidates(), RTLD_GLOBAL);  // its plug-ins need its symbols
-    Library library{{}, constants_of(file), ""};
+    Library library{{}, constants_of(file), file, ""};
 #define GOC10D_LOAD(member, symbol) file.load(library.member, #symbol);
     GOC10D_MPI_FUNCTIONS(GOC10D_LOAD)
 #undef GOC10D_LOAD
@@ -134,6 +134,12 @@ void Library::check(int code, const char* function) const {
   int length = 0;
   error_string(code, message.data(), &length);
   throw Error(Code::kInternal, text(function, " failed: ", message.substr(0, length)));
+}
+
+// MPICH takes leave of its launcher in an exit handler, which a Go program would never run, and
+// mpirun kills all ranks as soon as one ends without that. Unloading a library runs its handlers.
+void Library::run_exit_handlers() const {
+  if (!is_open_mpi(file)) file.unload();
 }
 
 bool launched_by_mpi() {

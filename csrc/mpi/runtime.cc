@@ -71,6 +71,7 @@ void Runtime::own_mpi() {
     signal.wait();
     HandlersKept handlers;
     library().check(library().finalize(), "MPI_Finalize");
+    library().run_exit_handlers();
   });
   started_ = init.get_future();
   ended_ = end.get_future();
@@ -80,7 +81,7 @@ void Runtime::own_mpi() {
   });
 }
 
-int Runtime::start(const Watch& watch) {
+int Runtime::start(const Membership& membership) {
   const Library& mpi = library();
   std::unique_lock lock(mutex_);
   if (ending_ || asks(mpi.finalized)) {
@@ -88,10 +89,14 @@ int Runtime::start(const Watch& watch) {
                 "MPI has been finalised, and a process cannot start it again: keep one group from "
                 "Init open, or initialise MPI in the program");
   }
-  if (!started_.valid() && !asks(mpi.initialized)) own_mpi();
+  bool running = started_.valid() || asks(mpi.initialized);
+  if (membership.size > 1 && !launched_by_mpi() && !running) {
+    throw Error(Code::kUnavailable, "backend mpi needs ranks that mpirun or srun started");
+  }
+  if (!running) own_mpi();
   std::shared_future<void> started = started_;
   lock.unlock();
-  if (started.valid()) wait_for(started, watch, "MPI_Init_thread");
+  if (started.valid()) wait_for(started, membership.watch, "MPI_Init_thread");
 
   int level = 0;
   mpi.query_thread(&level);

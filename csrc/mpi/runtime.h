@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "core/watch.h"
+#include "core/process_group.h"
 #include "mpi/channel.h"
 
 namespace goc10d::mpi {
@@ -17,7 +17,7 @@ class Runtime {
   static Runtime& instance();
 
   // Initialises MPI unless the program has, and returns this process's rank in MPI_COMM_WORLD.
-  int start(const Watch& watch);
+  int start(const Membership& membership);
 
   // Makes a communicator of the given ranks of MPI_COMM_WORLD, which alone call. Concurrent calls
   // need different tags.

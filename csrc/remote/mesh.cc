@@ -13,7 +13,7 @@ namespace {
 constexpr uint64_t kFramesInFlight = 4;
 constexpr size_t kBodyBytes = Letter::kMaxBytes - sizeof(Letter);
 
-// How long news may trail the loss of a link that it explains.
+// How long news may trail the loss of a link that it explains, and a pong its ping.
 constexpr std::chrono::milliseconds kNewsDelay{500};
 
 template <class T>
@@ -32,15 +32,17 @@ Mesh::Mesh(std::unique_ptr<Transport> transport, int rank, int size)
 
 Mesh::~Mesh() {
   try {
-    for (int peer = 0; peer < static_cast<int>(peers_.size()); peer++) say_goodbye(peer);
+    post_to_all(Letter::kGoodbye);
   } catch (...) {  // NOLINT(bugprone-empty-catch): the peers will see a lost link instead
   }
   transport_->stop();
 }
 
-void Mesh::say_goodbye(int peer) {
+void Mesh::post_to_all(Letter::Type type, const void* body, size_t bytes) {
   std::lock_guard sending(sending_mutex_);
-  if (peer != rank_) post(peer, Letter::kGoodbye);
+  for (int peer = 0; peer < static_cast<int>(peers_.size()); peer++) {
+    if (peer != rank_) post(peer, type, body, bytes);
+  }
 }
 
 // Needs sending_mutex_.
@@ -61,11 +63,12 @@ void Mesh::post(int peer, Letter::Type type, const void* body, size_t bytes) {
 
 void Mesh::deliver(const Letter& letter) {
   file(letter);
-  if (letter.type != Letter::kGoodbye) return;
-  // The answer tells the peer that we have all its letters, so that it can close the link.
+  if (letter.type != Letter::kGoodbye && letter.type != Letter::kPing) return;
+  // The answer to a goodbye tells the peer that we have all its letters, so that it can close the
+  // link.
   Lock sending(sending_mutex_, std::defer_lock);
   if (!transport_->needs_pumping()) sending.lock();  // pump holds it already
-  post(letter.from, Letter::kGoodbye);
+  post(letter.from, letter.type == Letter::kPing ? Letter::kPong : Letter::kGoodbye);
 }
 
 void Mesh::file(const Letter& letter) {
@@ -89,6 +92,10 @@ void Mesh::file(const Letter& letter) {
       from.frames.push_back(std::move(frames));
       break;
     case Letter::kCredit:
+    case Letter::kPing:
+      break;
+    case Letter::kPong:
+      from.answered = true;
       break;
     case Letter::kFailure:
       from.failed = true;
@@ -113,6 +120,12 @@ void Mesh::pump() {
   if (!transport_->needs_pumping()) return;
   std::lock_guard sending(sending_mutex_);
   transport_->pump();
+}
+
+bool Mesh::arrivals_pending() {
+  if (!transport_->needs_pumping()) return false;
+  std::lock_guard sending(sending_mutex_);
+  return transport_->arrivals_pending();
 }
 
 // Waits a little for a change after `seen`, in a wait that began at `since`. A transport that must
@@ -149,9 +162,11 @@ void Mesh::meet(const Members& members, const Signature& signature, const Watch&
   }
   Clock::time_point since = Clock::now();
   for (Clock::time_point tick = since + Watch::kTick;;) {
+    // Nobody may pump after this call, so the peers would never learn that we came.
+    bool pending = arrivals_pending();
     Lock lock(mutex_);
     std::vector<LateRank> late = find_late(members, signature);
-    if (late.empty()) break;
+    if (late.empty() && (!pending || failure_)) break;
     uint64_t seen = changes_;
     lock.unlock();
     watch.throw_if_aborted();
@@ -244,13 +259,33 @@ void Mesh::explain_cut(int peer) {
   throw Error(Code::kPeerLost, text("the link to rank ", peer, " broke"), peer);
 }
 
+void Mesh::explain_deadline(const Error& deadline) {
+  throw_if_reported();
+  // Where letters need pumping, a rank that merely computes is silent too.
+  if (transport_->needs_pumping()) throw deadline;
+  post_to_all(Letter::kPing);
+  Lock lock(mutex_);
+  auto is_silent = [&](int peer) {
+    return peer != kNoRank && peer != rank_ && !peers_[peer].answered &&
+           peers_[peer].presence == Presence::kPresent;
+  };
+  auto first_silent = [&] {
+    for (int peer = 0; peer < static_cast<int>(peers_.size()); peer++) {
+      if (is_silent(peer)) return peer;
+    }
+    return kNoRank;
+  };
+  changed_.wait_for(lock, kNewsDelay, [&] { return first_silent() == kNoRank; });
+  int silent = first_silent();
+  if (silent == kNoRank || is_silent(deadline.peer())) throw deadline;
+  throw Error(Code::kDeadline, text(deadline.what(), ", while rank ", silent, " does not answer"),
+              silent);
+}
+
 void Mesh::report(const Error& cause) {
   if (cause.code() != Code::kClosed) {
     Report report = Report::of(cause);
-    std::lock_guard sending(sending_mutex_);
-    for (int peer = 0; peer < static_cast<int>(peers_.size()); peer++) {
-      if (peer != rank_) post(peer, Letter::kFailure, &report, sizeof report);
-    }
+    post_to_all(Letter::kFailure, &report, sizeof report);
   }
   wake();
 }

@@ -39,6 +39,9 @@ class Mesh final : public Wire, Inbox {
   void check_present(int peer);
   // Throws the reason why the link to the peer went down.
   [[noreturn]] void explain_cut(int peer);
+  // Throws for a deadline that has passed. The rank that was waited for may itself be waiting, so
+  // this blames a rank that does not answer, such as a stopped one, if there is one. Call it once.
+  [[noreturn]] void explain_deadline(const Error& deadline);
 
   void report(const Error& cause);
 
@@ -59,6 +62,7 @@ class Mesh final : public Wire, Inbox {
     std::deque<Signature> arrivals;
     Signature last;
     uint64_t commits = 0;  // received and not yet used
+    bool answered = false;
     bool failed = false;
     Presence presence = Presence::kPresent;
 
@@ -75,8 +79,9 @@ class Mesh final : public Wire, Inbox {
   void file(const Letter& letter);
 
   void post(int peer, Letter::Type type, const void* body = nullptr, size_t bytes = 0);
-  void say_goodbye(int peer);
+  void post_to_all(Letter::Type type, const void* body = nullptr, size_t bytes = 0);
   void pump();
+  bool arrivals_pending();
   void pause(Clock::time_point since, uint64_t seen);
   std::vector<LateRank> find_late(const Members& members, const Signature& ours);
   void throw_if_failed() const;

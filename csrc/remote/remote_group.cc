@@ -49,8 +49,10 @@ void RemoteGroup::compare(const Step& step, const Watch& watch) {
 void RemoteGroup::run(const Step& step, const Watch& watch) {
   // Where run_among meets anyway, that compares the calls too.
   bool moves = step.kind != Kind::kBarrier && step.longest != 0;
-  if (!moves || mesh_.transport().interruptible()) compare(step, watch);
-  if (moves) run_among(all_, step, watch);
+  explaining_deadline([&] {
+    if (!moves || mesh_.transport().interruptible()) compare(step, watch);
+    if (moves) run_among(all_, step, watch);
+  });
 }
 
 void RemoteGroup::run_among(const Members& members, const Step& step, const Watch& watch) {

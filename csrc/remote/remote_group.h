@@ -28,7 +28,16 @@ class RemoteGroup final : public ProcessGroup {
   void compare(const Step& step, const Watch& watch);
   void run_among(const Members& members, const Step& step, const Watch& watch);
 
-  void throw_if_reported() { mesh_.throw_if_reported(); }
+  // Runs all that a step does, and finds the rank at fault if a deadline passes in it.
+  template <class Body>
+  void explaining_deadline(Body body) {
+    try {
+      body();
+    } catch (const Error& error) {
+      if (error.code() != Code::kDeadline || error.origin() != kNoRank) throw;
+      mesh_.explain_deadline(error);
+    }
+  }
 
  private:
   Mesh mesh_;

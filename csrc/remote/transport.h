@@ -18,14 +18,16 @@ struct alignas(64) Letter {
     kCommit,   // to enter an exchange that cannot be left
     kFrame,    // of the courier
     kCredit,   // nothing but `released`
+    kPing,     // from a rank that is about to give up
+    kPong,     // the answer of a process that still runs
     kFailure,  // with a Report
     kGoodbye,  // the last letter
   };
 
   static constexpr size_t kMaxBytes = 128 << 10;
   // No more than this many letters from one rank to another are ever unread: 4 frames, 3 credits,
-  // 2 arrivals, 2 commits, a failure and a goodbye, and some to spare. So a slot is free again
-  // that many letters later, and sending never waits.
+  // 2 arrivals, 2 commits, and one of each other type. So a slot is free again that many letters
+  // later, and sending never waits.
   static constexpr size_t kSlots = 16;
 
   Type type;
@@ -101,6 +103,8 @@ class Transport {
   // Whether letters arrive only within pump.
   virtual bool needs_pumping() const { return false; }
   virtual void pump() {}
+  // Whether an arrival needs more pumping before it is on its way.
+  virtual bool arrivals_pending() { return false; }
 
   // Moves the parcels, at most one each way for each peer. On return or throw it has let go of
   // them.
