@@ -8,9 +8,11 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -51,6 +53,8 @@ type reply struct {
 	Number int64
 	Yes    bool
 	Err    string
+	// Limit keeps the one kind of error that a store in memory has.
+	Limit bool
 }
 
 // Serve answers the other ranks from s, until they have all left or m is closed.
@@ -91,7 +95,7 @@ func (r request) apply(ctx context.Context, s store.Store) (answer reply) {
 		answer.Yes, err = s.Delete(ctx, r.Keys[0])
 	}
 	if err != nil {
-		answer.Err = err.Error()
+		answer.Err, answer.Limit = err.Error(), errors.Is(err, store.ErrLimit)
 	}
 	return answer
 }
@@ -132,7 +136,7 @@ func (c *client) call(ctx context.Context, r request) (reply, error) {
 	if err := ctx.Err(); err != nil {
 		return reply{}, err
 	}
-	r.Value, r.Expected = bytes.Clone(r.Value), bytes.Clone(r.Expected)
+	r.Keys, r.Value, r.Expected = slices.Clone(r.Keys), bytes.Clone(r.Value), bytes.Clone(r.Expected)
 	var answer reply
 	done := make(chan error, 1)
 	go func() { done <- c.exchange(r, &answer) }()
@@ -144,7 +148,10 @@ func (c *client) call(ctx context.Context, r request) (reply, error) {
 			return reply{}, fmt.Errorf("%w: %s", store.ErrLost, err.Error())
 		}
 	}
-	if answer.Err != "" {
+	switch {
+	case answer.Limit:
+		return reply{}, fault.Newf(store.ErrLimit, "%s", answer.Err)
+	case answer.Err != "":
 		return reply{}, errors.New(answer.Err)
 	}
 	return answer, nil
