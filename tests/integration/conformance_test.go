@@ -7,7 +7,10 @@ import (
 
 func TestConformance(t *testing.T) {
 	onEach(t, func(t *testing.T, p platform) {
-		for _, n := range []int{1, 2, 3, 8} {
+		if p.sizes == nil {
+			p.sizes = []int{1, 2, 3, 8}
+		}
+		for _, n := range p.sizes {
 			t.Run(fmt.Sprint("ranks=", n), func(t *testing.T) { p.run(t, n, p.suite.TestRank) })
 		}
 	})

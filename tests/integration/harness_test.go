@@ -42,6 +42,8 @@ type platform struct {
 	launch func(t *testing.T, n int, argv []string) []*exec.Cmd
 	// suite holds the platform's excuses.
 	suite c10dtest.Suite
+	// sizes are the numbers of ranks for the suite, if the usual ones would take too long.
+	sizes []int
 	// mortal says that each rank has its own command, and that the others outlive its death.
 	mortal bool
 }

@@ -1,0 +1,211 @@
+//go:build backends
+
+package integration_test
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+func requireSum(t testing.TB, g *c10d.Group) {
+	t.Helper()
+	x := []int{1, g.Rank()}
+	require.NoError(t, g.AllReduce(t.Context(), tensor.Of(x), c10d.Sum))
+	require.Equal(t, []int{g.Size(), g.Size() * (g.Size() - 1) / 2}, x)
+}
+
+func TestAutoChoosesByHost(t *testing.T) {
+	for want, p := range map[string]platform{
+		"shm":      openMPI4.platform("auto"),
+		"gloo":     overGloo("", "auto", allApart),
+		"shm+gloo": overGloo("", "auto", alternating),
+		"shm+mpi":  autoOverMPI,
+	} {
+		t.Run(want, func(t *testing.T) {
+			p.run(t, 4, func(t testing.TB, g *c10d.Group) {
+				assert.Equal(t, want, g.Backend())
+				requireSum(t, g)
+			})
+		})
+	}
+}
+
+func TestSubgroupsChooseByTheirOwnHosts(t *testing.T) {
+	overGloo("", "auto", inPairs).run(t, 4, func(t testing.TB, g *c10d.Group) {
+		for _, want := range []struct {
+			backend string
+			color   layout
+		}{{"shm", inPairs}, {"gloo", alternating}} {
+			half, err := g.Split(t.Context(), want.color(g.Rank()), 0)
+			require.NoError(t, err)
+			assert.Equal(t, want.backend, half.Backend())
+			requireSum(t, half)
+		}
+		require.NoError(t, g.Barrier(t.Context()))
+	})
+}
+
+func TestBytesThatLeaveEachOfTwoHosts(t *testing.T) {
+	const bytes = 16 << 20
+	type call = func(context.Context, *c10d.Group, tensor.Tensor) error
+	allReduce := func(ctx context.Context, g *c10d.Group, x tensor.Tensor) error { return g.AllReduce(ctx, x, c10d.Sum) }
+	broadcast := func(ctx context.Context, g *c10d.Group, x tensor.Tensor) error { return g.Broadcast(ctx, x, 1) }
+	reduceScatter := func(ctx context.Context, g *c10d.Group, x tensor.Tensor) error {
+		return g.ReduceScatter(ctx, tensor.Of(make([]float32, x.Len()/g.Size())), x, c10d.Sum)
+	}
+	flat, auto := overGloo("", "gloo", inPairs), overGloo("", "auto", inPairs)
+	for name, c := range map[string]struct {
+		platform
+		call   call
+		copies [2]float64 // of the tensor, by host
+	}{
+		"gloo-AllReduce":     {flat, allReduce, [2]float64{2, 2}},
+		"auto-AllReduce":     {auto, allReduce, [2]float64{1, 1}},
+		"auto-Broadcast":     {auto, broadcast, [2]float64{1, 0}},
+		"gloo-ReduceScatter": {flat, reduceScatter, [2]float64{1, 1}}, // from each of two ranks, two quarters
+		"auto-mpi-AllReduce": {autoOverMPI, allReduce, [2]float64{1, 1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.run(t, 4, func(t testing.TB, g *c10d.Group) {
+				before := sentBytes(t)
+				require.NoError(t, g.Barrier(t.Context()))
+				require.NoError(t, c.call(t.Context(), g, tensor.Of(make([]float32, bytes/4))))
+				require.NoError(t, g.Barrier(t.Context()))
+				assert.InDelta(t, c.copies[inPairs(g.Rank())], float64(sentBytes(t)-before)/bytes, 0.2)
+			})
+		})
+	}
+}
+
+// seated is a backend on Gloo, with ranks that `seats` spreads over two hosts.
+func seated(backend string, seats func(t *testing.T, first, second host) []seat) platform {
+	return platform{backend: backend, launch: func(t *testing.T, _ int, argv []string) []*exec.Cmd {
+		need(t, glooError(), "")
+		hosts := newNetwork(t, 2)
+		return startSeated(t, argv, seats(t, hosts[0], hosts[1])...)
+	}}
+}
+
+func via(h host, masterAddr string) seat { return seat{h, []string{"MASTER_ADDR=" + masterAddr}} }
+
+func TestRanksMayReachTheStoreByAnyAddress(t *testing.T) {
+	for name, seats := range map[string]func(a, b host) []seat{
+		"IPv6":          func(a, b host) []seat { return []seat{via(a, a.ipv6), via(a, a.ipv6), via(b, a.ipv6)} },
+		"IPv4-first":    func(a, b host) []seat { return []seat{via(a, a.ipv4), via(a, a.ipv6), via(b, a.ipv6)} },
+		"IPv6-first":    func(a, b host) []seat { return []seat{via(a, a.ipv6), via(a, a.ipv4), via(b, a.ipv4)} },
+		"loopback":      func(a, b host) []seat { return []seat{via(a, "127.0.1.1"), via(a, "::1"), via(b, a.ipv4)} },
+		"only-loopback": func(a, _ host) []seat { return []seat{via(a, "127.0.0.1"), via(a, "::1"), via(a, a.ipv4)} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			seated("gloo", func(t *testing.T, a, b host) []seat {
+				a.enableIPv6(t)
+				b.enableIPv6(t)
+				return seats(a, b)
+			}).run(t, 3, requireSum)
+		})
+	}
+}
+
+func TestGlooUsesTheInterfaceThatItIsGiven(t *testing.T) {
+	const bytes = 4 << 20
+	seated("gloo", func(t *testing.T, a, b host) []seat {
+		a.ip(t, "link add fast0 up type veth peer name fast0 netns "+b.namespace, "address add 198.51.100.1/24 dev fast0")
+		b.ip(t, "address add 198.51.100.2/24 dev fast0", "link set fast0 up")
+		return []seat{{a, []string{"GLOO_SOCKET_IFNAME=fast0"}}, {b, []string{"GLOO_SOCKET_IFNAME=fast0,eth0"}}}
+	}).run(t, 2, func(t testing.TB, g *c10d.Group) {
+		require.NoError(t, g.AllReduce(t.Context(), tensor.Of(make([]byte, bytes)), c10d.Sum))
+		assert.Less(t, sentBytes(t), bytes/10, "bytes on eth0")
+	})
+}
+
+// refuses is for a job whose ranks must all fail in Init.
+func (p platform) refuses(t *testing.T, n int, check func(t *testing.T, err error)) {
+	if !isRank() {
+		superviseJob(t, p.launch(t, n, rankArgv(t)), n, nil)
+		return
+	}
+	_, err := p.join(t.Context())
+	check(t, err)
+	reportPass(t)
+}
+
+func TestEveryRankLearnsOfOneBadInterface(t *testing.T) {
+	seated("gloo", func(_ *testing.T, a, b host) []seat {
+		return []seat{{host: a}, {b, []string{"GLOO_SOCKET_IFNAME=eth7"}}}
+	}).refuses(t, 2, func(t *testing.T, err error) {
+		require.ErrorIs(t, err, c10d.ErrUnavailable)
+		require.ErrorContains(t, err, "GLOO_SOCKET_IFNAME=eth7")
+	})
+}
+
+// The link is so slow that the victim cannot be anywhere but in the middle of its message.
+func TestFaultsInTheMiddleOfALargeTransfer(t *testing.T) {
+	for _, backend := range []string{"gloo", "auto"} {
+		p := seated(backend, func(t *testing.T, a, b host) []seat {
+			for _, h := range []host{a, b} {
+				throttle := h.enter("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "40mbit", "burst", "128k", "latency", "50ms")
+				need(t, command(t, throttle).Run(), "the kernel must have the tbf queue")
+			}
+			return []seat{{host: a}, {host: a}, {host: b}, {host: b}}
+		})
+		for _, victim := range []int{2, 3} { // in auto, the leader of its host and a follower
+			for signal, want := range map[syscall.Signal]error{syscall.SIGKILL: c10d.ErrPeerLost, syscall.SIGSTOP: context.DeadlineExceeded} {
+				t.Run(fmt.Sprintf("%s-victim=%d-signal=%d", backend, victim, signal), func(t *testing.T) {
+					p.runLosing(t, 4, []int{victim}, func(t testing.TB, g *c10d.Group) {
+						failMidway(t, g, victim, signal, want)
+					})
+				})
+			}
+		}
+	}
+}
+
+func failMidway(t testing.TB, g *c10d.Group, victim int, signal syscall.Signal, want error) {
+	others, x := bystanders(t, g, victim), make([]int32, 16<<20)
+	timeout := patience
+	if signal == syscall.SIGSTOP {
+		timeout = 4 * time.Second
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
+	defer cancel()
+	if g.Rank() == victim {
+		g.AllReduceAsync(t.Context(), tensor.Of(x), c10d.Sum)
+		for sentBytes(t) < 256<<10 {
+			time.Sleep(10 * time.Millisecond)
+		}
+		signalSelf(signal)
+		select {}
+	}
+	requireFault(t, g.AllReduce(ctx, tensor.Of(x), c10d.Sum), want, victim)
+
+	for i := range x {
+		x[i] = -1
+	}
+	requireSum(t, others)
+	require.False(t, slices.Contains(x, 0), "data came after the call had returned")
+}
+
+func TestSkipCallCheck(t *testing.T) {
+	onEach(t, func(t *testing.T, p platform) {
+		p.run(t, 3, func(t testing.TB, _ *c10d.Group) {
+			g, err := c10d.Init(t.Context(), c10d.Config{Backend: p.backend, Timeout: patience, SkipCallCheck: true})
+			require.NoError(t, err)
+			suite := p.suite
+			suite.Skip = func(name string) bool { return !strings.HasPrefix(name, "collectives/") }
+			suite.TestRank(t, g)
+			require.NoError(t, g.Close())
+		})
+	}, named("gloo", "mpi-mpich5", "auto-pairs"))
+}

@@ -1,0 +1,112 @@
+//go:build backends
+
+package integration_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/proctest"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+func onMPI(p platform) bool { return p.backend == "mpi" }
+
+// The late rank finds the others' arrivals, and would wait for good in a collective that they have left.
+func TestALateRankDoesNotEnterTheCollective(t *testing.T) {
+	onAll(t, 3, func(t testing.TB, world *c10d.Group) {
+		g, err := world.Subgroup(t.Context(), "doomed", []int{0, 1, 2})
+		require.NoError(t, err)
+		x := tensor.Of(make([]float32, 1<<20))
+		require.NoError(t, world.Barrier(t.Context()))
+		if g.Rank() != 0 {
+			ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+			defer cancel()
+			require.ErrorIs(t, g.AllReduce(ctx, x, c10d.Sum), context.DeadlineExceeded)
+		}
+		require.NoError(t, world.Barrier(t.Context()))
+		if g.Rank() == 0 {
+			err := g.AllReduce(t.Context(), x, c10d.Sum)
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			require.ErrorContains(t, err, "gave up waiting for rank 0")
+		}
+		requireSum(t, world)
+	})
+}
+
+func TestMPILeavesTheSignalsToGo(t *testing.T) {
+	before, hangups := signalActions(), make(chan os.Signal, 1)
+	onEach(t, func(t *testing.T, p platform) {
+		if isRank() {
+			signal.Notify(hangups, syscall.SIGHUP)
+			before = signalActions()
+		}
+		p.run(t, 2, func(t testing.TB, g *c10d.Group) {
+			check := func() {
+				assert.Equal(t, before, signalActions())
+				var nowhere *int
+				assert.Panics(t, func() { *nowhere = 1 }) //nolint:govet // the fault is the point
+				signalSelf(syscall.SIGHUP)
+				<-hangups
+			}
+			requireSum(t, g)
+			check()
+			require.NoError(t, g.Close())
+			check()
+		})
+	}, onMPI)
+}
+
+func TestARankOutlivesItsPeersAfterClose(t *testing.T) {
+	onAll(t, 2, func(t testing.TB, g *c10d.Group) {
+		pids, err := c10d.AllGatherValues(t.Context(), g, os.Getpid())
+		require.NoError(t, err)
+		require.NoError(t, g.Close())
+		if g.Rank() == 0 {
+			require.Eventually(t, func() bool { return proctest.State(pids[1]) == 'Z' }, patience, 10*time.Millisecond)
+			time.Sleep(300 * time.Millisecond) // for mpirun to strike, if it wanted to
+
+			_, err = c10d.Init(t.Context(), c10d.Config{Backend: "mpi"})
+			require.ErrorIs(t, err, c10d.ErrUnavailable)
+			require.ErrorContains(t, err, "MPI has been finalised")
+		}
+	}, onMPI)
+}
+
+func TestMPIThroughTheStandardABI(t *testing.T) {
+	t.Setenv("C10D_MPI_LIBRARY", filepath.Join(mpich5.prefix, "lib/libmpi_abi.so.1"))
+	p := mpich5.platform("mpi")
+	p.suite.Skip = func(name string) bool { return !strings.HasPrefix(name, "reductions/") }
+	p.run(t, 2, func(t testing.TB, g *c10d.Group) {
+		require.NotEmpty(t, matches(t, "/proc/self/maps", `libmpi_abi\.so`))
+		p.suite.TestRank(t, g)
+	})
+}
+
+func TestMPIWithAStoreAddress(t *testing.T) {
+	t.Setenv("MASTER_ADDR", "127.0.0.1")
+	t.Setenv("MASTER_PORT", "29500")
+	openMPI4.platform("mpi").run(t, 3, requireSum)
+}
+
+func TestMPINeedsItsLauncher(t *testing.T) {
+	launch := func(t *testing.T, n int, argv []string) []*exec.Cmd {
+		openMPI4.mpirun(t, n) // the library must be there
+		return onThisHost(t, n, argv)
+	}
+	platform{backend: "mpi", launch: launch}.refuses(t, 2, func(t *testing.T, err error) {
+		require.ErrorIs(t, err, c10d.ErrUnavailable)
+		require.ErrorContains(t, err, "needs ranks that mpirun or srun started")
+	})
+}

@@ -1,0 +1,148 @@
+//go:build backends
+
+package integration_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
+)
+
+// The tag backends turns the tests from the built-in backends to those that need a library.
+func init() {
+	platforms = []platform{
+		gloo.on(1, 2, 3),
+		openMPI4.platform("mpi").on(1, 2),
+		openMPI5.platform("mpi").on(2),
+		mpich5.platform("mpi").on(3),
+		overGloo("auto-pairs", "auto", inPairs).on(4),
+		overGloo("auto-uneven", "auto", firstAlone).on(4),
+		overGloo("auto-apart", "auto", allApart).on(2),
+		autoOverMPI.on(3),
+		openMPI4.platform("auto").on(2),
+	}
+}
+
+var (
+	gloo = platform{name: "gloo", backend: "gloo", mortal: true, launch: func(t *testing.T, n int, argv []string) []*exec.Cmd {
+		need(t, glooError(), "")
+		return onThisHost(t, n, argv)
+	}}
+	autoOverMPI = platform{name: "auto-mpich5-hosts", backend: "auto", launch: mpichAcrossHosts, suite: anyOrder}
+
+	anyOrder = c10dtest.Suite{AnyOrder: true}
+)
+
+func (p platform) on(sizes ...int) platform {
+	p.sizes = sizes
+	return p
+}
+
+func named(names ...string) func(platform) bool {
+	return func(p platform) bool { return slices.Contains(names, p.name) }
+}
+
+// need skips the test over an error, or fails it where everything must be installed.
+func need(t *testing.T, err error, advice string) {
+	t.Helper()
+	if err == nil {
+		return
+	}
+	reason := strings.TrimPrefix(fmt.Sprint(advice, ": ", err), ": ")
+	if os.Getenv("GOC10D_TEST_NO_SKIPS") != "" {
+		t.Fatal(reason)
+	}
+	t.Skip(reason)
+}
+
+func glooError() error {
+	infos := c10d.Backends()
+	return infos[slices.IndexFunc(infos, func(info c10d.BackendInfo) bool { return info.Name == "gloo" })].Err
+}
+
+// overGloo is a backend on hosts that have Gloo, and no MPI launcher.
+func overGloo(name, backend string, l layout) platform {
+	launch := func(t *testing.T, n int, argv []string) []*exec.Cmd {
+		need(t, glooError(), "")
+		var seats []seat
+		for _, h := range l.place(t, n) {
+			seats = append(seats, seat{host: h})
+		}
+		return startSeated(t, argv, seats...)
+	}
+	return platform{name: name, backend: backend, launch: launch, mortal: true, suite: anyOrder}
+}
+
+// mpiLibrary is one of those that scripts/install-mpi.sh installs.
+type mpiLibrary struct {
+	name, prefix, launcher string
+	flags                  []string
+}
+
+var (
+	// Ranks that outnumber the cores must yield them while they wait.
+	openMPIFlags = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"}
+
+	openMPI4 = mpiLibrary{"openmpi4", "/usr", "mpirun.openmpi", openMPIFlags}
+	openMPI5 = mpiLibrary{"openmpi5", toolFolder("openmpi5"), "mpirun", openMPIFlags}
+	mpich5   = mpiLibrary{"mpich5", toolFolder("mpich5"), "mpirun", nil}
+
+	mpiLibraries = []mpiLibrary{openMPI4, openMPI5, mpich5}
+)
+
+func toolFolder(name string) string {
+	cache, _ := os.UserCacheDir() // without one, nothing is found there
+	return filepath.Join(cache, "goc10d", name)
+}
+
+// mpirun returns the command line that runs argv as n ranks.
+func (m mpiLibrary) mpirun(t *testing.T, n int, argv ...string) []string {
+	launcher, err := exec.LookPath(filepath.Join(m.prefix, "bin", m.launcher))
+	need(t, err, "run scripts/install-mpi.sh")
+	return slices.Concat([]string{launcher}, m.flags, []string{"-n", fmt.Sprint(n)}, argv)
+}
+
+// env is for the launcher. Gloo would load the system's libibverbs, which is too old for conda's MPI.
+func (m mpiLibrary) env(t *testing.T) []string {
+	env := []string{"TMPDIR=" + shortTempDir(t)}
+	if glooError() == nil && m.prefix != "/usr" {
+		env = append(env, "LD_LIBRARY_PATH="+filepath.Join(m.prefix, "lib"))
+	}
+	return env
+}
+
+// shortTempDir leaves room for the names of Unix sockets, unlike t.TempDir.
+func shortTempDir(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "mpi")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+// platform runs a backend under mpirun, on a host with nothing but loopback and with no MASTER_ADDR.
+func (m mpiLibrary) platform(backend string) platform {
+	launch := func(t *testing.T, n int, argv []string) []*exec.Cmd {
+		return []*exec.Cmd{rankCommand(t, newHost(t).enter(m.mpirun(t, n, argv...)...), m.env(t)...)}
+	}
+	return platform{name: backend + "-" + m.name, backend: backend, launch: launch, suite: c10dtest.Suite{AnyOrder: backend == "mpi"}}
+}
+
+// mpichAcrossHosts deals the ranks out in pairs to two hosts, which mpirun reaches by a stand-in for rsh.
+func mpichAcrossHosts(t *testing.T, n int, argv []string) []*exec.Cmd {
+	hosts, rsh := newNetwork(t, 2), filepath.Join(t.TempDir(), "rsh")
+	script := fmt.Sprintf("#!/bin/sh\nshift\nexec %s sh -c \"$*\"\n",
+		strings.Join(hosts[1].enter("unshare", "--uts", "sh", "-c", `'hostname second && exec "$@"'`, "sh"), " "))
+	require.NoError(t, os.WriteFile(rsh, []byte(script), 0o700))
+	flags := []string{"-launcher", "rsh", "-launcher-exec", rsh, "-iface", "eth0", "-hosts", hosts[0].ipv4 + ":2," + hosts[1].ipv4 + ":2"}
+	mpirun := mpich5.mpirun(t, n, append(flags, argv...)...)
+	return []*exec.Cmd{rankCommand(t, hosts[0].enter(mpirun...), append(mpich5.env(t), "UCX_TLS=self,tcp")...)}
+}
