@@ -15,8 +15,8 @@ comma := ,
 BUILD := build/cmake$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 PREFIX := $(CURDIR)/build/prefix
 
-.PHONY: help setup configure library test test-cpp test-go test-prebuilt test-slow interop bench \
-	lint format clean
+.PHONY: help setup configure library test test-cpp test-go test-prebuilt test-backends test-slow \
+	interop bench lint format clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,6 +48,14 @@ test-go: ## Run the Go tests under the race detector
 test-prebuilt: library ## Run the integration tests against the library that CMake built
 	PKG_CONFIG_PATH="$(PREFIX)/lib/pkgconfig" \
 		go test -count=1 -tags goc10d_prebuilt ./tests/integration/...
+
+# In a user namespace the tests can make network namespaces, which are their hosts.
+test-backends: ## Test gloo, mpi and auto across hosts; ARGS go to go test
+	@scripts/install-packages.sh libgloo-dev iproute2 hostname
+	@scripts/install-mpi.sh
+	tests/mpi/run.sh
+	GOC10D_TEST_NO_SKIPS=1 go test -count=1 -timeout 30m -tags backends,gloo \
+		-exec 'unshare --map-root-user' ./tests/integration $(ARGS)
 
 test-slow: ## Run the long tests, such as training on Fashion-MNIST
 	@scripts/install-packages.sh dataset-fashion-mnist

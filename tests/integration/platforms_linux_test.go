@@ -89,8 +89,8 @@ type mpiLibrary struct {
 }
 
 var (
-	// Ranks that outnumber the cores must yield them while they wait.
-	openMPIFlags = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"}
+	// On a busy machine, ranks that yield at each poll get hardly any time at all.
+	openMPIFlags = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "0"}
 
 	openMPI4 = mpiLibrary{"openmpi4", "/usr", "mpirun.openmpi", openMPIFlags}
 	openMPI5 = mpiLibrary{"openmpi5", toolFolder("openmpi5"), "mpirun", openMPIFlags}
