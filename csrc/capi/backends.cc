@@ -7,6 +7,7 @@
 #include "gloo/backend.h"
 #include "hybrid/backend.h"
 #include "mpi/backend.h"
+#include "nccl/backend.h"
 #include "shm/shm.h"
 #include "threaded/threaded.h"
 
@@ -28,6 +29,8 @@ constexpr std::array kBackends{
     Backend{"shm", [](const Membership& m) { return shm::join(m); }, built_in},
     Backend{"gloo", [](const Membership& m) -> Joined { return gloo::join(m); }, gloo::version},
     Backend{"mpi", [](const Membership& m) -> Joined { return mpi::join(m); }, mpi::version},
+    Backend{"nccl", [](const Membership& m) { return nccl::join(hybrid::join(m), m); },
+            nccl::version},
 };
 
 // Not listed: they are the gloo backend as PyTorch speaks it.
@@ -53,7 +56,7 @@ const Backend& find(std::string_view name) {
 }  // namespace
 
 Joined join(std::string_view backend, const Membership& membership) {
-  if (backend == "auto") return hybrid::join(membership);
+  if (backend == "auto") return nccl::accelerate(hybrid::join(membership), membership);
   return find(backend).join(membership);
 }
 

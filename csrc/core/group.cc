@@ -69,8 +69,11 @@ void Group::post(const Transfer& transfer) {
   breaking_on_error([&] { backend_->post(transfer); });
 }
 
-Completion Group::await(Interrupt interrupt) {
+Completion Group::await(Interrupt interrupt) try {
   return breaking_on_error([&] { return backend_->await({failure_, timeout_, interrupt}); });
+} catch (...) {
+  backend_->drop_transfers();
+  throw;
 }
 
 void Group::check_present(int peer) {

@@ -156,11 +156,16 @@ class ProcessGroup {
   // Moves the queued transfers along until one of them completes.
   virtual Completion await(const Watch& watch) = 0;
 
+  // Follows a failed await, for a backend whose transfers go on between two awaits. Returns once
+  // nothing touches their tensors.
+  virtual void drop_transfers() noexcept {}
+
   // Throws if the peer has left or given up, with the group's first failure if there is one. It
   // does not block, and may come from any thread.
   virtual void check_present(int /*peer*/) {}
 
-  // Tells the peers why this rank gives up, and wakes its own waiting calls.
+  // Tells the peers why this rank gives up, and wakes its own waiting calls. Only the first cause
+  // counts.
   virtual void abort(const Error& cause) = 0;
 };
 

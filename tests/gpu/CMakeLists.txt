@@ -14,7 +14,8 @@ include_directories(../.. ../../csrc)
 add_compile_options(-O2 -Wall -Wextra)
 link_libraries(Threads::Threads ${CMAKE_DL_LIBS})
 
-add_executable(abi_check abi_check.cc)
+add_executable(abi_check tools/abi_check.cc)
+add_executable(nccl_bench tools/nccl_bench.cc)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/doubles)
 add_library(cuda SHARED doubles/driver.cc doubles/memory.cc doubles/panel.cc)

@@ -11,9 +11,12 @@
 #include "stream.h"
 
 struct CUctx_st {
-  explicit CUctx_st(int device) : default_stream(device) { doubles::panel().contexts++; }
+  explicit CUctx_st(int device) : default_stream(device), gated_stream(device) {
+    doubles::panel().contexts++;
+  }
 
   CUstream_st default_stream;
+  CUstream_st gated_stream;
 };
 
 struct CUevent_st {
@@ -37,7 +40,10 @@ CUresult check_device(CUdevice device) {
   return device >= 0 && device < device_count() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
+bool gated(CUstream stream) { return reinterpret_cast<uintptr_t>(stream) == kGatedStream; }
+
 CUstream_st& resolve(CUstream stream) {
+  if (gated(stream)) return context_stack.back()->gated_stream;
   return stream != nullptr ? *stream : context_stack.back()->default_stream;
 }
 
@@ -172,7 +178,7 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
 
 CUresult cuStreamDestroy(CUstream stream) {
   if (CUresult result = enter("cuStreamDestroy", stream)) return result;
-  delete stream;
+  std::thread([stream] { delete stream; }).detach();  // the call does not wait for pending work
   panel().handles--;
   return CUDA_SUCCESS;
 }
@@ -209,6 +215,7 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   if (CUresult result = enter("cuEventRecord", stream)) return result;
   if (event->device != current_device()) return forbid("recording another device's event");
+  if (gated(stream)) enqueue(stream, wait_at_gate);
   event->work = resolve(stream).last();
   return CUDA_SUCCESS;
 }

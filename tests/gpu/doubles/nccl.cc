@@ -193,10 +193,10 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  if (comm->state != ncclSuccess) return forbid("finalizing a busy or failed communicator");
-  int64_t fault = take_fault("ncclCommFinalize", comm->seat.device);
-  return comm->perform([=] { comm->suffer(fault); });
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (comm->state != ncclSuccess) return forbid("destroying a busy or failed communicator");
+  wait_at_gate();  // as NCCL may wait for the peers
+  return ncclCommAbort(comm);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

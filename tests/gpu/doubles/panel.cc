@@ -38,6 +38,10 @@ int64_t take_fault(const char* call, int device) {
   return fits ? state.fault.exchange(0) : 0;
 }
 
+void wait_at_gate() {
+  while (panel().gate_closed != 0) usleep(1000);
+}
+
 void violation(const std::string& what) {
   std::fprintf(stderr, "GPU doubles: %s\n", what.c_str());
   panel().violations++;

@@ -12,6 +12,9 @@ namespace doubles {
 constexpr int64_t kStall = -1;      // its work never ends, until the communicator is aborted
 constexpr int64_t kFailLater = -2;  // it succeeds, and its work then fails
 
+// The handle of a stream that every context has, and that stands for one of the caller's.
+constexpr uintptr_t kGatedStream = 0x10;
+
 struct Panel {
   using Count = std::atomic<int64_t>;
 
@@ -19,6 +22,8 @@ struct Panel {
   Count contexts, allocations, handles, communicators, unused_ids, reduce_ops;
   // What has happened.
   Count inits, launches, violations;
+
+  Count gate_closed;  // holds up kGatedStream and ncclCommDestroy
 
   Count fault;  // taken, and so cleared, by the first call that fits
   int64_t fault_device;
@@ -29,6 +34,8 @@ Panel& panel();
 
 // Returns the fault for this call, or 0.
 int64_t take_fault(const char* call, int device);
+
+void wait_at_gate();
 
 // Prints and counts a use that the real libraries forbid, or leave undefined.
 void violation(const std::string& what);

@@ -163,13 +163,14 @@ Table resolve(const char* path) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  goc10d::require(argc == 3, "usage: abi_check LIBCUDA LIBNCCL");
+  if (argc != 3) throw std::runtime_error("usage: abi_check LIBCUDA LIBNCCL");
   resolve<cuda::Driver>(argv[1]);
   int version = 0;
   resolve<nccl::Library>(argv[2]).get_version(&version);
-  goc10d::require(version == NCCL_VERSION_CODE, "libnccl and nccl.h differ in version");
+  if (version != NCCL_VERSION_CODE)
+    throw std::runtime_error("libnccl and nccl.h differ in version");
   return 0;
-} catch (const goc10d::Error& error) {
+} catch (const std::exception& error) {
   std::fprintf(stderr, "abi_check: %s\n", error.what());
   return 1;
 }

@@ -1,0 +1,262 @@
+#include "nccl/backend.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "core/shared_library.h"
+#include "core/text.h"
+#include "nccl/collectives.h"
+#include "nccl/placement.h"
+#include "nccl/rounds.h"
+#include "nccl/transfers.h"
+
+namespace goc10d::nccl {
+namespace {
+
+// What a rank tells the others before a call.
+struct Seat {
+  GpuId gpu;  // for kOneGpu
+  Placement::Spread spread;
+  bool has_used_gpu;
+};
+using Seats = std::vector<Seat>;
+
+// Runs the steps on GPUs with NCCL, and leaves everything else to the host. Subclasses say, in
+// choose, which calls come here.
+class GpuGroup : public ProcessGroup {
+ public:
+  GpuGroup(std::unique_ptr<ProcessGroup> host, const Membership& membership)
+      : host_(std::move(host)),
+        home_{*host_, {}},
+        rank_(membership.rank),
+        size_(membership.size),
+        rounds_(*host_, size_) {}
+
+  size_t step_bytes() const override { return kLaunchBytes; }
+  bool reaches(Device device) const override { return device.type == Device::kCuda; }
+
+  void run(const Step& step, const Watch& watch) override {
+    if (step.device.host()) return rounds_.run(step, watch);
+    if (step.longest > 0) run_step(*current_.at(step.device.index), step, rank_, size_, watch);
+  }
+
+  std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
+                                      const Watch& watch) override {
+    return host_->allocate(bytes, wanted, barrier, watch);
+  }
+
+  void post(const Transfer& transfer) override { host_->post(transfer); }
+  Completion await(const Watch& watch) override { return host_->await(watch); }
+  void drop_transfers() noexcept override { host_->drop_transfers(); }
+  void check_present(int peer) override { host_->check_present(peer); }
+  void abort(const Error& cause) override { host_->abort(cause); }
+
+ protected:
+  // The one small round before a call.
+  Seats meet(const Placement& ours, const Signature& signature, const Watch& watch) {
+    Seat seat{{}, ours.spread, has_used_gpu_ || ours.spread != Placement::kNoGpu};
+    if (ours.spread == Placement::kOneGpu) seat.gpu = identify(ours.device);
+    return rounds_.all_gather(seat, signature, watch);
+  }
+
+  // Makes the communicator between the seats' GPUs the one for this rank's `device`.
+  void connect(Device device, const Seats& seats, const Signature& signature, const Watch& watch) {
+    std::vector<GpuId> gpus;
+    for (const Seat& seat : seats) gpus.push_back(seat.gpu);
+    std::unique_ptr<Communicator>& communicator = communicators_[gpus];
+    if (communicator == nullptr) {
+      UniqueId id = rounds_.broadcast(rank_ == 0 ? new_unique_id() : UniqueId{}, signature, watch);
+      std::vector<int> all(size_);
+      std::iota(all.begin(), all.end(), 0);
+      communicator = std::make_unique<Communicator>(home_, device, id, all, rank_, watch);
+    }
+    current_[device.index] = communicator.get();
+  }
+
+  bool connected(Device device) const { return current_.count(device.index) > 0; }
+
+  const std::unique_ptr<ProcessGroup> host_;
+  Home home_;
+  const int rank_;
+  const int size_;
+  bool has_used_gpu_ = false;
+
+ private:
+  Rounds rounds_;
+  std::map<std::vector<GpuId>, std::unique_ptr<Communicator>> communicators_;
+  std::map<int, Communicator*> current_;  // by the index of this rank's device
+};
+
+// The backend "nccl". It refuses a CUDA tensor rather than take a slow path.
+class NcclGroup final : public GpuGroup {
+ public:
+  NcclGroup(std::unique_ptr<ProcessGroup> host, const Membership& membership)
+      : GpuGroup(std::move(host), membership),
+        compare_calls_(membership.compare_calls),
+        transfers_(home_, rank_, membership.watch.timeout()) {}
+
+  const char* name() const override { return "nccl"; }
+
+  void admit(const Call& call) const override {
+    if (call.kind == Kind::kBarrier) return;
+    Placement placement = locate(call, rank_);
+    if (placement.unreduced) {
+      throw Error(Code::kInvalid, text("NCCL has no ", name_of(call.op), " of ",
+                                       name_of(*placement.unreduced), "; the backend auto has"));
+    }
+    require(placement.spread != Placement::kScattered || call.form == Form::kCoalesced,
+            "NCCL needs a rank's tensors on one GPU; the backend auto takes them anywhere");
+  }
+
+  void admit(const Transfer& transfer) const override {
+    require(transfer.tag == 0, "NCCL has no tags: use 0, or the backend auto");
+    require(transfer.peer != kAnySource, "NCCL has no AnySource; the backend auto has");
+  }
+
+  ProcessGroup& choose(const Call& call, const Signature& signature, const Watch& watch) override {
+    Placement ours = locate(call, rank_);
+    meets_at_each_step_ = ours.spread == Placement::kScattered;
+    if (compare_calls_) {
+      Seats seats = meet(ours, signature, watch);
+      meets_at_each_step_ = std::any_of(seats.begin(), seats.end(), [](const Seat& seat) {
+        return seat.spread == Placement::kScattered;
+      });
+      if (!meets_at_each_step_) prepare(ours, seats, signature, watch);
+    } else if (ours.spread == Placement::kOneGpu && !connected(ours.device)) {
+      prepare(ours, meet(ours, signature, watch), signature, watch);
+    }
+    bool on_host = ours.spread == Placement::kNoGpu && !meets_at_each_step_;
+    return on_host ? host_->choose(call, signature, watch) : *this;
+  }
+
+  void run(const Step& step, const Watch& watch) override {
+    if (meets_at_each_step_ && step.kind != Kind::kBarrier) {
+      Placement ours{step.device.host() ? Placement::kNoGpu : Placement::kOneGpu, step.device, {}};
+      prepare(ours, meet(ours, step.signature, watch), step.signature, watch);
+    }
+    GpuGroup::run(step, watch);
+  }
+
+  void post(const Transfer& transfer) override { transfers_.post(transfer); }
+  Completion await(const Watch& watch) override { return transfers_.await(watch); }
+  void drop_transfers() noexcept override { transfers_.drop(); }
+
+  void abort(const Error& cause) override {
+    transfers_.abort(cause);
+    GpuGroup::abort(cause);
+  }
+
+ private:
+  void prepare(const Placement& ours, const Seats& seats, const Signature& signature,
+               const Watch& watch) {
+    for (int peer = 1; peer < size_; peer++) {
+      if (seats[peer].spread == seats[0].spread) continue;
+      int on_gpu = seats[0].spread == Placement::kNoGpu ? peer : 0;
+      throw Error(Code::kMismatch,
+                  text("in ", describe(signature), ", the tensors of rank ", on_gpu,
+                       " are on a GPU and those of rank ", peer - on_gpu,
+                       " are not, which NCCL cannot serve; the backend auto can"),
+                  rank_ == peer ? 0 : peer);
+    }
+    if (ours.spread == Placement::kOneGpu) connect(ours.device, seats, signature, watch);
+  }
+
+  bool compare_calls_;
+  bool meets_at_each_step_ = false;  // the buckets of this call are on several devices
+  Transfers transfers_;
+};
+
+// The backend "auto" on machines with NCCL.
+//
+// A rank with host tensors cannot know that a peer's are on a GPU without asking, and asking at
+// every call would slow down jobs that never use one. So after the first calls the ranks ask
+// rarely, until one of them has brought a CUDA tensor. The host serves the calls in between.
+class AutoGroup final : public GpuGroup {
+ public:
+  using GpuGroup::GpuGroup;
+
+  const char* name() const override { return host_->name(); }
+  void admit(const Call& call) const override { host_->admit(call); }
+  void admit(const Transfer& transfer) const override { host_->admit(transfer); }
+
+  ProcessGroup& choose(const Call& call, const Signature& signature, const Watch& watch) override {
+    constexpr uint64_t kFirstCalls = 32;
+    constexpr uint64_t kRarely = 256;
+    Placement ours = locate(call, rank_);
+    has_used_gpu_ |= ours.spread != Placement::kNoGpu;
+    calls_++;
+    if (any_has_used_gpu_ || calls_ <= kFirstCalls || calls_ % kRarely == 0) {
+      if (ours.unreduced) ours.spread = Placement::kScattered;
+      Seats seats = meet(ours, signature, watch);
+      any_has_used_gpu_ = std::any_of(seats.begin(), seats.end(),
+                                      [](const Seat& seat) { return seat.has_used_gpu; });
+      if (size_ > 1 && each_has_its_own_gpu(seats)) {
+        connect(ours.device, seats, signature, watch);
+        return *this;
+      }
+    }
+    return host_->choose(call, signature, watch);
+  }
+
+ private:
+  static bool each_has_its_own_gpu(const Seats& seats) {
+    std::set<GpuId> gpus;
+    return std::all_of(seats.begin(), seats.end(), [&](const Seat& seat) {
+      return seat.spread == Placement::kOneGpu && gpus.insert(seat.gpu).second;
+    });
+  }
+
+  uint64_t calls_ = 0;
+  bool any_has_used_gpu_ = false;
+};
+
+// The first rank's reason why `attempt` fails there, if it does anywhere.
+template <class Attempt>
+std::optional<Error> first_obstacle(ProcessGroup& host, const Membership& membership,
+                                    Attempt attempt) {
+  std::array<char, 256> ours{};
+  try {
+    attempt();
+  } catch (const Error& error) {
+    std::string_view(error.what()).copy(ours.data(), ours.size() - 1);
+  }
+  auto reasons = Rounds(host, membership.size).all_gather(ours, {}, membership.watch);
+  for (int rank = 0; rank < membership.size; rank++) {
+    if (reasons[rank][0] == 0) continue;
+    return Error(Code::kUnavailable,
+                 text("NCCL cannot run on rank ", rank, ": ", reasons[rank].data()), rank);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string version() {
+  device::count(Device::kCuda);
+  int code = 0;
+  check(library().get_version(&code), "ncclGetVersion");
+  return describe_version(code);
+}
+
+std::unique_ptr<ProcessGroup> join(std::unique_ptr<ProcessGroup> host,
+                                   const Membership& membership) {
+  if (std::optional<Error> obstacle = first_obstacle(*host, membership, version)) {
+    throw Error(*obstacle);
+  }
+  return std::make_unique<NcclGroup>(std::move(host), membership);
+}
+
+std::unique_ptr<ProcessGroup> accelerate(std::unique_ptr<ProcessGroup> host,
+                                         const Membership& membership) {
+  auto load = [] {
+    SharedLibrary driver({cuda::kLibrary});
+    library();
+  };
+  if (first_obstacle(*host, membership, load)) return host;
+  return std::make_unique<AutoGroup>(std::move(host), membership);
+}
+
+}  // namespace goc10d::nccl

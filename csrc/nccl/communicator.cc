@@ -1,0 +1,212 @@
+#include "nccl/communicator.h"
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "core/shared_library.h"
+#include "core/text.h"
+#include "device/drivers/cuda.h"
+
+namespace goc10d::nccl {
+namespace {
+
+using std::chrono::milliseconds;
+
+// No event tells of a launch that has finished and of an error alike, so waiting is polling. A nap
+// is a small share of the time waited so far, which bounds both the delay and the cost.
+constexpr milliseconds kYieldFor{2};
+constexpr milliseconds kLongestNap{2};
+constexpr int kNapsPerWait = 64;
+
+// A peer may finish its part of a call, and leave, a little before this rank's part is done.
+constexpr milliseconds kGraceAfterLeaving{2000};
+
+// How long the host may take to tell why a connection broke.
+constexpr milliseconds kNewsDelay{250};
+
+Library load() {
+  SharedLibrary file({kLibrary});
+  Library loaded;
+  file.load(loaded.get_version, "ncclGetVersion");
+  int version = 0;
+  if (loaded.get_version(&version) != kSuccess || version < kOldestVersion) {
+    throw Error(Code::kUnavailable, text(kLibrary, " is ", describe_version(version), ", and ",
+                                         describe_version(kOldestVersion), " or later is needed"));
+  }
+  loaded.each([&](auto& function, const char* symbol) { file.load(function, symbol); });
+  return loaded;
+}
+
+template <class Body>
+void ignoring_errors(Body body) noexcept {
+  try {
+    body();
+  } catch (...) {
+    return;
+  }
+}
+
+}  // namespace
+
+const Library& library() {
+  static const Library loaded = load();
+  return loaded;
+}
+
+std::string describe_version(int code) {
+  int major = code < 10000 ? 1000 : 10000;  // the code gained a digit with 2.9
+  return text("NCCL ", code / major, ".", code % major / 100, ".", code % 100);
+}
+
+void check(Result result, const char* call) {
+  if (result == kSuccess || result == kInProgress) return;
+  std::string detail = library().get_last_error(nullptr);
+  throw Error(
+      result == kRemoteError ? Code::kPeerLost : Code::kInternal,
+      text(call, ": ", library().get_error_string(result), detail.empty() ? "" : ": ", detail));
+}
+
+GpuId identify(Device device) {
+  const cuda::Driver& driver = device::cuda_driver();
+  cuda::DeviceHandle handle = 0;
+  cuda::Uuid uuid{};
+  if (driver.device_get(&handle, device.index) != cuda::kSuccess ||
+      driver.device_get_uuid(&uuid, handle) != cuda::kSuccess) {
+    throw Error(Code::kInternal, text("the driver does not identify ", describe(device)));
+  }
+  GpuId id;
+  std::memcpy(id.data(), &uuid, sizeof uuid);
+  return id;
+}
+
+UniqueId new_unique_id() {
+  UniqueId id{};
+  check(library().get_unique_id(&id), "ncclGetUniqueId");
+  return id;
+}
+
+Communicator::Communicator(Home& home, Device device, const UniqueId& id,
+                           const std::vector<int>& members, int self, const Watch& watch)
+    : home_(home), peers_(members), device_(device), stream_(device::open(device).new_stream()) {
+  int size = static_cast<int>(members.size());
+  int rank = static_cast<int>(std::find(members.begin(), members.end(), self) - members.begin());
+  peers_.erase(peers_.begin() + rank);
+  device::CudaScope scope(device_);
+  try {
+    Config config;
+    config.blocking = 0;
+    check(library().comm_init_rank_config(&comm_, size, id, rank, &config),
+          "ncclCommInitRankConfig");
+    wait([&] { return settled(); }, "waiting for NCCL to connect the ranks", watch);
+  } catch (...) {
+    fail();
+  }
+}
+
+Communicator::~Communicator() {
+  ignoring_errors([&] { end(library().comm_destroy, home_.endings); });
+}
+
+void Communicator::run(const std::function<void()>& enqueue, const Watch& watch) {
+  device::CudaScope scope(device_);
+  try {
+    launch(enqueue);
+    // Until NCCL has settled, its kernel may not be on the stream yet.
+    wait([&] { return settled(); }, "waiting for NCCL to launch its kernel", watch);
+    std::unique_ptr<device::Event> end = stream_->record();
+    wait([&] { return settled() && end->done(); }, "waiting for NCCL's kernel to finish", watch);
+  } catch (...) {
+    fail();
+  }
+}
+
+void Communicator::launch(const std::function<void()>& enqueue) {
+  check(library().group_start(), "ncclGroupStart");
+  try {
+    enqueue();
+  } catch (...) {
+    library().group_end();  // a group left open would swallow this thread's later calls
+    throw;
+  }
+  check(library().group_end(), "ncclGroupEnd");
+}
+
+// Whether NCCL's own threads are done with the last call. Throws what they have met.
+bool Communicator::settled() const {
+  Result state = kSuccess;
+  check(library().comm_get_async_error(comm_, &state), "ncclCommGetAsyncError");
+  check(state, "NCCL failed in the background");
+  return state == kSuccess;
+}
+
+void Communicator::wait(const std::function<bool()>& done, const char* what, const Watch& watch) {
+  Clock::time_point since = Clock::now();
+  Clock::time_point tick = since + Watch::kTick;
+  Clock::time_point all_present = since;
+  while (!done()) {
+    watch.throw_if_aborted();
+    Clock::time_point now = Clock::now();
+    Clock::duration waited = now - since;
+    if (now >= tick) {
+      tick = now + Watch::kTick;
+      std::optional<Error> absence = find_absence();
+      if (!absence) {
+        all_present = now;
+      } else if (absence->code() != Code::kPeerLost || now - all_present >= kGraceAfterLeaving) {
+        throw Error(*absence);
+      }
+      if (Code why = watch.expired(since); why != Code::kOk) throw Error(why, what);
+    }
+    if (waited < kYieldFor) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min<Clock::duration>(waited / kNapsPerWait, kLongestNap));
+    }
+  }
+}
+
+// Aborts, and throws the error being handled.
+void Communicator::fail() {
+  Error error = explain(current_error());
+  home_.host.abort(error);  // first, so that the peers have the cause when their connections break
+  abort();
+  throw Error(error);
+}
+
+std::optional<Error> Communicator::find_absence() const try {
+  for (int peer : peers_) home_.host.check_present(peer);
+  return std::nullopt;
+} catch (const Error& error) {
+  return error;
+}
+
+// NCCL knows only that a connection broke. The host may soon know whose, and why.
+Error Communicator::explain(const Error& error) const {
+  if (error.code() != Code::kPeerLost || error.peer() != kNoRank) return error;
+  for (auto until = Clock::now() + kNewsDelay; Clock::now() < until;) {
+    if (std::optional<Error> absence = find_absence()) return *absence;
+    std::this_thread::sleep_for(kLongestNap);
+  }
+  return error;
+}
+
+void Communicator::abort() noexcept {
+  ignoring_errors([&] {
+    Endings awaited;
+    end(library().comm_abort, awaited);
+  });
+  // Kernels take a moment to notice, and use the tensors until then.
+  ignoring_errors([&] { stream_->synchronize(); });
+}
+
+void Communicator::end(Result (*how)(Comm), Endings& endings) {
+  if (comm_ == nullptr) return;
+  endings.start([how, comm = comm_, device = device_, outlives_comm = stream_] {
+    device::CudaScope scope(device);
+    how(comm);
+  });
+  comm_ = nullptr;
+}
+
+}  // namespace goc10d::nccl

@@ -1,0 +1,236 @@
+#include "nccl/transfers.h"
+
+#include <algorithm>
+#include <optional>
+#include <thread>
+
+#include "core/mover.h"
+#include "core/text.h"
+
+namespace goc10d::nccl {
+namespace {
+
+// Tags on the host. The two lanes between two ranks share them, in opposite directions.
+constexpr int64_t kFromSender = 0;
+constexpr int64_t kFromReceiver = 1;
+
+// One end's tensor.
+struct Header {
+  uint64_t count;
+  GpuId gpu;  // zero unless on CUDA
+  DType dtype;
+};
+
+std::string describe(const Header& header) {
+  return text(header.count, " x ", name_of(header.dtype));
+}
+
+}  // namespace
+
+void Mail::transfer(bool sending, int peer, int64_t tag, const Tensor& tensor, const Watch& watch) {
+  std::unique_lock lock(mutex_);
+  failure_.throw_if_set();
+  uint64_t id = ++last_id_;
+  host_.post({id, sending, peer, tag, tensor});
+  // The host may use the tensor until its await returns the id or throws, in whichever thread.
+  while (completed_.erase(id) == 0) {
+    failure_.throw_if_set();
+    if (awaiting_) {
+      changed_.wait(lock);
+      continue;
+    }
+    awaiting_ = true;
+    lock.unlock();
+    try {
+      Completion completion = host_.await(watch);
+      lock.lock();
+      completed_.insert(completion.id);
+    } catch (...) {
+      if (!lock) lock.lock();
+      host_.drop_transfers();
+      failure_.set(current_error());
+    }
+    awaiting_ = false;
+    changed_.notify_all();
+  }
+}
+
+class Transfers::Lane {
+ public:
+  Lane(Transfers& owner, int peer, bool sending) : owner_(owner), peer_(peer), sending_(sending) {}
+
+  // These are guarded by the owner's mutex.
+  std::deque<Transfer> queue;
+  std::condition_variable work_or_failure;
+  std::optional<Clock::time_point> matched;  // since when both ends are in the first transfer
+  std::thread thread;
+
+  void carry(const Tensor& tensor) {
+    bool on_cuda = tensor.device.type == Device::kCuda;
+    // Allocating may wait for the GPU, so it comes before the peer can have launched anything.
+    std::byte* scratch =
+        on_cuda && !tensor.contiguous()
+            ? scratch_.reserve(std::min(tensor.bytes(), kLaunchBytes), tensor.device)
+            : nullptr;
+    Header ours{};
+    ours.count = tensor.count;
+    ours.dtype = tensor.dtype;
+    if (on_cuda) ours.gpu = identify(tensor.device);
+    Header theirs = meet(ours);
+    if (tensor.count == 0) return;
+    if (!on_cuda || theirs.gpu == GpuId{} || peer_ == owner_.rank_) {
+      return owner_.mail_.transfer(sending_, peer_, kFromSender, tensor, owner_.watch_);
+    }
+
+    Communicator& communicator = connect(tensor.device, theirs.gpu);
+    size_t window = kLaunchBytes / size_of(tensor.dtype);
+    for (size_t first = 0; first < tensor.count; first += window) {
+      move(communicator, {&tensor, first, std::min(window, tensor.count - first)}, scratch);
+    }
+  }
+
+ private:
+  template <class T>
+  void pass(int64_t tag, T& value) {
+    Tensor bytes{reinterpret_cast<std::byte*>(&value), sizeof value, DType::kUint8, {}};
+    owner_.mail_.transfer(sending_ == (tag == kFromSender), peer_, tag, bytes, owner_.watch_);
+  }
+
+  Header meet(Header ours) {
+    Header sent = ours;
+    Header expected = ours;
+    pass(kFromSender, sent);
+    {
+      std::lock_guard lock(owner_.mutex_);
+      matched = Clock::now();
+    }
+    pass(kFromReceiver, expected);
+    if (sent.count != expected.count || sent.dtype != expected.dtype) {
+      throw Error(
+          Code::kMismatch,
+          text("rank ", sending_ ? owner_.rank_ : peer_, " sends ", describe(sent), ", but rank ",
+               sending_ ? peer_ : owner_.rank_, " receives ", describe(expected)),
+          peer_);
+    }
+    return sending_ ? expected : sent;
+  }
+
+  // The sender is rank 0 of the two.
+  Communicator& connect(Device ours, const GpuId& theirs) {
+    std::unique_ptr<Communicator>& communicator = communicators_[{ours.index, theirs}];
+    if (communicator == nullptr) {
+      UniqueId id = sending_ ? new_unique_id() : UniqueId{};
+      pass(kFromSender, id);
+      int self = owner_.rank_;
+      std::vector<int> members{sending_ ? self : peer_, sending_ ? peer_ : self};
+      communicator =
+          std::make_unique<Communicator>(owner_.home_, ours, id, members, self, owner_.watch_);
+    }
+    return *communicator;
+  }
+
+  void move(Communicator& communicator, const Slice& slice, std::byte* scratch) const {
+    device::Place flat{slice.direct() ? slice.data() : scratch, slice.tensor->device};
+    Mover mover;
+    mover.follow(*slice.tensor);
+    if (sending_ && !slice.direct()) mover.pack(flat, slice);
+    mover.finish(&owner_.watch_);
+
+    Comm comm = communicator.handle();
+    StreamHandle stream = communicator.stream();
+    auto send = [&] {
+      check(library().send(flat.data, slice.bytes(), kUint8, 1, comm, stream), "ncclSend");
+    };
+    auto receive = [&] {
+      check(library().recv(flat.data, slice.bytes(), kUint8, 0, comm, stream), "ncclRecv");
+    };
+    if (sending_) return communicator.run(send, owner_.watch_);
+    communicator.run(receive, owner_.watch_);
+    if (!slice.direct()) mover.unpack(slice, flat);
+    mover.finish(&owner_.watch_);
+  }
+
+  Transfers& owner_;
+  int peer_;
+  bool sending_;
+  Buffer scratch_;
+  std::map<std::pair<int, GpuId>, std::unique_ptr<Communicator>> communicators_;
+};
+
+Transfers::Transfers(Home& home, int rank, Clock::duration timeout)
+    : home_(home), rank_(rank), mail_(home.host), watch_(failure_, timeout, {}) {}
+
+Transfers::~Transfers() { drop(); }
+
+void Transfers::post(const Transfer& transfer) {
+  std::lock_guard lock(mutex_);
+  failure_.throw_if_set();
+  std::unique_ptr<Lane>& lane = lanes_[{transfer.peer, transfer.sending}];
+  if (lane == nullptr) lane = std::make_unique<Lane>(*this, transfer.peer, transfer.sending);
+  if (!lane->thread.joinable()) {
+    SignalsBlocked inherited;
+    lane->thread = std::thread(&Transfers::serve, this, std::ref(*lane));
+  }
+  lane->queue.push_back(transfer);
+  unreported_++;
+  lane->work_or_failure.notify_one();
+}
+
+void Transfers::serve(Lane& lane) try {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    lane.work_or_failure.wait(lock, [&] { return !lane.queue.empty() || failure_.is_set(); });
+    if (failure_.is_set()) return;
+    Transfer transfer = lane.queue.front();
+    lane.queue.pop_front();
+    lock.unlock();
+    lane.carry(transfer.tensor);
+    lock.lock();
+    lane.matched.reset();
+    completed_.push_back({transfer.id, transfer.peer});
+    completion_or_failure_.notify_one();
+  }
+} catch (...) {
+  abort(current_error());
+}
+
+Completion Transfers::await(const Watch& watch) {
+  std::unique_lock lock(mutex_);
+  require(unreported_ > 0, "no transfer is queued");
+  auto news = [&] { return !completed_.empty() || failure_.is_set(); };
+  while (!completion_or_failure_.wait_for(lock, Watch::kTick, news)) {
+    // The host puts no limit on a receive, and a lane's later receives need one.
+    for (const auto& [key, lane] : lanes_) {
+      if (lane->matched && watch.timed_out(*lane->matched)) {
+        throw Error(Code::kDeadline, text("in a transfer with rank ", key.first), key.first);
+      }
+    }
+    if (Code why = watch.interrupted(); why != Code::kOk) {
+      throw Error(why, "waiting for a send or a receive");
+    }
+  }
+  if (completed_.empty()) failure_.rethrow();
+  Completion completion = completed_.front();
+  completed_.pop_front();
+  unreported_--;
+  return completion;
+}
+
+void Transfers::abort(const Error& cause) {
+  std::lock_guard lock(mutex_);
+  failure_.set(cause);
+  for (const auto& [key, lane] : lanes_) {
+    if (lane != nullptr) lane->work_or_failure.notify_one();
+  }
+  completion_or_failure_.notify_one();
+}
+
+void Transfers::drop() noexcept {
+  abort({Code::kClosed, "this rank closed the group"});
+  // No lane is added after a failure.
+  for (const auto& [key, lane] : lanes_) {
+    if (lane != nullptr && lane->thread.joinable()) lane->thread.join();
+  }
+}
+
+}  // namespace goc10d::nccl
