@@ -16,10 +16,10 @@ BUILD := build/cmake$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 PREFIX := $(CURDIR)/build/prefix
 
 .PHONY: help setup configure library test test-cpp test-go test-prebuilt test-backends test-slow \
-	interop bench lint format clean
+	test-gpu-doubles gpu-tests interop bench lint format clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 setup: ## Install what the build and `make test` need, where it is missing
 	@scripts/install-packages.sh ca-certificates g++ cmake ninja-build pkg-config \
@@ -64,6 +64,12 @@ test-slow: ## Run the long tests, such as training on Fashion-MNIST
 
 interop: ## Test against real PyTorch, installed from conda-forge and Debian
 	tests/interop/run.sh
+
+test-gpu-doubles: ## Test the CUDA and NCCL code against doubles of the two libraries
+	scripts/gpu-doubles.sh go test -count=1 -tags gpu -timeout 30m ./tests/gpu
+
+gpu-tests: ## Pack the same tests, and a timing beside NCCL, for a machine with GPUs
+	scripts/gpu-bundle.sh
 
 bench: ## Time the collectives beside MPI and PyTorch; ARGS go to the benchmark
 	@scripts/install-packages.sh libgloo-dev iproute2

@@ -13,7 +13,7 @@ import (
 
 func (s Suite) reductionCases() []testCase {
 	cases := []testCase{
-		{"reductions/ops", 1, everyOp},
+		{"reductions/ops", 1, s.everyOp},
 		{"reductions/same-bits", 2, sameBitsOnAllRanks},
 	}
 	if !s.AnyOrder {
@@ -32,12 +32,16 @@ func (m *member) reference(dtype tensor.DType, op c10d.ReduceOp, input func(rank
 	return scenario.Reduce(dtype, slices.Repeat([]c10d.ReduceOp{op}, m.Size()), inputs)
 }
 
-func everyOp(m *member) {
+func (s Suite) everyOp(m *member) {
 	for _, kind := range scenario.Reducing {
 		for _, dtype := range scenario.DTypes {
 			for _, op := range scenario.Ops {
-				if scenario.Defined(op, dtype) {
+				switch {
+				case !scenario.Defined(op, dtype):
+				case s.Lacks == nil || !s.Lacks(op, dtype):
 					m.check(scenario.Scenario{Kind: kind, DType: dtype, Op: op, Len: 67})
+				case kind == c10d.KindAllReduce:
+					m.expectRefused(c10d.Call{Kind: kind, Dst: m.zeros(dtype, 1), Op: op})
 				}
 			}
 		}

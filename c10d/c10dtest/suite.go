@@ -23,6 +23,8 @@ type Suite struct {
 	AnyOrder bool
 	// NoTags excuses a backend from tags other than 0, and from [c10d.AnySource].
 	NoTags bool
+	// Lacks names the reductions that a backend refuses, with [c10d.ErrInvalid].
+	Lacks func(op c10d.ReduceOp, dtype tensor.DType) bool
 	// Skip leaves out cases by their names, such as "failures/deadline".
 	Skip func(name string) bool
 }

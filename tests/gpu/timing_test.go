@@ -1,0 +1,106 @@
+//go:build gpu
+
+package gpu
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+const (
+	batches       = 9 // after one that warms up
+	callsPerBatch = 5
+)
+
+// TestTiming prints our all-reduce's time beside NCCL's. No time fails it.
+func TestTiming(t *testing.T) {
+	direct := os.Getenv("NCCL_BENCH")
+	if direct == "" {
+		t.Skip("the bundle's run.sh runs this")
+	}
+	sizes, err := bench.ParseSizes(cmp.Or(os.Getenv("GPU_TIMING_SIZES"), "4,64K,1M,16M,64M,256M"))
+	require.NoError(t, err)
+	ranks := max(len(gpus()), 2)
+
+	ours := func(name string, skip bool) (micros []float64) {
+		t.Run(name, func(t *testing.T) {
+			cfg := c10d.Config{Backend: "nccl", Size: ranks, SkipCallCheck: skip}
+			micros = parseMicros(t, inProcesses(t, cfg, func(t testing.TB, g *c10d.Group) {
+				for _, bytes := range sizes {
+					fmt.Println("us", timeAllReduce(t, g, bytes))
+				}
+			}))
+		})
+		return micros
+	}
+	checked, unchecked := ours("check on", false), ours("check off", true)
+	if isChild() || t.Failed() {
+		return
+	}
+	theirs := timeDirectly(t, direct, ranks, sizes)
+
+	fmt.Printf("\nAll-reduce of float32 on %d ranks, %d x %s. The target is +5%% from 64M up.\n", ranks, len(gpus()), gpus()[0].Model)
+	fmt.Printf("%8s %12s %22s %22s\n", "size", "NCCL, us", "check on, us", "check off, us")
+	for i, bytes := range sizes {
+		beside := func(micros float64) string { return fmt.Sprintf("%.1f (%+.1f%%)", micros, (micros/theirs[i]-1)*100) }
+		fmt.Printf("%8s %12.1f %22s %22s\n", bench.FormatSize(bytes), theirs[i], beside(checked[i]), beside(unchecked[i]))
+	}
+}
+
+// timeAllReduce returns the median, over the batches, of the mean time per call.
+func timeAllReduce(t testing.TB, g *c10d.Group, bytes int) float64 {
+	x, err := tensor.New(gpuOf(g.Rank()), tensor.Float32, bytes/4)
+	require.NoError(t, err)
+	micros := make([]float64, 1+batches)
+	for batch := range micros {
+		began := time.Now()
+		for range callsPerBatch {
+			if err := g.AllReduce(t.Context(), x, c10d.Sum); err != nil {
+				t.Fatal(err)
+			}
+		}
+		micros[batch] = time.Since(began).Seconds() * 1e6 / callsPerBatch
+	}
+	require.NoError(t, x.Free())
+	return slices.Sorted(slices.Values(micros[1:]))[batches/2]
+}
+
+func timeDirectly(t *testing.T, program string, ranks int, sizes []int) []float64 {
+	idFile := filepath.Join(t.TempDir(), "id")
+	var processes []*exec.Cmd
+	for rank := range ranks {
+		args := []string{strconv.Itoa(rank), strconv.Itoa(ranks), strconv.Itoa(gpuOf(rank).Index()), idFile}
+		for _, number := range append([]int{batches, callsPerBatch}, sizes...) {
+			args = append(args, strconv.Itoa(number))
+		}
+		processes = append(processes, start(t, ncclEnvironment(rank, ranks), program, args...))
+	}
+	micros := parseMicros(t, awaitRanks(t, processes))
+	require.Len(t, micros, len(sizes))
+	return micros
+}
+
+var microsLine = regexp.MustCompile(`(?m)^us (\S+)$`)
+
+func parseMicros(t *testing.T, output string) (micros []float64) {
+	for _, match := range microsLine.FindAllStringSubmatch(output, -1) {
+		value, err := strconv.ParseFloat(match[1], 64)
+		require.NoError(t, err)
+		micros = append(micros, value)
+	}
+	return micros
+}
