@@ -16,7 +16,7 @@ BUILD := build/cmake$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 PREFIX := $(CURDIR)/build/prefix
 
 .PHONY: help setup configure library test test-cpp test-go test-prebuilt test-backends test-slow \
-	test-gpu-doubles gpu-tests interop bench lint format clean
+	test-gpu-doubles gpu-tests interop bench fuzz lint format clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -70,6 +70,9 @@ test-gpu-doubles: ## Test the CUDA and NCCL code against doubles of the two libr
 
 gpu-tests: ## Pack the same tests, and a timing beside NCCL, for a machine with GPUs
 	scripts/gpu-bundle.sh
+
+fuzz: ## Run each fuzz target for FUZZTIME (default 1m); ARGS go to go test
+	scripts/fuzz.sh $(or $(FUZZTIME),1m) $(ARGS)
 
 bench: ## Time the collectives beside MPI and PyTorch; ARGS go to the benchmark
 	@scripts/install-packages.sh libgloo-dev iproute2
