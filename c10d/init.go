@@ -113,6 +113,9 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 	}
 	if err != nil {
 		_ = j.end(false) // the first error says more
+		if s.lostRankZero(err) {
+			err = blameServer(0, err)
+		}
 		return nil, err
 	}
 	return g, nil
@@ -128,7 +131,7 @@ func (j *job) formWorld(ctx context.Context, cfg Config, plan rendezvous.Plan) (
 		terms += " with SkipCallCheck"
 	}
 	return j.form(ctx, formation{
-		store: s.store, meeting: worldName, terms: terms,
+		meet: rendezvous.MeetAndLink, store: s.store, meeting: worldName, terms: terms,
 		name: worldName, rank: plan.Rank, worldRanks: firstRanks(plan.Size),
 	})
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/bindings"
-	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
 )
@@ -30,8 +29,13 @@ type job struct {
 	closed bool
 }
 
+// meetFunc gathers a group's members in s, and calls link with the part of s that is theirs.
+type meetFunc func(ctx context.Context, s store.Store, name string, rank, size int, terms string,
+	link func(context.Context, store.Store) error) error
+
 // formation describes a group to be formed.
 type formation struct {
+	meet       meetFunc
 	store      store.Store
 	meeting    string // its name in the store
 	terms      string // what all members must agree on
@@ -40,20 +44,25 @@ type formation struct {
 	worldRanks []int
 }
 
-func (j *job) form(ctx context.Context, f formation) (*Group, error) {
+func (j *job) form(ctx context.Context, f formation) (g *Group, err error) {
+	err = f.meet(ctx, f.store, f.meeting, f.rank, len(f.worldRanks), f.terms, func(ctx context.Context, own store.Store) (err error) {
+		g, err = j.link(ctx, f, own)
+		return err
+	})
+	return g, fromRendezvous(err)
+}
+
+// link makes the group of members that have met.
+func (j *job) link(ctx context.Context, f formation, own store.Store) (*Group, error) {
 	size := len(f.worldRanks)
-	own, err := rendezvous.Meet(ctx, f.store, f.meeting, f.rank, size, f.terms)
-	if err != nil {
-		return nil, fromRendezvous(err)
-	}
 	id, err := j.tracer.agreeOnID(ctx, own)
 	if err != nil {
-		return nil, fromRendezvous(err)
+		return nil, err
 	}
 	m := Membership{Group: f.name, Rank: f.rank, Size: size, Store: store.WithPrefix(own, "backend"), Timeout: j.timeout}
 	backend, err := j.newBackend(ctx, m)
 	if err != nil {
-		return nil, fromRendezvous(err)
+		return nil, err
 	}
 	if backend == nil {
 		return nil, invalid("Config.NewBackend returned neither a backend nor an error")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"strings"
 	"sync"
 
 	"github.com/goc10d/goc10d/bindings"
@@ -199,6 +200,8 @@ func toLibrary(cause error) (code bindings.Code, peer int, message string) {
 	}
 	ended, ok := failure.Err.(*interruption) //nolint:errorlint // a wrapped one is another group's
 	switch {
+	case failure.Op != "Abort" && errors.Is(failure.Err, ErrPeerLost): // met while forming a subgroup
+		return bindings.PeerLost, failure.Peer, strings.TrimPrefix(failure.Err.Error(), ErrPeerLost.Error()+": ")
 	case !ok:
 		return bindings.Aborted, noRank, failure.Err.Error()
 	case errors.Is(ended, context.DeadlineExceeded):

@@ -18,6 +18,7 @@ type session struct {
 	// close gives the store up. A rank that serves it goes on doing so until the others have, or ctx ends.
 	close      func(ctx context.Context) error
 	throughMPI bool
+	onRankZero bool // the store ends with that rank's process
 }
 
 func checkMeetingPlace(plan rendezvous.Plan) error {
@@ -41,7 +42,7 @@ func connect(ctx context.Context, plan rendezvous.Plan) (*session, error) {
 	if err != nil {
 		return nil, fromRendezvous(err)
 	}
-	result := &session{store: s.Store, close: s.Close}
+	result := &session{store: s.Store, close: s.Close, onRankZero: plan.RankZeroServes()}
 	if s.LocalAddr.IsValid() {
 		result.address = s.LocalAddr.String()
 	}
@@ -77,12 +78,27 @@ func connectThroughMPI(ctx context.Context, plan rendezvous.Plan) (*session, err
 	return s, nil
 }
 
+// lostRankZero reports whether err is the end of a store that the world's rank 0 served.
+func (s *session) lostRankZero(err error) bool {
+	return s.onRankZero && errors.Is(err, rendezvous.ErrStoreLost)
+}
+
+// blameServer takes the number that the world's rank 0 has in the caller's group.
+func blameServer(peer int, err error) error {
+	return blame(peer, fmt.Errorf("%w; the job's rank 0 served it", err))
+}
+
 // fromRendezvous makes an error of the store or the meeting match its kind.
 func fromRendezvous(err error) error {
 	if missing, ok := errors.AsType[*rendezvous.MissingError](err); ok && len(missing.Ranks) > 0 {
 		return blame(missing.Ranks[0], err)
 	}
+	if lost, ok := errors.AsType[*rendezvous.LostError](err); ok {
+		return blame(lost.Rank, fmt.Errorf("%w: %w", ErrPeerLost, err))
+	}
 	switch {
+	case errors.Is(err, store.ErrToken):
+		return invalid("%w", err)
 	case errors.Is(err, rendezvous.ErrDisagree):
 		return fault.Newf(ErrMismatch, "%w", err)
 	case errors.Is(err, rendezvous.ErrStoreLost):

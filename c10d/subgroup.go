@@ -17,7 +17,8 @@ const maxNameBytes = 256
 //
 // Groups of one name have the same members or none in common. The name takes 1
 // to 256 bytes. The new group works and fails apart from g, and the context
-// governs this call only.
+// governs this call only. If a member dies or leaves g first, the call gets
+// [ErrPeerLost] and g is broken, as by any collective.
 func (g *Group) Subgroup(ctx context.Context, name string, ranks []int) (*Group, error) {
 	const op = "Subgroup"
 	if err := g.requireGoPeers(op); err != nil {
@@ -100,7 +101,9 @@ func (g *Group) formChild(ctx context.Context, op, meeting, name string, members
 	for i, rank := range members {
 		worldRanks[i] = g.worldRanks[rank]
 	}
+	watch := &lookout{parent: g, members: members}
 	child, err := g.job.form(ctx, formation{
+		meet:  watch.meet,
 		store: g.store, meeting: meeting, terms: fmt.Sprint("members ", members),
 		name: g.name + "/" + name, rank: slices.Index(members, g.rank), worldRanks: worldRanks,
 	})
@@ -109,6 +112,11 @@ func (g *Group) formChild(ctx context.Context, op, meeting, name string, members
 		return child, nil
 	case !g.usable():
 		return nil, g.unusable(op)
+	case watch.loss != nil:
+		// Through g, members that come later learn who was first to go.
+		return nil, g.fail(op, watch.loss)
+	case g.job.session.lostRankZero(err):
+		return nil, g.opError(op, blameServer(g.GroupRank(0), err))
 	}
 	// The meeting numbers ranks within the new group.
 	failure := g.opError(op, err)

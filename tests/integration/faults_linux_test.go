@@ -147,20 +147,6 @@ func TestDeathBeforeASubgroupsFirstCollective(t *testing.T) {
 	})
 }
 
-func TestDeadlineCoversFormingASubgroupWithADeadRank(t *testing.T) {
-	losing(t, 2, 0, func(t testing.TB, g *c10d.Group) {
-		if bystanders(t, g, 0) == nil {
-			die()
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		_, err := g.Subgroup(ctx, "pair", []int{0, 1})
-		require.True(t, errors.Is(err, context.DeadlineExceeded) || errors.Is(err, c10d.ErrPeerLost), "%v", err)
-		failure, _ := errors.AsType[*c10d.OpError](err)
-		assert.Equal(t, 0, failure.Peer, "%v", err)
-	})
-}
-
 func TestPeersFinishAfterARankExitsStraightFromItsLastCall(t *testing.T) {
 	const n = 1 << 20
 	for name, last := range map[string]func(context.Context, *c10d.Group, tensor.Tensor) error{

@@ -86,6 +86,8 @@ func TestOurClientOnPyTorchsServer(t *testing.T) {
 			p := startPeer(t, "server", flavour)
 			port, err := p.stdout.ReadString('\n')
 			require.NoError(t, err)
+			_, err = store.Dial(p.ctx, "127.0.0.1:"+strings.TrimSpace(port), store.WithToken("secret"))
+			require.ErrorContains(t, err, "cannot check a token")
 			client := dial(p.ctx, t, strings.TrimSpace(port))
 			require.NoError(t, client.Announce(p.ctx))
 			converse(p.ctx, t, client)

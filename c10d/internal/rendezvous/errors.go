@@ -17,6 +17,14 @@ var (
 	ErrStoreLost = store.ErrLost
 )
 
+// LostError names a rank that went away while its group was being formed. As
+// the cause of a meeting's context, it ends the meeting for all members.
+type LostError struct{ Rank int }
+
+func (e *LostError) Error() string {
+	return fmt.Sprintf("rank %d died or left while the group was being formed", e.Rank)
+}
+
 // MissingError lists the ranks that had not arrived when the wait ended. It
 // comes beside the error of the context that ended, in one chain.
 type MissingError struct {

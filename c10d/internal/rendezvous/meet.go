@@ -18,8 +18,8 @@ import (
 // the first proposal wins.
 //
 // The number of the current round is in the store, since members differ in what
-// they have met before. A round that ended in conflict stays current, so that
-// latecomers get its verdict too; a rank that has already sat in it moves on.
+// they have met before. A round that ended in a conflict or a loss stays current,
+// so that latecomers get its verdict too; a rank that has already sat in it moves on.
 const (
 	currentRoundKey = "round"
 
@@ -40,23 +40,35 @@ const (
 // one ends, all get that context's error and a [*MissingError]; to tell the
 // others, that rank may use the store for a moment longer.
 func Meet(ctx context.Context, s store.Store, name string, rank, size int, agree string) (store.Store, error) {
+	m, err := newMeeting(s, name, rank, size, agree)
+	if err != nil {
+		return nil, err
+	}
+	return m.hold(ctx)
+}
+
+func newMeeting(s store.Store, name string, rank, size int, agree string) (*meeting, error) {
 	if size > maxSize || rank < 0 || rank >= size {
 		return nil, fmt.Errorf("no rank %d in a group of %d, of at most %d", rank, size, maxSize)
 	}
 	// A digest keeps any name short, and apart from every other.
 	digest := sha256.Sum256([]byte(name))
-	m := &meeting{
-		group: store.WithPrefix(s, fmt.Sprintf("group/%x", digest[:16])),
-		terms: terms{Rank: rank, Size: size, Agree: strconv.Quote(agree)},
-	}
+	return &meeting{
+		group:  store.WithPrefix(s, fmt.Sprintf("group/%x", digest[:16])),
+		terms:  terms{Rank: rank, Size: size, Agree: strconv.Quote(agree)},
+		seated: func(context.Context) error { return nil },
+	}, nil
+}
+
+func (m *meeting) hold(ctx context.Context) (store.Store, error) {
 	v, err := m.attend(ctx)
 	if err != nil && ctx.Err() != nil && m.round != nil {
 		v, err = m.giveUp(ctx)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("waiting for %d ranks: %w", size, err)
+		return nil, fmt.Errorf("waiting for %d ranks: %w", m.Size, err)
 	}
-	if v.Conflict != "" && rank == 0 {
+	if v.Conflict != "" && m.Rank == 0 {
 		m.awaitLatecomers(ctx)
 	}
 	if err := v.err(); err != nil {
@@ -70,6 +82,8 @@ type meeting struct {
 	group  store.Store
 	round  store.Store // nil until the round's number is known
 	number int
+	// seated runs once this rank holds its seat, before it counts as arrived.
+	seated func(context.Context) error
 }
 
 func seatKey(rank int) string { return "seat/" + strconv.Itoa(rank) }
@@ -93,6 +107,9 @@ func (m *meeting) attend(ctx context.Context) (verdict, error) {
 		v := verdict{Conflict: conflict}
 		_, err := m.settle(ctx, v)
 		return v, err
+	}
+	if err := m.seated(ctx); err != nil {
+		return verdict{}, err
 	}
 	arrived, err := m.round.Add(ctx, arrivedKey, 1)
 	switch {
@@ -154,6 +171,13 @@ func (m *meeting) settle(ctx context.Context, v verdict) (verdict, error) {
 func (m *meeting) giveUp(ended context.Context) (v verdict, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), farewell)
 	defer cancel()
+	if lost, ok := errors.AsType[*LostError](context.Cause(ended)); ok {
+		loss := verdict{Lost: &lost.Rank}
+		if first, err := m.settle(ctx, loss); err == nil && first.err() != nil {
+			return first, nil
+		}
+		return loss, nil
+	}
 	quitters, err := m.round.Add(ctx, quittersKey, 1)
 	switch {
 	case err == nil && quitters > 1:

@@ -11,11 +11,12 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/hostname"
+	"github.com/goc10d/goc10d/internal/token"
 )
 
 const (
 	defaultTimeout = 30 * time.Minute
-	// maxSize is as many connections as the store's server takes.
+	// maxSize leaves each rank four of the connections that the store's server takes.
 	maxSize = 1 << 16
 )
 
@@ -40,6 +41,7 @@ type Plan struct {
 	store   store.Store
 	path    string
 	address address
+	token   string // for the store at address
 	// agentServes says that the launcher serves the store at address.
 	agentServes bool
 	launcher    *launcher // nil unless the rank came from the environment
@@ -79,6 +81,9 @@ func Resolve(r Request) (Plan, error) {
 	if err := p.resolvePyTorch(r.PyTorch, env); err != nil {
 		return Plan{}, err
 	}
+	if err := p.resolveToken(env); err != nil {
+		return Plan{}, err
+	}
 	if p.attempt, err = resolveAttempt(env, p.launcher); err != nil {
 		return Plan{}, err
 	}
@@ -88,6 +93,9 @@ func Resolve(r Request) (Plan, error) {
 // HasAddress reports whether the plan leads to a store. Launchers such as
 // mpirun give only a rank and a size.
 func (p Plan) HasAddress() bool { return p.store != nil || p.path != "" || p.address.host != "" }
+
+// RankZeroServes reports whether the store ends with rank 0's process.
+func (p Plan) RankZeroServes() bool { return p.address.host != "" && !p.agentServes }
 
 // UnderMPI reports whether the rank came from an MPI launcher.
 func (p Plan) UnderMPI() bool { return p.launcher == openMPI || p.launcher == mpich }
@@ -171,6 +179,21 @@ func (p *Plan) resolveAddress(env environment) (err error) {
 	if p.address.host == fromEnv.host && p.address.port == fromEnv.port {
 		p.agentServes, err = env.first("TORCHELASTIC_USE_AGENT_STORE").boolean()
 		return err
+	}
+	return nil
+}
+
+// resolveToken refuses a token that nobody would check. Config.Store is its caller's to guard.
+func (p *Plan) resolveToken(env environment) error {
+	secret := token.Clean(env.get(token.Variable))
+	switch {
+	case p.address.host != "":
+		p.token = secret
+	case secret == "" || token.IsLaunchers(secret) || p.store != nil:
+	case p.path != "":
+		return fmt.Errorf("%s is set, and a file store cannot check it: unset it, and guard the file by its permissions", token.Variable)
+	case p.UnderMPI():
+		return fmt.Errorf("%s is set, and MPI cannot check it: unset it, or set MASTER_ADDR and MASTER_PORT", token.Variable)
 	}
 	return nil
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goc10d/goc10d/internal/token"
+
 	"github.com/goc10d/goc10d/c10d/store"
 )
 
@@ -216,6 +218,17 @@ func TestAgentServesOnlyItsOwnAddress(t *testing.T) {
 	assert.True(t, resolve(t, Request{InitMethod: "tcp://head:29500"}, agent).agentServes)
 	assert.False(t, resolve(t, Request{InitMethod: "tcp://head:29501"}, agent).agentServes)
 	assert.False(t, resolve(t, Request{}, plain+"TORCHELASTIC_USE_AGENT_STORE=False").agentServes)
+}
+
+func TestATokenThatNobodyWouldCheckIsRefused(t *testing.T) {
+	const ranked = "RANK=0;WORLD_SIZE=1;C10D_TOKEN="
+	_, err := Resolve(Request{InitMethod: "file:///store", Getenv: variables(ranked + "secret")})
+	assert.ErrorContains(t, err, "a file store cannot check it")
+	_, err = Resolve(Request{Getenv: variables("OMPI_COMM_WORLD_RANK=0;OMPI_COMM_WORLD_SIZE=1;C10D_TOKEN=secret")})
+	assert.ErrorContains(t, err, "MPI cannot check it")
+
+	resolve(t, Request{InitMethod: "file:///store"}, ranked+token.New())
+	assert.NotContains(t, resolve(t, Request{InitMethod: "tcp://127.0.0.1:1"}, ranked+"secret").String(), "secret")
 }
 
 func FuzzResolve(f *testing.F) {

@@ -62,7 +62,7 @@ func parsePyTorch(version string) PyTorch {
 
 // joinPyTorch reaches the store that PyTorch's rank 0 serves, which waits until all ranks have announced themselves.
 func (p Plan) joinPyTorch(ctx context.Context) (*Session, error) {
-	client, err := store.Dial(ctx, p.address.String())
+	client, err := p.dial(ctx)
 	if err != nil {
 		return nil, err
 	}

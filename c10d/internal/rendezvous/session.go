@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/token"
 )
 
 const (
@@ -68,7 +69,7 @@ func (p Plan) Connect(ctx context.Context) (*Session, error) {
 	case !p.HasAddress():
 		return nil, p.NoAddress()
 	case p.agentServes:
-		client, err := store.Dial(ctx, p.address.String())
+		client, err := p.dial(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("TORCHELASTIC_USE_AGENT_STORE says that the launcher serves the store: %w", err)
 		}
@@ -79,6 +80,14 @@ func (p Plan) Connect(ctx context.Context) (*Session, error) {
 		return p.joinPyTorch(ctx)
 	}
 	return p.join(ctx)
+}
+
+func (p Plan) dial(ctx context.Context) (*store.Client, error) {
+	client, err := store.Dial(ctx, p.address.String(), store.WithToken(p.token))
+	if errors.Is(err, store.ErrToken) {
+		err = fmt.Errorf("%w: give the store's server and all ranks the same %s, or none", err, token.Variable)
+	}
+	return client, err
 }
 
 // NoAddress is the error for a plan that leads to no store.
@@ -110,8 +119,8 @@ func (p Plan) serve(ctx context.Context) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	server := store.Serve(listener)
-	client, err := store.Dial(ctx, p.address.String())
+	server := store.Serve(listener, store.WithToken(p.token))
+	client, err := p.dial(ctx)
 	if err != nil {
 		return nil, errors.Join(err, server.Close())
 	}
@@ -150,7 +159,7 @@ func (p Plan) join(ctx context.Context) (*Session, error) {
 }
 
 func (p Plan) joinOnce(ctx context.Context) (*Session, error) {
-	client, err := store.Dial(ctx, p.address.String())
+	client, err := p.dial(ctx)
 	if err != nil {
 		return nil, err
 	}

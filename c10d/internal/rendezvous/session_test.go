@@ -168,6 +168,14 @@ func TestTwoJobsOnOnePortDoNotMerge(t *testing.T) {
 	}
 }
 
+func TestRankZerosStoreAsksForTheToken(t *testing.T) {
+	job := newJob(t, 2)
+	connect(t, planOf(t, job+"C10D_TOKEN=ours", 0))
+	_, err := planOf(t, job, 1).Connect(within(t, patience))
+	require.ErrorIs(t, err, store.ErrToken)
+	connect(t, planOf(t, job+"C10D_TOKEN=ours", 1))
+}
+
 func TestRunsAndRestartsShareNoKeys(t *testing.T) {
 	job := newAgentJob(t, 1)
 	for _, attempt := range []string{"", "TORCHELASTIC_RUN_ID=a", "TORCHELASTIC_RUN_ID=a;TORCHELASTIC_RESTART_COUNT=1"} {

@@ -36,12 +36,16 @@ type verdict struct {
 	Conflict string `json:",omitempty"`
 	Quitter  *int   `json:",omitempty"` // the rank that gave up
 	Canceled bool   `json:",omitempty"` // and not for its deadline
+	Lost     *int   `json:",omitempty"` // the rank that went away
 	Missing  []int  `json:",omitempty"`
 }
 
 func (v verdict) err() error {
 	if v.Conflict != "" {
 		return fmt.Errorf("%w: %s", ErrDisagree, v.Conflict)
+	}
+	if v.Lost != nil {
+		return &LostError{*v.Lost}
 	}
 	if v.Quitter == nil {
 		return nil
