@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -84,6 +85,28 @@ func TestNoRankOutlivesTheLauncher(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestARanksOwnProcessGroupDoesNotOutliveTheLauncher(t *testing.T) {
+	p := proctest.Start(t, script("", `timeout 300 sh -c 'echo pid $$; exec sleep 300'; true`))
+	rank := p.AwaitPIDs(1)[0]
+	require.Eventually(t, func() bool { return countLifelines(p.Pid) == 2 }, proctest.Patience, tick)
+	require.NoError(t, p.Signal(syscall.SIGKILL))
+	proctest.AwaitState(t, 'Z', rank)
+}
+
+// countLifelines counts the pipes with signal-driven I/O that a process has open.
+func countLifelines(pid int) int {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", pid))
+	ends := 0
+	for _, path := range descriptors {
+		var position, flags int
+		info, _ := os.ReadFile(path)
+		if _, err := fmt.Sscanf(string(info), "pos: %d\nflags: %o", &position, &flags); err == nil && flags&unix.O_ASYNC != 0 {
+			ends++
+		}
+	}
+	return ends / 2
 }
 
 func TestBackgroundProcessesEndWithTheJob(t *testing.T) {

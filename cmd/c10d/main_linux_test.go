@@ -6,11 +6,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/goc10d/goc10d/internal/proctest"
 )
 
 var program, faulty string
+
+const tick = 10 * time.Millisecond
 
 func TestMain(m *testing.M) {
 	proctest.Main(m, map[string]*string{".": &program, "./testdata/faulty": &faulty})

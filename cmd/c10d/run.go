@@ -15,7 +15,7 @@ import (
 )
 
 // torchrunFlags also have a variable, such as PET_NNODES, which Kubeflow sets.
-var torchrunFlags = []string{"nproc-per-node", "nnodes", "node-rank", "master-addr", "master-port", "rdzv-id"}
+var torchrunFlags = []string{"nproc-per-node", "nnodes", "node-rank", "master-addr", "master-port", "rdzv-id", "max-restarts"}
 
 func newRunCommand() *cobra.Command {
 	spec := job.Spec{Ranks: 1, Nodes: 1, Grace: job.DefaultGrace, NodeTimeout: job.DefaultNodeTimeout}
@@ -64,8 +64,10 @@ rank that failed first. Flags may be spelled with dashes or underscores.`,
 	flags.Var(value(&spec.MasterPort, parseInt), "master-port", "the store's `port` (default: a free one, or 29500 on several nodes)")
 	flags.BoolVar(&standalone, "standalone", false, "run one node on a free loopback port")
 	flags.StringVar(&spec.RunID, "rdzv-id", "", "the job's `id`; nodes with another are refused (default: random)")
+	flags.Var(value(&spec.MaxRestarts, parseInt), "max-restarts", "`times` to start all ranks again after one fails")
 	flags.Var(value(&spec.NodeTimeout, parseDuration), "node-timeout", "`time` to wait for the other nodes, at the start and at the end")
 	flags.Var(value(&spec.Grace, parseDuration), "grace-period", "`time` that ranks get to stop before they are killed")
+	flags.BoolVar(&spec.NoToken, "no-token", false, "admit anybody to the store, as Python ranks need")
 	flags.BoolVar(&noLabel, "no-label", false, "do not start each line of output with its rank")
 	flags.Bool("no-python", false, "accepted as in torchrun; the program is always run directly")
 	return cmd

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+
+	"github.com/goc10d/goc10d/internal/token"
 )
 
 // environment returns the launcher's environment plus what torchrun gives a worker.
@@ -30,8 +32,9 @@ func environment(spec Spec, place placement, localRank int) []string {
 	set("MASTER_PORT", spec.MasterPort)
 	set("TORCHELASTIC_USE_AGENT_STORE", "True")
 	set("TORCHELASTIC_RUN_ID", place.runID)
-	set("TORCHELASTIC_RESTART_COUNT", 0)
-	set("TORCHELASTIC_MAX_RESTARTS", 0)
+	set("TORCHELASTIC_RESTART_COUNT", place.restarts)
+	set("TORCHELASTIC_MAX_RESTARTS", spec.MaxRestarts)
+	set(token.Variable, spec.token)
 	set("TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT")
 	setDefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1)
 

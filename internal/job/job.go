@@ -9,11 +9,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/supervise"
+	"github.com/goc10d/goc10d/internal/token"
 )
 
 const (
@@ -52,6 +54,11 @@ type Spec struct {
 	MasterPort int    // if 0, a free port on one node and torchrun's default on several
 	RunID      string // if empty, node 0 makes one up
 
+	MaxRestarts int
+	// NoToken leaves the store open. Otherwise it asks for C10D_TOKEN, or on one node for a token made up.
+	NoToken bool
+	token   string
+
 	Output      Output
 	Grace       time.Duration // DefaultGrace if 0
 	NodeTimeout time.Duration // DefaultNodeTimeout if 0
@@ -69,6 +76,8 @@ func (s Spec) validate() error {
 		return errors.New("a job of several nodes needs --master-addr, the address of node 0")
 	case s.MasterPort < 0 || s.MasterPort > 65535:
 		return fmt.Errorf("--master-port must be 0 to 65535, not %d", s.MasterPort)
+	case s.MaxRestarts < 0:
+		return fmt.Errorf("--max-restarts must be 0 or more, not %d", s.MaxRestarts)
 	case s.Grace < 0 || s.NodeTimeout < 0:
 		return errors.New("--grace-period and --node-timeout cannot be negative")
 	}
@@ -86,6 +95,7 @@ func Run(ctx context.Context, spec Spec) error {
 	if spec.Nodes > 1 {
 		spec.MasterPort = cmp.Or(spec.MasterPort, defaultPort)
 	}
+	spec.token = spec.chooseToken()
 
 	if spec.NodeRank == 0 {
 		server, port, err := serveStore(ctx, spec)
@@ -98,7 +108,19 @@ func Run(ctx context.Context, spec Spec) error {
 	if spec.Nodes > 1 {
 		return runAmongNodes(ctx, spec)
 	}
-	return runRanks(ctx, spec, placement{runID: cmp.Or(spec.RunID, rand.Text()), worldSize: spec.Ranks})
+	return runAlone(ctx, spec, placement{runID: cmp.Or(spec.RunID, rand.Text()), worldSize: spec.Ranks})
+}
+
+// chooseToken makes none up for several nodes, which have no safe way to share it.
+func (s Spec) chooseToken() string {
+	given := token.Clean(os.Getenv(token.Variable))
+	switch {
+	case s.NoToken:
+		return ""
+	case given == "" && s.Nodes == 1:
+		return token.New()
+	}
+	return given
 }
 
 // A placement is what a node must learn from the others before it starts its ranks.
@@ -106,6 +128,7 @@ type placement struct {
 	runID     string
 	firstRank int
 	worldSize int
+	restarts  int // so far; the ranks put it in their keys, so each attempt has its own
 }
 
 func runRanks(ctx context.Context, spec Spec, place placement) error {

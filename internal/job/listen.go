@@ -38,5 +38,5 @@ func serveStore(ctx context.Context, spec Spec) (_ *store.Server, port int, _ er
 	case err != nil:
 		return nil, 0, fmt.Errorf("serve the store at --master-addr %s: %w", spec.MasterAddr, err)
 	}
-	return store.Serve(listener), listener.Addr().(*net.TCPAddr).Port, nil
+	return store.Serve(listener, store.WithToken(spec.token)), listener.Addr().(*net.TCPAddr).Port, nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/supervise"
+	"github.com/goc10d/goc10d/internal/token"
 )
 
 // The launchers of a job agree through these keys of node 0's store.
@@ -32,8 +33,9 @@ const (
 )
 
 type jobRecord struct {
-	RunID string
-	Nodes int
+	RunID       string
+	Nodes       int
+	MaxRestarts int
 }
 
 type nodeRecord struct {
@@ -63,8 +65,10 @@ func runAmongNodes(ctx context.Context, spec Spec) error {
 	}
 	joining, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	client, err := store.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)))
-	if err != nil {
+	client, err := store.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)), store.WithToken(spec.token))
+	if errors.Is(err, store.ErrToken) {
+		return fmt.Errorf("%w: give all nodes the same %s, or none", err, token.Variable)
+	} else if err != nil {
 		return fmt.Errorf("reach node 0: %w", err)
 	}
 	defer client.Close() //nolint:errcheck // the job's outcome is decided by then
@@ -78,8 +82,7 @@ func runAmongNodes(ctx context.Context, spec Spec) error {
 	if err != nil {
 		return err
 	}
-	err = n.runUntilAnyNodeFails(ctx, place)
-	n.leave(context.WithoutCancel(ctx), err)
+	err = n.runAttempts(ctx, place)
 	if spec.NodeRank != 0 {
 		return err
 	}
@@ -88,7 +91,7 @@ func runAmongNodes(ctx context.Context, spec Spec) error {
 
 // join checks that node 0 runs the same job, and takes this node's place in it.
 func (n node) join(ctx context.Context) (runID string, err error) {
-	job := jobRecord{RunID: cmp.Or(n.RunID, rand.Text()), Nodes: n.Nodes}
+	job := jobRecord{RunID: cmp.Or(n.RunID, rand.Text()), Nodes: n.Nodes, MaxRestarts: n.MaxRestarts}
 	if n.NodeRank == 0 {
 		job, err = claim(ctx, n.store, jobKey, job)
 	} else {
@@ -99,6 +102,8 @@ func (n node) join(ctx context.Context) (runID string, err error) {
 		return "", fmt.Errorf("hear from c10d run on node 0: %w", err)
 	case job.Nodes != n.Nodes:
 		return "", fmt.Errorf("--nnodes is %d here and %d on node 0", n.Nodes, job.Nodes)
+	case job.MaxRestarts != n.MaxRestarts:
+		return "", fmt.Errorf("--max-restarts is %d here and %d on node 0", n.MaxRestarts, job.MaxRestarts)
 	case n.RunID != "" && job.RunID != n.RunID:
 		return "", fmt.Errorf("--rdzv-id is %q here, and node 0 runs another job", n.RunID)
 	}
@@ -181,6 +186,11 @@ func (n node) serveStragglers(ctx context.Context, outcome error) error {
 	if outcome != nil {
 		return outcome
 	}
+	return n.firstFailure(ctx)
+}
+
+// firstFailure returns nil if no node has reported one.
+func (n node) firstFailure(ctx context.Context) error {
 	if failed, _ := n.store.Check(ctx, failureKey); !failed {
 		return nil
 	}

@@ -148,7 +148,7 @@ var pytorch = contender{
 	command: func(t task, sizes []int) []string {
 		return append([]string{
 			"env", "GLOO_SOCKET_IFNAME=lo", "TORCH_CPP_LOG_LEVEL=ERROR",
-			c10dPath, "run", "--no-label", "-n", strconv.Itoa(t.ranks),
+			c10dPath, "run", "--no-label", "--no-token", "-n", strconv.Itoa(t.ranks),
 			python, "tests/bench/peers/torch_bench.py", t.op,
 		}, words(sizes)...)
 	},

@@ -1,0 +1,2 @@
+// Package recovery tests that c10d run and the training example together survive the death of ranks.
+package recovery
