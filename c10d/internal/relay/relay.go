@@ -5,7 +5,6 @@ package relay
 import (
 	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"slices"
@@ -25,8 +24,8 @@ type Messenger interface {
 const (
 	anySource = -1
 	server    = 0
-	// knockTag announces a request by its own tag, on which the request and its reply then travel.
-	knockTag = 0
+	// requestTag starts every request. The reply comes on the call's own tag.
+	requestTag = 0
 )
 
 type method int
@@ -62,17 +61,13 @@ func Serve(m Messenger, s store.Store) {
 	waits, stop := context.WithCancel(context.Background())
 	defer stop()
 	for {
-		tag := make([]int, 1)
-		peer, err := m.Recv(context.Background(), tensor.Of(tag), anySource, knockTag)
+		var r request
+		peer, tag, err := receive(m, anySource, requestTag, &r)
 		if err != nil {
 			return
 		}
-		var r request
-		if receive(m, peer, tag[0], &r) != nil {
-			return
-		}
 		// An answer fails only with the messenger, which ends the loop too.
-		go func() { _ = send(m, peer, tag[0], r.apply(waits, s)) }()
+		go func() { _ = send(m, peer, tag, tag, r.apply(waits, s)) }()
 	}
 }
 
@@ -98,29 +93,6 @@ func (r request) apply(ctx context.Context, s store.Store) (answer reply) {
 		answer.Err, answer.Limit = err.Error(), errors.Is(err, store.ErrLimit)
 	}
 	return answer
-}
-
-func send(m Messenger, peer, tag int, v any) error {
-	var encoded bytes.Buffer
-	if err := gob.NewEncoder(&encoded).Encode(v); err != nil {
-		return err
-	}
-	if err := m.Send(context.Background(), tensor.Of([]int{encoded.Len()}), peer, tag); err != nil {
-		return err
-	}
-	return m.Send(context.Background(), tensor.Of(encoded.Bytes()), peer, tag)
-}
-
-func receive(m Messenger, peer, tag int, v any) error {
-	length := make([]int, 1)
-	if _, err := m.Recv(context.Background(), tensor.Of(length), peer, tag); err != nil {
-		return err
-	}
-	encoded := make([]byte, length[0])
-	if _, err := m.Recv(context.Background(), tensor.Of(encoded), peer, tag); err != nil {
-		return err
-	}
-	return gob.NewDecoder(bytes.NewReader(encoded)).Decode(v)
 }
 
 // Client returns the store that rank 0 serves.
@@ -159,13 +131,11 @@ func (c *client) call(ctx context.Context, r request) (reply, error) {
 
 func (c *client) exchange(r request, answer *reply) error {
 	tag := int(c.tags.Add(1))
-	if err := c.m.Send(context.Background(), tensor.Of([]int{tag}), server, knockTag); err != nil {
+	if err := send(c.m, server, requestTag, tag, r); err != nil {
 		return err
 	}
-	if err := send(c.m, server, tag, r); err != nil {
-		return err
-	}
-	return receive(c.m, server, tag, answer)
+	_, _, err := receive(c.m, server, tag, answer)
+	return err
 }
 
 func (c *client) Set(ctx context.Context, key string, value []byte) error {
