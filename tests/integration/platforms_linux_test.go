@@ -89,8 +89,7 @@ type mpiLibrary struct {
 }
 
 var (
-	// On a busy machine, ranks that yield at each poll get hardly any time at all.
-	openMPIFlags = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "0"}
+	openMPIFlags = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none"}
 
 	openMPI4 = mpiLibrary{"openmpi4", "/usr", "mpirun.openmpi", openMPIFlags}
 	openMPI5 = mpiLibrary{"openmpi5", toolFolder("openmpi5"), "mpirun", openMPIFlags}
