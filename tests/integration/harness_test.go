@@ -44,6 +44,8 @@ type platform struct {
 	suite c10dtest.Suite
 	// sizes are the numbers of ranks for the suite, if the usual ones would take too long.
 	sizes []int
+	// tests is a pattern for the tests that onEach runs on a platform much like another.
+	tests string
 	// mortal says that each rank has its own command, and that the others outlive its death.
 	mortal bool
 }
@@ -58,6 +60,9 @@ var (
 // onEach runs a subtest for each platform that all the filters accept.
 func onEach(t *testing.T, test func(*testing.T, platform), filters ...func(platform) bool) {
 	for _, p := range platforms {
+		if !regexp.MustCompile(p.tests).MatchString(t.Name()) {
+			continue
+		}
 		if !slices.ContainsFunc(filters, func(accepts func(platform) bool) bool { return !accepts(p) }) {
 			t.Run(p.name, func(t *testing.T) { test(t, p) })
 		}

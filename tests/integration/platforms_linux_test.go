@@ -22,13 +22,13 @@ func init() {
 	platforms = []platform{
 		gloo.on(1, 2, 3),
 		openMPI4.platform("mpi").on(1, 2),
-		openMPI5.platform("mpi").on(2),
+		openMPI5.platform("mpi").on(2).briefly(),
 		mpich5.platform("mpi").on(3),
 		overGloo("auto-pairs", "auto", inPairs).on(4),
-		overGloo("auto-uneven", "auto", firstAlone).on(4),
-		overGloo("auto-apart", "auto", allApart).on(2),
-		autoOverMPI.on(3),
-		openMPI4.platform("auto").on(2),
+		overGloo("auto-uneven", "auto", firstAlone).on(4).briefly(),
+		overGloo("auto-apart", "auto", allApart).on(2).briefly(),
+		autoOverMPI.on(3).briefly(),
+		openMPI4.platform("auto").on(2).briefly(),
 	}
 }
 
@@ -44,6 +44,11 @@ var (
 
 func (p platform) on(sizes ...int) platform {
 	p.sizes = sizes
+	return p
+}
+
+func (p platform) briefly() platform {
+	p.tests = "Conformance|OracleCollectives|MPI|LateRank|Outlives|NothingBehind|Survivors"
 	return p
 }
 

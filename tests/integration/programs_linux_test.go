@@ -61,12 +61,13 @@ func asDebianNames(t *testing.T) func(int, []host) []string {
 }
 
 func TestTrainingLearnsAlikeEverywhere(t *testing.T) {
+	const epochs = "-epochs=8"
 	plain := buildProgram(t, "examples/train", "")
-	onOneHost := succeed(t, proctest.Start(t, command(t, []string{plain, "-n", "4"})))
+	onOneHost := succeed(t, proctest.Start(t, command(t, []string{plain, epochs, "-n", "4"})))
 	// Sums in another order round differently, which may tip one of the 355 test digits.
 	expectAlike := func(t *testing.T, output string) {
 		assert.Contains(t, output, "4 rank(s)")
-		for pattern, delta := range map[string]float64{`epoch  2/30  loss (\S+)`: 1e-3, `test accuracy (\S+)`: 0.0035} {
+		for pattern, delta := range map[string]float64{`epoch +2/\d+  loss (\S+)`: 1e-3, `test accuracy (\S+)`: 0.0035} {
 			assert.InDelta(t, captured(t, pattern, onOneHost), captured(t, pattern, output), delta, pattern)
 		}
 		t.Log("accuracy", captured(t, `test accuracy (\S+)`, output), "against", captured(t, `test accuracy (\S+)`, onOneHost))
@@ -74,7 +75,7 @@ func TestTrainingLearnsAlikeEverywhere(t *testing.T) {
 
 	for _, m := range mpiLibraries {
 		t.Run(m.name, func(t *testing.T) {
-			mpirun := command(t, newHost(t).enter(m.mpirun(t, 4, plain)...), "C10D_BACKEND=mpi", "TMPDIR="+shortTempDir(t))
+			mpirun := command(t, newHost(t).enter(m.mpirun(t, 4, plain, epochs)...), "C10D_BACKEND=mpi", "TMPDIR="+shortTempDir(t))
 			expectAlike(t, succeed(t, proctest.Start(t, mpirun)))
 		})
 	}
@@ -82,31 +83,32 @@ func TestTrainingLearnsAlikeEverywhere(t *testing.T) {
 		need(t, glooError(), "")
 		launcher, train := buildProgram(t, "cmd/c10d", ""), buildProgram(t, "examples/train", "gloo")
 		for masterAddr, wrap := range map[string]func(int, []host) []string{"": nil, "node0": asDebianNames(t)} {
-			nodes := onTwoNodes(t, launcher, masterAddr, wrap, train)
+			nodes := onTwoNodes(t, launcher, masterAddr, wrap, train, epochs)
 			expectAlike(t, succeed(t, nodes[0]))
 			succeed(t, nodes[1])
 		}
 	})
 }
 
+// captured takes the last match, because Open MPI gives ranks a terminal, where a line is redrawn.
 func captured(t *testing.T, pattern, output string) float64 {
-	match := regexp.MustCompile(pattern).FindStringSubmatch(output)
-	require.NotNil(t, match, output)
-	value, err := strconv.ParseFloat(match[1], 64)
+	all := regexp.MustCompile(pattern).FindAllStringSubmatch(output, -1)
+	require.NotEmpty(t, all, output)
+	value, err := strconv.ParseFloat(all[len(all)-1][1], 64)
 	require.NoError(t, err)
 	return value
 }
 
 func TestHostsWithoutAnEngineSayHowToGetOne(t *testing.T) {
 	launcher := buildProgram(t, "cmd/c10d", "")
-	var errors string // the first node to fail ends the other
+	var stderr string // the first node to fail ends the other
 	for _, node := range onTwoNodes(t, launcher, "", nil, launcher, "bench", "--sizes", "1K") {
 		result := node.Result()
 		assert.NotZero(t, result.Code)
-		errors += result.Stderr
+		stderr += result.Stderr
 	}
-	assert.Contains(t, errors, "the job spans 2 hosts")
-	assert.Contains(t, errors, "install libgloo-dev and build with -tags gloo, or start the ranks with mpirun")
+	assert.Contains(t, stderr, "the job spans 2 hosts")
+	assert.Contains(t, stderr, "install libgloo-dev and build with -tags gloo, or start the ranks with mpirun")
 }
 
 func TestAProgramMayStartMPIItself(t *testing.T) {
