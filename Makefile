@@ -49,13 +49,16 @@ test-prebuilt: library ## Run the integration tests against the library that CMa
 	PKG_CONFIG_PATH="$(PREFIX)/lib/pkgconfig" \
 		go test -count=1 -tags goc10d_prebuilt ./tests/integration/...
 
+# `make test` has these, which are long and test what lies above the backends.
+ABOVE_BACKENDS := AnotherModule|BitsOfTheReference|OracleBuckets|DevicesConform/(mpi|auto)
+
 # In a user namespace the tests can make network namespaces, which are their hosts.
 test-backends: ## Test gloo, mpi and auto across hosts; ARGS go to go test
 	@scripts/install-packages.sh libgloo-dev iproute2 hostname
 	@scripts/install-mpi.sh
 	tests/mpi/run.sh
 	GOC10D_TEST_NO_SKIPS=1 go test -count=1 -timeout 30m -tags backends,gloo \
-		-exec 'unshare --map-root-user' ./tests/integration $(ARGS)
+		-exec 'unshare --map-root-user' -skip '$(ABOVE_BACKENDS)' ./tests/integration $(ARGS)
 
 test-slow: ## Run the long tests, such as training on Fashion-MNIST
 	@scripts/install-packages.sh dataset-fashion-mnist
