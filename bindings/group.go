@@ -31,6 +31,13 @@ static goc10d_error* run_plain(uintptr_t address, char* dst, char* src) {
 	c->src.data = src;
 	return goc10d_run(c->group, &c->call);
 }
+
+// The data comes apart from its struct, or cgo would refuse an array in a Go struct with pointers.
+static goc10d_error* post(goc10d_group* group, goc10d_transfer* transfer, char* data) {
+	goc10d_transfer whole = *transfer;
+	whole.tensor.data = data;
+	return goc10d_post(group, &whole);
+}
 */
 import "C"
 
@@ -191,7 +198,8 @@ func (g *Group) Post(t Transfer, pins *runtime.Pinner) error {
 		tag:         C.int64_t(t.Tag),
 		tensor:      t.Tensor.pin(pins),
 	}
-	return takeError(C.goc10d_post(g.c, &c)) //nolint:gocritic // cgo's expansion
+	c.tensor.data = nil
+	return takeError(C.post(g.c, &c, (*C.char)(t.Tensor.Data))) //nolint:gocritic // cgo's expansion
 }
 
 // Await moves the queued transfers along until one completes. An error ends them all.

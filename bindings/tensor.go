@@ -12,8 +12,9 @@ import (
 func Copy(dst, src Tensor) error {
 	var pins runtime.Pinner
 	defer pins.Unpin()
-	to, from := dst.pin(&pins), src.pin(&pins)
-	return takeError(C.goc10d_copy(&to, &from))
+	to, _ := pinAll([]Tensor{dst}, &pins)
+	from, _ := pinAll([]Tensor{src}, &pins)
+	return takeError(C.goc10d_copy(to, from))
 }
 
 // AssignBuckets returns the number of each tensor's bucket.

@@ -88,6 +88,9 @@ func (g *Group) Close() error {
 	if !g.closed.Swap(true) {
 		g.reportClose()
 	}
+	if failure := g.failure.Load(); failure != nil {
+		g.endBackend(failure) // in case the failing call has not got that far
+	}
 	g.endBackend(nil)
 	if err := errors.Join(g.closeErr, g.job.leave(g)); err != nil {
 		return g.opError("Close", err)

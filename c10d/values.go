@@ -100,6 +100,9 @@ func beginValues[T any](ctx context.Context, g *Group, op string, v T, giving bo
 	if err := g.AllGather(ctx, tensor.Of(x.lengths), tensor.Of([]int{length})); err != nil {
 		return nil, renamed(op, err)
 	}
+	if peer := slices.IndexFunc(x.lengths, func(n int) bool { return n < -1 || n > maxValueBytes }); peer >= 0 {
+		return nil, g.fail(op, blame(peer, fmt.Errorf("%w: rank %d is in %s, but rank %d in an AllGather", ErrMismatch, g.rank, op, peer)))
+	}
 	if encodeErr != nil {
 		return nil, g.opError(op, invalid("cannot encode a %T: %w", v, encodeErr))
 	}

@@ -64,8 +64,19 @@ bool Courier::advance(const Watch& watch) {
     }
   }
   full_.assign(size_, false);
-  for (auto next = parcels_.begin(); next != parcels_.end();) moved |= write(next++);
+  // Long transfers go last, or the oldest would take all the room that a slow peer makes.
+  for (bool long_ones : {false, true}) {
+    for (auto next = parcels_.begin(); next != parcels_.end();) {
+      auto parcel = next++;
+      if (is_long(*parcel) == long_ones) moved |= write(parcel);
+    }
+  }
   return moved;
+}
+
+bool Courier::is_long(const Parcel& parcel) const {
+  const Tensor& tensor = parcel.transfer.tensor;
+  return parcel.state == Parcel::kFlowing && tensor.bytes() > wire_.payload_bytes();
 }
 
 bool Courier::admit_posted(const Watch& watch) {
@@ -110,6 +121,7 @@ void Courier::read(int peer, const Frame& frame) {
   }
   parcel->stuck.reset();
   if (data) {
+    flowed_[peer] = true;
     Slice{&parcel->transfer.tensor, parcel->moved, frame.count}.unpack(frame.payload());
     parcel->count_moved(frame.count);
   } else if (frame.type == Frame::kAccept) {
@@ -158,6 +170,7 @@ bool Courier::write(Parcels::iterator parcel) {
     frame->type = Frame::kAccept;
     parcel->state = Parcel::kFlowing;
   } else if (state == Parcel::kFlowing) {
+    flowed_[transfer.peer] = true;
     frame->type = Frame::kData;
     frame->count =
         std::min(tensor.count - parcel->moved, wire_.payload_bytes() / size_of(tensor.dtype));
@@ -186,11 +199,13 @@ void Courier::check_peers(const Watch& watch) {
   for (Parcel& parcel : parcels_) {
     // A receive may wait for its sender as long as its caller likes.
     if (!parcel.transfer.sending && parcel.state == Parcel::kPosted) continue;
-    if (!parcel.stuck) parcel.stuck = now;
+    bool in_line = parcel.state == Parcel::kFlowing && flowed_[parcel.transfer.peer];
+    if (!parcel.stuck || in_line) parcel.stuck = now;
     if (watch.timed_out(*parcel.stuck)) {
       throw Error(Code::kDeadline, waiting_for(parcel.transfer), parcel.transfer.peer);
     }
   }
+  flowed_.assign(size_, false);
   if (Code why = watch.interrupted(); why != Code::kOk) {
     throw Error(why, "waiting for a send or a receive");
   }

@@ -97,6 +97,7 @@ class Courier {
   bool admit_posted(const Watch& watch);
   void read(int peer, const Frame& frame);
   void match(Parcel& receive, const Offer& offer) const;
+  bool is_long(const Parcel& parcel) const;
   bool write(Parcels::iterator parcel);
   void complete(Parcels::iterator parcel);
   void check_peers(const Watch& watch);
@@ -113,7 +114,8 @@ class Courier {
   Parcels parcels_;  // oldest first
   std::list<Offer> unmatched_;
   std::list<Completion> completed_;
-  std::vector<bool> full_;  // by peer, within one pass
+  std::vector<bool> full_;                               // by peer, within one pass
+  std::vector<bool> flowed_ = std::vector<bool>(size_);  // by peer, since the last check
   uint64_t offers_ = 0;
   Clock::time_point next_check_;
 };

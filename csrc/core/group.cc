@@ -20,7 +20,10 @@ auto Group::breaking_on_error(Body body) {
   try {
     return body();
   } catch (...) {
-    abort(current_error());
+    Error error = current_error();
+    // Those two codes promise the caller a usable group.
+    bool refusal = error.code() == Code::kInvalid || error.code() == Code::kUnavailable;
+    abort(refusal ? Error(Code::kInternal, error.what(), error.peer()) : error);
     failure_.rethrow();
   }
 }

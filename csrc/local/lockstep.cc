@@ -2,6 +2,14 @@
 
 namespace goc10d::local {
 
+namespace {
+
+[[gnu::noinline, gnu::no_sanitize("thread")]] Signature racy_copy(const Signature& signature) {
+  return signature;
+}
+
+}  // namespace
+
 void Lockstep::meet(const Step& step, const Watch& watch) {
   roster_.throw_if_failed();
   Flag& ours = flag(rank_, ++turn_);
@@ -72,8 +80,11 @@ void Lockstep::check_peers(const Signature& ours, int next, bool probe) const {
 std::vector<LateRank> Lockstep::late_ranks() const {
   std::vector<LateRank> late;
   for (int peer = 0; peer < size_; peer++) {
-    // Its previous flag stays as it is until this rank takes another turn.
-    if (!arrived(peer)) late.push_back({roster_.label(peer), flag(peer, turn_ - 1).signature});
+    if (arrived(peer)) continue;
+    // Its previous flag changes only after it has arrived, which would void the copy.
+    Signature last = racy_copy(flag(peer, turn_ - 1).signature);
+    std::atomic_thread_fence(std::memory_order_acquire);
+    if (!arrived(peer)) late.push_back({roster_.label(peer), last});
   }
   return late;
 }

@@ -63,9 +63,13 @@ void Region::cut_off(Span span) {
   std::byte* start = span.data - before;
   size_t bytes = part_bytes(before + span.bytes);
   void* copy = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (copy == MAP_FAILED) throw os_error("cutting a stopped peer off from shared memory");
+  const char* what = "cutting a stopped peer off from shared memory";
+  if (copy == MAP_FAILED) throw os_error(what);
   std::memcpy(copy, start, bytes);
-  mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start);
+  if (mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) != MAP_FAILED) return;
+  Error failure = os_error(what);
+  munmap(copy, bytes);
+  throw Error(failure);
 }
 
 CoreSet usable_cores() {

@@ -31,7 +31,8 @@ class Region {
   }
 
   // Moves the pages under a span of this rank's part out of the peers' reach, keeping their bytes
-  // and their addresses.
+  // and their addresses. What another thread writes to the first or last page meanwhile may be
+  // lost.
   static void cut_off(Span span);
 
  private:
