@@ -18,9 +18,10 @@ import (
 //	server: replyReady, HMAC(token, "server" + both challenges); or replyNotReady
 //
 // The client goes first, so a stranger gets nothing to test guesses against.
+const opProve opcode = 0xC1
+
 const (
-	opProve        opcode = 0xC1
-	challengeBytes        = 32
+	challengeBytes = 32
 
 	clientRole, serverRole = "client", "server"
 )
