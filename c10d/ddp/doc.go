@@ -21,6 +21,9 @@
 // The package knows no framework: a model is a list of views of memory. Package gorgoniaddp adapts
 // it to Gorgonia.
 //
-// New and Sync are collective. Every rank must call them equally often, and in the same order among
-// the group's other collectives.
+// To hide the communication behind the backward pass, call [DDP.Ready] for each gradient as soon as
+// it is final. A [Sampler] divides the data among the ranks.
+//
+// New and Sync are collective. Every rank must call them in the same order among the group's other
+// collectives, and equally often unless they end with [DDP.Join].
 package ddp
