@@ -60,6 +60,7 @@ func comparisons() []comparison {
 		collective("all-gather", "all_gather", 1.3),
 		collective("broadcast", "broadcast", 1),
 		crowded(4), crowded(8), hosts(), calls(), start(), wait(), scale(),
+		ddpSync(), coalesced(), trainingStep(),
 	}
 	for i := range all {
 		all[i].resize(all[i].sizes)

@@ -146,12 +146,16 @@ var pytorch = contender{
 	build:   goc10d("").build,
 	version: []string{python, "-c", "import torch; print(torch.__version__)"},
 	command: func(t task, sizes []int) []string {
-		return append([]string{
-			"env", "GLOO_SOCKET_IFNAME=lo", "TORCH_CPP_LOG_LEVEL=ERROR",
-			c10dPath, "run", "--no-label", "--no-token", "-n", strconv.Itoa(t.ranks),
-			python, "tests/bench/peers/torch_bench.py", t.op,
-		}, words(sizes)...)
+		return slices.Concat(underPython(t, "torch_bench.py"), []string{t.op}, words(sizes))
 	},
+}
+
+// underPython returns the words that run one of the peers' scripts on each rank.
+func underPython(t task, script string) []string {
+	return []string{
+		"env", "GLOO_SOCKET_IFNAME=lo", "TORCH_CPP_LOG_LEVEL=ERROR",
+		c10dPath, "run", "--no-label", "--no-token", "-n", strconv.Itoa(t.ranks), python, "tests/bench/peers/" + script,
+	}
 }
 
 // bareLoop works on "private" memory, as Go slices are, or on "shared".

@@ -20,6 +20,7 @@ const outclassed = 10
 
 // A sample is one line of a contender's output.
 type sample struct {
+	Op     string  `json:"op"`
 	Bytes  int     `json:"bytes"`
 	Micros float64 `json:"us"`
 	Allocs float64 `json:"allocs"`
