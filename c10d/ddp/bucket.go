@@ -4,16 +4,8 @@ import (
 	"context"
 	"math"
 	"slices"
-	"time"
 
-	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/tensor"
-)
-
-// From these sizes on, a collective of its own costs a gradient less than being copied twice.
-const (
-	aloneBytesOnHost = 32 << 10
-	aloneBytes       = 4 << 20 // over a network or on a device, where every collective is dear
 )
 
 // rebuildTries bounds the steps in which the ranks look for an order of arrival. It is more than one
@@ -24,7 +16,8 @@ const rebuildTries = 3
 type bucket struct {
 	index   int
 	slots   []*slot
-	flat    tensor.Tensor // set only for views or a hook
+	flat    tensor.Tensor // unset if the gradients are averaged where they lie
+	length  int           // of all its gradients
 	awaited int           // its slots that are not ready in this step
 }
 
@@ -48,26 +41,58 @@ func (d *DDP) makeBuckets(ctx context.Context) error {
 		b := &bucket{index: index}
 		for _, i := range members {
 			b.slots, d.order[i].bucket = append(b.slots, d.order[i]), b
+			b.length += grads[i].Len()
 		}
 		d.buckets = append(d.buckets, b)
-		if d.cfg.BucketViews || d.cfg.Hook != nil {
-			if err := d.allocate(ctx, b); err != nil {
-				return err
-			}
+	}
+	return d.allocate(ctx)
+}
+
+// maxStagedBytes bounds the memory that is spent on nothing but speed.
+const maxStagedBytes = 64 << 20
+
+// needsMemory reports whether b is averaged in memory of its own, and not where its gradients lie.
+// On shm, two copies cost less than the hundreds of waits in which private memory would travel.
+func (d *DDP) needsMemory(b *bucket) bool {
+	first := b.slots[0].grad
+	staged := d.group.Backend() == "shm" && d.group.Size() > 1 && first.Device() == tensor.CPU &&
+		b.length*first.DType().Size() <= maxStagedBytes
+	return staged || d.cfg.BucketViews || d.cfg.Hook != nil
+}
+
+// allocate gives views memory for good. Other buckets are averaged one at a time, so those of one
+// dtype and device take turns in the memory of the longest.
+func (d *DDP) allocate(ctx context.Context) (err error) {
+	type kind struct {
+		device tensor.Device
+		dtype  tensor.DType
+	}
+	longest := map[kind]tensor.Tensor{}
+	for _, b := range slices.SortedStableFunc(slices.Values(d.buckets), func(a, b *bucket) int { return b.length - a.length }) {
+		k := kind{b.slots[0].grad.Device(), b.slots[0].grad.DType()}
+		switch {
+		case !d.needsMemory(b):
+			continue
+		case d.cfg.BucketViews || !isSet(longest[k]):
+			b.flat, err = d.group.Alloc(ctx, k.device, k.dtype, b.length)
+			longest[k] = b.flat
+		default:
+			b.flat, err = longest[k].Narrow(0, 0, b.length)
+		}
+		if err == nil {
+			err = b.makeViews(d.cfg.BucketViews)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (d *DDP) allocate(ctx context.Context, b *bucket) (err error) {
-	total, lengths := 0, make([]int, len(b.slots))
+func (b *bucket) makeViews(asGrads bool) error {
+	lengths := make([]int, len(b.slots))
 	for i, s := range b.slots {
 		lengths[i] = s.grad.Len()
-		total += lengths[i]
-	}
-	first := b.slots[0].grad
-	if b.flat, err = d.group.Alloc(ctx, first.Device(), first.DType(), total); err != nil {
-		return err
 	}
 	parts, err := b.flat.Split(lengths...)
 	if err != nil {
@@ -77,7 +102,7 @@ func (d *DDP) allocate(ctx context.Context, b *bucket) (err error) {
 		if s.view, err = parts[i].Reshape(s.grad.Shape()...); err != nil {
 			return err
 		}
-		if d.cfg.BucketViews {
+		if asGrads {
 			s.grad = s.view
 		}
 	}
@@ -113,53 +138,4 @@ func (d *DDP) rebuild(ctx context.Context, source int) error {
 	}
 	slices.SortStableFunc(d.order, byArrival)
 	return d.makeBuckets(ctx)
-}
-
-// reduce averages a bucket, and adds its cost to stats. It may run beside Ready, so of d it reads
-// only what never changes.
-func (d *DDP) reduce(ctx context.Context, b *bucket, divisor int, stats *Stats) error {
-	start := time.Now()
-	var bytes int
-	var err error
-	switch {
-	case d.cfg.Hook != nil:
-		bytes, err = d.runHook(ctx, b, divisor)
-	case d.cfg.BucketViews:
-		bytes, err = b.flat.Bytes(), d.group.AllReduce(ctx, b.flat, average(d.group, divisor))
-	default:
-		bytes, err = b.reduceInPlace(ctx, d.group, average(d.group, divisor))
-	}
-	stats.Buckets++
-	stats.Bytes += bytes
-	stats.Communication += time.Since(start)
-	return err
-}
-
-func average(g *c10d.Group, divisor int) c10d.ReduceOp {
-	if divisor == g.Size() {
-		return c10d.Avg
-	}
-	return c10d.PreMulSum(1 / float64(divisor))
-}
-
-// reduceInPlace reduces each large gradient where it lies, which takes one pass over it where
-// packing would take three, and all the small ones together.
-func (b *bucket) reduceInPlace(ctx context.Context, g *c10d.Group, op c10d.ReduceOp) (bytes int, err error) {
-	large := aloneBytes
-	if backend := g.Backend(); (backend == "shm" || backend == "threaded") && b.slots[0].grad.Device() == tensor.CPU {
-		large = aloneBytesOnHost
-	}
-	var small []tensor.Tensor
-	for _, s := range b.slots {
-		bytes += s.grad.Bytes()
-		if s.grad.Bytes() < large && len(b.slots) > 1 {
-			small = append(small, s.grad)
-		} else if err := g.AllReduce(ctx, s.grad, op); err != nil {
-			return bytes, err
-		}
-	}
-	if len(small) == 0 {
-		return bytes, nil
-	}
-	return bytes, g.AllReduceCoalesced(ctx, small, op, laterBucketBytes)
 }

@@ -20,7 +20,7 @@ type Bucket struct {
 	// Index counts the buckets of a step from 0.
 	Index int
 	// Grads holds the gradients end to end, and Params the index of the parameter of each.
-	// The layout changes once, when the buckets are rebuilt.
+	// The memory is the hook's only during the call. The layout changes once, at the rebuild.
 	Grads  tensor.Tensor
 	Params []int
 	// Divisor turns the sum over the ranks into the average.
@@ -32,16 +32,9 @@ func (d *DDP) runHook(ctx context.Context, b *bucket, divisor int) (int, error) 
 	for _, s := range b.slots {
 		arg.Params = append(arg.Params, s.params[0])
 	}
-	copied := b.slots
-	if d.cfg.BucketViews {
-		copied = nil
-	}
-	if err := forEach(copied, (*slot).pack); err != nil {
-		return 0, err
-	}
 	bytes, err := d.cfg.Hook(ctx, d.group, arg)
 	if err != nil {
 		return 0, fmt.Errorf("the hook failed on bucket %d: %w", b.index, err)
 	}
-	return bytes, forEach(copied, (*slot).unpack)
+	return bytes, nil
 }

@@ -1,0 +1,77 @@
+package ddp
+
+import (
+	"context"
+	"time"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// From these sizes on, a collective of its own costs a gradient less than being packed with others.
+const (
+	aloneBytesOnHost = 32 << 10
+	aloneBytes       = 4 << 20 // over a network or on a device, where every collective is dear
+)
+
+// reduce averages a bucket, and adds its cost to stats. It may run beside Ready, so of d it reads
+// only what never changes.
+func (d *DDP) reduce(ctx context.Context, b *bucket, divisor int, stats *Stats) error {
+	reduce := d.reduceInPlace
+	if isSet(b.flat) {
+		reduce = d.reduceFlat
+	}
+	start := time.Now()
+	bytes, err := reduce(ctx, b, divisor)
+	stats.Buckets++
+	stats.Bytes += bytes
+	stats.Communication += time.Since(start)
+	return err
+}
+
+func (d *DDP) average(divisor int) c10d.ReduceOp {
+	if divisor == d.group.Size() {
+		return c10d.Avg
+	}
+	return c10d.PreMulSum(1 / float64(divisor))
+}
+
+func (d *DDP) reduceFlat(ctx context.Context, b *bucket, divisor int) (bytes int, err error) {
+	copied := b.slots
+	if d.cfg.BucketViews {
+		copied = nil
+	}
+	if err := forEach(copied, (*slot).pack); err != nil {
+		return 0, err
+	}
+	if d.cfg.Hook != nil {
+		bytes, err = d.runHook(ctx, b, divisor)
+	} else {
+		bytes, err = b.flat.Bytes(), d.group.AllReduce(ctx, b.flat, d.average(divisor))
+	}
+	if err != nil {
+		return 0, err
+	}
+	return bytes, forEach(copied, (*slot).unpack)
+}
+
+// reduceInPlace reduces each large gradient where it lies, and all the small ones together.
+func (d *DDP) reduceInPlace(ctx context.Context, b *bucket, divisor int) (bytes int, err error) {
+	g, op, large := d.group, d.average(divisor), aloneBytes
+	if backend := g.Backend(); (backend == "shm" || backend == "threaded") && b.slots[0].grad.Device() == tensor.CPU {
+		large = aloneBytesOnHost
+	}
+	var small []tensor.Tensor
+	for _, s := range b.slots {
+		bytes += s.grad.Bytes()
+		if s.grad.Bytes() < large && len(b.slots) > 1 {
+			small = append(small, s.grad)
+		} else if err := g.AllReduce(ctx, s.grad, op); err != nil {
+			return 0, err
+		}
+	}
+	if len(small) == 0 {
+		return bytes, nil
+	}
+	return bytes, g.AllReduceCoalesced(ctx, small, op, laterBucketBytes)
+}
