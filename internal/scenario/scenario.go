@@ -47,17 +47,28 @@ var Reducing = []c10d.Kind{
 // reference's bits, and all other memory, the inputs included, is unchanged.
 func (s Scenario) Check(ctx context.Context, t TestingT, g *c10d.Group) {
 	t.Helper()
+	buffers, err := s.Try(ctx, t, g)
+	require.NoError(t, err, "%+v", s)
+	for _, buffer := range buffers {
+		require.NoError(t, buffer.Free())
+	}
+}
+
+// Try is [Scenario.Check] for a call that may fail. The caller gets the call's buffers, to free.
+func (s Scenario) Try(ctx context.Context, t TestingT, g *c10d.Group) (buffers []*Buffer, err error) {
+	t.Helper()
 	r := &rehearsal{Scenario: s, t: t, rank: g.Rank(), size: g.Size()}
-	call := r.arguments()
-	if s.Async {
-		require.NoError(t, Start(ctx, g, call).Wait(), "%+v", s)
+	if call := r.arguments(); s.Async {
+		err = Start(ctx, g, call).Wait()
 	} else {
-		require.NoError(t, Run(ctx, g, call), "%+v", s)
+		err = Run(ctx, g, call)
 	}
 	for _, each := range r.expected {
-		each.buffer.Expect(t, each.after, s)
-		require.NoError(t, each.buffer.Free())
+		if buffers = append(buffers, each.buffer); err == nil {
+			each.buffer.Expect(t, each.after, s)
+		}
 	}
+	return buffers, err
 }
 
 // rehearsal is a scenario as one rank sees it.

@@ -1,0 +1,239 @@
+//go:build backends
+
+package integration_test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/proctest"
+)
+
+var (
+	soakTrials = flag.Uint64("soak.trials", 0, "the number of trials in TestSoak")
+	soakSeed   = flag.Uint64("soak.seed", 1, "the seed of the first trial; each further one has the next")
+)
+
+// trialPatience is how long a rank may be silent before that counts as a hang.
+const trialPatience = 30 * time.Second
+
+func TestSoak(t *testing.T) {
+	if isRank() {
+		work(t)
+		return
+	}
+	if *soakTrials == 0 {
+		t.Skip("make soak runs it")
+	}
+	need(t, glooError(), "")
+	c := newCluster(t)
+	failed, faults := 0, map[fault]int{}
+	for seed := *soakSeed; seed < *soakSeed+*soakTrials; seed++ {
+		tr := drawTrial(seed)
+		faults[tr.Fault]++
+		if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { c.run(t, tr) }) {
+			failed++
+		}
+	}
+	for _, w := range c.workers {
+		require.NoError(t, w.orders.Close())
+		assert.NoError(t, w.Wait(), "%s", &w.output)
+	}
+	fmt.Printf("%d of %d trials failed: %v\nthe longest time from a kill to a survivor's error: %v (seed %d)\n",
+		failed, *soakTrials, faults, c.slowest, c.slowestSeed)
+}
+
+// cluster has a host for each rank, and one for the store.
+type cluster struct {
+	t       *testing.T
+	hosts   []host
+	store   host
+	env     []string
+	workers map[[2]int]*worker // by host and rank
+
+	slowest     time.Duration
+	slowestSeed uint64
+}
+
+type worker struct {
+	*exec.Cmd
+	orders, reports *os.File
+	decoder         *json.Decoder
+	output          proctest.Output
+}
+
+func newCluster(t *testing.T) *cluster {
+	hosts := newNetwork(t, maxTrialRanks+1)
+	c := &cluster{t: t, hosts: hosts, store: hosts[maxTrialRanks], workers: map[[2]int]*worker{}}
+	c.env = append(c.store.serveStore(t), "MASTER_ADDR="+c.store.ipv4)
+	return c
+}
+
+func (c *cluster) worker(t *testing.T, host, rank int) *worker {
+	if w := c.workers[[2]int{host, rank}]; w != nil {
+		return w
+	}
+	input, orders, err := os.Pipe()
+	require.NoError(t, err)
+	defer input.Close()
+	reports, output, err := os.Pipe()
+	require.NoError(t, err)
+	defer output.Close()
+	argv := c.hosts[host].enter(append(rankArgv(c.t), "-test.timeout=0")...)
+	w := &worker{Cmd: rankCommand(c.t, argv, c.env...), orders: orders, reports: reports, decoder: json.NewDecoder(reports)}
+	w.Stdin, w.Stdout, w.Stderr, w.ExtraFiles = input, &w.output, &w.output, []*os.File{output}
+	require.NoError(t, w.Start())
+	c.workers[[2]int{host, rank}] = w
+	return w
+}
+
+// retire makes a worker print its goroutines and exit, unless it is dead already.
+func (c *cluster) retire(host, rank int) string {
+	w := c.workers[[2]int{host, rank}]
+	if w == nil {
+		return ""
+	}
+	delete(c.workers, [2]int{host, rank})
+	_, _ = w.Process.Signal(syscall.SIGQUIT), w.Process.Signal(syscall.SIGCONT)
+	_, _, _ = w.Wait(), w.orders.Close(), w.reports.Close()
+	return strings.Join(slices.DeleteFunc(strings.Split(w.output.String(), "\n\n"), func(paragraph string) bool {
+		return strings.HasPrefix(paragraph, "goroutine ") && !strings.Contains(paragraph, "goc10d/c10d")
+	}), "\n\n")
+}
+
+func (w *worker) tell(t *testing.T, m message) {
+	require.NoError(t, json.NewEncoder(w.orders).Encode(m))
+}
+
+func (w *worker) await(t *testing.T, want word) (m message) {
+	require.NoError(t, w.reports.SetReadDeadline(time.Now().Add(trialPatience)))
+	require.NoError(t, w.decoder.Decode(&m), "a worker hangs or has failed before it is %q", want)
+	require.Equal(t, want, m.Word, "%+v", m)
+	return m
+}
+
+func (c *cluster) run(t *testing.T, tr trial) {
+	var workers []*worker // each once
+	byRank := make([]*worker, len(tr.Hosts))
+	for rank, host := range tr.Hosts {
+		if rank == 0 || tr.Backend != "threaded" {
+			workers = append(workers, c.worker(t, host, rank))
+			workers[rank].tell(t, message{Word: play, Seed: tr.Seed, Rank: rank})
+		}
+		byRank[rank] = workers[len(workers)-1]
+	}
+	through := false
+	defer func() {
+		for rank := 0; !through && rank < len(workers); rank++ {
+			t.Logf("rank %d printed:\n%s", rank, c.retire(tr.Hosts[rank], rank))
+		}
+		if t.Failed() {
+			t.Logf("%+v\nreplay it with: make soak SEED=%d TRIALS=1", tr, tr.Seed)
+		}
+	}()
+	collect := func(w *worker) time.Time {
+		m := w.await(t, ended)
+		tr.judge(t, m.Rank, m.Outcome)
+		return m.Time
+	}
+	victim, others := byRank[tr.Victim], slices.Delete(slices.Clone(byRank), tr.Victim, tr.Victim+1)
+
+	switch tr.Fault {
+	case killFault:
+		killed := victim.await(t, struck).Time
+		for _, w := range others {
+			if delay := collect(w).Sub(killed); delay > c.slowest {
+				c.slowest, c.slowestSeed = delay, tr.Seed
+			}
+		}
+		require.Empty(t, c.retire(tr.Hosts[tr.Victim], tr.Victim))
+	case stopFault:
+		if victim.await(t, struck); tr.Backend != "threaded" {
+			proctest.AwaitState(t, 'T', victim.Process.Pid)
+		}
+		expireOnceStuck(t, workers, others)
+		for _, w := range others {
+			collect(w)
+		}
+		require.NoError(t, victim.Process.Signal(syscall.SIGCONT))
+		victim.tell(t, message{Word: resume})
+		victim.tell(t, message{Word: expire})
+		collect(victim)
+	case cutFault:
+		victim.await(t, struck)
+		mend := c.isolate(t, c.hosts[tr.Hosts[tr.Victim]])
+		func() {
+			defer mend()
+			expireOnceStuck(t, workers, workers)
+			for _, w := range workers {
+				collect(w)
+			}
+		}()
+	default:
+		for _, w := range byRank {
+			collect(w)
+		}
+	}
+
+	living := workers
+	if tr.Fault == killFault {
+		living = others
+	}
+	for _, w := range living {
+		w.tell(t, message{Word: finish})
+	}
+	for _, w := range living {
+		w.await(t, clean)
+	}
+	through = true
+}
+
+// isolate drops what a host exchanges with any other but the store's.
+func (c *cluster) isolate(t *testing.T, h host) (mend func()) {
+	nft := func(script string) {
+		output, err := command(t, h.enter("nft", script)).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+	}
+	nft(fmt.Sprintf(`table ip cut {
+		chain arriving { type filter hook input priority 0; iifname eth0 ip saddr != %[1]s drop; }
+		chain leaving { type filter hook output priority 0; oifname eth0 ip daddr != %[1]s drop; }
+	}`, c.store.ipv4))
+	return func() { nft("delete table ip cut") }
+}
+
+// expireOnceStuck brings the deadline when all workers have gone as far as they
+// can. Any sooner, and a rank that the machine was slow to run would be late too.
+func expireOnceStuck(t *testing.T, all, waiting []*worker) {
+	const enough = 8
+	for quiet, since := 0, time.Now(); quiet < enough; time.Sleep(time.Millisecond) {
+		if quiet++; slices.ContainsFunc(all, (*worker).running) {
+			quiet = max(quiet-2, 0) // a waiting rank wakes now and then
+		}
+		require.Less(t, time.Since(since), trialPatience, "ranks that wait do not sleep")
+	}
+	for _, w := range waiting {
+		w.tell(t, message{Word: expire})
+	}
+}
+
+func (w *worker) running() bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", w.Process.Pid)) // the pattern is sound
+	return slices.ContainsFunc(threads, func(path string) bool {
+		id, _ := strconv.Atoi(filepath.Base(path))
+		state := proctest.State(id)
+		return state == 'R' || state == 'D'
+	})
+}

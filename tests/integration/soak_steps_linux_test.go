@@ -1,0 +1,181 @@
+//go:build backends
+
+package integration_test
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/ddp"
+	"github.com/goc10d/goc10d/internal/scenario"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// player takes one rank's steps. It checks each result that comes without an error.
+type player struct {
+	trial
+	t testing.TB
+	g *c10d.Group
+
+	rng      *rand.Rand // draws alike on all ranks
+	returned []func()   // each checks that a tensor has not changed since its call returned
+}
+
+func (p *player) step(ctx context.Context, number int) error {
+	p.rng = rand.New(rand.NewPCG(p.Seed, uint64(number)+1))
+	switch choice := p.rng.IntN(8); {
+	case p.Fault == mismatchFault && number == p.Step:
+		return p.disagree(ctx)
+	case choice == 0:
+		return p.reduceAllocated(ctx)
+	case choice == 1:
+		return p.train(ctx)
+	case choice == 2:
+		return p.queueUp(ctx)
+	case choice <= 4 && p.Sends:
+		return p.exchange(ctx)
+	}
+	return p.try(ctx, p.scenario())
+}
+
+// length is spread evenly over the powers of two, up to a megabyte of int32.
+func (p *player) length() int { return 1 + p.rng.IntN(1<<p.rng.IntN(19)) }
+
+func (p *player) scenario() scenario.Scenario {
+	s := scenario.Scenario{
+		Kind: pick(p.rng, scenario.Kinds...), DType: pick(p.rng, scenario.DTypes...), Op: pick(p.rng, scenario.Ops...),
+		Root: p.rng.IntN(p.g.Size()), Seed: p.rng.Uint64N(1 << 16), Exact: p.Backend == "gloo" || p.Backend == "auto",
+	}
+	if s.Len = p.length() / s.DType.Size(); !scenario.Defined(s.Op, s.DType) {
+		s.Op = c10d.Sum
+	}
+	own := rand.New(rand.NewPCG(s.Seed, uint64(p.g.Rank())))
+	s.Dst, s.Src = pick(own, scenario.Layouts...), pick(own, scenario.Layouts...)
+	s.InPlace, s.Async = own.IntN(2) == 0, own.IntN(2) == 0
+	return s
+}
+
+func (p *player) try(ctx context.Context, s scenario.Scenario) error {
+	buffers, err := s.Try(ctx, p.t, p.g)
+	for _, b := range buffers {
+		poison := bytes.Repeat([]byte{1}, b.Bytes())
+		b.Write(p.t, poison)
+		p.returned = append(p.returned, func() { b.Expect(p.t, poison, "after its call had returned") })
+	}
+	return err
+}
+
+func (p *player) disagree(ctx context.Context) error {
+	s := p.scenario()
+	s.Kind, s.DType, s.Op = pick(p.rng, c10d.KindAllReduce, c10d.KindReduce, c10d.KindReduceScatter), tensor.Int32, c10d.Sum
+	change := pick(p.rng, func() { s.Len++ }, func() { s.DType = tensor.Uint32 },
+		func() { s.Op = c10d.Max }, func() { s.Kind = c10d.KindAllGather })
+	if p.g.Rank() == p.Victim {
+		change()
+	}
+	err := p.try(ctx, s)
+	require.Error(p.t, err, "calls that disagree")
+	return err
+}
+
+// settle checks a tensor whose call has returned, and overwrites it. A peer
+// that still reads it then gets a wrong result, and one that writes is seen.
+func settle[T int32 | float32](p *player, x []T, want T, err error) {
+	const poison = -77
+	all := func(want T, when string) {
+		require.Equal(p.t, -1, slices.IndexFunc(x, func(each T) bool { return each != want }), "the first element that is not %v %s", want, when)
+	}
+	if err == nil {
+		all(want, "in a result")
+	}
+	setAll(x, poison)
+	p.returned = append(p.returned, func() { all(poison, "after its call had returned") })
+}
+
+// rankSum is the sum of rank+1 over the group.
+func (p *player) rankSum() int32 { return int32(p.g.Size() * (p.g.Size() + 1) / 2) }
+
+func (p *player) reduceAllocated(ctx context.Context) error {
+	shared, err := p.g.Alloc(ctx, tensor.CPU, tensor.Int32, p.length())
+	if err != nil {
+		return err
+	}
+	x, err := tensor.Data[int32](shared)
+	require.NoError(p.t, err)
+	for range 4 {
+		setAll(x, int32(p.g.Rank()+1))
+		err = p.g.AllReduce(ctx, shared, c10d.Sum)
+		if settle(p, x, p.rankSum(), err); err != nil {
+			break
+		}
+	}
+	p.returned = append(p.returned, func() { require.NoError(p.t, shared.Free()) })
+	return err
+}
+
+// queueUp has several collectives under way at once.
+func (p *player) queueUp(ctx context.Context) (first error) {
+	xs, works := make([][]int32, 3), make([]*c10d.Work, 3)
+	for i := range xs {
+		xs[i] = slices.Repeat([]int32{int32((i + 1) * (p.g.Rank() + 1))}, p.length())
+		works[i] = p.g.AllReduceAsync(ctx, tensor.Of(xs[i]), c10d.Sum)
+	}
+	for i, work := range works {
+		err := work.Wait()
+		settle(p, xs[i], int32(i+1)*p.rankSum(), err)
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+// exchange sends to and receives from each peer.
+func (p *player) exchange(ctx context.Context) (first error) {
+	n, rank := p.length(), p.g.Rank()
+	var finishers []func()
+	await := func(work *c10d.Work, x []int32, want int) {
+		finishers = append(finishers, func() {
+			err := work.Wait()
+			settle(p, x, int32(want), err)
+			first = cmp.Or(first, err)
+		})
+	}
+	for peer := range p.g.Size() {
+		if peer != rank {
+			out, in := slices.Repeat([]int32{int32(10*rank + peer)}, n), make([]int32, n)
+			await(p.g.SendAsync(ctx, tensor.Of(out), peer, n), out, 10*rank+peer)
+			await(p.g.RecvAsync(ctx, tensor.Of(in), peer, n), in, 10*peer+rank)
+		}
+	}
+	for _, finish := range finishers {
+		finish()
+	}
+	return first
+}
+
+func (p *player) train(ctx context.Context) error {
+	var module ddp.Module
+	var grads [][]float32
+	for _, name := range []string{"weight", "bias"} {
+		value := make([]float32, p.length())
+		grad := slices.Repeat([]float32{float32(p.g.Size() * (p.g.Rank() + 1))}, len(value))
+		grads = append(grads, grad)
+		module.Params = append(module.Params, ddp.Param{Name: name, Value: tensor.Of(value), Grad: tensor.Of(grad)})
+	}
+	d, err := ddp.New(ctx, p.g, module, ddp.Config{})
+	if err != nil {
+		return err
+	}
+	err = d.Sync(ctx)
+	for _, grad := range grads {
+		settle(p, grad, float32(p.rankSum()), err)
+	}
+	return errors.Join(err, d.Close())
+}

@@ -1,0 +1,131 @@
+//go:build backends
+
+package integration_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/goc10d/goc10d/c10d"
+)
+
+const maxTrialRanks = 4
+
+type fault string
+
+const (
+	killFault     fault = "kill"
+	stopFault     fault = "stop" // SIGSTOP, or a goroutine that stands still
+	cancelFault   fault = "cancel"
+	mismatchFault fault = "mismatch"
+	cutFault      fault = "cut" // the victim's host loses its link to the other ranks
+)
+
+// forming is the number of the step in which a trial's subgroup forms.
+const forming = -1
+
+// trial is a job that takes random steps until a fault ends it. Each process
+// derives it from the seed. Only the timing differs from one run to the next.
+type trial struct {
+	Seed     uint64
+	Backend  string
+	Hosts    []int // by rank
+	Subgroup bool  // the steps run in a subgroup of all ranks
+	Sends    bool  // some steps are sends
+	Hasty    bool  // a rank closes its groups as soon as it has an error
+
+	Fault  fault
+	Victim int
+	Step   int
+	Delay  time.Duration // from the start of that step
+}
+
+func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
+
+func drawTrial(seed uint64) trial {
+	rng := rand.New(rand.NewPCG(seed, 0))
+	tr := trial{
+		Seed: seed, Backend: pick(rng, "threaded", "shm", "shm", "gloo", "gloo", "auto", "auto", "auto"),
+		Hosts:    make([]int, 2+rng.IntN(maxTrialRanks-1)),
+		Subgroup: rng.IntN(3) == 0, Sends: rng.IntN(2) == 0, Hasty: rng.IntN(2) == 0,
+		Step: rng.IntN(4), Delay: time.Duration(rng.Int64N(int64(time.Microsecond) << rng.IntN(14))),
+	}
+	tr.Victim = rng.IntN(len(tr.Hosts))
+
+	faults := []fault{stopFault, cancelFault, mismatchFault}
+	if tr.Backend != "threaded" {
+		faults = append(faults, killFault, killFault)
+	}
+	if tr.Backend == "gloo" || tr.Backend == "auto" {
+		place := pick[layout](rng, func(int) int { return 0 }, inPairs, alternating, firstAlone, allApart)
+		for rank := range tr.Hosts {
+			tr.Hosts[rank] = place(rank)
+		}
+		if place(1) > 0 || place(len(tr.Hosts)-1) > 0 {
+			faults = append(faults, cutFault)
+		}
+	}
+	tr.Fault = pick(rng, faults...)
+	if tr.Subgroup && (tr.Fault == killFault || tr.Fault == stopFault) && rng.IntN(3) == 0 {
+		tr.Step = forming
+	}
+	return tr
+}
+
+// outcome is the error that ended a rank's steps.
+type outcome struct {
+	Kinds []string // the texts of the kinds that it matches
+	Peer  int
+	Text  string
+}
+
+func outcomeOf(err error) outcome {
+	o := outcome{Peer: -1, Text: err.Error()}
+	if failure, ok := errors.AsType[*c10d.OpError](err); ok {
+		o.Peer, o.Text = failure.Peer, failure.Op+": "+failure.Err.Error() // without the caller's own rank
+	}
+	for _, kind := range []error{c10d.ErrPeerLost, c10d.ErrMismatch, c10d.ErrAborted, context.Canceled, context.DeadlineExceeded} {
+		if errors.Is(err, kind) {
+			o.Kinds = append(o.Kinds, kind.Error())
+		}
+	}
+	return o
+}
+
+func (o outcome) names(rank int) bool {
+	return o.Peer == rank || regexp.MustCompile(fmt.Sprintf(`ranks? (\d+(,| and) )*%d\b`, rank)).MatchString(o.Text)
+}
+
+// judge checks the kind of a rank's error, and whom it blames.
+func (tr trial) judge(t assert.TestingT, rank int, o outcome) {
+	want, blamed := context.DeadlineExceeded, o.names(tr.Victim)
+	switch tr.Fault {
+	case killFault:
+		want, blamed = c10d.ErrPeerLost, o.Peer == tr.Victim
+	case mismatchFault:
+		want = c10d.ErrMismatch
+	case cancelFault:
+		if want, blamed = c10d.ErrAborted, o.Peer == tr.Victim; rank == tr.Victim {
+			want, blamed = context.Canceled, true
+		}
+	case stopFault:
+		if rank == tr.Victim {
+			return // it wakes up to whatever the others have left
+		}
+		blamed = blamed || tr.Sends // a transfer names its own peer, who may be waiting for the victim
+	case cutFault:
+		isolated := func(rank int) bool { return tr.Hosts[rank] == tr.Hosts[tr.Victim] }
+		blamed = tr.Sends
+		for peer := range tr.Hosts {
+			blamed = blamed || isolated(peer) != isolated(rank) && o.names(peer)
+		}
+	}
+	assert.Contains(t, o.Kinds, want.Error(), "rank %d: %s", rank, o.Text)
+	assert.True(t, blamed, "rank %d blames the wrong rank, %d: %s", rank, o.Peer, o.Text)
+}
