@@ -22,7 +22,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON) # for clang-tidy
 add_compile_options(-Wall -Wextra)
 if(GOC10D_SANITIZE)
   add_compile_options(-fsanitize=${GOC10D_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -g1)
+                      -fno-omit-frame-pointer -g1 -O1)
   add_link_options(-fsanitize=${GOC10D_SANITIZE})
 endif()
 

@@ -16,7 +16,7 @@ BUILD := build/cmake$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 PREFIX := $(CURDIR)/build/prefix
 
 .PHONY: help setup configure library test test-cpp test-go test-prebuilt test-backends test-slow \
-	test-gpu-doubles gpu-tests interop bench fuzz lint format clean
+	test-all soak test-gpu-doubles gpu-tests interop bench fuzz lint format clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -64,6 +64,19 @@ test-slow: ## Run the long tests, such as training on Fashion-MNIST
 	@scripts/install-packages.sh dataset-fashion-mnist
 	go test -tags slow -timeout 30m ./examples/... ./tests/integration/...
 	go -C examples/gomlx test ./...
+
+test-all: ## Run the C++ tests under the sanitizers, and the Go tests under cgocheck2
+	$(MAKE) test-cpp SANITIZE=address,undefined
+	$(MAKE) test-cpp SANITIZE=thread
+	GOEXPERIMENT=cgocheck2 go test ./tensor ./c10d ./c10d/c10dtest ./c10d/ddp ./c10d/checkpoint
+
+TRIALS ?= 1000
+SEED ?= 1
+soak: ## Run TRIALS jobs with a random fault each, the first drawn from SEED
+	@scripts/install-packages.sh libgloo-dev iproute2 nftables
+	GOC10D_TEST_NO_SKIPS=1 PATH="$$PATH:/usr/sbin" go -C tests/integration test -timeout 0 \
+		-tags backends,gloo -exec 'unshare --map-root-user' -run '^TestSoak$$' \
+		-soak.trials $(TRIALS) -soak.seed $(SEED)
 
 interop: ## Test against real PyTorch, installed from conda-forge and Debian
 	tests/interop/run.sh
