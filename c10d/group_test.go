@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/golang/mock/gomock"
 	"github.com/stretchr/testify/assert"
@@ -119,4 +120,18 @@ func TestCloseReportsTheBackendsError(t *testing.T) {
 	err := g.Close()
 	require.ErrorIs(t, err, errBoom)
 	assert.Equal(t, "Close", opError(t, err).Op)
+}
+
+func TestARunningCallReportsASharedDeadlineHoweverSlowly(t *testing.T) {
+	g, backend := mocked(t)
+	started, result := blockRun(backend)
+	backend.EXPECT().Close(failure)
+	ctx, cancel := context.WithCancel(t.Context())
+	running, waiting := g.BarrierAsync(ctx), g.BarrierAsync(ctx)
+	<-started
+	cancel()
+	time.Sleep(300 * time.Millisecond) // longer than a waiting call's grace
+	result <- &c10d.OpError{Peer: 2, Err: context.Canceled}
+	assert.Equal(t, 2, opError(t, running.Wait()).Peer)
+	assert.Equal(t, 2, opError(t, waiting.Wait()).Peer)
 }

@@ -16,7 +16,7 @@ import (
 type queue struct {
 	mu       sync.Mutex
 	sequence uint32
-	busy     bool
+	running  context.Context // of the call under way, or nil if the queue is idle
 	waiting  []*queued
 	calls    flight.Ring
 }
@@ -38,12 +38,12 @@ func (g *Group) run(ctx context.Context, call *Call) error {
 	case refusal != nil:
 		g.queue.mu.Unlock()
 		return refusal
-	case g.queue.busy:
+	case g.queue.running != nil:
 		work := g.enqueue(ctx, call)
 		g.queue.mu.Unlock()
 		return work.Wait()
 	}
-	g.queue.busy = true
+	g.queue.running = ctx
 	g.queue.mu.Unlock()
 
 	err := g.perform(ctx, call)
@@ -65,10 +65,10 @@ func (g *Group) start(ctx context.Context, call *Call) *Work {
 	switch {
 	case refusal != nil:
 		return newWork().finish(refusal)
-	case g.queue.busy:
+	case g.queue.running != nil:
 		return g.enqueue(ctx, call)
 	}
-	g.queue.busy = true
+	g.queue.running = ctx
 	first := newQueued(ctx, call)
 	go g.drain(first)
 	return first.work
@@ -153,23 +153,31 @@ func newQueued(ctx context.Context, call *Call) *queued {
 	return q
 }
 
-// runningCallGrace lets a running call report the end of a context that it
-// shares with a waiting one: only it can name the late ranks.
-const runningCallGrace = 100 * time.Millisecond
-
 // enqueue needs the queue's lock.
 func (g *Group) enqueue(ctx context.Context, call *Call) *Work {
 	q := newQueued(ctx, call)
 	q.started = make(chan struct{})
-	q.unwatch = context.AfterFunc(ctx, func() {
-		select {
-		case <-q.started:
-		case <-time.After(runningCallGrace):
-			_ = g.fail(q.call.Kind.String(), interrupted(ctx, "waiting behind an earlier call")) // drain reports it
-		}
-	})
+	q.unwatch = context.AfterFunc(ctx, func() { g.giveUpWaiting(q) })
 	g.queue.waiting = append(g.queue.waiting, q)
 	return q.work
+}
+
+// giveUpWaiting breaks the group for a waiting call whose context has ended. It leaves
+// that to a running call whose context ends too: only that one can name the late ranks.
+func (g *Group) giveUpWaiting(q *queued) {
+	const grace = 100 * time.Millisecond
+	for yield := true; yield; {
+		select {
+		case <-q.started:
+			return
+		case <-time.After(grace):
+		}
+		g.queue.mu.Lock()
+		running := g.queue.running
+		g.queue.mu.Unlock()
+		yield = running == nil || running.Err() != nil
+	}
+	_ = g.fail(q.call.Kind.String(), interrupted(q.ctx, "waiting behind an earlier call")) // drain reports it
 }
 
 // next records how a call ended. It then takes the oldest waiting one, or marks the queue as idle.
@@ -178,11 +186,12 @@ func (q *queue) next(ended uint32, err error) *queued {
 	defer q.mu.Unlock()
 	q.calls.End(ended, err)
 	if len(q.waiting) == 0 {
-		q.busy = false
+		q.running = nil
 		return nil
 	}
 	next := q.waiting[0]
 	q.waiting[0], q.waiting = nil, q.waiting[1:]
+	q.running = next.ctx
 	next.unwatch()
 	close(next.started)
 	return next

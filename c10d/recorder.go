@@ -40,7 +40,7 @@ func (g *Group) number(call *Call, blocking bool, refusal error) {
 	e := g.queue.calls.Begin(call.Sequence)
 	e.Peer, e.Op = call.Root, uint64(call.Op)
 	call.summarize(e)
-	e.Timed = e.Timed || !blocking || g.queue.busy
+	e.Timed = e.Timed || !blocking || g.queue.running != nil
 	if refusal != nil {
 		g.queue.calls.End(call.Sequence, refusal)
 	}
