@@ -37,7 +37,12 @@ RemoteGroup::RemoteGroup(std::unique_ptr<Transport> transport, const Membership&
       all_(membership.size),
       compare_calls_(membership.compare_calls) {
   std::iota(all_.begin(), all_.end(), 0);
-  mesh_.meet(all_, Signature(), membership.watch);
+  try {
+    mesh_.meet(all_, Signature(), membership.watch);
+  } catch (...) {
+    mesh_.report(current_error());  // or peers that got through would blame this rank for leaving
+    throw;
+  }
 }
 
 void RemoteGroup::compare(const Step& step, const Watch& watch) {
