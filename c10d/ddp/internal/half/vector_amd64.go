@@ -2,10 +2,10 @@ package half
 
 import "golang.org/x/sys/cpu"
 
-var hasVectors = cpu.X86.HasAVX2 && hasF16C()
+var hasVectors = cpu.X86.HasAVX2 && hasF16C() //nolint:unused // the assembly reads it
 
 // Package cpu does not report F16C.
-func hasF16C() bool
+func hasF16C() bool //nolint:unused // by hasVectors
 
 // These convert as many whole groups of eight elements as they can, and return how many elements
 // that was: none, unless hasVectors.
