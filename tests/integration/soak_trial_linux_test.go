@@ -98,8 +98,19 @@ func outcomeOf(err error) outcome {
 	return o
 }
 
+var (
+	rankList = regexp.MustCompile(`ranks? \d((, | and |-)\d)*`)
+	rankRun  = regexp.MustCompile(`(\d-)?\d`)
+)
+
+// names looks for the rank in lists such as "ranks 0, 2-3".
 func (o outcome) names(rank int) bool {
-	return o.Peer == rank || regexp.MustCompile(fmt.Sprintf(`ranks? (\d+(,| and) )*%d\b`, rank)).MatchString(o.Text)
+	for _, run := range rankRun.FindAllString(fmt.Sprint(rankList.FindAllString(o.Text, -1)), -1) {
+		if int(run[0]-'0') <= rank && rank <= int(run[len(run)-1]-'0') {
+			return true
+		}
+	}
+	return o.Peer == rank
 }
 
 // judge checks the kind of a rank's error, and whom it blames.

@@ -88,6 +88,9 @@ type meeting struct {
 
 func seatKey(rank int) string { return "seat/" + strconv.Itoa(rank) }
 
+// waitingKey says that a rank has done its part of the round.
+func waitingKey(rank int) string { return "waiting/" + strconv.Itoa(rank) }
+
 func (m *meeting) attend(ctx context.Context) (verdict, error) {
 	self := newClaimant()
 	holder, err := m.takeSeat(ctx, self)
@@ -118,6 +121,7 @@ func (m *meeting) attend(ctx context.Context) (verdict, error) {
 	case arrived == int64(m.Size):
 		return m.conclude(ctx, verdict{})
 	}
+	_ = m.round.Set(ctx, waitingKey(m.Rank), nil) // the Get reports a store that fails
 	return decode[verdict](m.round.Get(ctx, verdictKey))
 }
 
@@ -184,7 +188,11 @@ func (m *meeting) giveUp(ended context.Context) (v verdict, err error) {
 		v, err = decode[verdict](m.round.Get(ctx, verdictKey))
 	case err == nil:
 		v = verdict{Quitter: &m.Rank, Canceled: errors.Is(ended.Err(), context.Canceled)}
-		if v.Missing, err = m.missing(ctx, 0, m.Size); err == nil {
+		v.Missing, err = m.missing(ctx, seatKey, 0, m.Size)
+		if err == nil && len(v.Missing) == 0 { // then one is stuck on its way from its seat
+			v.Missing, err = m.missing(ctx, waitingKey, 0, m.Size)
+		}
+		if err == nil {
 			v, err = m.conclude(ctx, v)
 		}
 	}
@@ -199,27 +207,27 @@ func (m *meeting) giveUp(ended context.Context) (v verdict, err error) {
 }
 
 // missing bisects the ranks from low up to high, which is quick when few are missing.
-func (m *meeting) missing(ctx context.Context, low, high int) ([]int, error) {
-	switch all, err := m.round.Check(ctx, m.otherSeats(low, high)...); {
+func (m *meeting) missing(ctx context.Context, key func(int) string, low, high int) ([]int, error) {
+	switch all, err := m.round.Check(ctx, m.keysOfOthers(key, low, high)...); {
 	case all || err != nil:
 		return nil, err
 	case high-low == 1:
 		return []int{low}, nil
 	}
 	middle := (low + high) / 2
-	below, err := m.missing(ctx, low, middle)
+	below, err := m.missing(ctx, key, low, middle)
 	if err != nil {
 		return nil, err
 	}
-	above, err := m.missing(ctx, middle, high)
+	above, err := m.missing(ctx, key, middle, high)
 	return append(below, above...), err
 }
 
-func (m *meeting) otherSeats(low, high int) []string {
+func (m *meeting) keysOfOthers(key func(int) string, low, high int) []string {
 	var keys []string
 	for rank := low; rank < high; rank++ {
 		if rank != m.Rank {
-			keys = append(keys, seatKey(rank))
+			keys = append(keys, key(rank))
 		}
 	}
 	return keys
@@ -230,5 +238,5 @@ func (m *meeting) otherSeats(low, high int) []string {
 func (m *meeting) awaitLatecomers(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, farewell)
 	defer cancel()
-	_ = m.round.Wait(ctx, m.otherSeats(0, m.Size)...)
+	_ = m.round.Wait(ctx, m.keysOfOthers(seatKey, 0, m.Size)...)
 }

@@ -215,3 +215,27 @@ func TestLongListsOfRanksAreCutShort(t *testing.T) {
 	}
 	assert.Regexp(t, `^ranks 1, 3, .*, 63 and 468 more never arrived$`, (&MissingError{odd}).Error())
 }
+
+// stalling is the store of a rank that stands still once it has counted itself.
+type stalling struct {
+	store.Store
+	stall func()
+}
+
+func (s stalling) Add(ctx context.Context, key string, delta int64) (int64, error) {
+	sum, err := s.Store.Add(ctx, key, delta)
+	if strings.HasSuffix(key, arrivedKey) {
+		s.stall()
+	}
+	return sum, err
+}
+
+func TestARankThatStallsInTheMeetingIsNamed(t *testing.T) {
+	s := store.NewMemory()
+	impatient, cancel := context.WithCancel(t.Context())
+	first := arrive(impatient, s, 0, 2, "")
+	_ = meet(within(t, patience), stalling{s, func() {
+		cancel()
+		assertMissing(t, <-first, context.Canceled, 1)
+	}}, 1, 2, "")
+}
