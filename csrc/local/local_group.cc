@@ -53,7 +53,7 @@ class LocalGroup final : public ProcessGroup {
                                       const Watch& watch) override {
     if (direct_ || !all_agree(wanted, barrier, watch)) return nullptr;
     size_t part_bytes = Region::part_bytes(bytes);
-    Descriptor file = roster_.host().share_file(part_bytes * roster_.size(), watch);
+    Descriptor file = share_file(part_bytes * roster_.size(), watch);
     std::shared_ptr<Region> region;
     try {
       if (file.get() >= 0) {
@@ -84,6 +84,15 @@ class LocalGroup final : public ProcessGroup {
   }
 
  private:
+  Descriptor share_file(size_t bytes, const Watch& watch) {
+    try {
+      return roster_.host().share_file(bytes, watch);
+    } catch (const Error&) {
+      roster_.throw_if_failed();  // the host knows that a rank has gone, but not over whose fault
+      throw;
+    }
+  }
+
   bool all_agree(bool yes, const Step& barrier, const Watch& watch) {
     Lockstep& lockstep = bench_.lockstep;
     lockstep.write_note(yes);

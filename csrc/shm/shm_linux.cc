@@ -120,9 +120,16 @@ class Machine final : public local::Host {
     }
   }
 
+  bool group_failed() const {
+    if (memory_ == nullptr) return false;
+    local::Segment segment(static_cast<int>(names_.size()), memory_);
+    return segment.header().first_to_fail.load() != 0;
+  }
+
   void check_wait(const std::vector<int>& peers, Clock::time_point since,
                   const Watch& watch) const {
     watch.throw_if_aborted();
+    if (group_failed()) throw Error(Code::kAborted, "the group failed while memory was shared");
     for (int peer : peers) {
       if (alive(peer)) continue;
       throw Error(Code::kPeerLost,
