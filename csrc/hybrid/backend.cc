@@ -67,7 +67,9 @@ class HybridGroup final : public ProcessGroup {
 
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
                                       const Watch& watch) override {
-    return local_->allocate(bytes, wanted, barrier, watch);
+    std::shared_ptr<std::byte> memory;
+    remote_->explaining_deadline([&] { memory = local_->allocate(bytes, wanted, barrier, watch); });
+    return memory;
   }
 
   void post(const Transfer& transfer) override { remote_->post(transfer); }
