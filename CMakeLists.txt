@@ -31,7 +31,9 @@ find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cc csrc/device/drivers/*.cc)
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/third_party)
-find_package(Gloo)
+if(NOT GOC10D_SANITIZE STREQUAL "thread") # TSan would miss the atomics in a prebuilt Gloo
+  find_package(Gloo)
+endif()
 if(Gloo_FOUND)
   list(FILTER sources EXCLUDE REGEX "/csrc/gloo/absent.cc$")
 else()
