@@ -19,7 +19,7 @@ type BackendInfo struct {
 }
 
 // Backends describes the built-in backends, among which "auto" chooses. It
-// loads the libraries that it finds, and starts none of them.
+// loads the libraries that it finds, but starts no MPI and makes no CUDA context.
 func Backends() []BackendInfo {
 	var infos []BackendInfo
 	for _, name := range bindings.BackendNames() {

@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package device holds the C++ interface of devices. It has no Go API.
 package device
 
