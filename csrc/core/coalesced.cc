@@ -24,23 +24,34 @@ struct Load {
   const Tensor& first() const { return *slices[0].tensor; }
 };
 
-std::vector<Load> plan_loads(Tensors tensors, const std::vector<Bucket>& buckets, size_t limit) {
+// Adds a tensor to the last load, which has `room` for more elements, and to new ones.
+void load_tensor(const Tensor& tensor, size_t limit, size_t& room, std::vector<Load>& loads) {
+  for (size_t first = 0; first < tensor.count;) {
+    if (room == 0) {
+      loads.emplace_back();
+      room = std::max<size_t>(limit / size_of(tensor.dtype), 1);
+    }
+    Slice slice{&tensor, first, std::min(room, tensor.count - first)};
+    loads.back().slices.push_back(slice);
+    loads.back().bytes += slice.bytes();
+    first += slice.count;
+    room -= slice.count;
+  }
+}
+
+// A tensor that fills a fair part of a step travels alone: a step costs less than copying it twice.
+std::vector<Load> plan_loads(Tensors tensors, const std::vector<Bucket>& buckets,
+                             size_t buffer_bytes, size_t step_bytes) {
+  size_t limit = std::min(buffer_bytes, step_bytes);
+  auto alone = [&](size_t index) { return tensors[index].bytes() >= step_bytes / 16; };
   std::vector<Load> loads;
   for (const Bucket& bucket : buckets) {
-    size_t room = 0;  // elements that the last load still takes
+    size_t room = 0;
     for (size_t index : bucket) {
-      const Tensor& tensor = tensors[index];
-      for (size_t first = 0; first < tensor.count;) {
-        if (room == 0) {
-          loads.emplace_back();
-          room = std::max<size_t>(limit / size_of(tensor.dtype), 1);
-        }
-        Slice slice{&tensor, first, std::min(room, tensor.count - first)};
-        loads.back().slices.push_back(slice);
-        loads.back().bytes += slice.bytes();
-        first += slice.count;
-        room -= slice.count;
-      }
+      if (!alone(index)) load_tensor(tensors[index], limit, room, loads);
+    }
+    for (size_t index : bucket) {
+      if (alone(index)) load_tensor(tensors[index], limit, room = 0, loads);
     }
   }
   return loads;
@@ -157,8 +168,7 @@ void run_coalesced(Stepper& stepper, const Call& call, Step& step, const Watch& 
   step.signature.count = call.dst.size;
   step.signature.digest = digest(call.dst, buckets, call.buffer_bytes);
   ProcessGroup& backend = stepper.choose(call, step, watch);
-  std::vector<Load> loads =
-      plan_loads(call.dst, buckets, std::min(call.buffer_bytes, backend.step_bytes()));
+  std::vector<Load> loads = plan_loads(call.dst, buckets, call.buffer_bytes, backend.step_bytes());
   if (loads.empty()) {
     step.kind = Kind::kBarrier;  // the ranks still compare their calls
     return backend.run(step, watch);

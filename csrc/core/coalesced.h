@@ -2,7 +2,7 @@
 //
 // The tensors are bucketed by dtype and device, and each bucket travels in buffers of at most
 // buffer_bytes. Two buffers are in flight: while the backend moves one, a helper thread empties
-// and refills the other. A buffer's worth that lies in one contiguous tensor is not copied.
+// and refills the other. A large contiguous tensor needs no buffer, and is not copied.
 // A buffer is on its bucket's device if the backend reaches that, and in pinned host memory if not.
 #pragma once
 

@@ -104,9 +104,19 @@ TEST_F(BroadcastCoalescedTest, ALoneTensorIsNotCopied) {
   EXPECT_EQ(backend_->steps.size(), 1);
 }
 
+TEST_F(BroadcastCoalescedTest, ALargeTensorTravelsAlone) {
+  std::vector<float> a(2);
+  std::vector<float> large(100'000);
+  std::vector<float> c(3);
+  broadcast({over(a, DType::kFloat32), over(large, DType::kFloat32), over(c, DType::kFloat32)}, 0,
+            1 << 20);
+  EXPECT_THAT(backend_->steps,
+              ElementsAre(Pair(DType::kFloat32, 20), Pair(DType::kFloat32, 400'000)));
+}
+
 TEST_F(BroadcastCoalescedTest, TwoBuffersTakeTurns) {
-  constexpr size_t kTensorBytes = 256 << 10;
-  std::vector<std::vector<uint8_t>> memory(8, std::vector<uint8_t>(kTensorBytes));
+  constexpr size_t kTensorBytes = 32 << 10;
+  std::vector<std::vector<uint8_t>> memory(64, std::vector<uint8_t>(kTensorBytes));
   std::vector<Tensor> tensors;
   tensors.reserve(memory.size());
   for (std::vector<uint8_t>& each : memory) tensors.push_back(over(each, DType::kUint8));
@@ -115,12 +125,12 @@ TEST_F(BroadcastCoalescedTest, TwoBuffersTakeTurns) {
     buffers.push_back(step.dst[0].data);
     std::memset(step.dst[0].data, static_cast<int>(buffers.size()), step.longest);
   };
-  broadcast(tensors, 0, 2 * kTensorBytes);
+  broadcast(tensors, 0, 16 * kTensorBytes);
   ASSERT_EQ(buffers.size(), 4);
   EXPECT_NE(buffers[0], buffers[1]);
   EXPECT_THAT(buffers, ElementsAre(buffers[0], buffers[1], buffers[0], buffers[1]));
   for (size_t i = 0; i < memory.size(); i++) {
-    EXPECT_TRUE(memory[i] == std::vector<uint8_t>(kTensorBytes, 1 + i / 2)) << i;
+    EXPECT_TRUE(memory[i] == std::vector<uint8_t>(kTensorBytes, 1 + i / 16)) << i;
   }
 }
 
