@@ -118,6 +118,21 @@ func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
 	return takeError(failure)
 }
 
+// AllReduce is Run for contiguous host memory and an op without a factor.
+func (g *Group) AllReduce(ctx context.Context, sequence uint32, t Tensor, op uint8) error {
+	g.caller.ctx = ctx
+	p := g.plain
+	p.call.kind, p.call.op, p.call.sequence = C.GOC10D_ALL_REDUCE, C.int32_t(op), C.uint32_t(sequence)
+	p.call.dst_len, p.call.src_len = 1, 0
+	p.dst.count, p.dst.dtype = C.int64_t(t.Count), C.int32_t(t.DType)
+	failure := C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(p))), (*C.char)(t.Data), nil)
+	g.caller.ctx = nil
+	if failure == nil {
+		return nil
+	}
+	return takeError(failure)
+}
+
 func isPlain(side []Tensor) bool {
 	return len(side) == 0 || len(side) == 1 && side[0].View == nil
 }

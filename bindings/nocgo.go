@@ -58,6 +58,9 @@ func (*Group) Alloc(context.Context, uint32, int, bool) (unsafe.Pointer, func(),
 	return nil, nil, errNoCgo
 }
 
+// AllReduce needs cgo.
+func (*Group) AllReduce(context.Context, uint32, Tensor, uint8) error { return errNoCgo }
+
 // Post needs cgo.
 func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }
 

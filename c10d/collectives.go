@@ -28,6 +28,9 @@ func (g *Group) BroadcastAsync(ctx context.Context, t tensor.Tensor, root int) *
 
 // AllReduce replaces t, on every rank, with the reduction of all ranks' t.
 func (g *Group) AllReduce(ctx context.Context, t tensor.Tensor, op ReduceOp) error {
+	if done, err := g.allReduceAtOnce(ctx, t, op); done {
+		return err
+	}
 	return g.run(ctx, &Call{Kind: KindAllReduce, Dst: t, Op: op})
 }
 

@@ -57,12 +57,13 @@ goc10d_error* goc10d_assign_buckets(const goc10d_tensor* tensors, size_t tensors
                                     int64_t* buckets) {
   return guarded([&] {
     require(limits_bytes != nullptr && limits_len > 0, "at least one limit is needed");
-    require(buckets != nullptr || tensors_len == 0, "buckets is NULL");
     std::vector<size_t> limits;
     for (size_t i = 0; i < limits_len; i++) {
       require(limits_bytes[i] > 0, "a limit must be positive");
       limits.push_back(limits_bytes[i]);
     }
+    if (tensors_len == 0) return;
+    require(buckets != nullptr, "buckets is NULL");
     std::vector<Tensor> storage;
     int64_t number = 0;
     for (const Bucket& bucket : assign_buckets(to_tensors(tensors, tensors_len, storage), limits)) {

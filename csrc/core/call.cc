@@ -73,6 +73,12 @@ void check_form(const Call& call, int rank, int size) {
   if (dst_per_rank(kind) && takes(kind, call.root, rank)) check_parts(call.dst, own[0], call, size);
 }
 
+// The commonest call, which has nothing that could be wrong.
+bool is_plain_sum(const Call& call) {
+  return call.kind == Kind::kAllReduce && call.form == Form::kFlat && call.op == ReduceOp::kSum &&
+         call.dst.size == 1 && call.dst[0].device == Device();
+}
+
 }  // namespace
 
 void check(const Tensor& tensor) {
@@ -87,6 +93,7 @@ void check(const Tensor& tensor) {
 
 bool check(const Call& call, int rank, int size) {
   if (call.kind == Kind::kBarrier) return false;
+  if (is_plain_sum(call)) return false;
   require(!rooted(call.kind) || (call.root >= 0 && call.root < size),
           "the root is outside the group");
   check_form(call, rank, size);

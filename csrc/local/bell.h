@@ -62,11 +62,21 @@ class Poller {
   // core, so it does not spin.
   template <class Ready>
   bool poll(Ready ready, bool crowded) {
+    return spin(ready, crowded) || yield(ready);
+  }
+
+  // The two halves of poll.
+  template <class Ready>
+  static bool spin(Ready ready, bool crowded) {
     for (int spin = crowded ? kSpins : 0; spin < kSpins; spin++) {
       if (ready()) return true;
       relax();
     }
-    if (ready()) return true;
+    return ready();
+  }
+
+  template <class Ready>
+  bool yield(Ready ready) {
     if (yields_to_skip_ > 0) {
       yields_to_skip_--;
       return false;

@@ -4,7 +4,7 @@ namespace goc10d::local {
 
 namespace {
 
-[[gnu::noinline, gnu::no_sanitize("thread")]] Signature racy_copy(const Signature& signature) {
+__attribute__((noinline, no_sanitize("thread"))) Signature racy_copy(const Signature& signature) {
   return signature;
 }
 
@@ -18,13 +18,31 @@ void Lockstep::meet(const Step& step, const Watch& watch) {
   ours.turn.store(turn_, std::memory_order_release);
 
   int next = 0;
-  if (!poller_.poll([&] { return all_arrived(step.signature, next); }, roster_.crowded())) {
-    sleep_until_all_arrive(step.signature, next, watch);
+  auto ready = [&] { return all_arrived(step.signature, next); };
+  if (!Poller::spin(ready, roster_.crowded())) {
+    if (!roster_.crowded()) keep_apart();
+    if (!poller_.yield(ready)) sleep_until_all_arrive(step.signature, next, watch);
   }
-  // All peers are done with our other flag, so its line can be on its way while the caller works.
-  prefetch_for_writing(&flag(rank_, turn_ + 1));
   // The last rank to arrive always gets here without sleeping, so one ring wakes everybody.
   segment_.header().turn_bell.ring();
+  // All peers are done with our other flag, so its line can be on its way while the caller works.
+  prefetch_for_writing(&flag(rank_, turn_ + 1));
+}
+
+// Linux tends to wake a sleeper on its waker's core, and takes milliseconds to part them again.
+// Meanwhile the two spin in vain by turns, which is how this rank can tell, and move.
+void Lockstep::keep_apart() const {
+  int core = current_core();
+  Seat& ours = segment_.seat(rank_);
+  ours.stalled_core.store(core, std::memory_order_relaxed);
+  ours.stalled_turn.store(turn_, std::memory_order_relaxed);
+  for (int peer = 0; peer < rank_; peer++) {
+    const Seat& theirs = segment_.seat(peer);
+    if (theirs.stalled_turn.load(std::memory_order_relaxed) + 1 == turn_ &&
+        theirs.stalled_core.load(std::memory_order_relaxed) == core) {
+      return leave_core(core);
+    }
+  }
 }
 
 // Moves `next` past the ranks that have arrived.

@@ -72,6 +72,7 @@ class Lockstep {
     return flag(rank, turn_).turn.load(std::memory_order_acquire) == turn_;
   }
 
+  void keep_apart() const;
   bool all_arrived(const Signature& ours, int& next) const;
   void sleep_until_all_arrive(const Signature& ours, int next, const Watch& watch) const;
   void check_peers(const Signature& ours, int next, bool probe) const;

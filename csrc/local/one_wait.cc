@@ -22,11 +22,25 @@ void exchange(Workbench& bench, const Step& step, const Watch& watch, size_t chu
   } while (at < step.longest);
 }
 
+// What exchange would do, spelled out for the one call whose every instruction shows.
+void all_reduce_in_notes(Workbench& bench, const Step& step, const Watch& watch) {
+  Lockstep& lockstep = bench.lockstep;
+  std::byte* data = step.dst[0].data;
+  Workbench::copy({lockstep.note_out(), step.longest}, data);
+  lockstep.meet(step, watch);
+  for (int peer = 0; peer < lockstep.size(); peer++) bench.srcs[peer] = lockstep.note_in(peer);
+  bench.srcs[lockstep.rank()] = bench.dsts[0] = data;
+  bench.reduce(step, step.longest, 1);
+}
+
 }  // namespace
 
 // For a src so small that it fits beside the flag: the wait is the only cache miss.
 void run_in_notes(Workbench& bench, const Step& step, const Watch& watch) {
   Lockstep& lockstep = bench.lockstep;
+  if (step.kind == Kind::kAllReduce && step.device.host()) {
+    return all_reduce_in_notes(bench, step, watch);
+  }
   bool per_rank = src_per_rank(step.kind);
   int parts = per_rank ? lockstep.size() : 1;
   size_t ours = per_rank ? lockstep.rank() * step.longest : 0;

@@ -72,6 +72,16 @@ void Region::cut_off(Span span) {
   throw Error(failure);
 }
 
+int current_core() { return sched_getcpu(); }
+
+void leave_core(int core) {
+  cpu_set_t all;
+  if (core < 0 || sched_getaffinity(0, sizeof all, &all) != 0) return;
+  cpu_set_t others = all;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof all, &all);
+}
+
 CoreSet usable_cores() {
   CoreSet cores;
   cpu_set_t set;

@@ -35,6 +35,9 @@ class Mapping {
 
 using CoreSet = std::bitset<1024>;
 CoreSet usable_cores();
+int current_core();
+// Moves the calling thread to another of its cores, and leaves its affinity as it was.
+void leave_core(int core);
 
 // A rank's arrival at a turn. The call's signature and a tiny payload ride in the same cache
 // line, so checking the call and moving the data cost no more than the wait itself.
@@ -52,6 +55,8 @@ struct Seat {
   alignas(kApart) std::atomic<bool> visiting;  // it is touching the tensors of its peers
   alignas(kApart) std::atomic<uint64_t> mail;  // counts frames that came and room that opened
   Bell mail_bell;
+  alignas(kApart) std::atomic<uint64_t> stalled_turn;  // the last in which spinning was not enough
+  std::atomic<int32_t> stalled_core;
   alignas(kApart) std::atomic<bool> closed;
   std::atomic<bool> gave_up;
   CoreSet cores;

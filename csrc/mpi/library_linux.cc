@@ -63,7 +63,7 @@ std::vector<std::string> candidates() {
   if (std::string prefix = launcher_prefix(); !prefix.empty()) {
     for (const std::string& name : names) {
       for (const char* folder : {"/lib/", "/lib64/"}) {
-        std::string path = prefix + folder + name;
+        std::string path = text(prefix, folder, name);
         if (access(path.c_str(), F_OK) == 0) return {path};  // no other would do
       }
     }

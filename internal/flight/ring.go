@@ -33,13 +33,19 @@ type Entry struct {
 // Ring keeps the last calls, and all older ones that have not finished. Its
 // owner locks it, so that recording can share a lock that a call takes anyway.
 type Ring struct {
+	clock   clock
 	slots   *[Capacity]Entry
 	last    uint32
 	overdue map[uint32]*Entry // unfinished when their slot was needed
 }
 
 // Reserve allocates the ring now, which the first Begin would do otherwise.
-func (r *Ring) Reserve() { r.slots = new([Capacity]Entry) }
+func (r *Ring) Reserve() {
+	r.slots = new([Capacity]Entry)
+	for i := range r.slots {
+		r.slots[i].Finished = true // touches the pages, whose faults would slow the first calls
+	}
+}
 
 // Begin returns the entry of a call that starts now. Sequences rise, wrap around, and are never 0.
 func (r *Ring) Begin(sequence uint32) *Entry {
@@ -52,7 +58,7 @@ func (r *Ring) Begin(sequence uint32) *Entry {
 	}
 	r.last = sequence
 	*e = Entry{}
-	e.Sequence, e.Start = sequence, Now()
+	e.Sequence, e.Start = sequence, r.clock.roughly()
 	return e
 }
 
@@ -72,7 +78,7 @@ func (r *Ring) End(sequence uint32, err error) *Entry {
 	}
 	e.Finished = true
 	if e.Timed || err != nil {
-		e.End, e.Err = Now(), err
+		e.End, e.Err = r.clock.exactly(), err
 	}
 	return e
 }

@@ -1,0 +1,25 @@
+package flight
+
+import "time"
+
+// freshCycles is some ten microseconds on any current processor.
+const freshCycles = 1 << 15
+
+// clock spares calls that follow each other closely from reading the time,
+// which takes a sixth of a tiny all-reduce.
+type clock struct {
+	time   time.Duration
+	cycles uint64 // when time was read
+}
+
+func (c *clock) exactly() time.Duration {
+	c.time, c.cycles = Now(), cycles()
+	return c.time
+}
+
+func (c *clock) roughly() time.Duration {
+	if hasCycles && cycles()-c.cycles < freshCycles {
+		return c.time
+	}
+	return c.exactly()
+}
