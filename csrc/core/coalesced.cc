@@ -14,6 +14,9 @@ namespace {
 // Below this, copying a buffer takes less time than starting a thread to do it.
 constexpr size_t kHelperBytes = 256 << 10;
 
+// Below this, copying a tensor twice takes less time than a step on any backend.
+constexpr size_t kLeastAloneBytes = 64 << 10;
+
 // What one buffer carries.
 struct Load {
   std::vector<Slice> slices;
@@ -43,7 +46,8 @@ void load_tensor(const Tensor& tensor, size_t limit, size_t& room, std::vector<L
 std::vector<Load> plan_loads(Tensors tensors, const std::vector<Bucket>& buckets,
                              size_t buffer_bytes, size_t step_bytes) {
   size_t limit = std::min(buffer_bytes, step_bytes);
-  auto alone = [&](size_t index) { return tensors[index].bytes() >= step_bytes / 16; };
+  size_t large_bytes = std::max(step_bytes / 16, kLeastAloneBytes);
+  auto alone = [&](size_t index) { return tensors[index].bytes() >= large_bytes; };
   std::vector<Load> loads;
   for (const Bucket& bucket : buckets) {
     size_t room = 0;
