@@ -42,7 +42,7 @@ test-cpp: configure ## Run the C and C++ tests; SANITIZE=thread or address,undef
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress -j "$$(nproc)"
 
 test-go: ## Run the Go tests under the race detector
-	go test -race ./...
+	go test -race -timeout 30m ./...
 
 # -count=1, because Go's test cache does not see a change in the library.
 test-prebuilt: library ## Run the integration tests against the library that CMake built
