@@ -37,7 +37,8 @@ int host_of(const Hosts& hosts, int rank) {
 
 class HybridGroup final : public ProcessGroup {
  public:
-  HybridGroup(std::unique_ptr<RemoteGroup> remote, Hosts hosts, const Membership& membership)
+  HybridGroup(std::unique_ptr<RemoteGroup> remote, Hosts hosts, int neighbours,
+              const Membership& membership)
       : remote_(std::move(remote)),
         hosts_(std::move(hosts)),
         rank_(membership.rank),
@@ -47,7 +48,8 @@ class HybridGroup final : public ProcessGroup {
     const Members& near = hosts_[host_];
     PrefixStore store(membership.store, text("host/", host_, "/"));
     local_ = shm::join(
-        {position(near, rank_), static_cast<int>(near.size()), store, membership.watch, ""}, near);
+        {position(near, rank_), static_cast<int>(near.size()), store, membership.watch, ""},
+        {near, neighbours});
     for (const Members& host : hosts_) leaders_.push_back(host[0]);
   }
 
@@ -124,12 +126,18 @@ class HybridGroup final : public ProcessGroup {
   const char* name_;
 };
 
-Hosts find_hosts(const Membership& membership) {
-  std::vector<std::string> ids =
-      all_gather(membership.store, "hosts", membership.rank, membership.size, host_id());
+// The ranks of other hosts that run on the same kernel as the host `own`.
+int count_neighbours(const std::vector<std::string>& ids, const std::string& own) {
+  std::string kernel = own.substr(0, own.find('/') + 1);
+  return static_cast<int>(std::count_if(ids.begin(), ids.end(), [&](const std::string& id) {
+    return id != own && id.rfind(kernel, 0) == 0;
+  }));
+}
+
+Hosts find_hosts(const std::vector<std::string>& ids) {
   std::map<std::string, size_t> numbers;
   Hosts hosts;
-  for (int rank = 0; rank < membership.size; rank++) {
+  for (int rank = 0; rank < static_cast<int>(ids.size()); rank++) {
     auto [number, is_new] = numbers.emplace(ids[rank], hosts.size());
     if (is_new) hosts.emplace_back();
     hosts[number->second].push_back(rank);
@@ -160,11 +168,14 @@ std::unique_ptr<RemoteGroup> join_remote(const Membership& membership, const Hos
 }  // namespace
 
 std::unique_ptr<ProcessGroup> join(const Membership& membership) {
-  Hosts hosts = find_hosts(membership);
+  std::vector<std::string> ids =
+      all_gather(membership.store, "hosts", membership.rank, membership.size, host_id());
+  Hosts hosts = find_hosts(ids);
   if (hosts.size() == 1) return shm::join(membership);
   std::unique_ptr<RemoteGroup> remote = join_remote(membership, hosts);
   if (hosts.size() == static_cast<size_t>(membership.size)) return remote;
-  return std::make_unique<HybridGroup>(std::move(remote), std::move(hosts), membership);
+  return std::make_unique<HybridGroup>(std::move(remote), std::move(hosts),
+                                       count_neighbours(ids, ids[membership.rank]), membership);
 }
 
 }  // namespace goc10d::hybrid

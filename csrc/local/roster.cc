@@ -17,7 +17,7 @@ Roster::~Roster() {
 void Roster::count_cores() {
   CoreSet cores;
   for (int peer = 0; peer < size_; peer++) cores |= segment_.seat(peer).cores;
-  crowded_ = cores.count() < static_cast<size_t>(size_);
+  crowded_ = cores.count() < static_cast<size_t>(size_) + host_->neighbours();
 }
 
 Presence Roster::presence(int peer) const {

@@ -26,6 +26,8 @@ class Host {
   virtual Descriptor share_file(size_t /*bytes*/, const Watch& /*watch*/) const {
     return Descriptor();
   }
+  // Ranks outside the segment that compete for the same cores.
+  virtual int neighbours() const { return 0; }
   // What errors call a rank, when these ranks are part of a larger group.
   virtual int label(int rank) const { return rank; }
 };

@@ -11,7 +11,12 @@
 
 namespace goc10d::shm {
 
-// `labels`, if given, are what errors call the ranks: their numbers in a larger group.
-std::unique_ptr<ProcessGroup> join(const Membership& membership, std::vector<int> labels = {});
+// The larger group that these ranks are part of, if there is one.
+struct Surroundings {
+  std::vector<int> labels;  // the ranks' numbers in it, which errors call them by
+  int neighbours = 0;       // its other ranks on this machine, as in other containers
+};
+
+std::unique_ptr<ProcessGroup> join(const Membership& membership, Surroundings around = {});
 
 }  // namespace goc10d::shm

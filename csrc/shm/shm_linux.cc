@@ -38,8 +38,8 @@ void check_file(const Descriptor& file, size_t bytes) {
 
 class Machine final : public local::Host {
  public:
-  Machine(const Membership& membership, std::vector<int> labels)
-      : rank_(membership.rank), labels_(std::move(labels)) {
+  Machine(const Membership& membership, Surroundings around)
+      : rank_(membership.rank), around_(std::move(around)) {
     find_peers(membership);
     size_t bytes = local::Segment(membership.size).bytes();
     Descriptor file = Machine::share_file(bytes, membership.watch);
@@ -56,7 +56,10 @@ class Machine final : public local::Host {
   std::byte* memory() const override { return memory_; }
   bool one_address_space() const override { return false; }
   bool alive(int rank) const override { return lifeline_.reaches(names_[rank]); }
-  int label(int rank) const override { return labels_.empty() ? rank : labels_[rank]; }
+  int label(int rank) const override {
+    return around_.labels.empty() ? rank : around_.labels[rank];
+  }
+  int neighbours() const override { return around_.neighbours; }
 
   Descriptor share_file(size_t bytes, const Watch& watch) const override {
     if (rank_ == 0) {
@@ -142,7 +145,7 @@ class Machine final : public local::Host {
   }
 
   int rank_;
-  std::vector<int> labels_;
+  Surroundings around_;
   Lifeline lifeline_;
   std::vector<std::string> names_;  // of the lifelines, by rank
   std::optional<local::Mapping> mapping_;
@@ -151,9 +154,9 @@ class Machine final : public local::Host {
 
 }  // namespace
 
-std::unique_ptr<ProcessGroup> join(const Membership& membership, std::vector<int> labels) {
+std::unique_ptr<ProcessGroup> join(const Membership& membership, Surroundings around) {
   local::check_size(membership.size);
-  return local::join(std::make_unique<Machine>(membership, std::move(labels)), membership);
+  return local::join(std::make_unique<Machine>(membership, std::move(around)), membership);
 }
 
 }  // namespace goc10d::shm
