@@ -147,11 +147,13 @@ func TestSubgroupIgnoresADeadOutsiderAndAMemberThatLeavesAfterIt(t *testing.T) {
 }
 
 func TestShmRefusesARankOfAnotherUser(t *testing.T) {
-	if os.Getuid() != 0 {
-		t.Skip("only root can become another user")
+	const nobody = 65534
+	trial := exec.CommandContext(t.Context(), "true")
+	trial.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, NoSetGroups: true}}
+	if err := trial.Run(); err != nil {
+		t.Skip("only root, outside a user namespace, can become another user:", err)
 	}
 	beforeInit(t, onThisHost, 2, nil, func(rank string) {
-		const nobody = 65534
 		if rank == "1" {
 			require.NoError(t, syscall.Setuid(nobody))
 		}
