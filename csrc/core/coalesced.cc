@@ -55,7 +55,8 @@ std::vector<Load> plan_loads(Tensors tensors, const std::vector<Bucket>& buckets
       if (!alone(index)) load_tensor(tensors[index], limit, room, loads);
     }
     for (size_t index : bucket) {
-      if (alone(index)) load_tensor(tensors[index], limit, room = 0, loads);
+      room = 0;
+      if (alone(index)) load_tensor(tensors[index], limit, room, loads);
     }
   }
   return loads;
