@@ -99,7 +99,9 @@ void Mesh::file(const Letter& letter) {
       break;
     case Letter::kFailure:
       from.failed = true;
-      if (!failure_) failure_ = relayed(read_body<Report>(letter).error(), letter.from, rank_);
+      if (failure_) break;
+      failure_ = relayed(read_body<Report>(letter).error(), letter.from, rank_);
+      failure_heard_ = Clock::now();
       break;
     case Letter::kGoodbye:
       from.presence = Presence::kClosed;
@@ -196,10 +198,10 @@ std::vector<LateRank> Mesh::find_late(const Members& members, const Signature& o
       throw mismatch(rank_, ours, peer, other.arrivals.front());
     }
   }
-  if (!late.empty()) throw_if_failed();
   for (const LateRank& each : late) {
-    Presence presence = peers_[each.rank].presence;
-    if (presence != Presence::kPresent) throw lost(each.rank, presence);
+    const Peer& other = peers_[each.rank];
+    if (other.failed || other.presence != Presence::kPresent || failure_is_old()) throw_if_failed();
+    if (other.presence != Presence::kPresent) throw lost(each.rank, other.presence);
   }
   return late;
 }
@@ -232,6 +234,17 @@ void Mesh::commit(const Members& members, const Watch& watch) {
     lock.unlock();
     pause(since, seen);
   }
+}
+
+// A rank that is ahead may fail in its next call while ours, which it has finished, is still under
+// way. So a wait for a healthy peer outlasts the news a little. Needs mutex_.
+bool Mesh::failure_is_old() const {
+  return failure_ && Clock::now() - failure_heard_ >= kNewsDelay;
+}
+
+void Mesh::throw_if_long_reported() {
+  std::lock_guard lock(mutex_);
+  if (failure_is_old()) throw_if_failed();
 }
 
 void Mesh::throw_if_reported() {

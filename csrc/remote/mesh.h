@@ -35,6 +35,8 @@ class Mesh final : public Wire, Inbox {
 
   // Throws the failure that a peer reported, if there is one.
   void throw_if_reported();
+  // The same, once a transfer that was nearly done has had time to finish.
+  void throw_if_long_reported();
   // Implements ProcessGroup::check_present.
   void check_present(int peer);
   // Throws the reason why the link to the peer went down.
@@ -85,6 +87,7 @@ class Mesh final : public Wire, Inbox {
   void pause(Clock::time_point since, uint64_t seen);
   std::vector<LateRank> find_late(const Members& members, const Signature& ours);
   void throw_if_failed() const;
+  bool failure_is_old() const;
 
   std::unique_ptr<Transport> transport_;
   int rank_;
@@ -99,6 +102,7 @@ class Mesh final : public Wire, Inbox {
   uint64_t changes_ = 0;
   std::vector<Peer> peers_;
   std::optional<Error> failure_;  // the first that a peer reported
+  Clock::time_point failure_heard_;
 };
 
 }  // namespace goc10d::remote

@@ -14,10 +14,11 @@ class StepPatience final : public Patience {
 
   void check(int peer, bool cut) override {
     watch_.throw_if_aborted();
-    mesh_.throw_if_reported();
+    mesh_.throw_if_long_reported();
     if (cut) mesh_.explain_cut(peer);
     if (!since_) since_ = Clock::now();
     if (Code why = watch_.expired(*since_); why != Code::kOk) {
+      mesh_.throw_if_reported();
       throw Error(why, text("waiting for rank ", peer, " in the middle of the transfer"), peer);
     }
   }
