@@ -7,6 +7,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -41,7 +42,8 @@ func (g *Group) Alloc(ctx context.Context, d tensor.Device, t tensor.DType, shap
 
 	var result tensor.Tensor
 	if s.data != nil {
-		result, err = tensor.Adopt(s.data, d, t, shape, func() error { s.free(); return nil })
+		result, err = tensor.Wrap(s.data, d, t, shape, nil)
+		result = tensor.Tensor(raw.Tensor(result).Adopt(func() error { s.free(); return nil }))
 	} else {
 		result, err = tensor.New(d, t, shape...)
 	}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -71,7 +72,7 @@ func (c *Call) check(rank, size int) error {
 }
 
 func (c *Call) checkTensor(t *tensor.Tensor, label func() string) error {
-	if _, err := t.Binding(); err != nil {
+	if err := raw.Tensor(*t).Check(); err != nil {
 		return invalid("%s: %w", label(), err)
 	}
 	return c.Op.check(t.DType())

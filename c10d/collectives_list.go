@@ -59,7 +59,7 @@ func (g *Group) AllToAllListAsync(ctx context.Context, dst, src []tensor.Tensor)
 }
 
 // BroadcastCoalesced broadcasts each of ts, which may mix dtypes or be empty.
-// They are grouped as by [tensor.Buckets] and travel in buffers of at most
+// They are grouped by dtype and device, and travel in buffers of at most
 // bufferBytes, two in flight. All ranks pass the same bufferBytes.
 func (g *Group) BroadcastCoalesced(ctx context.Context, ts []tensor.Tensor, root, bufferBytes int) error {
 	return g.run(ctx, &Call{Kind: KindBroadcastCoalesced, DstList: ts, Root: root, BufferBytes: bufferBytes})

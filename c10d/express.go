@@ -3,6 +3,7 @@ package c10d
 import (
 	"context"
 
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -11,10 +12,10 @@ import (
 // the data. If anything is out of the ordinary it does nothing, and run says why.
 func (g *Group) allReduceAtOnce(ctx context.Context, t tensor.Tensor, op ReduceOp) (done bool, err error) {
 	n, builtIn := g.backend.(*native)
-	described, err := t.Binding()
+	described, err := raw.Tensor(t).Binding()
 	if !builtIn || err != nil || described.View != nil || t.Bytes() >= timedBytes ||
 		op >= preMulSumCode || op != Sum && op.check(t.DType()) != nil ||
-		ctx == nil || ctx.Err() != nil || !g.usable() || t.Hold() != nil {
+		ctx == nil || ctx.Err() != nil || !g.usable() || raw.Tensor(t).Hold() != nil {
 		return false, nil
 	}
 
@@ -22,7 +23,7 @@ func (g *Group) allReduceAtOnce(ctx context.Context, t tensor.Tensor, op ReduceO
 	q.mu.Lock()
 	if q.running != nil {
 		q.mu.Unlock()
-		t.Release()
+		raw.Tensor(t).Release()
 		return false, nil
 	}
 	q.running = ctx
@@ -38,7 +39,7 @@ func (g *Group) allReduceAtOnce(ctx context.Context, t tensor.Tensor, op ReduceO
 		err = n.group.AllReduce(ctx, sequence, described, uint8(op))
 	}
 	n.alive.RUnlock()
-	t.Release()
+	raw.Tensor(t).Release()
 
 	if err != nil {
 		err = g.settle(ctx, KindAllReduce, fromLibrary(err))

@@ -1,14 +1,17 @@
 package c10d
 
-import "github.com/goc10d/goc10d/tensor"
+import (
+	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/tensor"
+)
 
 // hold keeps the call's memory from being freed until release.
 func (c *Call) hold() error {
-	if err := c.Dst.Hold(); err != nil {
+	if err := raw.Tensor(c.Dst).Hold(); err != nil {
 		return err
 	}
-	if err := c.Src.Hold(); err != nil {
-		c.Dst.Release()
+	if err := raw.Tensor(c.Src).Hold(); err != nil {
+		raw.Tensor(c.Dst).Release()
 		return err
 	}
 	if len(c.DstList)+len(c.SrcList) == 0 {
@@ -30,7 +33,7 @@ func (c *Call) holdLists() (err error) {
 
 func holdEach(ts []tensor.Tensor) (held []tensor.Tensor, err error) {
 	for i := range ts {
-		if err := ts[i].Hold(); err != nil {
+		if err := raw.Tensor(ts[i]).Hold(); err != nil {
 			return ts[:i], err
 		}
 	}
@@ -38,12 +41,12 @@ func holdEach(ts []tensor.Tensor) (held []tensor.Tensor, err error) {
 }
 
 func (c *Call) release() {
-	c.Dst.Release()
-	c.Src.Release()
+	raw.Tensor(c.Dst).Release()
+	raw.Tensor(c.Src).Release()
 	for i := range c.DstList {
-		c.DstList[i].Release()
+		raw.Tensor(c.DstList[i]).Release()
 	}
 	for i := range c.SrcList {
-		c.SrcList[i].Release()
+		raw.Tensor(c.SrcList[i]).Release()
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -92,7 +93,7 @@ func (n *native) run(ctx context.Context, call *Call) error {
 // The call holds them, so a Free since it was checked does not matter.
 func describe(room *[1]bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) []bindings.Tensor {
 	if t.DType() != 0 {
-		room[0], _ = t.Binding()
+		room[0], _ = raw.Tensor(*t).Binding()
 		return room[:]
 	}
 	if len(ts) == 0 {
@@ -100,7 +101,7 @@ func describe(room *[1]bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) []
 	}
 	described := make([]bindings.Tensor, len(ts))
 	for i := range ts {
-		described[i], _ = ts[i].Binding()
+		described[i], _ = raw.Tensor(ts[i]).Binding()
 	}
 	return described
 }
@@ -117,7 +118,7 @@ func (n *native) Post(call Call, done func(peer int, err error)) error {
 	n.lastID++
 	p := &posted{done: done}
 	transfer := bindings.Transfer{ID: n.lastID, Sending: call.Kind == KindSend, Peer: call.Peer, Tag: call.Tag}
-	transfer.Tensor, _ = call.Dst.Binding() // held, as in describe
+	transfer.Tensor, _ = raw.Tensor(call.Dst).Binding() // held, as in describe
 	if err := n.group.Post(transfer, &p.pins); err != nil {
 		p.pins.Unpin()
 		return fromLibrary(err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -63,7 +64,7 @@ func checkAlike(list string, replicas [][]tensor.Tensor) (labels []replicaLabel,
 		}
 		for i, t := range replica {
 			label := replicaLabel{list, r, i}
-			if _, err := t.Binding(); err != nil {
+			if err := raw.Tensor(t).Check(); err != nil {
 				return nil, invalid("%v: %w", label, err)
 			}
 			if first := replicas[0][i]; t.DType() != first.DType() || t.Len() != first.Len() {

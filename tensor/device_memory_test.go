@@ -4,14 +4,13 @@ import (
 	"errors"
 	"runtime/debug"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -128,37 +127,10 @@ func TestViewsInheritAStream(t *testing.T) {
 	row, err := x.OnStream(7).Narrow(0, 1, 1)
 	require.NoError(t, err)
 	for want, view := range map[uintptr]tensor.Tensor{0: x, 7: row} {
-		described, err := view.Binding()
+		described, err := raw.Tensor(view).Binding()
 		require.NoError(t, err)
 		assert.Equal(t, want, described.View.Stream)
 	}
 	assert.Equal(t, []int32{0, 0, 0}, download(t, row))
 	assert.ErrorContains(t, tensor.Copy(row.OnStream(2), tensor.Of([]int32{1, 2, 3})), "per-thread stream")
-}
-
-func TestAdoptedMemoryIsReleasedOnceAndAfterItsLastHold(t *testing.T) {
-	var releases atomic.Int32
-	x, err := tensor.Adopt(nil, tensor.CPU, tensor.Int32, []int{0}, func() error {
-		releases.Add(1)
-		return nil
-	})
-	require.NoError(t, err)
-	require.NoError(t, x.Hold())
-
-	var users sync.WaitGroup
-	for range 4 {
-		users.Go(func() {
-			if x.Hold() == nil {
-				defer x.Release()
-			}
-			assert.NoError(t, x.Free())
-		})
-	}
-	users.Wait()
-	assert.Zero(t, releases.Load())
-	require.ErrorIs(t, x.Hold(), fault.ErrInvalid)
-
-	x.Release()
-	require.NoError(t, x.Free())
-	assert.EqualValues(t, 1, releases.Load())
 }

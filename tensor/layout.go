@@ -3,6 +3,8 @@ package tensor
 import (
 	"cmp"
 	"slices"
+
+	"github.com/goc10d/goc10d/internal/raw"
 )
 
 const (
@@ -10,37 +12,30 @@ const (
 	maxElements = 1 << 44 // beyond any memory, and far from overflowing a count of bytes
 )
 
-type layout struct {
-	shape, strides []int
-	// merged is the shortest shape that walks the same elements in the same
-	// order, followed by its strides. It is nil if they are adjacent.
-	merged []int64
-}
-
 type dim struct{ length, stride int }
 
-func newLayout(shape, strides []int) (l layout, count int, err error) {
+func newLayout(shape, strides []int) (l raw.Layout, count int, err error) {
 	if count, err = countOf(shape); err != nil {
-		return layout{}, 0, err
+		return raw.Layout{}, 0, err
 	}
 	if strides == nil {
 		strides = rowMajor(shape)
 	} else if len(strides) != len(shape) {
-		return layout{}, 0, invalid("shape %v needs %d strides, not %v", shape, len(shape), strides)
+		return raw.Layout{}, 0, invalid("shape %v needs %d strides, not %v", shape, len(shape), strides)
 	}
-	l = layout{shape: append([]int{}, shape...), strides: append([]int{}, strides...)}
+	l = raw.Layout{Shape: append([]int{}, shape...), Strides: append([]int{}, strides...)}
 	if count == 0 {
 		return l, 0, nil
 	}
-	dims := l.dims()
+	dims := dimsOf(l)
 	if !disjoint(dims) {
-		return layout{}, 0, invalid("strides %v of shape %v are negative, too large, or make elements overlap",
+		return raw.Layout{}, 0, invalid("strides %v of shape %v are negative, too large, or make elements overlap",
 			strides, shape)
 	}
 	if dims = merge(dims); len(dims) > 1 || len(dims) == 1 && dims[0].stride != 1 {
-		l.merged = make([]int64, 2*len(dims))
+		l.Merged = make([]int64, 2*len(dims))
 		for i, d := range dims {
-			l.merged[i], l.merged[len(dims)+i] = int64(d.length), int64(d.stride)
+			l.Merged[i], l.Merged[len(dims)+i] = int64(d.length), int64(d.stride)
 		}
 	}
 	return l, count, nil
@@ -76,12 +71,12 @@ func rowMajor(shape []int) []int {
 	return strides
 }
 
-// dims leaves out the dimensions of length 1, whose strides mean nothing.
-func (l *layout) dims() []dim {
+// dimsOf leaves out the dimensions of length 1, whose strides mean nothing.
+func dimsOf(l raw.Layout) []dim {
 	var dims []dim
-	for i, length := range l.shape {
+	for i, length := range l.Shape {
 		if length > 1 {
-			dims = append(dims, dim{length, l.strides[i]})
+			dims = append(dims, dim{length, l.Strides[i]})
 		}
 	}
 	return dims

@@ -7,14 +7,14 @@ import (
 
 // Aliases reports whether t and u view the same elements in the same order, whatever their shapes.
 func (t Tensor) Aliases(u Tensor) bool {
-	return t.data == u.data && t.count == u.count && t.dtype == u.dtype && t.Device() == u.Device() &&
-		slices.Equal(t.details().merged, u.details().merged)
+	return t.UnsafePointer() == u.UnsafePointer() && t.Len() == u.Len() && t.DType() == u.DType() &&
+		t.Device() == u.Device() && slices.Equal(t.details().Merged, u.details().Merged)
 }
 
 // Overlaps reports whether t and u share a byte. Views that only interleave,
 // such as two columns of a matrix, do not.
 func (t Tensor) Overlaps(u Tensor) bool {
-	if t.count == 0 || u.count == 0 || t.Device() != u.Device() {
+	if t.Len() == 0 || u.Len() == 0 || t.Device() != u.Device() {
 		return false
 	}
 	if !t.extent().meets(u.extent()) {
@@ -32,14 +32,20 @@ type span struct{ start, end uintptr }
 func (s span) meets(other span) bool { return s.start < other.end && other.start < s.end }
 
 func (t Tensor) extent() span {
-	reach := t.count
-	if merged := t.details().merged; merged != nil {
+	reach := t.Len()
+	if merged := t.details().Merged; merged != nil {
 		reach = 1
 		for i, length := range merged[:len(merged)/2] {
 			reach += int((length - 1) * merged[len(merged)/2+i])
 		}
 	}
-	return span{uintptr(t.data), uintptr(t.data) + uintptr(reach*t.dtype.Size())}
+	return t.leading(reach)
+}
+
+// leading returns the addresses of n adjacent elements, from t's first on.
+func (t Tensor) leading(n int) span {
+	start := uintptr(t.UnsafePointer())
+	return span{start, start + uintptr(n*t.DType().Size())}
 }
 
 // runs is a tensor's memory as equal stretches of adjacent bytes.
@@ -52,14 +58,14 @@ func (t Tensor) runs() runs {
 	if t.Contiguous() {
 		return runs{first: t.extent()}
 	}
-	dims, length := merge(inAddressOrder(t.more.dims())), 1
+	dims, length := merge(inAddressOrder(dimsOf(t.details().Layout))), 1
 	if last := len(dims) - 1; dims[last].stride == 1 {
 		dims, length = dims[:last], dims[last].length
 	}
 	for i := range dims {
-		dims[i].stride *= t.dtype.Size()
+		dims[i].stride *= t.DType().Size()
 	}
-	return runs{span{uintptr(t.data), uintptr(t.data) + uintptr(length*t.dtype.Size())}, dims}
+	return runs{t.leading(length), dims}
 }
 
 // all yields the stretches in ascending order.

@@ -5,45 +5,14 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/raw"
 )
 
 // Tensor is a view of memory. Copies of it share the elements.
-type Tensor struct {
-	// Go keeps a struct of at most four words in registers, which a small collective notices.
-	data  unsafe.Pointer
-	count int
-	dtype DType
-	more  *details // nil for a slice
-}
+type Tensor raw.Tensor
 
-// details is what a slice does not need. It never changes once its tensor is made.
-type details struct {
-	layout
-	device Device
-	stream uintptr
-	owner  *owner         // nil for memory that the caller owns
-	view   *bindings.View // the above for the library; nil if a slice would do
-}
-
-var ofSlice details
-
-func (t Tensor) details() *details {
-	if t.more == nil {
-		return &ofSlice
-	}
-	return t.more
-}
-
-func (t Tensor) with(d details) Tensor {
-	d.view = nil
-	if d.merged != nil || d.device != CPU || d.stream != 0 {
-		d.view = &bindings.View{Layout: d.merged, DeviceType: int32(d.device.kind), DeviceIndex: d.device.index, Stream: d.stream}
-	}
-	t.more = &d
-	return t
-}
+func (t Tensor) details() *raw.Details { return raw.Tensor(t).Details() }
 
 func invalid(format string, args ...any) error {
 	return fault.Newf(fault.ErrInvalid, "tensor: "+format, args...)
@@ -51,7 +20,7 @@ func invalid(format string, args ...any) error {
 
 // Of views a slice as a tensor of one dimension. It neither copies nor allocates.
 func Of[T Element](data []T) Tensor {
-	return Tensor{data: unsafe.Pointer(unsafe.SliceData(data)), count: len(data), dtype: dtypeOf[T]()}
+	return Tensor(raw.Slice(unsafe.Pointer(unsafe.SliceData(data)), len(data), uint8(dtypeOf[T]())))
 }
 
 // Wrap views memory that the caller owns, and keeps valid while the tensor is
@@ -68,58 +37,62 @@ func Wrap(data unsafe.Pointer, d Device, t DType, shape, strides []int) (Tensor,
 	if data == nil && count > 0 {
 		return Tensor{}, invalid("shape %v needs memory, but the address is nil", shape)
 	}
-	return Tensor{data: data, count: count, dtype: t}.with(details{layout: l, device: d}), nil
+	details := raw.Details{Layout: l, DeviceType: int32(d.typ), DeviceIndex: d.index}
+	return Tensor(raw.Slice(data, count, uint8(t)).With(details)), nil
 }
 
 // Data returns the elements of a contiguous tensor in host memory, without copying them.
 func Data[T Element](t Tensor) ([]T, error) {
-	if err := t.usable(); err != nil {
+	if err := raw.Tensor(t).Check(); err != nil {
 		return nil, err
 	}
 	switch want := dtypeOf[T](); {
-	case t.dtype != want:
-		return nil, invalid("the elements are %v, not %v", t.dtype, want)
+	case t.DType() != want:
+		return nil, invalid("the elements are %v, not %v", t.DType(), want)
 	case t.Device() != CPU:
 		return nil, invalid("the elements are on %v: Copy them to the CPU", t.Device())
 	case !t.Contiguous():
 		return nil, invalid("the elements of this view are not adjacent: Copy them to a new tensor")
 	}
-	return unsafe.Slice((*T)(t.data), t.count), nil
+	return unsafe.Slice((*T)(t.UnsafePointer()), t.Len()), nil
 }
 
 // DType returns the element type, which the zero Tensor lacks.
-func (t Tensor) DType() DType { return t.dtype }
+func (t Tensor) DType() DType { return DType(raw.Tensor(t).DType()) }
 
 // Device returns where the elements are.
-func (t Tensor) Device() Device { return t.details().device }
+func (t Tensor) Device() Device {
+	d := t.details()
+	return Device{deviceType(d.DeviceType), d.DeviceIndex}
+}
 
 // Len returns the number of elements, which is 1 for a scalar.
-func (t Tensor) Len() int { return t.count }
+func (t Tensor) Len() int { return raw.Tensor(t).Count() }
 
 // Bytes returns the size of the elements, without the gaps of a view.
-func (t Tensor) Bytes() int { return t.count * t.dtype.Size() }
+func (t Tensor) Bytes() int { return t.Len() * t.DType().Size() }
 
 // Shape returns the length of each dimension. A scalar has none.
 func (t Tensor) Shape() []int {
-	if t.more == nil {
-		return []int{t.count}
+	if t.details().Shape == nil {
+		return []int{t.Len()}
 	}
-	return slices.Clone(t.more.shape)
+	return slices.Clone(t.details().Shape)
 }
 
 // Strides returns the elements from one index to the next, for each dimension.
 func (t Tensor) Strides() []int {
-	if t.more == nil {
+	if t.details().Shape == nil {
 		return []int{1}
 	}
-	return slices.Clone(t.more.strides)
+	return slices.Clone(t.details().Strides)
 }
 
 // Contiguous reports whether the elements are adjacent and in row-major order.
-func (t Tensor) Contiguous() bool { return t.details().merged == nil }
+func (t Tensor) Contiguous() bool { return t.details().Merged == nil }
 
 // UnsafePointer returns the address of the first element, on the tensor's device.
-func (t Tensor) UnsafePointer() unsafe.Pointer { return t.data }
+func (t Tensor) UnsafePointer() unsafe.Pointer { return raw.Tensor(t).Data() }
 
 // String describes the tensor without its elements, as in "float32[2 3] on cpu".
-func (t Tensor) String() string { return fmt.Sprintf("%v%v on %v", t.dtype, t.Shape(), t.Device()) }
+func (t Tensor) String() string { return fmt.Sprintf("%v%v on %v", t.DType(), t.Shape(), t.Device()) }

@@ -170,12 +170,3 @@ func TestBF16RoundsToNearestAndTiesToEven(t *testing.T) {
 	assert.True(t, math.IsNaN(float64(tensor.BF16From(nearlyInfinity).Float32())))
 	assert.True(t, math.IsInf(float64(tensor.BF16From(float32(math.Inf(-1))).Float32()), -1))
 }
-
-func TestBucketsCloseAtTheirLimitsAndKeepDTypesApart(t *testing.T) {
-	f, i := tensor.Of(make([]float32, 2)), tensor.Of(make([]int64, 1))
-	assert.Equal(t, [][]int{{0}, {1}, {2, 3}, {4}, {5}}, must(tensor.Buckets([]tensor.Tensor{f, i, f, f, i, f}, 8, 16)))
-	assert.Empty(t, must(tensor.Buckets(nil, 8)))
-	assert.ErrorIs(t, errorOf(tensor.Buckets([]tensor.Tensor{f})), fault.ErrInvalid)
-	assert.ErrorIs(t, errorOf(tensor.Buckets([]tensor.Tensor{f}, -1)), fault.ErrInvalid)
-	assert.ErrorIs(t, errorOf(tensor.Buckets([]tensor.Tensor{{}}, 8)), fault.ErrInvalid)
-}

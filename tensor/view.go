@@ -1,22 +1,27 @@
 package tensor
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/goc10d/goc10d/internal/raw"
+)
 
 // view returns the elements of t from offset on, in another layout.
 func (t Tensor) view(offset int, shape, strides []int) (Tensor, error) {
-	if err := t.usable(); err != nil {
+	if err := raw.Tensor(t).Check(); err != nil {
 		return Tensor{}, err
 	}
 	l, count, err := newLayout(shape, strides)
 	if err != nil {
 		return Tensor{}, err
 	}
+	data := t.UnsafePointer()
 	if count > 0 { // an empty view could point past the end, which Go forbids
-		t.data = unsafe.Add(t.data, offset*t.dtype.Size())
+		data = unsafe.Add(data, offset*t.DType().Size())
 	}
 	d := *t.details()
-	d.layout, t.count = l, count
-	return t.with(d), nil
+	d.Layout = l
+	return Tensor(raw.Slice(data, count, uint8(t.DType())).With(d)), nil
 }
 
 // Reshape views the elements of a contiguous tensor in another shape.
@@ -25,8 +30,8 @@ func (t Tensor) Reshape(shape ...int) (Tensor, error) {
 		return Tensor{}, invalid("only adjacent elements can be reshaped: Copy this view first")
 	}
 	reshaped, err := t.view(0, shape, nil)
-	if err == nil && reshaped.count != t.count {
-		return Tensor{}, invalid("shape %v does not hold %d elements", shape, t.count)
+	if err == nil && reshaped.Len() != t.Len() {
+		return Tensor{}, invalid("shape %v does not hold %d elements", shape, t.Len())
 	}
 	return reshaped, err
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -112,7 +113,7 @@ func stage(h header, tensors map[string]tensor.Tensor) ([]tensor.Tensor, error) 
 	staged := make([]tensor.Tensor, len(h.Entries))
 	for i, e := range h.Entries {
 		t, listed := tensors[e.Name]
-		_, err := t.Binding()
+		err := raw.Tensor(t).Check()
 		switch {
 		case !listed:
 			return nil, fmt.Errorf("%w: the file has a tensor %q, which was not asked for", c10d.ErrMismatch, e.Name)

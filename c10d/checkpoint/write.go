@@ -17,6 +17,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/internal/hostmem"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -60,7 +61,7 @@ func newHeader(tensors map[string]tensor.Tensor, metadata map[string]string) (he
 	var end int64
 	for _, name := range names {
 		t := tensors[name]
-		_, err := t.Binding()
+		err := raw.Tensor(t).Check()
 		switch {
 		case err != nil:
 			return header{}, fmt.Errorf("tensor %q: %w", name, err)

@@ -43,8 +43,8 @@ func checkDevices(m Module, cfg Config) error {
 		if !isSet(p.Value) || slices.Contains(devices, device) {
 			continue
 		}
-		if devices = append(devices, device); device.Kind() != devices[0].Kind() {
-			return fmt.Errorf("%s is on %v, but an earlier one is on %v: put all parameters on one kind of device",
+		if devices = append(devices, device); device.Type() != devices[0].Type() {
+			return fmt.Errorf("%s is on %v, but an earlier one is on %v: put all parameters on one type of device",
 				m.label(i), device, devices[0])
 		}
 	}

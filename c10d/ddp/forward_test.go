@@ -75,8 +75,8 @@ func TestDeviceRules(t *testing.T) {
 		{devices{v0}, nil, v0, "OutputDevice needs DeviceIDs"},
 		{devices{v0, v1}, devices{v0}, cpu, "a module on [virtual:0 virtual:1] moves its own inputs and outputs"},
 		{devices{v0, v1}, nil, v1, "leave DeviceIDs and OutputDevice unset"},
-		{devices{cpu, v0}, nil, cpu, "put all parameters on one kind of device"},
-		{devices{v0, tensor.CUDA(0)}, nil, cpu, "put all parameters on one kind of device"},
+		{devices{cpu, v0}, nil, cpu, "put all parameters on one type of device"},
+		{devices{v0, tensor.CUDA(0)}, nil, cpu, "put all parameters on one type of device"},
 	} {
 		onRanks(t, "threaded", 1, func(ctx context.Context, g *c10d.Group) error {
 			var m Module

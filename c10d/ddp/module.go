@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -149,6 +150,5 @@ func isSet(t tensor.Tensor) bool { return t.DType() != 0 }
 
 // usable fails for the zero Tensor and for a freed one.
 func usable(t tensor.Tensor) error {
-	_, err := t.Binding()
-	return err
+	return raw.Tensor(t).Check()
 }

@@ -59,7 +59,7 @@ func Measure(ctx context.Context, g *c10d.Group, c Case) (_ Result, err error) {
 		return Result{}, err
 	}
 	result := Result{
-		Op: c.Op.Name, Ranks: g.Size(), Bytes: r.bytes, Backend: g.Backend(), Device: c.Device.Kind(),
+		Op: c.Op.Name, Ranks: g.Size(), Bytes: r.bytes, Backend: g.Backend(), Device: c.Device.Type(),
 		DType: c.DType.String(), Count: count,
 	}
 	if result.Wrong, err = r.countWrong(ctx); err != nil {

@@ -20,7 +20,7 @@ func ParseDevices(name string) (Devices, error) {
 	if err != nil || device == tensor.CPU || strings.Contains(name, ":") {
 		return Devices{device}, err
 	}
-	infos, err := tensor.Devices(device.Kind())
+	infos, err := tensor.Devices(device.Type())
 	devices := make(Devices, len(infos))
 	for i, info := range infos {
 		devices[i] = info.Device

@@ -13,6 +13,7 @@ import (
 	gt "gorgonia.org/tensor"
 
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -71,7 +72,7 @@ func stridesOf(d *gt.Dense) ([]int, error) {
 //
 // Gorgonia can store 16-bit floats, but not compute with them.
 func From(t tensor.Tensor) (*gt.Dense, error) {
-	if _, err := t.Binding(); err != nil { // freed, or the zero Tensor
+	if err := raw.Tensor(t).Check(); err != nil { // freed, or the zero Tensor
 		return nil, err
 	}
 	dtype, err := gorgoniaDtype(t.DType())
@@ -85,17 +86,17 @@ func From(t tensor.Tensor) (*gt.Dense, error) {
 	if t.Len() == 0 {
 		return over([]byte{}, dtype, shape), nil
 	}
-	raw := unsafe.Slice((*byte)(t.UnsafePointer()), span(shape, strides)*t.DType().Size())
+	memory := unsafe.Slice((*byte)(t.UnsafePointer()), span(shape, strides)*t.DType().Size())
 	if t.Contiguous() {
-		return over(raw, dtype, shape), nil
+		return over(memory, dtype, shape), nil
 	}
 	// Gorgonia's matrix products ignore strides, and know a transpose only if T made it.
 	if stored, axes, ok := asTranspose(shape, strides); ok {
-		d := over(raw, dtype, stored)
+		d := over(memory, dtype, stored)
 		return d, d.T(axes...)
 	}
 	// Slice marks the result as a view, without which Materialize would keep the gaps.
-	view, err := over(raw, dtype, []int{span(shape, strides)}).Slice()
+	view, err := over(memory, dtype, []int{span(shape, strides)}).Slice()
 	if err != nil {
 		return nil, err
 	}
@@ -104,10 +105,10 @@ func From(t tensor.Tensor) (*gt.Dense, error) {
 	return d, nil
 }
 
-// over returns a row-major tensor on raw. Gorgonia's own options for that pass the pointer through
+// over returns a row-major tensor on memory. Gorgonia's own options for that pass the pointer through
 // a uintptr, and gt.Of writes to a global table without a lock.
-func over(raw []byte, dtype gt.Dtype, shape []int) *gt.Dense {
-	return gt.NewDense(dtype, shape, func(t gt.Tensor) { t.(*gt.Dense).Raw = raw })
+func over(memory []byte, dtype gt.Dtype, shape []int) *gt.Dense {
+	return gt.NewDense(dtype, shape, func(t gt.Tensor) { t.(*gt.Dense).Raw = memory })
 }
 
 // asTranspose reports whether a layout is a row-major tensor of shape stored, transposed by axes.

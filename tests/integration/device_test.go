@@ -9,6 +9,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -144,11 +145,10 @@ func TestFreeWaitsForTheCallsThatHoldATensor(t *testing.T) {
 		}
 
 		releases := 0
-		x, err := tensor.Adopt(memory.UnsafePointer(), memory.Device(), tensor.Int32, []int{2}, func() error {
+		x := tensor.Tensor(raw.Tensor(memory).Adopt(func() error {
 			releases++
 			return memory.Free()
-		})
-		require.NoError(t, err)
+		}))
 		works := []*c10d.Work{
 			g.SendAsync(ctx, x, 1, 0),
 			g.BroadcastAsync(ctx, x, 0),
@@ -168,11 +168,10 @@ func TestFreeWaitsForTheCallsThatHoldATensor(t *testing.T) {
 func TestFailedCallsLetGoOfTheirTensors(t *testing.T) {
 	c10dtest.Run(t, 1, func(t testing.TB, g *c10d.Group) {
 		released := false
-		x, err := tensor.Adopt(tensor.Of([]int32{1}).UnsafePointer(), tensor.CPU, tensor.Int32, []int{1}, func() error {
+		x := tensor.Tensor(raw.Tensor(tensor.Of([]int32{1})).Adopt(func() error {
 			released = true
 			return nil
-		})
-		require.NoError(t, err)
+		}))
 		require.ErrorIs(t, g.Broadcast(t.Context(), x, 1), c10d.ErrInvalid)
 		receive := g.RecvAsync(t.Context(), x, 0, 0)
 		cancelled, cancel := context.WithCancel(t.Context())

@@ -4,13 +4,14 @@ package hostmem
 import (
 	"unsafe"
 
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
 // Of returns t if its elements are adjacent and on the CPU, and otherwise a copy that is so. The
 // garbage collector frees the copy.
 func Of(t tensor.Tensor) (tensor.Tensor, error) {
-	if _, err := t.Binding(); err != nil || t.Device() == tensor.CPU && t.Contiguous() {
+	if err := raw.Tensor(t).Check(); err != nil || t.Device() == tensor.CPU && t.Contiguous() {
 		return t, err
 	}
 	host, err := tensor.New(tensor.CPU, t.DType(), t.Len())

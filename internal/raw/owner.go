@@ -1,11 +1,8 @@
-package tensor
+package raw
 
-import (
-	"sync/atomic"
-	"unsafe"
-)
+import "sync/atomic"
 
-// owner is shared by all views of memory from New or Adopt.
+// owner is shared by all views of memory that the library allocated.
 type owner struct {
 	state   atomic.Int64 // freedBit, and oneHold for each hold
 	release func() error // nil for memory that the garbage collector frees
@@ -18,29 +15,24 @@ const (
 
 func (o *owner) freed() bool { return o.state.Load()&freedBit != 0 }
 
-// Adopt is like [Wrap] for adjacent elements, but the tensor owns the memory:
-// [Tensor.Free] leads to one call of release. If Adopt fails, nothing does.
-func Adopt(data unsafe.Pointer, d Device, t DType, shape []int, release func() error) (Tensor, error) {
-	adopted, err := Wrap(data, d, t, shape, nil)
-	if err == nil {
-		adopted.more.owner = &owner{release: release}
-	}
-	return adopted, err
+// Adopt returns t as the owner of its memory: Free leads to one call of release.
+func (t Tensor) Adopt(release func() error) Tensor {
+	d := *t.Details()
+	d.owner = &owner{release: release}
+	t.more = &d
+	return t
 }
 
-// Free releases memory from [New] or [Adopt], for all views of it: their later
-// use is an error. Calls that were made earlier still complete, and the memory
-// goes once the last of them lets go. Free may be repeated, and does nothing to
-// memory that the caller owns.
+// Free makes later use of all views an error, and releases adopted memory once nothing holds it.
 func (t Tensor) Free() error {
-	if o := t.details().owner; o != nil && o.state.Or(freedBit) == 0 && o.release != nil {
+	if o := t.Details().owner; o != nil && o.state.Or(freedBit) == 0 && o.release != nil {
 		return o.release()
 	}
 	return nil
 }
 
 // Hold keeps the memory valid until a matching [Tensor.Release], even if the
-// tensor is freed meanwhile. The collectives hold their tensors by themselves.
+// tensor is freed meanwhile.
 func (t Tensor) Hold() error {
 	if t.more == nil || t.more.owner == nil {
 		return nil

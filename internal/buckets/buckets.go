@@ -1,21 +1,23 @@
-package tensor
+// Package buckets groups tensors as the coalesced collectives and PyTorch do.
+package buckets
 
 import (
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/tensor"
 )
 
-// Buckets groups tensors as the coalesced collectives, DDP and PyTorch do, and
-// returns the indices in each bucket.
+// Assign returns the indices of the tensors in each bucket.
 //
 // Each dtype and device has one open bucket, which closes once it reaches its
 // limit. The next bucket of that kind takes the next limit, and the last limit
 // repeats. Buckets come in the order of their first tensors.
-func Buckets(ts []Tensor, limitsBytes ...int) ([][]int, error) {
+func Assign(ts []tensor.Tensor, limitsBytes ...int) ([][]int, error) {
 	described := make([]bindings.Tensor, len(ts))
 	for i, t := range ts {
 		var err error
-		if described[i], err = t.Binding(); err != nil {
+		if described[i], err = raw.Tensor(t).Binding(); err != nil {
 			return nil, err
 		}
 	}
