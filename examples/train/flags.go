@@ -11,7 +11,7 @@ import (
 
 	G "gorgonia.org/gorgonia"
 
-	"github.com/goc10d/goc10d/examples/train/dataset"
+	"github.com/goc10d/goc10d/internal/dataset"
 )
 
 const (

@@ -21,8 +21,8 @@ import (
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/ddp/gorgoniaddp"
 	"github.com/goc10d/goc10d/c10d/launch"
-	"github.com/goc10d/goc10d/examples/train/dataset"
-	"github.com/goc10d/goc10d/examples/train/progress"
+	"github.com/goc10d/goc10d/examples/train/internal/progress"
+	"github.com/goc10d/goc10d/internal/dataset"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -8,7 +8,7 @@ import (
 	G "gorgonia.org/gorgonia"
 	"gorgonia.org/tensor"
 
-	"github.com/goc10d/goc10d/examples/train/dataset"
+	"github.com/goc10d/goc10d/internal/dataset"
 )
 
 const hiddenUnits = 128
