@@ -23,6 +23,26 @@ func ExampleGroup_SendAsync() {
 	// rank 2: [10] from 1
 }
 
+// Ranks in a line swap a value with each neighbour, as in a halo exchange.
+func ExampleWaitAll() {
+	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
+		row := []int{0, 1 + g.Rank(), 0}
+		var works []*c10d.Work
+		for _, side := range []int{-1, 1} {
+			if peer := g.Rank() + side; peer >= 0 && peer < g.Size() {
+				works = append(works,
+					g.SendAsync(ctx, tensor.Of(row[1:2]), peer, 0),
+					g.RecvAsync(ctx, tensor.Of(row[1+side:][:1]), peer, 0))
+			}
+		}
+		return row, c10d.WaitAll(works...)
+	})
+	// Output:
+	// rank 0: [0 1 2]
+	// rank 1: [1 2 3]
+	// rank 2: [2 3 0]
+}
+
 func ExampleGroup_Send() {
 	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
 		const tag = 7

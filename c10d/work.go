@@ -33,3 +33,17 @@ func (w *Work) Source() int {
 		return noRank
 	}
 }
+
+// WaitAll waits for every one of works that is not nil, also after one has failed,
+// so that all have let go of their tensors. It returns the first error in the list.
+func WaitAll(works ...*Work) (first error) {
+	for _, w := range works {
+		if w == nil {
+			continue
+		}
+		if err := w.Wait(); first == nil {
+			first = err
+		}
+	}
+	return first
+}
