@@ -9,7 +9,6 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/checkpoint"
-	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -18,13 +17,13 @@ import (
 const epochsKey = "epochs"
 
 // resume loads the checkpoint at path, if there is one, and returns how many epochs it finished.
-func resume(ctx context.Context, g *c10d.Group, path string, m ddp.Module) (int, error) {
+func resume(ctx context.Context, g *c10d.Group, path string, state map[string]tensor.Tensor) (int, error) {
 	if path == "" {
 		return 0, nil
 	}
-	metadata, err := checkpoint.Load(ctx, g, path, byName(m))
+	metadata, err := checkpoint.Load(ctx, g, path, state)
 	if errors.Is(err, fs.ErrNotExist) {
-		return 0, save(ctx, g, path, m, 0) // fails now, not an epoch later, if the path is no good
+		return 0, save(ctx, g, path, state, 0) // fails now, not an epoch later, if the path is no good
 	}
 	if err != nil {
 		return 0, err
@@ -36,17 +35,9 @@ func resume(ctx context.Context, g *c10d.Group, path string, m ddp.Module) (int,
 	return epochs, nil
 }
 
-func save(ctx context.Context, g *c10d.Group, path string, m ddp.Module, epochs int) error {
+func save(ctx context.Context, g *c10d.Group, path string, state map[string]tensor.Tensor, epochs int) error {
 	if path == "" {
 		return nil
 	}
-	return checkpoint.Save(ctx, g, path, byName(m), map[string]string{epochsKey: strconv.Itoa(epochs)})
-}
-
-func byName(m ddp.Module) map[string]tensor.Tensor {
-	tensors := map[string]tensor.Tensor{}
-	for _, p := range m.Params {
-		tensors[p.Name] = p.Value
-	}
-	return tensors
+	return checkpoint.Save(ctx, g, path, state, map[string]string{epochsKey: strconv.Itoa(epochs)})
 }

@@ -73,7 +73,11 @@ func train(ctx context.Context, g *c10d.Group, j job, out io.Writer) (w weights,
 	}
 	defer func() { err = errors.Join(err, solver.Close()) }()
 
-	done, err := resume(ctx, g, j.checkpoint, solver.Module())
+	state, err := solver.Module().State()
+	if err != nil {
+		return w, err
+	}
+	done, err := resume(ctx, g, j.checkpoint, state)
 	if err != nil {
 		return w, err
 	}
@@ -105,7 +109,7 @@ func train(ctx context.Context, g *c10d.Group, j job, out io.Writer) (w weights,
 		if err := g.AllReduce(ctx, tensor.Of(loss), c10d.Avg); err != nil {
 			return w, err
 		}
-		if err := save(ctx, g, j.checkpoint, solver.Module(), epoch+1); err != nil {
+		if err := save(ctx, g, j.checkpoint, state, epoch+1); err != nil {
 			return w, err
 		}
 		meter.Epoch(loss[0] / float32(steps))

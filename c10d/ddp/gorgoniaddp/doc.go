@@ -12,6 +12,10 @@
 // on, gradients are averaged while the machine still runs. That only saves time: what Step applies
 // is always the average of what the gradients hold when it is called.
 //
+// For a checkpoint, pass solver.Module().State() to package checkpoint. Load it after the machine
+// is made, since that resets the BatchNorm statistics. Gorgonia's solvers keep their moments
+// private, so those start again from zero.
+//
 // Gorgonia races with itself when graphs are built concurrently. Ranks that are goroutines of one
 // process must build theirs one at a time, and can then run them together.
 package gorgoniaddp

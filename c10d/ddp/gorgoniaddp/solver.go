@@ -100,8 +100,8 @@ func (s *Solver) adopt(params gorgonia.Nodes, cfg ddp.Config) (ddp.Module, error
 	return m, nil
 }
 
-// Module returns views of the parameters and BatchNorm statistics, for [ddp.CheckReplicas] and for
-// checkpoints. It has no gradients.
+// Module returns views of the parameters and BatchNorm statistics, for [ddp.CheckReplicas] and
+// [ddp.Module.State]. It has no gradients.
 func (s *Solver) Module() ddp.Module {
 	return ddp.Module{Params: slices.Clone(s.module.Params), Buffers: slices.Clone(s.module.Buffers)}
 }
