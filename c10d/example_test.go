@@ -26,6 +26,22 @@ func onThreeRanks(fn func(context.Context, *c10d.Group) (any, error)) {
 	}
 }
 
+// Four ranks, here goroutines, add up their numbers. The other examples leave the launch to a helper.
+func Example() {
+	err := launch.Threads(context.Background(), 4, func(ctx context.Context, g *c10d.Group) error {
+		total := []float64{float64(g.Rank())}
+		err := g.AllReduce(ctx, tensor.Of(total), c10d.Sum)
+		if g.Rank() == 0 {
+			fmt.Println("total:", total[0])
+		}
+		return err
+	})
+	if err != nil {
+		fmt.Println(err)
+	}
+	// Output: total: 6
+}
+
 func ExampleGroup_Barrier() {
 	var prepared atomic.Bool
 	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
