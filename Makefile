@@ -16,13 +16,13 @@ BUILD := build/cmake$(if $(SANITIZE),-$(subst $(comma),-,$(SANITIZE)))
 PREFIX := $(CURDIR)/build/prefix
 
 .PHONY: help setup configure library test test-cpp test-go test-prebuilt test-backends test-slow \
-	test-all soak test-gpu-doubles gpu-tests interop bench fuzz lint format clean
+	test-install test-arm64 test-all soak test-gpu-doubles gpu-tests interop apidiff bench fuzz lint format clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 setup: ## Install what the build and `make test` need, where it is missing
-	@scripts/install-packages.sh ca-certificates g++ cmake ninja-build pkg-config \
+	@scripts/install-packages.sh ca-certificates git g++ cmake ninja-build pkg-config \
 		libgtest-dev libgmock-dev
 	@scripts/install-go.sh
 	go mod download
@@ -49,8 +49,15 @@ test-prebuilt: library ## Run the integration tests against the library that CMa
 	PKG_CONFIG_PATH="$(PREFIX)/lib/pkgconfig" \
 		go test -count=1 -tags goc10d_prebuilt ./tests/integration/...
 
+test-install: library ## Install goc10d in each way outside the checkout, and run an all-reduce
+	go mod download
+	go test -count=1 -timeout 30m -tags install ./tests/install -cmake.build "$(abspath $(BUILD))"
+
+test-arm64: ## Cross-build for linux/arm64, and test the kernels and `threaded` under qemu
+	scripts/test-arm64.sh
+
 # `make test` has these, which are long and test what lies above the backends.
-ABOVE_BACKENDS := AnotherModule|BitsOfTheReference|OracleBuckets|DevicesConform/(mpi|auto)
+ABOVE_BACKENDS := BitsOfTheReference|OracleBuckets|DevicesConform/(mpi|auto)
 
 # In a user namespace the tests can make network namespaces, which are their hosts.
 test-backends: ## Test gloo, mpi and auto across hosts; ARGS go to go test

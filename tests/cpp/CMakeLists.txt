@@ -1,4 +1,13 @@
-find_package(GTest CONFIG REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  # The installed GoogleTest is built for this machine, but Debian ships its sources too.
+  set(GOC10D_GOOGLETEST_SOURCES /usr/src/googletest CACHE PATH "GoogleTest, for a cross build")
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(${GOC10D_GOOGLETEST_SOURCES} googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -O0)
+  target_compile_options(gmock PRIVATE -O0)
+else()
+  find_package(GTest CONFIG REQUIRED)
+endif()
 include(GoogleTest)
 
 # Only a hang takes this long, even on a loaded machine.

@@ -1,11 +1,8 @@
-package integration_test
+package install
 
 import (
-	"bytes"
 	"encoding/json"
-	"fmt"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -17,8 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const modulePath = "github.com/goc10d/goc10d"
-
 // listedPackage holds the fields of `go list -json` that the build rules need.
 type listedPackage struct {
 	Dir, ImportPath                        string
@@ -26,33 +21,13 @@ type listedPackage struct {
 	Imports, Deps                          []string
 }
 
-func moduleRoot(t *testing.T) string {
-	t.Helper()
-	root, err := filepath.Abs("../..")
-	require.NoError(t, err)
-	return root
-}
-
-// goCommand runs the go command in dir, with cgo and without the network, and returns its output.
-func goCommand(t *testing.T, dir string, args ...string) []byte {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "go", args...)
-	cmd.Dir = dir
-	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=1", "GOPROXY=off", "GOWORK=off")
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	require.NoError(t, err, "go %s: %s", strings.Join(args, " "), &stderr)
-	return out
-}
-
 // listPackages returns the module's packages, keyed by their folder relative to its root.
-func listPackages(t *testing.T) map[string]listedPackage {
+func listPackages(t *testing.T, tags string) map[string]listedPackage {
 	t.Helper()
 	const fields = "Dir,ImportPath,CgoFiles,CFiles,CXXFiles,EmbedFiles,Imports,Deps"
-	out := goCommand(t, moduleRoot(t), "list", "-e", "-json="+fields, "./...")
+	out := shellIn(t, moduleRoot(t)).run("go", "list", "-e", "-tags="+tags, "-json="+fields, "./...")
 	packages := map[string]listedPackage{}
-	for decoder := json.NewDecoder(bytes.NewReader(out)); decoder.More(); {
+	for decoder := json.NewDecoder(strings.NewReader(out)); decoder.More(); {
 		var p listedPackage
 		require.NoError(t, decoder.Decode(&p))
 		packages[strings.TrimPrefix(p.ImportPath, modulePath+"/")] = p
@@ -70,9 +45,7 @@ func includedHeaders(t *testing.T, p listedPackage) map[string]string {
 	includers := map[string]string{}
 	var visit func(file string)
 	visit = func(file string) {
-		text, err := os.ReadFile(file)
-		require.NoError(t, err)
-		for _, match := range includeLine.FindAllSubmatch(text, -1) {
+		for _, match := range includeLine.FindAllSubmatch(readFile(t, file), -1) {
 			for _, dir := range []string{filepath.Dir(file), csrc, filepath.Join(csrc, "capi"), root} {
 				header := filepath.Join(dir, string(match[1]))
 				if _, err := os.Stat(header); err == nil && includers[header] == "" {
@@ -90,8 +63,13 @@ func includedHeaders(t *testing.T, p listedPackage) map[string]string {
 
 // Go's build cache notices an edit to another package's header only if that package embeds the
 // header and is imported directly. Otherwise stale objects are linked, without a word.
-func TestHeaderEditsRebuildTheirUsers(t *testing.T) {
-	packages := listPackages(t)
+func TestPackagesImportTheHeadersThatTheyInclude(t *testing.T) {
+	for _, tags := range []string{"", "gloo"} {
+		t.Run("tags="+tags, func(t *testing.T) { expectHeadersImported(t, listPackages(t, tags)) })
+	}
+}
+
+func expectHeadersImported(t *testing.T, packages map[string]listedPackage) {
 	checked := 0
 	for name, p := range packages {
 		for header, includer := range includedHeaders(t, p) {
@@ -110,7 +88,7 @@ func TestHeaderEditsRebuildTheirUsers(t *testing.T) {
 }
 
 func TestOnlyBindingsAndCsrcUseCgo(t *testing.T) {
-	packages := listPackages(t)
+	packages := listPackages(t, "")
 	require.NotEmpty(t, packages["bindings"].CgoFiles)
 	for name, p := range packages {
 		if top, _, _ := strings.Cut(name, "/"); top != "bindings" && top != "csrc" {
@@ -120,31 +98,11 @@ func TestOnlyBindingsAndCsrcUseCgo(t *testing.T) {
 }
 
 func TestCorePackagesLinkNoGorgonia(t *testing.T) {
-	packages := listPackages(t)
+	packages := listPackages(t, "")
 	for _, name := range []string{"c10d", "c10d/launch", "tensor"} {
 		require.NotEmpty(t, packages[name].Deps, name)
 		for _, dep := range packages[name].Deps {
 			assert.NotContains(t, dep, "gorgonia.org/", "a dependency of %s", name)
 		}
-	}
-}
-
-func TestAnotherModuleBuildsWithGoBuildAlone(t *testing.T) {
-	root, dir := moduleRoot(t), t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/consumer")))
-	// Our requirements and checksums stand in for those that `go get` would fetch.
-	for _, name := range []string{"go.mod", "go.sum"} {
-		text, err := os.ReadFile(filepath.Join(root, name))
-		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), text, 0o600))
-	}
-	goCommand(t, dir, "mod", "edit", "-module=example.test/consumer",
-		"-require="+modulePath+"@v0.0.0", "-replace="+modulePath+"="+root)
-	goCommand(t, dir, "build")
-
-	out, err := exec.CommandContext(t.Context(), filepath.Join(dir, "consumer")).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	for rank := range 3 {
-		assert.Contains(t, string(out), fmt.Sprintf("rank %d has [3 30]\n", rank))
 	}
 }

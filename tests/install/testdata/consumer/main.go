@@ -1,4 +1,4 @@
-// Consumer stands for a user's program. The build test copies it into a module of its own.
+// Consumer stands for a user's program. The tests copy it into a module of its own.
 package main
 
 import (
