@@ -7,7 +7,8 @@ readonly build=build/cmake-arm64 triple=aarch64-linux-gnu
 
 scripts/install-packages.sh "g++-$triple" qemu-user googletest
 
-cmake -S . -B "$build" -G Ninja --log-level=WARNING --toolchain cmake/linux-arm64.cmake
+cmake -S . -B "$build" -G Ninja --log-level=WARNING --no-warn-unused-cli \
+  --toolchain cmake/linux-arm64.cmake
 cmake --build "$build"
 ctest --test-dir "$build" --output-on-failure --no-tests=error --progress -j "$(nproc)"
 
