@@ -16,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/procfs"
 )
 
 const (
@@ -100,34 +102,40 @@ func (p *Process) Result() Result {
 var pidPattern = regexp.MustCompile(`pid (\d+)\n`)
 
 // AwaitPIDs waits for n lines of standard output that end in "pid NUMBER", and returns the numbers.
+// It fails as soon as the process has ended without them.
 func (p *Process) AwaitPIDs(n int) []int {
 	p.t.Helper()
 	var pids []int
 	require.Eventually(p.t, func() bool {
+		ended := p.hasEnded() // first, so that the output is complete if so
 		pids = nil
 		for _, match := range pidPattern.FindAllStringSubmatch(p.Stdout.String(), -1) {
 			pid, _ := strconv.Atoi(match[1])
 			pids = append(pids, pid)
 		}
-		return len(pids) >= n
+		return len(pids) >= n || ended
 	}, Patience, tick, "stdout: %s\nstderr: %s", &p.Stdout, &p.Stderr)
+	require.GreaterOrEqual(p.t, len(pids), n, "%v has ended\nstdout: %s\nstderr: %s", p.cmd, &p.Stdout, &p.Stderr)
 	return pids
 }
 
-// State returns the kernel's letter for a process, such as 'T' if it is stopped; 'Z' once it has ended.
-func State(pid int) byte {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil || len(stat) == 0 {
-		return 'Z'
+func (p *Process) hasEnded() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
 	}
-	return stat[bytes.LastIndexByte(stat, ')')+2]
 }
 
-// AwaitState waits until each of the processes is in a [State].
-func AwaitState(t *testing.T, state byte, pids ...int) {
+// AwaitState waits until each of the processes is in a [procfs.State].
+func AwaitState(t testing.TB, state byte, pids ...int) {
 	t.Helper()
+	if !assert.NoError(t, procfs.Check()) { // else every process would seem to have ended
+		return
+	}
 	for _, pid := range pids {
-		assert.Eventually(t, func() bool { return State(pid) == state }, Patience, tick,
+		assert.Eventually(t, func() bool { return procfs.State(pid) == state }, Patience, tick,
 			"process %d never reached state %c", pid, state)
 	}
 }

@@ -39,7 +39,7 @@ type lifelines map[int]*lifeline
 // extend covers the groups that have none yet, and lets go of those that have ended.
 func (ls lifelines) extend(groups []int) {
 	for group, l := range ls {
-		if errors.Is(unix.Kill(-group, 0), unix.ESRCH) {
+		if errors.Is(signalGroup(group, 0), unix.ESRCH) {
 			l.cut()
 			delete(ls, group)
 		}

@@ -23,7 +23,8 @@ type process struct {
 	lastWords lastWords
 	echoes    echoGate
 	status    syscall.WaitStatus
-	isGone    atomic.Bool
+	isReaped  atomic.Bool // the rank itself
+	isGone    atomic.Bool // its descendants too
 }
 
 func start(node Node, rank Rank) (_ *process, err error) {
@@ -55,7 +56,7 @@ func start(node Node, rank Rank) (_ *process, err error) {
 		return nil, err
 	}
 	if p.lifeline, err = tieLifeline(p.cmd.Process.Pid); err != nil {
-		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
+		_ = signalGroup(p.cmd.Process.Pid, syscall.SIGKILL)
 		_ = p.cmd.Wait()
 		return nil, err
 	}
@@ -73,7 +74,8 @@ func (p *process) pipeTo(lines *lineWriter) (io.Writer, error) {
 
 // watch reports when the rank itself has exited, and then when its descendants have.
 func (p *process) watch(exited, gone chan<- *process) {
-	_ = p.cmd.Wait()                               // the status says it all
+	_ = p.cmd.Wait() // the status says it all
+	p.isReaped.Store(true)
 	p.status = syscall.WaitStatus(1 << 8)          // exit code 1
 	if state := p.cmd.ProcessState; state != nil { // nil if other code in this program reaped it
 		p.status = state.Sys().(syscall.WaitStatus)

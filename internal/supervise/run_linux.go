@@ -200,10 +200,14 @@ func (s *supervisor) tieNewGroups() {
 }
 
 func (s *supervisor) signal(sig syscall.Signal) {
-	sessions := s.sessions()
-	groups := slices.Concat(sessions, liveGroups(sessions...))
+	groups := liveGroups(s.sessions()...)
+	for _, p := range s.processes {
+		if !p.isReaped.Load() { // so its number is still its own, whatever /proc shows
+			groups = append(groups, p.cmd.Process.Pid)
+		}
+	}
 	slices.Sort(groups)
 	for _, group := range slices.Compact(groups) {
-		_ = syscall.Kill(-group, sig) // fails if it has just ended
+		_ = signalGroup(group, sig) // fails if it has just ended
 	}
 }

@@ -1,37 +1,39 @@
 package supervise
 
 import (
-	"bytes"
-	"os"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goc10d/goc10d/internal/procfs"
 )
 
 // liveGroups returns the process groups of the given sessions that still have a
 // running process. A session has several once a program such as timeout(1) makes its own.
+// Without a usable /proc it finds none, and descendants get no time to finish.
 func liveGroups(sessions ...int) []int {
-	entries, _ := os.ReadDir("/proc") // without it, descendants get no time to finish
+	isMember := func(pid int) bool {
+		session, err := unix.Getsid(pid)
+		return err == nil && slices.Contains(sessions, session)
+	}
 	var groups []int
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
+	for _, pid := range procfs.PIDs() {
+		// Zombies stay in containers whose first process reaps nobody.
+		if !isMember(pid) || procfs.State(pid) == procfs.Zombie {
 			continue
 		}
-		if session, err := unix.Getsid(pid); err != nil || !slices.Contains(sessions, session) || isZombie(pid) {
-			continue
-		}
-		if group, err := unix.Getpgid(pid); err == nil && !slices.Contains(groups, group) {
+		// Meanwhile it may have become a daemon, or ended and left its number to a stranger.
+		if group, err := unix.Getpgid(pid); err == nil && isMember(pid) && !slices.Contains(groups, group) {
 			groups = append(groups, group)
 		}
 	}
 	return groups
 }
 
-// isZombie matters in containers whose first process reaps nobody.
-func isZombie(pid int) bool {
-	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
-	return err == nil && bytes.HasPrefix(afterName, []byte(" Z"))
+// signalGroup refuses 0 and 1, which kill would take for our own group and for every process.
+func signalGroup(group int, sig unix.Signal) error {
+	if group <= 1 {
+		return unix.EINVAL
+	}
+	return unix.Kill(-group, sig)
 }

@@ -96,6 +96,7 @@ func TestAStoppedRankCannotWriteAllocMemoryLater(t *testing.T) {
 	shm.run(t, 2, func(t testing.TB, world *c10d.Group) {
 		pid, err := c10d.BroadcastValue(t.Context(), world, os.Getpid(), 1)
 		require.NoError(t, err)
+		require.Greater(t, pid, 1) // after a faulty broadcast, kill could stop the whole process group
 		for caught := false; !caught; {
 			g, err := world.Split(t.Context(), 0, 0)
 			require.NoError(t, err)
@@ -110,7 +111,7 @@ func TestAStoppedRankCannotWriteAllocMemoryLater(t *testing.T) {
 				time.AfterFunc(20*time.Millisecond, func() {
 					defer cancel()
 					assert.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
-					assert.Eventually(t, func() bool { return proctest.State(pid) == 'T' }, patience, 10*time.Millisecond)
+					proctest.AwaitState(t, 'T', pid)
 				})
 			}
 			for err == nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/proctest"
+	"github.com/goc10d/goc10d/internal/procfs"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -74,7 +74,7 @@ func TestARankOutlivesItsPeersAfterClose(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, g.Close())
 		if g.Rank() == 0 {
-			require.Eventually(t, func() bool { return proctest.State(pids[1]) == 'Z' }, patience, 10*time.Millisecond)
+			require.Eventually(t, func() bool { return procfs.State(pids[1]) == procfs.Zombie }, patience, 10*time.Millisecond)
 			time.Sleep(300 * time.Millisecond) // for mpirun to strike, if it wanted to
 
 			_, err = c10d.Init(t.Context(), c10d.Config{Backend: "mpi"})

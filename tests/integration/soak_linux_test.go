@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goc10d/goc10d/internal/procfs"
 	"github.com/goc10d/goc10d/internal/proctest"
 )
 
@@ -232,7 +233,7 @@ func (w *worker) running() bool {
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", w.Process.Pid)) // the pattern is sound
 	return slices.ContainsFunc(threads, func(path string) bool {
 		id, _ := strconv.Atoi(filepath.Base(path))
-		state := proctest.State(id)
+		state := procfs.State(id)
 		return state == 'R' || state == 'D'
 	})
 }
