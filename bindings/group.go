@@ -104,53 +104,41 @@ func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)
 
 // Run runs a collective. With at most one contiguous host tensor on each side it allocates nothing.
 func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
-	g.caller.ctx = ctx
-	var failure *C.goc10d_error
 	if call.Form == C.GOC10D_FLAT && isPlain(dst) && isPlain(src) {
-		failure = g.runPlain(call, dst, src)
-	} else {
-		failure = g.runPinned(call, dst, src)
+		plain := PlainCall{Kind: call.Kind, Op: call.Op, Sequence: call.Sequence, Root: call.Root, Factor: call.Factor}
+		if len(dst) > 0 {
+			plain.Dst, plain.DstCount, plain.DType = dst[0].Data, dst[0].Count, dst[0].DType
+		}
+		if len(src) > 0 {
+			plain.Src, plain.SrcCount, plain.DType = src[0].Data, src[0].Count, src[0].DType
+		}
+		return g.RunPlain(ctx, &plain)
 	}
-	g.caller.ctx = nil
-	if failure == nil {
-		return nil
-	}
-	return takeError(failure)
-}
-
-// AllReduce is Run for contiguous host memory and an op without a factor.
-func (g *Group) AllReduce(ctx context.Context, sequence uint32, t Tensor, op uint8) error {
 	g.caller.ctx = ctx
-	p := g.plain
-	p.call.kind, p.call.op, p.call.sequence = C.GOC10D_ALL_REDUCE, C.int32_t(op), C.uint32_t(sequence)
-	p.call.dst_len, p.call.src_len = 1, 0
-	p.dst.count, p.dst.dtype = C.int64_t(t.Count), C.int32_t(t.DType)
-	failure := C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(p))), (*C.char)(t.Data), nil)
-	g.caller.ctx = nil
-	if failure == nil {
-		return nil
-	}
-	return takeError(failure)
+	defer func() { g.caller.ctx = nil }()
+	return takeError(g.runPinned(call, dst, src))
 }
 
 func isPlain(side []Tensor) bool {
 	return len(side) == 0 || len(side) == 1 && side[0].View == nil
 }
 
-func toPlain(side []Tensor, to *C.goc10d_tensor) *C.char {
-	if len(side) == 0 {
+// RunPlain counts as a Run.
+func (g *Group) RunPlain(ctx context.Context, call *PlainCall) error {
+	g.caller.ctx = ctx
+	p := g.plain
+	p.call.kind, p.call.op, p.call.root = C.int32_t(call.Kind), C.int32_t(call.Op), C.int32_t(call.Root)
+	p.call.sequence, p.call.factor = C.uint32_t(call.Sequence), C.double(call.Factor)
+	p.call.dst_len = C.size_t(flag(call.Kind != C.GOC10D_BARRIER))
+	p.call.src_len = C.size_t(flag(call.Kind >= C.GOC10D_ALL_GATHER)) // the earlier kinds work in place
+	p.dst.count, p.dst.dtype = C.int64_t(call.DstCount), C.int32_t(call.DType)
+	p.src.count, p.src.dtype = C.int64_t(call.SrcCount), C.int32_t(call.DType)
+	failure := C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(p))), (*C.char)(call.Dst), (*C.char)(call.Src))
+	g.caller.ctx = nil
+	if failure == nil {
 		return nil
 	}
-	to.count, to.dtype = C.int64_t(side[0].Count), C.int32_t(side[0].DType)
-	return (*C.char)(side[0].Data)
-}
-
-func (g *Group) runPlain(call *Call, dst, src []Tensor) *C.goc10d_error {
-	c := &g.plain.call
-	c.kind, c.op, c.root = C.int32_t(call.Kind), C.int32_t(call.Op), C.int32_t(call.Root)
-	c.sequence, c.factor = C.uint32_t(call.Sequence), C.double(call.Factor)
-	c.dst_len, c.src_len = C.size_t(len(dst)), C.size_t(len(src))
-	return C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(g.plain))), toPlain(dst, &g.plain.dst), toPlain(src, &g.plain.src))
+	return takeError(failure)
 }
 
 func (g *Group) runPinned(call *Call, dst, src []Tensor) *C.goc10d_error {

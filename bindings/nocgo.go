@@ -58,8 +58,8 @@ func (*Group) Alloc(context.Context, uint32, int, bool) (unsafe.Pointer, func(),
 	return nil, nil, errNoCgo
 }
 
-// AllReduce needs cgo.
-func (*Group) AllReduce(context.Context, uint32, Tensor, uint8) error { return errNoCgo }
+// RunPlain needs cgo.
+func (*Group) RunPlain(context.Context, *PlainCall) error { return errNoCgo }
 
 // Post needs cgo.
 func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }

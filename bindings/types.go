@@ -56,6 +56,18 @@ type Call struct {
 	BufferBytes     int
 }
 
+// PlainCall is a flat collective on adjacent elements in host memory, with its tensors.
+// A side that the call lacks is empty.
+type PlainCall struct {
+	Kind, Op           uint8
+	DType              uint8 // 0 for a barrier
+	Sequence           uint32
+	Root               int
+	Factor             float64
+	Dst, Src           unsafe.Pointer
+	DstCount, SrcCount int
+}
+
 // Transfer describes a send or a receive.
 type Transfer struct {
 	ID        uint64

@@ -3,19 +3,66 @@ package c10d
 import (
 	"context"
 
+	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// allReduceAtOnce is [Group.run] cut down for a small all-reduce of host memory
-// on an idle group, where building and checking a Call costs more than moving
-// the data. If anything is out of the ordinary it does nothing, and run says why.
-func (g *Group) allReduceAtOnce(ctx context.Context, t tensor.Tensor, op ReduceOp) (done bool, err error) {
-	n, builtIn := g.backend.(*native)
+// The functions here are [Group.run] cut down for the commonest collectives, of
+// host memory on an idle group: building and checking a Call costs more than
+// moving a kilobyte. If anything is out of the ordinary they do nothing, and run
+// says why.
+
+// inPlaceAtOnce tries a broadcast or an all-reduce.
+func (g *Group) inPlaceAtOnce(ctx context.Context, kind Kind, t tensor.Tensor, op ReduceOp, root int) (done bool, err error) {
 	described, err := raw.Tensor(t).Binding()
-	if !builtIn || err != nil || described.View != nil || t.Bytes() >= timedBytes ||
-		op >= preMulSumCode || op != Sum && op.check(t.DType()) != nil ||
-		ctx == nil || ctx.Err() != nil || !g.usable() || raw.Tensor(t).Hold() != nil {
+	if err != nil || described.View != nil ||
+		uint(root) >= uint(g.Size()) || !isPlain(op, t.DType()) || raw.Tensor(t).Hold() != nil {
+		return false, nil
+	}
+	var call bindings.PlainCall
+	call.Kind, call.Op, call.DType, call.Root = uint8(kind), uint8(op), described.DType, root
+	call.Dst, call.DstCount = described.Data, described.Count
+	done, err = g.runAtOnce(ctx, &call, t)
+	raw.Tensor(t).Release()
+	return done, err
+}
+
+// partsAtOnce tries an all-gather or a reduce-scatter, whose whole has a part for each rank.
+func (g *Group) partsAtOnce(ctx context.Context, kind Kind, whole, part tensor.Tensor, op ReduceOp) (done bool, err error) {
+	dst, wholeErr := raw.Tensor(whole).Binding()
+	src, partErr := raw.Tensor(part).Binding()
+	if wholeErr != nil || partErr != nil || dst.View != nil || src.View != nil ||
+		dst.DType != src.DType || dst.Count != g.Size()*src.Count || !isPlain(op, part.DType()) {
+		return false, nil
+	}
+	offset, bytes := int(address(part)-address(whole)), part.Bytes()
+	apart := offset <= -bytes || offset >= g.Size()*bytes
+	if !apart && offset != g.rank*bytes || raw.Tensor(whole).Hold() != nil {
+		return false, nil
+	}
+	if raw.Tensor(part).Hold() == nil {
+		if kind == KindReduceScatter {
+			dst, src = src, dst
+		}
+		var call bindings.PlainCall
+		call.Kind, call.Op, call.DType = uint8(kind), uint8(op), dst.DType
+		call.Dst, call.DstCount, call.Src, call.SrcCount = dst.Data, dst.Count, src.Data, src.Count
+		done, err = g.runAtOnce(ctx, &call, part)
+		raw.Tensor(part).Release()
+	}
+	raw.Tensor(whole).Release()
+	return done, err
+}
+
+func isPlain(op ReduceOp, t tensor.DType) bool {
+	return op == Sum || op < preMulSumCode && op.check(t) == nil
+}
+
+// runAtOnce takes a good call on held tensors, and the one that the recorder sums up.
+func (g *Group) runAtOnce(ctx context.Context, call *bindings.PlainCall, part tensor.Tensor) (done bool, err error) {
+	n, builtIn := g.backend.(*native)
+	if !builtIn || ctx == nil || ctx.Err() != nil || !g.usable() {
 		return false, nil
 	}
 
@@ -23,28 +70,27 @@ func (g *Group) allReduceAtOnce(ctx context.Context, t tensor.Tensor, op ReduceO
 	q.mu.Lock()
 	if q.running != nil {
 		q.mu.Unlock()
-		raw.Tensor(t).Release()
 		return false, nil
 	}
 	q.running = ctx
-	sequence := q.nextSequence()
-	e := q.calls.Begin(sequence)
-	e.Kind, e.Op, e.Count, e.DType = uint8(KindAllReduce), uint64(op), described.Count, described.DType
+	call.Sequence = q.nextSequence()
+	e := q.calls.Begin(call.Sequence)
+	e.Kind, e.Op, e.Peer = call.Kind, uint64(call.Op), call.Root
+	e.Count, e.DType, e.Timed = part.Len(), call.DType, part.Bytes() >= timedBytes
 	q.mu.Unlock()
 
 	n.alive.RLock()
 	if n.group == nil {
 		err = ErrClosed
 	} else {
-		err = n.group.AllReduce(ctx, sequence, described, uint8(op))
+		err = n.group.RunPlain(ctx, call)
 	}
 	n.alive.RUnlock()
-	raw.Tensor(t).Release()
 
 	if err != nil {
-		err = g.settle(ctx, KindAllReduce, fromLibrary(err))
+		err = g.settle(ctx, Kind(call.Kind), fromLibrary(err))
 	}
-	if next := q.next(sequence, err); next != nil {
+	if next := q.next(call.Sequence, err); next != nil {
 		go g.drain(next)
 	}
 	return true, err

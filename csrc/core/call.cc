@@ -73,10 +73,21 @@ void check_form(const Call& call, int rank, int size) {
   if (dst_per_rank(kind) && takes(kind, call.root, rank)) check_parts(call.dst, own[0], call, size);
 }
 
-// The commonest call, which has nothing that could be wrong.
-bool is_plain_sum(const Call& call) {
-  return call.kind == Kind::kAllReduce && call.form == Form::kFlat && call.op == ReduceOp::kSum &&
-         call.dst.size == 1 && call.dst[0].device == Device();
+// The commonest calls, on the host, if there is nothing wrong with them.
+bool is_plain(const Call& call, int size) {
+  if (call.form != Form::kFlat || call.op != ReduceOp::kSum || call.dst.size != 1) return false;
+  const Tensor& dst = call.dst[0];
+  if (dst.device != Device()) return false;
+  if (in_place(call.kind)) return call.root >= 0 && call.root < size;
+  if (call.src.size != 1 || call.src[0].device != Device() || call.src[0].dtype != dst.dtype) {
+    return false;
+  }
+  size_t whole = 0;
+  if (call.kind == Kind::kAllGather) {
+    return !__builtin_mul_overflow(call.src[0].count, size, &whole) && whole == dst.count;
+  }
+  return call.kind == Kind::kReduceScatter && !__builtin_mul_overflow(dst.count, size, &whole) &&
+         whole == call.src[0].count;
 }
 
 }  // namespace
@@ -92,8 +103,7 @@ void check(const Tensor& tensor) {
 }
 
 bool check(const Call& call, int rank, int size) {
-  if (call.kind == Kind::kBarrier) return false;
-  if (is_plain_sum(call)) return false;
+  if (call.kind == Kind::kBarrier || is_plain(call, size)) return false;
   require(!rooted(call.kind) || (call.root >= 0 && call.root < size),
           "the root is outside the group");
   check_form(call, rank, size);

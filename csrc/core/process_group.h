@@ -46,12 +46,12 @@ class Parts {
   Parts(Span first, size_t stride) : first_(first), stride_(stride) {}
   explicit Parts(const Span* list) : list_(list) {}
 
-  // One span of host memory for every peer. Assigning a Parts that was just written would stall.
-  void assign(std::byte* data, size_t bytes) {
+  // Equal parts of host memory. Assigning a Parts that was just written would stall.
+  void assign(std::byte* data, size_t bytes, size_t stride) {
     first_.data = data;
     first_.bytes = bytes;
     first_.device = {};
-    stride_ = 0;
+    stride_ = stride;
     list_ = nullptr;
   }
 

@@ -5,6 +5,13 @@
 #include "core/text.h"
 
 namespace goc10d {
+namespace {
+
+bool is_one_step(const Tensor& tensor) {
+  return tensor.contiguous() && tensor.device.host() && tensor.bytes() <= kAlwaysOneStep;
+}
+
+}  // namespace
 
 Slice Stepper::Side::part(int i) const {
   if (tensors.size == 1) return {&tensors[0], parts == 1 ? 0 : i * part_count, part_count};
@@ -18,17 +25,20 @@ Slice Stepper::Side::window(int i, size_t first, size_t most) const {
 }
 
 void Stepper::run(const Call& call, Step& step, const Watch& watch) {
-  // The commonest call, a small one in place on the host, is one step as it stands.
-  const Tensor* tensor = call.dst.data;
-  if (!in_place(call.kind) || step.signature.form != Form::kFlat || !tensor->contiguous() ||
-      !tensor->device.host() || tensor->bytes() > kAlwaysOneStep) {
-    return run_in_general(call, step, watch);
-  }
-  step.dtype = step.signature.dtype = tensor->dtype;
-  step.signature.count = tensor->count;
-  step.longest = tensor->bytes();
-  step.dst.assign(tensor->data, step.longest);
-  step.src.assign(tensor->data, step.longest);
+  // The commonest calls, small ones on the host, are one step as they stand.
+  Kind kind = call.kind;
+  bool common = in_place(kind) || kind == Kind::kAllGather || kind == Kind::kReduceScatter;
+  if (!common || step.signature.form != Form::kFlat) return run_in_general(call, step, watch);
+  const Tensor& dst = call.dst[0];
+  const Tensor& src = in_place(kind) ? dst : call.src[0];
+  if (!is_one_step(dst) || !is_one_step(src)) return run_in_general(call, step, watch);
+
+  const Tensor& part = dst_per_rank(kind) ? src : dst;
+  step.dtype = step.signature.dtype = part.dtype;
+  step.signature.count = part.count;
+  step.longest = part.bytes();
+  step.dst.assign(dst.data, step.longest, dst_per_rank(kind) ? step.longest : 0);
+  step.src.assign(src.data, step.longest, src_per_rank(kind) ? step.longest : 0);
   choose(call, step, watch).run(step, watch);
 }
 

@@ -44,8 +44,18 @@ bool turn_visitors_away(Roster& roster, Clock::duration most) {
   return true;
 }
 
+// The bytes from one of a side's parts to the next, unless they are a list.
+size_t stride_of(const Parts& parts, int size) {
+  return size > 1 ? parts[1].data - parts[0].data : 0;
+}
+
+// Where a rank's step is. Equal parts of host memory are spelled out beside it, which spares the
+// peers the cache misses of reading the step.
 struct Address {
   const Step* step;
+  std::byte* src;
+  size_t stride;
+  bool on_host;
 };
 
 const Step& step_of(const Lockstep& lockstep, int peer) {
@@ -75,7 +85,7 @@ void visit_host(Workbench& bench, const Step& step, SrcOf src_of) {
 
 bool any_on_device(const Lockstep& lockstep) {
   for (int peer = 0; peer < lockstep.size(); peer++) {
-    if (!step_of(lockstep, peer).device.host()) return true;
+    if (!lockstep.read_note<Address>(peer).on_host) return true;
   }
   return false;
 }
@@ -107,7 +117,7 @@ std::shared_ptr<Region> locate(const Regions& regions, const Step& step, int ran
                                Whereabouts& where) {
   if (step.signature.form == Form::kList) return nullptr;
   const Parts& parts = step.gives(rank) ? step.src : step.dst;
-  size_t stride = size > 1 ? parts[1].data - parts[0].data : 0;
+  size_t stride = stride_of(parts, size);
   for (const std::weak_ptr<Region>& each : regions) {
     std::shared_ptr<Region> region = each.lock();
     if (!region || !region->holds(parts[0]) || !region->holds(parts[size - 1])) continue;
@@ -121,13 +131,18 @@ std::shared_ptr<Region> locate(const Regions& regions, const Step& step, int ran
 
 void run_directly(Workbench& bench, const Step& step, const Watch& watch) {
   Lockstep& lockstep = bench.lockstep;
-  lockstep.write_note(Address{&step});
+  bool listed = step.signature.form == Form::kList;
+  size_t stride = listed ? 0 : stride_of(step.src, lockstep.size());
+  lockstep.write_note(Address{&step, step.src[0].data, stride, step.device.host()});
   try {
     lockstep.meet(step, watch);
     if (Visit visit(lockstep.roster()); any_on_device(lockstep)) {
       visit_devices(bench, step);
     } else {
-      visit_host(bench, step, [&](int peer) { return step_of(lockstep, peer).src; });
+      visit_host(bench, step, [&](int peer) {
+        auto theirs = lockstep.read_note<Address>(peer);
+        return listed ? theirs.step->src : Parts({theirs.src, step.longest}, theirs.stride);
+      });
     }
     lockstep.meet(step, watch);
   } catch (...) {

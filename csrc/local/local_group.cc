@@ -45,7 +45,7 @@ class LocalGroup final : public ProcessGroup {
     if (direct_ && is_long) return run_directly(bench_, step, watch);
     if (allocations_ > 0 && is_long && run_in_region(bench_, regions_, step, watch)) return;
     if (per_rank) return run_in_mailboxes(bench_, step, watch);
-    if (reduces(step.kind) && is_long && size > 2) return reduce_in_shares(bench_, step, watch);
+    if (reduces(step.kind) && is_long && shares_pay(step)) return reduce_in_shares(bench_, step, watch);
     run_on_boards(bench_, step, watch);
   }
 
@@ -84,6 +84,13 @@ class LocalGroup final : public ProcessGroup {
   }
 
  private:
+  // Two ranks pass the same bytes either way, but in shares each does half of the arithmetic.
+  // That repays the second wait once the shares fill the mailboxes.
+  bool shares_pay(const Step& step) const {
+    return roster_.size() > 2 ||
+           (step.kind == Kind::kAllReduce && step.longest >= 2 * bench_.lockstep.mailbox_bytes());
+  }
+
   Descriptor share_file(size_t bytes, const Watch& watch) {
     try {
       return roster_.host().share_file(bytes, watch);

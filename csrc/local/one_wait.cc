@@ -2,7 +2,7 @@
 //
 // One wait per chunk. A rank writes its src once and reads each part of its dst once, which is the
 // least possible through a shared buffer, except when it reduces in place: then it reads P - 1
-// copies of the whole tensor, which pays only for two ranks or a short tensor.
+// copies of the whole tensor, which pays only for a short tensor.
 #include "local/algorithms.h"
 
 namespace goc10d::local {
@@ -22,15 +22,42 @@ void exchange(Workbench& bench, const Step& step, const Watch& watch, size_t chu
   } while (at < step.longest);
 }
 
-// What exchange would do, spelled out for the one call whose every instruction shows.
-void all_reduce_in_notes(Workbench& bench, const Step& step, const Watch& watch) {
+// Spares the call of memcpy for a scalar or two.
+void copy_note(std::byte* dst, const std::byte* src, size_t bytes) {
+  if (dst == src) return;
+  if (bytes == 4) {
+    std::memcpy(dst, src, 4);
+  } else if (bytes == 8) {
+    std::memcpy(dst, src, 8);
+  } else if (bytes != 0) {
+    std::memcpy(dst, src, bytes);
+  }
+}
+
+// What exchange would do in host memory, spelled out because here every instruction shows.
+void exchange_notes(Workbench& bench, const Step& step, const Watch& watch) {
   Lockstep& lockstep = bench.lockstep;
-  std::byte* data = step.dst[0].data;
-  Workbench::copy({lockstep.note_out(), step.longest}, data);
+  int rank = lockstep.rank();
+  int size = lockstep.size();
+  size_t stride = src_per_rank(step.kind) ? step.longest : 0;
+  if (step.gives(rank)) {
+    for (int part = 0; part < (stride != 0 ? size : 1); part++) {
+      copy_note(lockstep.note_out() + part * stride, step.src[part].data, step.src[part].bytes);
+    }
+  }
   lockstep.meet(step, watch);
-  for (int peer = 0; peer < lockstep.size(); peer++) bench.srcs[peer] = lockstep.note_in(peer);
-  bench.srcs[lockstep.rank()] = bench.dsts[0] = data;
-  bench.reduce(step, step.longest, 1);
+  if (!step.takes(rank)) return;
+  for (int peer = 0; peer < size; peer++) {
+    const std::byte* src = peer == rank ? step.src[rank].data : lockstep.note_in(peer) + rank * stride;
+    if (reduces(step.kind)) {
+      bench.srcs[peer] = src;
+    } else if (step.gives(peer)) {
+      copy_note(step.dst[peer].data, src, step.dst[peer].bytes);
+    }
+  }
+  if (!reduces(step.kind)) return;
+  bench.dsts[0] = step.dst[rank].data;
+  bench.reduce(step, step.dst[rank].bytes, 1);
 }
 
 }  // namespace
@@ -38,9 +65,7 @@ void all_reduce_in_notes(Workbench& bench, const Step& step, const Watch& watch)
 // For a src so small that it fits beside the flag: the wait is the only cache miss.
 void run_in_notes(Workbench& bench, const Step& step, const Watch& watch) {
   Lockstep& lockstep = bench.lockstep;
-  if (step.kind == Kind::kAllReduce && step.device.host()) {
-    return all_reduce_in_notes(bench, step, watch);
-  }
+  if (step.device.host()) return exchange_notes(bench, step, watch);
   bool per_rank = src_per_rank(step.kind);
   int parts = per_rank ? lockstep.size() : 1;
   size_t ours = per_rank ? lockstep.rank() * step.longest : 0;
