@@ -55,6 +55,9 @@ class Parts {
     list_ = nullptr;
   }
 
+  bool listed() const { return list_ != nullptr; }
+  size_t stride() const { return stride_; }
+
   Span operator[](int peer) const {
     return list_ ? list_[peer] : Span{first_.data + peer * stride_, first_.bytes, first_.device};
   }

@@ -44,17 +44,18 @@ bool turn_visitors_away(Roster& roster, Clock::duration most) {
   return true;
 }
 
-// The bytes from one of a side's parts to the next, unless they are a list.
-size_t stride_of(const Parts& parts, int size) {
-  return size > 1 ? parts[1].data - parts[0].data : 0;
+// Whether the parts are equally long and equally far apart.
+bool regular(const Parts& parts, const Step& step) {
+  return !parts.listed() && step.signature.form != Form::kList;
 }
 
-// Where a rank's step is. Equal parts of host memory are spelled out beside it, which spares the
+// Where a rank's step is. Regular parts are spelled out beside it, which spares the
 // peers the cache misses of reading the step.
 struct Address {
   const Step* step;
   std::byte* src;
   size_t stride;
+  bool regular;
   bool on_host;
 };
 
@@ -115,13 +116,12 @@ struct Whereabouts {
 // A rank that gives nothing shows its dst instead: that proves that it still maps the region.
 std::shared_ptr<Region> locate(const Regions& regions, const Step& step, int rank, int size,
                                Whereabouts& where) {
-  if (step.signature.form == Form::kList) return nullptr;
   const Parts& parts = step.gives(rank) ? step.src : step.dst;
-  size_t stride = stride_of(parts, size);
+  if (!regular(parts, step)) return nullptr;
   for (const std::weak_ptr<Region>& each : regions) {
     std::shared_ptr<Region> region = each.lock();
     if (!region || !region->holds(parts[0]) || !region->holds(parts[size - 1])) continue;
-    where = {region->id(), static_cast<size_t>(parts[0].data - region->own()), stride};
+    where = {region->id(), static_cast<size_t>(parts[0].data - region->own()), parts.stride()};
     return region;
   }
   return nullptr;
@@ -131,9 +131,8 @@ std::shared_ptr<Region> locate(const Regions& regions, const Step& step, int ran
 
 void run_directly(Workbench& bench, const Step& step, const Watch& watch) {
   Lockstep& lockstep = bench.lockstep;
-  bool listed = step.signature.form == Form::kList;
-  size_t stride = listed ? 0 : stride_of(step.src, lockstep.size());
-  lockstep.write_note(Address{&step, step.src[0].data, stride, step.device.host()});
+  lockstep.write_note(Address{&step, step.src[0].data, step.src.stride(), regular(step.src, step),
+                              step.device.host()});
   try {
     lockstep.meet(step, watch);
     if (Visit visit(lockstep.roster()); any_on_device(lockstep)) {
@@ -141,7 +140,7 @@ void run_directly(Workbench& bench, const Step& step, const Watch& watch) {
     } else {
       visit_host(bench, step, [&](int peer) {
         auto theirs = lockstep.read_note<Address>(peer);
-        return listed ? theirs.step->src : Parts({theirs.src, step.longest}, theirs.stride);
+        return theirs.regular ? Parts({theirs.src, step.longest}, theirs.stride) : theirs.step->src;
       });
     }
     lockstep.meet(step, watch);
