@@ -45,7 +45,8 @@ class LocalGroup final : public ProcessGroup {
     if (direct_ && is_long) return run_directly(bench_, step, watch);
     if (allocations_ > 0 && is_long && run_in_region(bench_, regions_, step, watch)) return;
     if (per_rank) return run_in_mailboxes(bench_, step, watch);
-    if (reduces(step.kind) && is_long && shares_pay(step)) return reduce_in_shares(bench_, step, watch);
+    if (reduces(step.kind) && is_long && shares_pay(step))
+      return reduce_in_shares(bench_, step, watch);
     run_on_boards(bench_, step, watch);
   }
 

@@ -48,7 +48,8 @@ void exchange_notes(Workbench& bench, const Step& step, const Watch& watch) {
   lockstep.meet(step, watch);
   if (!step.takes(rank)) return;
   for (int peer = 0; peer < size; peer++) {
-    const std::byte* src = peer == rank ? step.src[rank].data : lockstep.note_in(peer) + rank * stride;
+    const std::byte* src =
+        peer == rank ? step.src[rank].data : lockstep.note_in(peer) + rank * stride;
     if (reduces(step.kind)) {
       bench.srcs[peer] = src;
     } else if (step.gives(peer)) {
