@@ -59,9 +59,9 @@ class HybridGroup final : public ProcessGroup {
   void run(const Step& step, const Watch& watch) override {
     bool narrow = step.dtype == DType::kFloat16 || step.dtype == DType::kBFloat16;
     if (step.kind == Kind::kAllReduce && !narrow) {
-      remote_->explaining_deadline([&] { all_reduce(step, watch); });
+      remote_->as_one_step([&] { all_reduce(step, watch); });
     } else if (step.kind == Kind::kBroadcast) {
-      remote_->explaining_deadline([&] { broadcast(step, watch); });
+      remote_->as_one_step([&] { broadcast(step, watch); });
     } else {
       remote_->run(step, watch);
     }
@@ -70,7 +70,7 @@ class HybridGroup final : public ProcessGroup {
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
                                       const Watch& watch) override {
     std::shared_ptr<std::byte> memory;
-    remote_->explaining_deadline([&] { memory = local_->allocate(bytes, wanted, barrier, watch); });
+    remote_->as_one_step([&] { memory = local_->allocate(bytes, wanted, barrier, watch); });
     return memory;
   }
 

@@ -11,7 +11,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "remote/mesh.h"
+#include "remote/transport.h"
 
 namespace goc10d::remote {
 

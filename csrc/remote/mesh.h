@@ -1,108 +1,103 @@
-// The letters between ranks of different hosts: they compare calls, spread failures and carry the
-// courier's frames, apart from the bulk data and on our own memory, so any wait for one can end.
+// The letters between ranks of different hosts. They travel apart from the bulk data and on our own
+// memory, so any wait for one can end. meeting.h, inquest.h and mesh_wire.h are their three uses.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
-#include <deque>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <vector>
 
-#include "core/courier.h"
+#include "remote/news.h"
 #include "remote/transport.h"
 
 namespace goc10d::remote {
 
-// Ranks of the group, this one among them.
-using Members = std::vector<int>;
-
-class Mesh final : public Wire, Inbox {
+// Any thread may use it.
+class Mesh final : Inbox {
  public:
+  // The right to send, which one thread has at a time. Take it before the news.
+  class Turn {
+   public:
+    explicit Turn(Mesh& mesh) : mesh_(mesh), sending_(mesh.sending_mutex_) {}
+
+    void post(int peer, Letter::Type type, const void* body = nullptr, size_t bytes = 0) const {
+      mesh_.post(peer, type, body, bytes);
+    }
+    // To each of the members but this rank.
+    void post(const Members& members, Letter::Type type, const void* body = nullptr,
+              size_t bytes = 0) const;
+    // Counts a frame of the peer as done with, and returns how many it has yet to be told of.
+    uint64_t release_frame(int peer) const;
+
+   private:
+    Mesh& mesh_;
+    std::lock_guard<std::mutex> sending_;
+  };
+
   Mesh(std::unique_ptr<Transport> transport, int rank, int size);
   Mesh(const Mesh&) = delete;
   Mesh& operator=(const Mesh&) = delete;
-  ~Mesh() override;
+  ~Mesh();
 
   Transport& transport() const { return *transport_; }
+  int rank() const { return rank_; }
+  const Members& everyone() const { return everyone_; }
 
-  // Returns once all members have arrived with the same signature.
-  void meet(const Members& members, const Signature& signature, const Watch& watch);
+  // Returns use(news), during which no letter is filed.
+  template <class Use>
+  auto with_news(Use use) {
+    std::lock_guard lock(mutex_);
+    return use(news_);
+  }
 
-  // Follows meet, and returns on all members or on none. Without it, a rank could enter an exchange
-  // on the strength of an arrival whose sender has since given up.
-  void commit(const Members& members, const Watch& watch);
+  // Waits until holds(news), for at most `most`. It does not pump.
+  template <class Holds>
+  void await(Clock::duration most, Holds holds) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, most, [&] { return holds(news_); });
+  }
 
-  // Throws the failure that a peer reported, if there is one.
-  void throw_if_reported();
-  // The same, once a transfer that was nearly done has had time to finish.
-  void throw_if_long_reported();
-  // Implements ProcessGroup::check_present.
-  void check_present(int peer);
-  // Throws the reason why the link to the peer went down.
-  [[noreturn]] void explain_cut(int peer);
-  // Throws for a deadline that has passed. The rank that was waited for may itself be waiting, so
-  // this blames a rank that does not answer, such as a stopped one, if there is one. Call it once.
-  [[noreturn]] void explain_deadline(const Error& deadline);
+  // Fetches the letters that have come, where the transport does not hand them in unasked.
+  void pump();
+  bool arrivals_pending();
+  // Waits a little for the news' changes to pass `seen`, in a wait that began at `since`.
+  void pause(Clock::time_point since, uint64_t seen);
+  // Counts as a change of the news.
+  void wake();
 
+  // All ranks run the same steps, so their number tells which of two ranks is ahead.
+  void count_step() { steps_++; }
+  uint64_t steps() const { return steps_; }
+
+  // Tells the peers why this rank gives up.
   void report(const Error& cause);
 
-  size_t payload_bytes() const override;
-  Frame* claim(int peer) override;
-  void send(int peer) override;
-  const Frame* peek(int peer) override;
-  void release(int peer) override;
-  void wait() override;
-  void wake() override;
-  Presence presence(int peer) override;
-
  private:
-  using Lock = std::unique_lock<std::mutex>;
-  using Frames = std::vector<Frame>;  // a frame, and room for its payload
-
-  struct Peer {
-    std::deque<Signature> arrivals;
-    Signature last;
-    uint64_t commits = 0;  // received and not yet used
-    bool answered = false;
-    bool failed = false;
-    Presence presence = Presence::kPresent;
-
-    std::deque<Frames> frames;
-    uint64_t released = 0;  // its frames that we are done with
+  struct Outbox {
+    uint64_t released = 0;  // the peer's frames that we are done with
     uint64_t credited = 0;  // as it was last told
-    uint64_t sent = 0;      // our frames
-    uint64_t taken = 0;     // of those, the ones that it is done with
     bool told_goodbye = false;
   };
 
   void deliver(const Letter& letter) override;
   void disconnect(int peer) override;
   void file(const Letter& letter);
-
   void post(int peer, Letter::Type type, const void* body = nullptr, size_t bytes = 0);
-  void post_to_all(Letter::Type type, const void* body = nullptr, size_t bytes = 0);
-  void pump();
-  bool arrivals_pending();
-  void pause(Clock::time_point since, uint64_t seen);
-  std::vector<LateRank> find_late(const Members& members, const Signature& ours);
-  void throw_if_failed() const;
-  bool failure_is_old() const;
+  template <class Change>
+  void change_news(Change change);
 
   std::unique_ptr<Transport> transport_;
   int rank_;
-  Frames draft_;  // what claim hands out
-  uint64_t courier_seen_ = 0;
-  Clock::time_point courier_idle_since_;
+  Members everyone_;
+  std::atomic<uint64_t> steps_{0};
 
-  std::mutex sending_mutex_;  // taken before mutex_, and held while the transport is called
+  std::mutex sending_mutex_;  // held while the transport is called
+  std::vector<Outbox> outboxes_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  uint64_t changes_ = 0;
-  std::vector<Peer> peers_;
-  std::optional<Error> failure_;  // the first that a peer reported
-  Clock::time_point failure_heard_;
+  News news_;
 };
 
 }  // namespace goc10d::remote

@@ -5,7 +5,9 @@
 
 #include "core/courier.h"
 #include "remote/exchanger.h"
+#include "remote/meeting.h"
 #include "remote/mesh.h"
+#include "remote/mesh_wire.h"
 
 namespace goc10d::remote {
 
@@ -20,7 +22,7 @@ class RemoteGroup final : public ProcessGroup {
   void run(const Step& step, const Watch& watch) override;
   void post(const Transfer& transfer) override { courier_.post(transfer); }
   Completion await(const Watch& watch) override { return courier_.await(watch); }
-  void check_present(int peer) override { mesh_.check_present(peer); }
+  void check_present(int peer) override;
   void abort(const Error& cause) override { mesh_.report(cause); }
 
   // The two halves of run, for `hybrid`. All ranks compare a call, at its first step. Then some of
@@ -30,20 +32,23 @@ class RemoteGroup final : public ProcessGroup {
 
   // Runs all that a step does, and finds the rank at fault if a deadline passes in it.
   template <class Body>
-  void explaining_deadline(Body body) {
+  void as_one_step(Body body) {
     try {
       body();
     } catch (const Error& error) {
-      if (error.code() != Code::kDeadline || error.origin() != kNoRank) throw;
-      mesh_.explain_deadline(error);
+      explain(error);
     }
+    mesh_.count_step();
   }
 
  private:
+  [[noreturn]] void explain(const Error& error);
+
   Mesh mesh_;
+  Meeting meeting_{mesh_};
+  MeshWire wire_{mesh_};
   Courier courier_;
   Exchanger exchanger_;
-  Members all_;
   bool compare_calls_;
   uint32_t compared_ = 0;  // the sequence number of the last call compared
 };

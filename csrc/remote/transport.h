@@ -11,6 +11,9 @@
 
 namespace goc10d::remote {
 
+// Ranks of the group, this one among them.
+using Members = std::vector<int>;
+
 // Followed in memory by its body.
 struct alignas(64) Letter {
   enum Type : uint8_t {
@@ -20,7 +23,7 @@ struct alignas(64) Letter {
     kCredit,   // nothing but `released`
     kPing,     // from a rank that is about to give up
     kPong,     // the answer of a process that still runs
-    kFailure,  // with a Report
+    kFailure,  // with a Notice
     kGoodbye,  // the last letter
   };
 

@@ -24,6 +24,8 @@ constexpr std::chrono::minutes kPatience{2};
 struct Network {
   // Runs before each letter leaves, on the sender's thread.
   std::function<void(const Letter&, int to)> on_send = [](const Letter&, int) {};
+  // Whether the letters from one rank to another must wait for a later pump.
+  std::function<bool(int from, int to)> held = [](int, int) { return false; };
   std::atomic<int> entries{0};  // into an exchange
 
   std::mutex mutex;
@@ -57,6 +59,7 @@ class Port final : public Transport {
 
   void pump() override {
     for (int peer = 0; peer < kSize; peer++) {
+      if (network_.held(peer, rank_)) continue;
       std::unique_lock lock(network_.mutex);
       auto letters = std::exchange(network_.unread[{peer, rank_}], {});
       lock.unlock();
@@ -120,6 +123,11 @@ void all_reduce(Group& group, size_t bytes, Interrupt interrupt = {}) {
   group.run(call);
 }
 
+void barrier(Group& group) {
+  group.number_next_call(0);
+  group.run(Call());
+}
+
 using ::testing::Each;
 
 TEST(Remote, RanksThatAgreeAllEnterTheExchange) {
@@ -154,6 +162,41 @@ TEST(Remote, NobodyEntersOnTheArrivalOfARankThatGaveUp) {
   };
   EXPECT_THAT(run_ranks(network, body), Each(Code::kDeadline));
   EXPECT_EQ(network.entries, 0);
+}
+
+// Rank 2 gets the arrival of rank 1 only after a few pumps with the failure of rank 0 in hand.
+TEST(Remote, ACallFinishesAlthoughAFasterRankFailedAfterIt) {
+  Network network;
+  std::atomic<bool> holding{false};
+  std::atomic<bool> reported{false};
+  std::promise<void> formed;
+  int pumps = 0;
+  network.held = [&](int from, int to) {
+    return from == 1 && to == 2 && holding && (!reported || ++pumps < 4);
+  };
+  auto body = [&](Group& group, int rank) {
+    if (rank == 2) {
+      holding = true;
+      formed.set_value();
+    }
+    if (rank == 1) formed.get_future().wait();
+    barrier(group);
+    if (rank != 0) return;
+    group.abort({Code::kAborted, "disk full"});
+    reported = true;
+  };
+  EXPECT_THAT(run_ranks(network, body), Each(Code::kOk));
+}
+
+TEST(Remote, OnlyAFailureWithinTheStepEndsItAtOnce) {
+  Slots slots(1);
+  Notice notice{Report::of({Code::kAborted, "disk full"}), 5};
+  slots[0] = {Letter::kFailure, 1, sizeof(Letter) + sizeof notice, 0};
+  std::memcpy(slots[0].body(), &notice, sizeof notice);
+  News news(0, kSize);
+  news.file(slots[0], {});
+  EXPECT_NO_THROW(news.throw_if_step_failed(4));
+  EXPECT_THROW(news.throw_if_step_failed(5), Error);
 }
 
 TEST(Remote, UnreadLettersNeverOutnumberTheSlots) {
