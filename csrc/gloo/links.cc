@@ -7,14 +7,17 @@
 // that we hold can be woken by us. Letters and bulk data have a context each, because an abandoned
 // message blocks its link for good, just when news of the failure must pass.
 #include <gloo/common/error.h>
+#include <gloo/transport/pair.h>
 
 #include <atomic>
+#include <set>
 #include <utility>
 
 #include "core/os.h"
 #include "core/text.h"
 #include "gloo/backend.h"
 #include "gloo/connection.h"
+#include "gloo/sigpipe.h"
 
 namespace goc10d::gloo {
 namespace {
@@ -115,6 +118,7 @@ class Links final : public remote::Transport {
   void send_letter(int peer) override {
     Link& link = *links_[peer];
     uint64_t number = link.sent++;
+    SigpipeDropped dropped;
     try {
       link.out_buffer->send(peer, kSlot, link.out.offset(number), link.out[number].bytes);
     } catch (const ::gloo::IoException&) {  // NOLINT(bugprone-empty-catch): its reader reports it
@@ -123,6 +127,35 @@ class Links final : public remote::Transport {
 
   void exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
                 remote::Patience& patience) override {
+    try {
+      move(sends, receives, patience);
+    } catch (...) {
+      std::lock_guard lock(mutex_);
+      for (const auto* parcels : {&receives, &sends}) {
+        for (const Parcel& parcel : *parcels) abandoned_.insert(parcel.peer);
+      }
+      close_abandoned();
+      throw;
+    }
+  }
+
+  void give_up() override {
+    std::lock_guard lock(mutex_);
+    given_up_ = true;
+    close_abandoned();
+  }
+
+ private:
+  // Gloo's I/O thread spins on a message whose buffer is gone, for as long as the link is open. The
+  // peers get the cause first, or they would blame the link. Needs mutex_.
+  void close_abandoned() {
+    if (!given_up_) return;
+    for (int peer : std::exchange(abandoned_, {})) bulk_->getPair(peer)->close();
+  }
+
+  void move(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
+            remote::Patience& patience) {
+    SigpipeDropped dropped;
     std::vector<Buffer> buffers;  // once destroyed, Gloo no longer touches their memory
     int peer = kNoRank;
     try {
@@ -144,7 +177,6 @@ class Links final : public remote::Transport {
     }
   }
 
- private:
   void read_letters(int peer, remote::Inbox& inbox) {
     Link& link = *links_[peer];
     auto expect = [&](uint64_t number) {
@@ -207,6 +239,8 @@ class Links final : public remote::Transport {
   std::condition_variable reader_ended_;
   int readers_started_ = 0;
   int readers_ended_ = 0;
+  std::set<int> abandoned_;  // the peers of an exchange that was left
+  bool given_up_ = false;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 
 #include "core/text.h"
 #include "gloo/backend.h"
+#include "gloo/sigpipe.h"
 
 namespace goc10d::gloo {
 namespace pytorch {
@@ -47,6 +48,7 @@ class PyTorchGroup final : public ProcessGroup {
         why = aborted_ ? Code::kAborted : watch.interrupted();
         if (why != Code::kOk) cut_links();
       });
+      SigpipeDropped dropped;
       pytorch::perform(context_, step, tag_++);
     } catch (const ::gloo::Exception& error) {
       if (why == Code::kOk) throw pytorch::from_gloo(error);
@@ -56,6 +58,7 @@ class PyTorchGroup final : public ProcessGroup {
 
   void post(const Transfer& transfer) override { transfers_.post(transfer); }
   Completion await(const Watch& watch) override { return transfers_.await(watch); }
+  void drop_transfers() noexcept override { transfers_.drop(); }
 
   // A dropped link is all that a Python peer can be told.
   void abort(const Error& cause) override {

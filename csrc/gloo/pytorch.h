@@ -27,10 +27,12 @@ class Transfers {
   explicit Transfers(::gloo::Context& context) : context_(context) {}
   Transfers(const Transfers&) = delete;
   Transfers& operator=(const Transfers&) = delete;
-  ~Transfers() { end(); }
+  ~Transfers() { drop(); }
 
   void post(const Transfer& transfer);
   Completion await(const Watch& watch);
+  // Returns once Gloo has let go of every tensor. Later transfers are ignored.
+  void drop();
   void wake() { changed_.notify_all(); }
 
  private:
@@ -52,13 +54,12 @@ class Transfers {
   };
 
   void wait_for(Pending& pending);
-  void end();
 
   ::gloo::Context& context_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Pending> pending_;
-  bool ended_ = false;
+  bool dropped_ = false;
 };
 
 }  // namespace goc10d::gloo::pytorch

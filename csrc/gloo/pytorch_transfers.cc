@@ -6,6 +6,7 @@
 
 #include "core/os.h"
 #include "gloo/pytorch.h"
+#include "gloo/sigpipe.h"
 
 namespace goc10d::gloo::pytorch {
 
@@ -38,9 +39,10 @@ Completion Transfers::Pending::finish() {
 
 void Transfers::post(const Transfer& transfer) {
   std::lock_guard lock(mutex_);
-  if (ended_) return;  // await reports why
+  if (dropped_) return;  // await reports why
   Pending& pending = pending_.emplace_back(transfer);
   try {
+    SigpipeDropped dropped;
     pending.begin(context_);
     SignalsBlocked blocked;
     pending.waiter = std::thread([this, &pending] { wait_for(pending); });
@@ -54,22 +56,17 @@ void Transfers::post(const Transfer& transfer) {
 }
 
 Completion Transfers::await(const Watch& watch) {
-  try {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      for (auto each = pending_.begin(); each != pending_.end(); ++each) {
-        if (!each->done) continue;
-        Completion completion = each->finish();
-        pending_.erase(each);
-        return completion;
-      }
-      watch.throw_if_aborted();
-      if (Code why = watch.interrupted(); why != Code::kOk) throw Error(why, "in a transfer");
-      changed_.wait_for(lock, Watch::kTick);
+  std::unique_lock lock(mutex_);
+  while (true) {
+    for (auto each = pending_.begin(); each != pending_.end(); ++each) {
+      if (!each->done) continue;
+      Completion completion = each->finish();
+      pending_.erase(each);
+      return completion;
     }
-  } catch (...) {
-    end();
-    throw;
+    watch.throw_if_aborted();
+    if (Code why = watch.interrupted(); why != Code::kOk) throw Error(why, "in a transfer");
+    changed_.wait_for(lock, Watch::kTick);
   }
 }
 
@@ -85,9 +82,9 @@ void Transfers::wait_for(Pending& pending) {
   changed_.notify_all();
 }
 
-void Transfers::end() {
+void Transfers::drop() {
   std::unique_lock lock(mutex_);
-  ended_ = true;
+  dropped_ = true;
   std::list<Pending> ending = std::exchange(pending_, {});
   lock.unlock();
   for (Pending& pending : ending) {

@@ -123,6 +123,7 @@ void Mesh::report(const Error& cause) {
   if (cause.code() != Code::kClosed) {
     Notice notice{Report::of(cause), steps_};
     Turn(*this).post(everyone_, Letter::kFailure, &notice, sizeof notice);
+    transport_->give_up();
   }
   wake();
 }

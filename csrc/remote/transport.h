@@ -116,6 +116,9 @@ class Transport {
   // Whether exchange heeds its patience. If not, all ranks commit before they enter it.
   virtual bool interruptible() const = 0;
 
+  // Comes from any thread, once the peers have been sent this rank's failure.
+  virtual void give_up() {}
+
   // Performs a step of the whole group with a collective of the library's, if it has a fitting one.
   // The choice depends only on what the ranks agree on.
   virtual bool run_natively(const Step& /*step*/) { return false; }

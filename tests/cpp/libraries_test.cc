@@ -1,9 +1,15 @@
 // What is particular to Gloo and MPI. backend_test.cc runs the collectives on Gloo.
+#include <unistd.h>
+
 #include <array>
 #include <chrono>
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
+#include <future>
 
+#include "core/os.h"
+#include "gloo/sigpipe.h"
 #include "ranks.h"
 
 namespace goc10d::testing {
@@ -43,6 +49,69 @@ TEST(Gloo, ClosedGroupsLeaveNoThreadOrDescriptor) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   EXPECT_LE(count_entries("/proc/self/task"), threads);
+}
+
+// Rank 1 sends into buffers that rank 0 has given up.
+TEST(Gloo, ABrokenGroupUsesNoProcessor) {
+  NEED("gloo");
+  std::promise<void> gave_up;
+  std::promise<void> sent;
+  auto body = [&](Rank& self) {
+    std::vector<float> values(100'000);
+    if (self.rank == 1) {
+      gave_up.get_future().wait();
+      EXPECT_CODE(GOC10D_ABORTED, self.run(GOC10D_ALL_REDUCE, {view(values)}));
+      return sent.set_value();
+    }
+    auto cancelled = [](goc10d_call& call) {
+      call.interrupt.poll = [](uintptr_t) -> int32_t { return GOC10D_CANCELLED; };
+    };
+    EXPECT_CODE(GOC10D_CANCELLED, self.run(GOC10D_ALL_REDUCE, {view(values)}, {}, cancelled));
+    gave_up.set_value();
+    sent.get_future().wait();
+    std::clock_t before = std::clock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 20);
+  };
+  run_ranks("gloo", 2, body, /*skip_call_check=*/true);
+}
+
+TEST(Gloo, AWriteToADroppedLinkDoesNotEndTheProcess) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  close(ends[0]);
+  Descriptor writing(ends[1]);
+  {
+    gloo::SigpipeDropped dropped;
+    EXPECT_EQ(write(writing.get(), "x", 1), -1);
+  }
+  sigset_t blocked;
+  pthread_sigmask(SIG_SETMASK, nullptr, &blocked);
+  EXPECT_EQ(sigismember(&blocked, SIGPIPE), 0);
+}
+
+TEST(Gloo, AFailedReceiveOfAPyTorchGroupLeavesItsTensorAlone) {
+  NEED("gloo");
+  setenv("GLOO_SOCKET_IFNAME", "lo", 1);  // NOLINT(concurrency-mt-unsafe)
+  std::promise<void> failed;
+  std::promise<void> sent;
+  run_ranks(probe("pytorch1").code == GOC10D_OK ? "pytorch1" : "pytorch2", 2, [&](Rank& self) {
+    std::vector<float> values{static_cast<float>(self.rank)};
+    goc10d_completion done{};
+    if (self.rank == 1) {
+      failed.get_future().wait();
+      EXPECT_OK(self.post(0, true, view(values), 0, 0));
+      EXPECT_OK(self.await(&done));
+      return sent.set_value();
+    }
+    EXPECT_OK(self.post(0, false, view(values), 1, 0));
+    goc10d_group_abort(self.group, GOC10D_CLOSED, -1, "closing");
+    EXPECT_CODE(GOC10D_CLOSED, self.await(&done));
+    failed.set_value();
+    sent.get_future().wait();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    EXPECT_THAT(values, ElementsAre(0));
+  });
 }
 
 // ctest gives each case a process, and MPI starts only once in each.

@@ -88,7 +88,8 @@ struct Rank {
   int size;
 };
 
-inline void run_ranks(const char* backend, int size, const std::function<void(Rank&)>& body) {
+inline void run_ranks(const char* backend, int size, const std::function<void(Rank&)>& body,
+                      bool skip_call_check = false) {
   constexpr int64_t kTimeoutNs = 120'000'000'000;
   goc10d_store store;
   EXPECT_OK(goc10d_memory_store_create(kTimeoutNs, &store));
@@ -103,6 +104,7 @@ inline void run_ranks(const char* backend, int size, const std::function<void(Ra
       config.size = size;
       config.timeout_ns = kTimeoutNs;
       config.store = store;
+      config.skip_call_check = skip_call_check ? 1 : 0;
       Rank rank{nullptr, number, size};
       EXPECT_OK(goc10d_group_create(&config, &rank.group));
       if (rank.group != nullptr) body(rank);
