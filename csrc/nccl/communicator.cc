@@ -181,11 +181,17 @@ std::optional<Error> Communicator::find_absence() const try {
   return error;
 }
 
-// NCCL knows only that a connection broke. The host may soon know whose, and why.
+// NCCL knows only that a connection broke, and calls that an internal error if it led to a peer's
+// proxy. The host may soon know whose it was, and why.
 Error Communicator::explain(const Error& error) const {
-  if (error.code() != Code::kPeerLost || error.peer() != kNoRank) return error;
+  bool vague = error.code() == Code::kPeerLost || error.code() == Code::kInternal;
+  if (!vague || error.peer() != kNoRank) return error;
   for (auto until = Clock::now() + kNewsDelay; Clock::now() < until;) {
-    if (std::optional<Error> absence = find_absence()) return *absence;
+    if (std::optional<Error> absence = find_absence()) {
+      if (error.code() == Code::kPeerLost) return *absence;
+      return {absence->code(), text(absence->what(), "; this rank then met ", error.what()),
+              absence->peer(), absence->origin()};
+    }
     std::this_thread::sleep_for(kLongestNap);
   }
   return error;

@@ -123,6 +123,14 @@ func TestAStalledKernelIsInterrupted(t *testing.T) {
 }
 
 func TestARankDiesInsideAKernel(t *testing.T) {
+	t.Run("remote error", killARankInsideAKernel)
+	t.Run("internal error", func(t *testing.T) {
+		t.Setenv("GPU_DOUBLES_PROXY_BREAKS", "1")
+		killARankInsideAKernel(t)
+	})
+}
+
+func killARankInsideAKernel(t *testing.T) {
 	needDoubles(t)
 	if isChild() {
 		runRank(t, ncclPair, func(t testing.TB, g *c10d.Group) {
@@ -194,6 +202,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 		"libnccl.so.2":         hiding("libnccl.so.2"),
 		"CUDA_ERROR_NO_DEVICE": "GPU_DOUBLES_DEVICES=0",
 		"is NCCL 2.7.8":        "GPU_DOUBLES_NCCL_VERSION=2708",
+		"is NCCL 2.25.1":       "GPU_DOUBLES_NCCL_VERSION=22501",
 	} {
 		t.Run(reason, func(t *testing.T) {
 			if !isChild() {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs goc10d's GPU tests, and then times its all-reduce beside NCCL's. It needs NVIDIA's driver,
-# and libnccl.so.2 (2.18 or later) where the loader finds it, as through LD_LIBRARY_PATH.
+# and libnccl.so.2 (2.26 or later) where the loader finds it, as through LD_LIBRARY_PATH.
 # Arguments go to the tests, such as -test.run Conformance.
 set -eu
 cd "$(dirname "$0")"

@@ -117,11 +117,6 @@ CUresult cuGetErrorString(CUresult result, const char** meaning) {
   return describe(result, false, meaning);
 }
 
-CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
-  return CUDA_SUCCESS;
-}
-
 CUresult cuDeviceGetCount(int* count) {
   *count = device_count();
   return check_device(0);
@@ -183,11 +178,6 @@ CUresult cuStreamDestroy(CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamQuery(CUstream stream) {
-  if (CUresult result = enter("cuStreamQuery", stream)) return result;
-  return query(resolve(stream).last());
-}
-
 CUresult cuStreamSynchronize(CUstream stream) {
   if (CUresult result = enter("cuStreamSynchronize", stream)) return result;
   return wait(resolve(stream).last());
@@ -224,5 +214,3 @@ CUresult cuEventQuery(CUevent event) {
   auto fault = static_cast<CUresult>(take_fault("cuEventQuery", event->device));
   return fault != CUDA_SUCCESS ? fault : query(event->work);
 }
-
-CUresult cuEventSynchronize(CUevent event) { return wait(event->work); }

@@ -147,15 +147,6 @@ CUresult cuMemFreeHost(void* address) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* bytes, CUdeviceptr address) {
-  if (CUresult result = enter("cuMemGetAddressRange")) return result;
-  std::optional<Allocation> allocation = allocations.find(address);
-  if (!allocation) return CUDA_ERROR_NOT_FOUND;
-  *base = allocation->base;
-  *bytes = allocation->bytes;
-  return CUDA_SUCCESS;
-}
-
 CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
   std::optional<Allocation> allocation = allocations.find(address);
   if (!allocation) return CUDA_ERROR_INVALID_VALUE;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 
 namespace doubles {
 namespace {
@@ -28,7 +29,9 @@ int new_socket() { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONB
 size_t moved(ssize_t result) {
   if (result > 0) return result;
   if (result < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
-  throw Failure{ncclRemoteError, "the connection was closed by a remote peer"};
+  // NCCL's code for it depends on which of its connections broke.
+  bool to_proxy = std::getenv("GPU_DOUBLES_PROXY_BREAKS") != nullptr;
+  throw Failure{to_proxy ? ncclInternalError : ncclRemoteError, "the peer closed the connection"};
 }
 
 }  // namespace
