@@ -57,14 +57,18 @@ func connectThroughMPI(ctx context.Context, plan rendezvous.Plan) (*session, err
 		return nil, err
 	}
 	g := newGroup(m, firstRanks(plan.Size), backend, &job{tracer: new(tracer)})
-	s := &session{store: relay.Client(g), throughMPI: true}
-	served := make(chan struct{})
-	if plan.Rank == 0 {
-		s.store = store.NewMemory()
+	if plan.Rank != 0 {
+		client := relay.NewClient(g)
+		return &session{store: client, throughMPI: true, close: func(ctx context.Context) error {
+			client.Close(ctx)
+			return g.Close()
+		}}, nil
 	}
+	s := &session{store: store.NewMemory(), throughMPI: true}
+	served := make(chan struct{})
 	go func() {
 		defer close(served)
-		if plan.Rank == 0 && plan.Size > 1 {
+		if plan.Size > 1 {
 			relay.Serve(g, s.store)
 		}
 	}()

@@ -28,7 +28,9 @@ func withClients(t *testing.T, clients int, fn func(t testing.TB, s store.Store,
 			relay.Serve(g, store.NewMemory())
 			return
 		}
-		fn(t, relay.Client(g), g.Rank())
+		client := relay.NewClient(g)
+		fn(t, client, g.Rank())
+		client.Close(t.Context())
 		require.NoError(t, g.Close())
 	})
 }
@@ -95,12 +97,44 @@ func TestADeadlineLeavesTheStoreUsable(t *testing.T) {
 	})
 }
 
+func TestAClientThatLeavesAWaitBehindCostsTheOthersNothing(t *testing.T) {
+	left := make(chan struct{})
+	c10dtest.Run(t, 3, func(t testing.TB, g *c10d.Group) {
+		if g.Rank() == 0 {
+			relay.Serve(g, store.NewMemory())
+			return
+		}
+		s := relay.NewClient(g)
+		if g.Rank() == 1 {
+			defer close(left)
+			waiting := make(chan error)
+			go func() { waiting <- s.Wait(t.Context(), "late") }()
+			ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+			defer cancel()
+			require.ErrorIs(t, s.Wait(ctx, "late"), context.DeadlineExceeded)
+			s.Close(t.Context())
+			require.NoError(t, g.Close())
+			require.ErrorIs(t, <-waiting, store.ErrClosed)
+			return
+		}
+		<-left
+		require.NoError(t, s.Set(t.Context(), "late", nil))
+		// A reply to rank 1 would have failed by the end of this wait.
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		require.ErrorIs(t, s.Wait(ctx, "never"), context.DeadlineExceeded)
+		require.NoError(t, s.Wait(t.Context(), "late"))
+		s.Close(t.Context())
+		require.NoError(t, g.Close())
+	})
+}
+
 func TestClientsLoseTheStoreWithRankZero(t *testing.T) {
 	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
 		if g.Rank() == 0 {
 			require.NoError(t, g.Close())
 			return
 		}
-		require.ErrorIs(t, relay.Client(g).Wait(t.Context(), "never"), store.ErrLost)
+		require.ErrorIs(t, relay.NewClient(g).Wait(t.Context(), "never"), store.ErrLost)
 	})
 }
