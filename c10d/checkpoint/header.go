@@ -76,7 +76,7 @@ func readHeader(file io.ReaderAt, size int64) (h header, dataStart int64, err er
 	}
 	length := binary.LittleEndian.Uint64(start[:])
 	switch {
-	case start[lengthBytes] != '{':
+	case length > maxHeaderBytes && start[lengthBytes] != '{': // a header may begin with padding too
 		return h, 0, fmt.Errorf("%w: it begins with %q", ErrFormat, start[:])
 	case length > maxHeaderBytes:
 		return h, 0, fmt.Errorf("%w: its header claims %d bytes, and the limit is %d", ErrFormat, length, maxHeaderBytes)
@@ -103,8 +103,8 @@ func parseHeader(text []byte) (h header, err error) {
 		return h, errors.New("its header is not JSON")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
-	if _, err := decoder.Token(); err != nil {
-		return h, err
+	if first, err := decoder.Token(); err != nil || first != json.Delim('{') {
+		return h, errors.New("its header is not a JSON object")
 	}
 	seen := map[string]bool{}
 	for decoder.More() {

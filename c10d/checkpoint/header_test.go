@@ -30,6 +30,7 @@ var (
 		"the limit is 16777216":       []byte("\xff\xff\xff\xff\xff\xff\xff\xff{}"),
 		"is not JSON":                 file("{" + strings.Repeat(`"a":{`, 100)),
 		"its header is not JSON":      file("{} {}"),
+		"not a JSON object":           file(" []"),
 		"cannot unmarshal number":     file(`{"__metadata__":{"k":1}}`),
 		"listed twice":                file("{"+oneByte("[1]", "[0,1]")+","+oneByte("[1]", "[1,2]")+"}", 1, 2),
 		"needs a dtype":               file(`{"a":null}`),
@@ -49,6 +50,12 @@ func TestBadHeaders(t *testing.T) {
 		assert.ErrorIs(t, err, ErrFormat)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestAHeaderMayBePaddedAtItsStart(t *testing.T) {
+	h, _, err := parse(file("\t\n {"+oneByte("[1]", "[0,1]")+"}", 1))
+	require.NoError(t, err)
+	assert.Len(t, h.Entries, 1)
 }
 
 func TestEveryCutIsNoticed(t *testing.T) {
