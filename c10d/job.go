@@ -59,7 +59,7 @@ func (j *job) link(ctx context.Context, f formation, own store.Store) (*Group, e
 	if err != nil {
 		return nil, err
 	}
-	m := Membership{Group: f.name, Rank: f.rank, Size: size, Store: store.WithPrefix(own, "backend"), Timeout: j.timeout}
+	m := Membership{Group: f.name, Rank: f.rank, Size: size, Store: store.Prefixed(own, "backend"), Timeout: j.timeout}
 	backend, err := j.newBackend(ctx, m)
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func (j *job) link(ctx context.Context, f formation, own store.Store) (*Group, e
 		return nil, invalid("Config.NewBackend returned neither a backend nor an error")
 	}
 	g := newGroup(m, f.worldRanks, backend, j)
-	g.store = store.WithPrefix(own, "groups")
+	g.store = store.Prefixed(own, "groups")
 	g.recorder.id = id
 	g.log(slog.LevelInfo, "joined the group", "size", size, "backend", g.Backend())
 

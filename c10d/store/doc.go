@@ -3,7 +3,7 @@
 //
 // [NewMemory] serves goroutines of one process, [OpenFile] processes that share
 // a file system, and [Serve] with [Dial] processes that share a network.
-// [WithPrefix] divides any of them into namespaces. The file and TCP stores use
+// [Prefixed] divides any of them into namespaces. The file and TCP stores use
 // the formats of PyTorch's FileStore and TCPStore, so either side of one may be
 // a Python process.
 //

@@ -47,7 +47,7 @@ func (c *contents) replay(log []byte) error {
 		if len(key) == 0 {
 			return errors.New("a record has no key")
 		}
-		value, rest, err := cutField(rest, maxValueBytes)
+		value, rest, err := cutField(rest, maxStoreBytes) // PyTorch puts no limit on a value in a file
 		if err != nil {
 			return err
 		}

@@ -88,6 +88,12 @@ func TestStaleFileThatPyTorchMayHoldIsRefused(t *testing.T) {
 	assert.ErrorContains(t, err, path+" is stale")
 }
 
+func TestAValueOfPyTorchMayExceedOurLimit(t *testing.T) {
+	path := tempPath(t)
+	appendBytes(t, path, appendRecord(nil, "/large", make([]byte, maxValueBytes+1)))
+	assert.Len(t, get(t, openFile(t, path, 1), "large"), maxValueBytes+1)
+}
+
 func TestAnotherKindOfFileIsRefusedAndUntouched(t *testing.T) {
 	for _, content := range []string{"x", "epochs: 10\nrate: 0.1\n", string(make([]byte, 64))} {
 		path := tempPath(t)

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 )
 
@@ -17,16 +16,6 @@ const (
 
 // userPrefix sets callers' keys apart from a store's own, in files and on the wire.
 const userPrefix = "/"
-
-var (
-	// ErrLimit reports a key, value, call or store that is too large. The
-	// store stays usable.
-	ErrLimit = errors.New("store limit exceeded")
-	// ErrLost reports that a TCP store's server cannot be reached any more.
-	ErrLost = errors.New("lost the connection to the store")
-	// ErrClosed reports a call on a store after, or during, its Close.
-	ErrClosed = errors.New("store is closed")
-)
 
 // admit checks the arguments of a call on one key.
 func admit(ctx context.Context, key string, values ...[]byte) error {

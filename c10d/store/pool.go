@@ -82,7 +82,8 @@ func (p *pool) use(ctx context.Context, refusal error, exchange func(*clientConn
 	}
 	_ = c.Close()
 	if refusal != nil {
-		if probe, err := p.connect(ctx); err == nil {
+		// Not under ctx, whose end says nothing about the server.
+		if probe, err := p.connect(p.ctx); err == nil {
 			p.release(probe)
 			return refusal
 		}

@@ -2,9 +2,9 @@ package store
 
 import "context"
 
-// WithPrefix returns a view of s in which key stands for prefix + "/" + key,
+// Prefixed returns a view of s in which key stands for prefix + "/" + key,
 // as in PyTorch's PrefixStore.
-func WithPrefix(s Store, prefix string) Store { return prefixed{s, prefix + "/"} }
+func Prefixed(s Store, prefix string) Store { return prefixed{s, prefix + "/"} }
 
 type prefixed struct {
 	inner  Store

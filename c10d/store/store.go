@@ -1,6 +1,21 @@
 package store
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+var (
+	// ErrLimit reports a key, value, call or store that is too large. The
+	// store stays usable.
+	ErrLimit = errors.New("store limit exceeded")
+	// ErrLost reports that a store's server cannot be reached any more.
+	ErrLost = errors.New("lost the connection to the store")
+	// ErrClosed reports a call on a store after, or during, its Close.
+	ErrClosed = errors.New("store is closed")
+	// ErrToken reports a client and a server of which only one has a token, or whose tokens differ.
+	ErrToken = errors.New("store token mismatch")
+)
 
 // Store is a key-value store that all ranks of a job can reach. Its methods
 // may be called from several goroutines at once.

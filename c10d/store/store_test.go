@@ -93,7 +93,7 @@ var kinds = map[string]func(*testing.T) (a, b Store){
 	},
 	"prefix": func(*testing.T) (a, b Store) {
 		s := NewMemory()
-		return WithPrefix(WithPrefix(s, "x"), "y"), WithPrefix(s, "x/y")
+		return Prefixed(Prefixed(s, "x"), "y"), Prefixed(s, "x/y")
 	},
 	"file": func(t *testing.T) (a, b Store) {
 		path := tempPath(t)
@@ -286,8 +286,8 @@ func testLimits(t *testing.T, a, b Store) {
 
 func TestPrefixesKeepKeysApart(t *testing.T) {
 	s := NewMemory()
-	set(t, WithPrefix(s, "a"), "k", "v")
-	assert.False(t, has(t, WithPrefix(s, "b"), "k"))
+	set(t, Prefixed(s, "a"), "k", "v")
+	assert.False(t, has(t, Prefixed(s, "b"), "k"))
 	assert.Equal(t, "v", get(t, s, "a/k"))
 }
 

@@ -4,7 +4,6 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -25,9 +24,6 @@ const (
 
 	clientRole, serverRole = "client", "server"
 )
-
-// ErrToken reports a client and a server of which only one has a token, or whose tokens differ.
-var ErrToken = errors.New("store token mismatch")
 
 // An Option configures [Serve] or [Dial].
 type Option func(*options)

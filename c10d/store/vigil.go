@@ -3,29 +3,20 @@ package store
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/vigil"
 )
 
-const (
-	// willPrefix marks the Set that makes a will and the Delete that revokes it.
-	// To PyTorch's server they are ordinary requests, on a key that nobody reads.
-	willPrefix = "goc10d/will"
-	// revokeTimeout bounds the end of a vigil when the server is frozen.
-	revokeTimeout = 2 * time.Second
-)
+// revokeTimeout bounds the end of a vigil when the server is frozen.
+const revokeTimeout = 2 * time.Second
 
-// Vigil lets processes learn of each other's death. Until end is called, it
-// waits in the background for key, and calls onSet with its value. If this
-// process dies or closes its client before then, a [Server] stores will under
-// key, unless that is set already. PyTorch's server does not.
-//
-// It needs a [Client], with or without prefixes, and takes a connection of its
-// own; other stores give [errors.ErrUnsupported]. The context governs this call only.
-func Vigil(ctx context.Context, s Store, key string, will []byte, onSet func(value []byte)) (end func(), err error) {
+func init() { vigil.Keep = keepVigil }
+
+func keepVigil(ctx context.Context, s any, key string, will []byte, onSet func(value []byte)) (end func(), err error) {
 	switch s := s.(type) {
 	case prefixed:
-		return Vigil(ctx, s.inner, s.prefix+key, will, onSet)
+		return keepVigil(ctx, s.inner, s.prefix+key, will, onSet)
 	case *Client:
 		if err := admit(ctx, willPrefix+key, will); err != nil {
 			return nil, err
@@ -76,42 +67,4 @@ func (p *pool) vigil(ctx context.Context, key string, will []byte, onSet func([]
 	}
 	end()
 	return nil, err
-}
-
-// will is what a server stores when a connection ends.
-type will struct {
-	key      string
-	value    []byte
-	reserved int64 // its share of the server's requestBytes
-}
-
-// amendWill reports whether r made or revoked the connection's will, of which it has at most one.
-func (c *serverConn) amendWill(r request) bool {
-	if r.op != opSet && r.op != opDelete {
-		return false
-	}
-	key, isWill := strings.CutPrefix(r.keys[0], willPrefix)
-	if !isWill {
-		return false
-	}
-	c.dropWill()
-	if r.op == opSet {
-		c.will, c.reserved = &will{key, r.values[0], c.reserved}, 0
-	}
-	return true
-}
-
-func (c *serverConn) dropWill() {
-	if c.will != nil {
-		c.server.requestBytes.Add(-c.will.reserved)
-		c.will = nil
-	}
-}
-
-func (c *serverConn) executeWill() {
-	// A server that is closing has ended the connection itself.
-	if c.will != nil && !c.server.isClosed() {
-		_, _ = c.table.apply(c.will.key, swap(nil, c.will.value)) // a full store has nobody to tell
-	}
-	c.dropWill()
 }

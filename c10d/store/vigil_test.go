@@ -6,11 +6,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/vigil"
 )
 
-func keepVigil(t *testing.T, c *Client, will string) (heard <-chan string, end func()) {
+func startVigil(t *testing.T, c *Client, will string) (heard <-chan string, end func()) {
 	values := make(chan string, 1)
-	end, err := Vigil(t.Context(), WithPrefix(c, "job"), "lost", []byte(will), func(v []byte) { values <- string(v) })
+	end, err := vigil.Keep(t.Context(), Prefixed(c, "job"), "lost", []byte(will), func(v []byte) { values <- string(v) })
 	require.NoError(t, err)
 	t.Cleanup(end)
 	return values, end
@@ -19,10 +21,10 @@ func keepVigil(t *testing.T, c *Client, will string) (heard <-chan string, end f
 func TestTheFirstWillOfAnUnendedVigilCounts(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	orderly, first, second, survivor := dial(t, s), dial(t, s), dial(t, s), dial(t, s)
-	_, end := keepVigil(t, orderly, "orderly")
-	keepVigil(t, first, "first")
-	keepVigil(t, second, "second")
-	heard, endOwn := keepVigil(t, survivor, "survivor")
+	_, end := startVigil(t, orderly, "orderly")
+	startVigil(t, first, "first")
+	startVigil(t, second, "second")
+	heard, endOwn := startVigil(t, survivor, "survivor")
 
 	end()
 	require.NoError(t, orderly.Close())
@@ -37,12 +39,12 @@ func TestTheFirstWillOfAnUnendedVigilCounts(t *testing.T) {
 
 func TestAClosingServerExecutesNoWill(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
-	keepVigil(t, dial(t, s), "dead")
+	startVigil(t, dial(t, s), "dead")
 	require.NoError(t, s.Close())
 	assert.Empty(t, s.table.keys())
 }
 
 func TestVigilNeedsAConnection(t *testing.T) {
-	_, err := Vigil(t.Context(), WithPrefix(NewMemory(), "job"), "k", nil, nil)
+	_, err := vigil.Keep(t.Context(), Prefixed(NewMemory(), "job"), "k", nil, nil)
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
 }

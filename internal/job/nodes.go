@@ -73,7 +73,7 @@ func runAmongNodes(ctx context.Context, spec Spec) error {
 	}
 	defer client.Close() //nolint:errcheck // the job's outcome is decided by then
 
-	n := node{Spec: spec, store: store.WithPrefix(client, keyPrefix)}
+	n := node{Spec: spec, store: store.Prefixed(client, keyPrefix)}
 	runID, err := n.join(joining)
 	if err != nil {
 		return fmt.Errorf("join the job: %w", err)

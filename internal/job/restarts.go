@@ -11,6 +11,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/supervise"
+	"github.com/goc10d/goc10d/internal/vigil"
 )
 
 // deservesRestart holds for a rank's failure, here or on another node, unless somebody has asked the job to stop.
@@ -42,7 +43,7 @@ func (n node) runAttempts(ctx context.Context, place placement) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	will, _ := json.Marshal(nodeFailure{Node: n.NodeRank, Code: 1, Message: "its launcher died or was cut off"})
-	endVigil, err := store.Vigil(ctx, n.store, failureKey, will, func(value []byte) {
+	endVigil, err := vigil.Keep(ctx, n.store, failureKey, will, func(value []byte) {
 		if failure, err := decode[nodeFailure](value, nil); err == nil {
 			cancel(&failure)
 		}
@@ -54,7 +55,7 @@ func (n node) runAttempts(ctx context.Context, place placement) (err error) {
 	defer func() { n.leave(context.WithoutCancel(ctx), err) }()
 
 	for ; place.restarts < n.MaxRestarts; place.restarts++ {
-		attempt := node{n.Spec, store.WithPrefix(n.store, "attempt/"+strconv.Itoa(place.restarts))}
+		attempt := node{n.Spec, store.Prefixed(n.store, "attempt/"+strconv.Itoa(place.restarts))}
 		own := attempt.runUntilAnyNodeFails(ctx, place)
 		if own != nil && !deservesRestart(ctx, own) {
 			return own

@@ -21,7 +21,7 @@ import (
 
 // converse has each side read what the other wrote. Its twin is in peer.py.
 func converse(ctx context.Context, t *testing.T, s store.Store) {
-	s = store.WithPrefix(s, "talk")
+	s = store.Prefixed(s, "talk")
 	text := func(value []byte, err error) string {
 		t.Helper()
 		require.NoError(t, err)

@@ -54,7 +54,7 @@ func newMeeting(s store.Store, name string, rank, size int, agree string) (*meet
 	// A digest keeps any name short, and apart from every other.
 	digest := sha256.Sum256([]byte(name))
 	return &meeting{
-		group:  store.WithPrefix(s, fmt.Sprintf("group/%x", digest[:16])),
+		group:  store.Prefixed(s, fmt.Sprintf("group/%x", digest[:16])),
 		terms:  terms{Rank: rank, Size: size, Agree: strconv.Quote(agree)},
 		seated: func(context.Context) error { return nil },
 	}, nil
@@ -74,7 +74,7 @@ func (m *meeting) hold(ctx context.Context) (store.Store, error) {
 	if err := v.err(); err != nil {
 		return nil, err
 	}
-	return store.WithPrefix(m.round, "data"), nil
+	return store.Prefixed(m.round, "data"), nil
 }
 
 type meeting struct {
@@ -132,7 +132,7 @@ func (m *meeting) takeSeat(ctx context.Context, self claimant) (claimant, error)
 		return "", err
 	}
 	for m.number = int(current); ; m.number++ {
-		m.round = store.WithPrefix(m.group, strconv.Itoa(m.number))
+		m.round = store.Prefixed(m.group, strconv.Itoa(m.number))
 		holder, err := self.claim(ctx, m.round, seatKey(m.Rank))
 		if err != nil || holder == self {
 			return holder, err

@@ -78,9 +78,9 @@ const pytorchPrefix = "default_pg"
 // GlooStore returns the part of a session's store in which the group's Gloo ranks leave their addresses.
 func (v PyTorch) GlooStore(s store.Store) store.Store {
 	if v == pytorch1 {
-		return store.WithPrefix(s, "0/0") // the group, and its Gloo context
+		return store.Prefixed(s, "0/0") // the group, and its Gloo context
 	}
-	return store.WithPrefix(s, "0//cpu//0")
+	return store.Prefixed(s, "0//cpu//0")
 }
 
 // Conclude does what init_process_group does once Gloo has linked the ranks.

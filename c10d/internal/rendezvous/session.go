@@ -104,7 +104,7 @@ func (p Plan) session(s store.Store, release func(context.Context) error) *Sessi
 	if p.PyTorch != 0 {
 		prefix = pytorchPrefix
 	}
-	session := &Session{Store: store.WithPrefix(s, prefix), release: release}
+	session := &Session{Store: store.Prefixed(s, prefix), release: release}
 	if client, ok := s.(interface{ LocalAddr() net.Addr }); ok {
 		if local, ok := client.LocalAddr().(*net.TCPAddr); ok {
 			session.LocalAddr = local.AddrPort().Addr().Unmap()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/vigil"
 )
 
 const (
@@ -30,7 +31,7 @@ func MeetAndLink(ctx context.Context, s store.Store, name string, rank, size int
 	defer cancel(nil)
 	var endVigil func()
 	m.seated = func(ctx context.Context) (err error) {
-		endVigil, err = store.Vigil(ctx, m.round, lostKey, []byte(strconv.Itoa(rank)), func(value []byte) {
+		endVigil, err = vigil.Keep(ctx, m.round, lostKey, []byte(strconv.Itoa(rank)), func(value []byte) {
 			if dead, err := strconv.Atoi(string(value)); err == nil {
 				cancel(&LostError{dead})
 			}
