@@ -94,6 +94,9 @@ test-gpu-doubles: ## Test the CUDA and NCCL code against doubles of the two libr
 gpu-tests: ## Pack the same tests, and a timing beside NCCL, for a machine with GPUs
 	scripts/gpu-bundle.sh
 
+apidiff: ## Fail if the Go API or the C ABI of the commit BASE is broken
+	@scripts/apidiff.sh $(BASE)
+
 fuzz: ## Run each fuzz target for FUZZTIME (default 1m); ARGS go to go test
 	scripts/fuzz.sh $(or $(FUZZTIME),1m) $(ARGS)
 
