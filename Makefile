@@ -41,7 +41,9 @@ test-cpp: configure ## Run the C and C++ tests; SANITIZE=thread or address,undef
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --progress -j "$$(nproc)"
 
+# Many tests build a program, without -race. On a cold cache each would compile the C++ at once.
 test-go: ## Run the Go tests under the race detector
+	go build ./cmd/... ./examples/...
 	go test -race -timeout 30m ./...
 
 # -count=1, because Go's test cache does not see a change in the library.
