@@ -4,7 +4,6 @@
 
 #include <gloo/config.h>
 #include <gloo/transport/tcp/device.h>
-#include <sched.h>
 
 #include <cstdlib>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "core/os.h"
 #include "core/text.h"
 #include "gloo/backend.h"
+#include "gloo/batch_policy_linux.h"
 
 namespace goc10d::gloo {
 namespace {
@@ -19,26 +19,6 @@ namespace {
 // Gloo cannot be interrupted while it links two ranks. Both are known to be there by then, so
 // only a firewall or a sudden death makes it wait this long.
 constexpr std::chrono::seconds kLinkTimeout{30};
-
-// Gives the threads that start meanwhile a policy under which waking up preempts nobody. Gloo's I/O
-// thread spins on a lock that a sender holds, so by preempting that sender it wastes a time slice.
-class BatchPolicy {
- public:
-  BatchPolicy() : changed_(sched_getscheduler(0) == SCHED_OTHER && set(SCHED_BATCH)) {}
-  BatchPolicy(const BatchPolicy&) = delete;
-  BatchPolicy& operator=(const BatchPolicy&) = delete;
-  ~BatchPolicy() {
-    if (changed_) set(SCHED_OTHER);
-  }
-
- private:
-  static bool set(int policy) {
-    sched_param none{};
-    return sched_setscheduler(0, policy, &none) == 0;
-  }
-
-  bool changed_;
-};
 
 class StoreAdapter final : public ::gloo::rendezvous::Store {
  public:
