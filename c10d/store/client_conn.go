@@ -54,8 +54,9 @@ func (c *clientConn) sendAndConfirm(request message) {
 	}
 }
 
+// check, like wait, sends no empty list: PyTorch's server reads the first key for its trace log.
 func (c *clientConn) check(keys ...string) bool {
-	return c.send(message{opCheck}.keys(keys)).u8() == replyReady && c.in.err == nil
+	return len(keys) == 0 || c.send(message{opCheck}.keys(keys)).u8() == replyReady && c.in.err == nil
 }
 
 // get returns nil if ctx ends before key is set.
@@ -72,6 +73,9 @@ func (c *clientConn) get(ctx context.Context, key string) []byte {
 // wait reports whether the keys came before ctx ended. Either way it reads all
 // that the server sends, so the connection can carry another call.
 func (c *clientConn) wait(ctx context.Context, keys ...string) bool {
+	if len(keys) == 0 {
+		return true
+	}
 	in := c.send(message{opWait}.keys(keys))
 	stop := context.AfterFunc(ctx, func() {
 		_, _ = c.Write(message{opCancelWait}) // if this fails, so does the read below

@@ -220,6 +220,15 @@ func TestCallsToAFrozenServerEndWithTheirContext(t *testing.T) {
 	assert.NoError(t, client.Close())
 }
 
+func TestAnEmptyListOfKeysIsNotSent(t *testing.T) {
+	near, far := net.Pipe()
+	require.NoError(t, far.Close())
+	c := &clientConn{Conn: near, in: decoder{r: near}}
+	assert.True(t, c.check())
+	assert.True(t, c.wait(t.Context()))
+	assert.NoError(t, c.in.err)
+}
+
 func TestDialRefusesAnotherProtocol(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, message("HTTP/1.1 400 Bad Request\r\n"))
