@@ -104,7 +104,8 @@ func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)
 
 // Run runs a collective. With at most one contiguous host tensor on each side it allocates nothing.
 func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
-	if call.Form == C.GOC10D_FLAT && isPlain(dst) && isPlain(src) {
+	oneDType := len(dst) == 0 || len(src) == 0 || dst[0].DType == src[0].DType
+	if call.Form == C.GOC10D_FLAT && isPlain(dst) && isPlain(src) && oneDType {
 		plain := PlainCall{Kind: call.Kind, Op: call.Op, Sequence: call.Sequence, Root: call.Root, Factor: call.Factor}
 		if len(dst) > 0 {
 			plain.Dst, plain.DstCount, plain.DType = dst[0].Data, dst[0].Count, dst[0].DType
