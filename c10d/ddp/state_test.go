@@ -12,7 +12,7 @@ import (
 
 func TestStateHoldsEachTensorUnderItsOwnName(t *testing.T) {
 	w, mean := param[float32]("w", 2, 3), tensor.Of([]float32{1})
-	m := Module{Params: []Param{w}, Buffers: []Buffer{{"mean", mean}}}
+	m := Module{Params: []Param{w, {Name: "ignored"}}, Buffers: []Buffer{{"mean", mean}}}
 	state, err := m.State()
 	require.NoError(t, err)
 	assert.Equal(t, map[string]tensor.Tensor{"w": w.Value, "mean": mean}, state)
