@@ -10,7 +10,8 @@ import (
 
 // liveGroups returns the process groups of the given sessions that still have a
 // running process. A session has several once a program such as timeout(1) makes its own.
-// Without a usable /proc it finds none, and descendants get no time to finish.
+// Without a usable /proc it finds none: descendants get no time to finish, and those in a
+// group of their own get no signal.
 func liveGroups(sessions ...int) []int {
 	isMember := func(pid int) bool {
 		session, err := unix.Getsid(pid)
