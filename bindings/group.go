@@ -29,7 +29,9 @@ static goc10d_error* run_plain(uintptr_t address, char* dst, char* src) {
 	plain_call* c = (plain_call*)address;
 	c->dst.data = dst;
 	c->src.data = src;
-	return goc10d_run(c->group, &c->call);
+	goc10d_error* failure = goc10d_run(c->group, &c->call);
+	c->dst.data = c->src.data = NULL; // C may keep no Go pointer beyond the call
+	return failure;
 }
 
 // The data comes apart from its struct, or cgo would refuse an array in a Go struct with pointers.
