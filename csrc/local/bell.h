@@ -70,7 +70,7 @@ class Poller {
   static bool spin(Ready ready, bool crowded) {
     for (int spin = crowded ? kSpins : 0; spin < kSpins; spin++) {
       if (ready()) return true;
-      relax();
+      if (spin >= kEagerSpins) relax();
     }
     return ready();
   }
@@ -100,7 +100,8 @@ class Poller {
   }
 
  private:
-  static constexpr int kSpins = 512;  // some microseconds
+  static constexpr int kSpins = 640;       // some microseconds
+  static constexpr int kEagerSpins = 128;  // a prompt peer is here sooner than a pause would end
   static constexpr std::chrono::microseconds kYieldFor{500};
   static constexpr std::chrono::milliseconds kTimeSlice{2};
   static constexpr int kTolerated = 3;
