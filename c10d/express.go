@@ -61,33 +61,28 @@ func isPlain(op ReduceOp, t tensor.DType) bool {
 
 // runAtOnce takes a good call on held tensors, and the one that the recorder sums up.
 func (g *Group) runAtOnce(ctx context.Context, call *bindings.PlainCall, part tensor.Tensor) (done bool, err error) {
-	n, builtIn := g.backend.(*native)
-	if !builtIn || ctx == nil || ctx.Err() != nil || !g.usable() {
+	if ctx == nil || ctx.Err() != nil || !g.usable() {
 		return false, nil
 	}
 
 	q := &g.queue
 	q.mu.Lock()
-	if q.running != nil {
+	backend := q.lease.backend
+	if backend == nil || q.running != nil {
 		q.mu.Unlock()
 		return false, nil
 	}
-	q.running = ctx
+	q.running, q.lease.inUse = ctx, true
 	call.Sequence = q.nextSequence()
 	e := q.calls.Begin(call.Sequence)
 	e.Kind, e.Op, e.Peer = call.Kind, uint64(call.Op), call.Root
 	e.Count, e.DType, e.Timed = part.Len(), call.DType, part.Bytes() >= timedBytes
 	q.mu.Unlock()
 
-	n.alive.RLock()
-	if n.group == nil {
-		err = ErrClosed
-	} else {
-		err = n.group.RunPlain(ctx, call)
-	}
-	n.alive.RUnlock()
-
-	if err != nil {
+	if err = backend.group.RunPlain(ctx, call); err != nil {
+		q.mu.Lock()
+		q.lease.endUse() // settle may close the backend
+		q.mu.Unlock()
 		err = g.settle(ctx, Kind(call.Kind), fromLibrary(err))
 	}
 	if next := q.next(call.Sequence, err); next != nil {

@@ -36,6 +36,7 @@ type Group struct {
 func newGroup(m Membership, worldRanks []int, backend Backend, j *job) *Group {
 	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, job: j, backend: backend, ended: make(chan struct{})}
 	g.queue.calls.Reserve()
+	g.queue.lease = leaseOf(backend)
 	return g
 }
 
@@ -102,6 +103,9 @@ func (g *Group) Close() error {
 func (g *Group) endBackend(cause error) {
 	g.end.Do(func() {
 		close(g.ended)
+		g.queue.mu.Lock()
+		g.queue.lease.revoke()
+		g.queue.mu.Unlock()
 		g.closeErr = g.backend.Close(cause)
 	})
 }

@@ -75,7 +75,8 @@ func (j *job) link(ctx context.Context, f formation, own store.Store) (*Group, e
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.closed {
-		return nil, errors.Join(ErrClosed, backend.Close(nil))
+		g.endBackend(nil)
+		return nil, errors.Join(ErrClosed, g.closeErr)
 	}
 	j.groups = append(j.groups, g)
 	return g, nil

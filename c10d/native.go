@@ -17,7 +17,7 @@ import (
 type native struct {
 	name string
 
-	alive sync.RWMutex    // held for reading during each call of the library
+	alive sync.RWMutex    // held for reading during each call of the library, and by a lease
 	group *bindings.Group // nil once closed
 
 	mu        sync.Mutex

@@ -19,6 +19,7 @@ type queue struct {
 	running  context.Context // of the call under way, or nil if the queue is idle
 	waiting  []*queued
 	calls    flight.Ring
+	lease    lease
 }
 
 type queued struct {
@@ -184,6 +185,7 @@ func (g *Group) giveUpWaiting(q *queued) {
 func (q *queue) next(ended uint32, err error) *queued {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.lease.endUse()
 	q.calls.End(ended, err)
 	if len(q.waiting) == 0 {
 		q.running = nil
