@@ -27,7 +27,7 @@ func Run(ctx context.Context, node Node) error {
 	// The parent-death signal fires when the thread that forked ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	defer slackenTimers()()
+	defer slackenTimers(timerSlack(len(node.Ranks)))()
 
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT,

@@ -1,23 +1,30 @@
 package supervise
 
 import (
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// rankTimerSlack is how late a rank's timers may fire. With Linux's 50 µs, the
-// Go runtime's monitor thread wakes every 70 µs after each blocking call, and
+// timerSlack is how late a rank's timers may fire. With Linux's 50 µs, the Go
+// runtime's monitor thread wakes every 70 µs after each blocking call, and
 // where ranks fill the cores that doubles the time of small collectives.
-const rankTimerSlack = 250 * time.Microsecond
+func timerSlack(ranks int) time.Duration {
+	if ranks > runtime.NumCPU() {
+		// Each core has several monitors, and a woken rank may wait this long for it anyway.
+		return 2 * time.Millisecond
+	}
+	return 250 * time.Microsecond
+}
 
 // slackenTimers sets the slack that the children of this thread inherit.
-func slackenTimers() (restore func()) {
+func slackenTimers(slack time.Duration) (restore func()) {
 	before, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)
-	if err != nil || time.Duration(before) >= rankTimerSlack {
+	if err != nil || time.Duration(before) >= slack {
 		return func() {}
 	}
-	set := func(slack time.Duration) { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) } // only speed is at stake
-	set(rankTimerSlack)
+	set := func(to time.Duration) { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(to), 0, 0, 0) } // only speed is at stake
+	set(slack)
 	return func() { set(time.Duration(before)) }
 }
