@@ -48,9 +48,10 @@ func coalesced() comparison {
 func trainingStep() comparison {
 	together := training("gorgoniaddp", "together", "step", fashionMNIST)
 	alone := training("unconnected processes", "alone", "step", fashionMNIST)
+	paced := training("the same with a barrier in each step", "barrier", "step", fashionMNIST)
 	return comparison{
 		name: "step", title: "A Fashion-MNIST step, 128 rows per rank", task: task{op: "step", ranks: 2}, sizes: []int{0},
-		contenders: []contender{together, alone},
+		contenders: []contender{together, alone, paced},
 		targets:    []target{ratio{[]contender{together}, alone, 0}.eachAtMost(1.05)},
 	}
 }

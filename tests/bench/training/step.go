@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 
 	G "gorgonia.org/gorgonia"
@@ -61,13 +62,14 @@ func (p *perceptron) job(name string, set *dataset.Images, step func([]G.ValueGr
 	}}
 }
 
-// timeStep has both processes train two models in turns: one together, and one each on its own.
+// timeStep has both processes train three models in turns: one together, one each on its own, and
+// one each with a barrier in every step, which shows the cost of merely waiting for the slower process.
 func timeStep(ctx context.Context, g *c10d.Group, dir string) error {
 	data, err := dataset.ReadDir(dir)
 	if err != nil {
 		return err
 	}
-	var models [2]*perceptron
+	var models [3]*perceptron
 	for i := range models {
 		if models[i], err = newPerceptron(data.Train.Pixels(), data.Classes()); err != nil {
 			return err
@@ -78,8 +80,12 @@ func timeStep(ctx context.Context, g *c10d.Group, dir string) error {
 		return err
 	}
 	defer solver.Close()
+	paced := G.NewAdamSolver()
 	return timeInTurns(ctx, g,
 		models[0].job("together", &data.Train, func(model []G.ValueGrad) error { return solver.StepContext(ctx, model) }),
 		models[1].job("alone", &data.Train, G.NewAdamSolver().Step),
+		models[2].job("barrier", &data.Train, func(model []G.ValueGrad) error {
+			return errors.Join(g.Barrier(ctx), paced.Step(model))
+		}),
 	)
 }
