@@ -133,7 +133,7 @@ func rankArgv(t *testing.T) []string {
 // rankCommand is for a launch function. The command is killed when the test ends.
 func rankCommand(t *testing.T, argv []string, env ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-	cmd.Env = slices.Concat(os.Environ(), []string{rankVariable + "=1", "GORACE=atexit_sleep_ms=0"}, env)
+	cmd.Env = slices.Concat(os.Environ(), []string{rankVariable + "=1", "GORACE=atexit_sleep_ms=0 " + os.Getenv("GORACE")}, env)
 	cmd.WaitDelay = 10 * time.Second
 	return cmd
 }
