@@ -43,9 +43,11 @@ test-cpp: configure ## Run the C and C++ tests; SANITIZE=thread or address,undef
 
 # Many tests build a program, without -race. On a cold cache each would compile the C++ at once.
 # The race detector remaps the shadow of each large slice, which takes twice as long as clearing it.
+# The longest package comes first, so that the others run beside it.
 test-go: ## Run the Go tests under the race detector
 	go build ./cmd/... ./examples/...
-	GORACE="clear_shadow_mmap_threshold=67108864 $${GORACE:-}" go test -race -timeout 30m ./...
+	GORACE="clear_shadow_mmap_threshold=67108864 $${GORACE:-}" \
+		go test -race -timeout 30m ./tests/integration ./...
 
 # -count=1, because Go's test cache does not see a change in the library.
 test-prebuilt: library ## Run the integration tests against the library that CMake built
