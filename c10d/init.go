@@ -124,7 +124,7 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 func (j *job) formWorld(ctx context.Context, cfg Config, plan rendezvous.Plan) (*Group, error) {
 	s := j.session
 	if j.newBackend == nil {
-		j.newBackend = library{plan.Backend, s.address, cfg.SkipCallCheck}.join
+		j.newBackend = library{plan.Backend, s.address, cfg.SkipCallCheck}.joinAfterMeeting
 	}
 	terms := "backend " + plan.Backend
 	if cfg.SkipCallCheck {

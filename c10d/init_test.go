@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/golang/mock/gomock"
@@ -99,6 +100,50 @@ func TestInitListsTheRanksThatNeverCame(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.Regexp(t, `0.*2.*3`, opError(t, err).Err.Error())
 	assert.Equal(t, 0, opError(t, err).Peer)
+}
+
+// stallingStore never sets a key of the backend's.
+type stallingStore struct {
+	store.Store
+	released chan struct{}
+}
+
+func (s stallingStore) Set(ctx context.Context, key string, value []byte) error {
+	if strings.Contains(key, "/backend/") {
+		<-s.released
+		return errBoom
+	}
+	return s.Store.Set(ctx, key, value)
+}
+
+// The fake clock brings the deadline only once every rank has gone as far as it can.
+func TestInitNamesARankThatStallsBetweenMeetingAndLinking(t *testing.T) {
+	const size = 4
+	for _, backend := range []string{"threaded", "shm"} {
+		for victim := range size {
+			synctest.Test(t, func(t *testing.T) {
+				shared, released := store.NewMemory(), make(chan struct{})
+				defer close(released)
+				errs := make(chan error, size)
+				for rank := range size {
+					cfg := c10d.Config{Backend: backend, Store: shared, Rank: rank, Size: size, Timeout: time.Minute}
+					if rank == victim {
+						cfg.Store = stallingStore{shared, released}
+					}
+					go func() {
+						_, err := c10d.Init(t.Context(), cfg)
+						errs <- err
+					}()
+				}
+				for range size - 1 {
+					err := <-errs
+					require.ErrorIs(t, err, context.DeadlineExceeded)
+					assert.ErrorContains(t, err, fmt.Sprintf(": rank %d arrived but did not finish connecting", victim))
+					assert.Equal(t, victim, opError(t, err).Peer, backend)
+				}
+			})
+		}
+	}
 }
 
 func TestInitTellsRanksThatDisagree(t *testing.T) {

@@ -29,13 +29,18 @@ func (e *LostError) Error() string {
 // comes beside the error of the context that ended, in one chain.
 type MissingError struct {
 	Ranks []int // ascending
+	Met   bool  // they came to the meeting, and fell behind after it
 }
 
 func (e *MissingError) Error() string {
+	who := "ranks " + formatRanks(e.Ranks)
 	if len(e.Ranks) == 1 {
-		return fmt.Sprintf("rank %d never arrived", e.Ranks[0])
+		who = "rank " + strconv.Itoa(e.Ranks[0])
 	}
-	return fmt.Sprintf("ranks %s never arrived", formatRanks(e.Ranks))
+	if e.Met {
+		return who + " arrived but did not finish connecting"
+	}
+	return who + " never arrived"
 }
 
 // formatRanks writes runs as ranges, as in "1, 4-7", and only the first few.
