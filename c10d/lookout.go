@@ -42,9 +42,10 @@ func (l *lookout) meet(ctx context.Context, s store.Store, name string, rank, si
 		l.own.Store(&own)
 		err = link(watched, own)
 	}
-	// After the meeting, the loss may show as any error of the new backend.
+	// After the meeting, the loss may show as any error of the new backend. But a
+	// member that left after its deadline is not the cause.
 	_, spotted := errors.AsType[*rendezvous.LostError](context.Cause(watched))
-	interrupted := spotted && (own != nil || errors.Is(err, context.Canceled))
+	interrupted := spotted && (own != nil && !errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled))
 	cancel(nil)
 	watching.Wait()
 

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/goc10d/goc10d/bindings"
-	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
@@ -47,12 +46,6 @@ func (l library) join(ctx context.Context, m Membership) (Backend, error) {
 		return nil, fromLibrary(err)
 	}
 	return &native{name: group.Backend(), group: group, transfers: map[uint64]*posted{}}, nil
-}
-
-// joinAfterMeeting is join among Go ranks, where a deadline names the late ones.
-func (l library) joinAfterMeeting(ctx context.Context, m Membership) (Backend, error) {
-	m.Store = rendezvous.Exchange(m.Store, m.Rank, m.Size)
-	return l.join(ctx, m)
 }
 
 func fromLibrary(err error) error {

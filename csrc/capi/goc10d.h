@@ -153,7 +153,8 @@ GOC10D_API goc10d_error* goc10d_mpi_finalize(int64_t timeout_ns);
 /* Groups */
 
 /* A waiting call polls this every 20 ms or so. It returns GOC10D_OK to go on, and otherwise
- * GOC10D_DEADLINE or GOC10D_CANCELLED. poll may be NULL. */
+ * GOC10D_DEADLINE or GOC10D_CANCELLED. poll may be NULL. During goc10d_group_create, a thread of
+ * the library's may call it too. */
 typedef struct goc10d_interrupt {
   int32_t (*poll)(uintptr_t user);
   uintptr_t user;

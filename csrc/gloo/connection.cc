@@ -3,8 +3,11 @@
 #include "gloo/connection.h"
 
 #include <gloo/config.h>
+#include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
 
+#include <atomic>
+#include <charconv>
 #include <cstdlib>
 #include <utility>
 
@@ -16,8 +19,7 @@
 namespace goc10d::gloo {
 namespace {
 
-// Gloo cannot be interrupted while it links two ranks. Both are known to be there by then, so
-// only a firewall or a sudden death makes it wait this long.
+// Two ranks that link are both known to be there, so only a fault makes Gloo wait this long.
 constexpr std::chrono::seconds kLinkTimeout{30};
 
 class StoreAdapter final : public ::gloo::rendezvous::Store {
@@ -28,7 +30,11 @@ class StoreAdapter final : public ::gloo::rendezvous::Store {
     store_.set(key, {data.begin(), data.end()});
   }
   std::vector<char> get(const std::string& key) override {
+    linking_ = kNoRank;
     std::string value = store_.get(key);
+    int peer = kNoRank;
+    std::from_chars(key.data(), key.data() + key.size(), peer);
+    linking_ = peer;
     return {value.begin(), value.end()};
   }
   // Gloo waits only for keys that it then gets, which waits as well.
@@ -36,9 +42,75 @@ class StoreAdapter final : public ::gloo::rendezvous::Store {
   void wait(const std::vector<std::string>& /*keys*/,
             const std::chrono::milliseconds& /*timeout*/) override {}
 
+  // The older Gloo gets the key that is a peer's number, and then links to that peer.
+  int linking() const { return linking_; }
+
  private:
   PrefixStore store_;
+  std::atomic<int> linking_ = kNoRank;
 };
+
+#ifdef GLOO_SHARED_STORE
+
+// This generation makes its pairs as it links them, so no other thread may touch them.
+void link_all(::gloo::rendezvous::Context& context, const Membership& membership, Device device,
+              const std::string& prefix) {
+  context.connectFullMesh(std::make_shared<StoreAdapter>(membership.store, prefix), device);
+}
+
+#else
+
+// Gloo waits for a peer to connect without looking up, and only closing the pair ends that wait.
+// The pairs are out of reach until all are linked, except for the device that makes them.
+class PairCloser final : public ::gloo::transport::Device {
+ public:
+  using Pairs = ::gloo::transport::Context;
+
+  explicit PairCloser(gloo::Device device) : device_(std::move(device)) {}
+
+  std::string str() const override { return device_->str(); }
+  const std::string& getPCIBusID() const override { return device_->getPCIBusID(); }
+  std::shared_ptr<Pairs> createContext(int rank, int size) override {
+    std::shared_ptr<Pairs> pairs = device_->createContext(rank, size);
+    pairs_ = pairs;
+    return pairs;
+  }
+
+  // Any thread may call it once Gloo has begun to link.
+  void close(int peer) {
+    if (std::shared_ptr<Pairs> pairs = pairs_.lock()) pairs->getPair(peer)->close();
+  }
+
+ private:
+  gloo::Device device_;
+  std::weak_ptr<Pairs> pairs_;
+};
+
+void link_all(::gloo::rendezvous::Context& context, const Membership& membership, Device device,
+              const std::string& prefix) {
+  auto closer = std::make_shared<PairCloser>(std::move(device));
+  Device as_device = closer;
+  StoreAdapter store(membership.store, prefix);
+  Code interrupted = Code::kOk;
+  int last_peer = kNoRank;
+  try {
+    Ticker ticker;
+    Ticker::Subscription watching(ticker, [&] {
+      if (interrupted == Code::kOk) interrupted = membership.watch.interrupted();
+      // Only a pair that is stuck. Closing a linked one resets it, and Gloo ends the process of a
+      // peer that accepts it afterwards.
+      int peer = store.linking();
+      bool stuck = std::exchange(last_peer, peer) == peer && peer != kNoRank;
+      if (stuck && interrupted != Code::kOk) closer->close(peer);
+    });
+    context.connectFullMesh(store, as_device);
+  } catch (const std::exception&) {
+    if (interrupted == Code::kOk) throw;
+  }
+  if (interrupted != Code::kOk) throw Error(interrupted, "while Gloo linked the ranks");
+}
+
+#endif
 
 }  // namespace
 
@@ -73,13 +145,8 @@ Context connect(const Membership& membership, Device device, const std::string& 
   auto context = std::make_shared<::gloo::rendezvous::Context>(membership.rank, membership.size);
   context->setTimeout(std::chrono::ceil<std::chrono::milliseconds>(
       std::min<Clock::duration>(membership.watch.timeout(), kLinkTimeout)));
-  auto store = std::make_shared<StoreAdapter>(membership.store, prefix);
   try {
-#ifdef GLOO_SHARED_STORE
-    context->connectFullMesh(store, device);
-#else
-    context->connectFullMesh(*store, device);
-#endif
+    link_all(*context, membership, std::move(device), prefix);
   } catch (const Error&) {
     throw;
   } catch (const std::exception& error) {

@@ -213,7 +213,7 @@ func TestLongListsOfRanksAreCutShort(t *testing.T) {
 	for rank := 1; rank < 1000; rank += 2 {
 		odd = append(odd, rank)
 	}
-	assert.Regexp(t, `^ranks 1, 3, .*, 63 and 468 more never arrived$`, (&MissingError{odd}).Error())
+	assert.Regexp(t, `^ranks 1, 3, .*, 63 and 468 more never arrived$`, (&MissingError{Ranks: odd}).Error())
 }
 
 // stalling is the store of a rank that stands still once it has counted itself.

@@ -38,6 +38,8 @@ type verdict struct {
 	Canceled bool   `json:",omitempty"` // and not for its deadline
 	Lost     *int   `json:",omitempty"` // the rank that went away
 	Missing  []int  `json:",omitempty"`
+	Met      bool   `json:",omitempty"` // as in a MissingError
+	Words    string `json:",omitempty"` // of the quitter's backend
 }
 
 func (v verdict) err() error {
@@ -57,7 +59,7 @@ func (v verdict) err() error {
 	if len(v.Missing) == 0 {
 		return fmt.Errorf("rank %d gave up just as the last rank arrived: %w", *v.Quitter, cause)
 	}
-	return fmt.Errorf("%w before rank %d gave up: %w", &MissingError{Ranks: v.Missing}, *v.Quitter, cause)
+	return fmt.Errorf("%w before rank %d gave up: %w", &MissingError{Ranks: v.Missing, Met: v.Met}, *v.Quitter, cause)
 }
 
 // propose stores value unless key has one, and returns what key then holds.
