@@ -99,7 +99,9 @@ test-gpu-doubles: ## Test the CUDA and NCCL code against doubles of the two libr
 gpu-tests: ## Pack the same tests, and a timing beside NCCL, for a machine with GPUs
 	scripts/gpu-bundle.sh
 
-apidiff: ## Fail if the Go API or the C ABI of the commit BASE is broken
+# The latest release.
+BASE ?= b59b818
+apidiff: ## Fail if a program or script written for the commit BASE would break
 	@scripts/apidiff.sh $(BASE)
 
 fuzz: ## Run each fuzz target for FUZZTIME (default 1m); ARGS go to go test

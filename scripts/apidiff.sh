@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: apidiff.sh COMMIT
-# Fails if the working tree breaks the Go API or the C ABI of that commit. Additions pass.
+# Fails if the working tree breaks the Go API, the C ABI, or the commands, flags and environment
+# variables of that commit. Additions pass.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -14,7 +15,7 @@ unpack_base() {
   rm -rf "$base.new"
   mkdir -p "$base.new"
   # Nobody imports these, and whatever the base lacks counts as an addition.
-  git archive "$commit" -- . :!cmd :!examples :!tests | tar -x -C "$base.new"
+  git archive "$commit" -- . :!examples :!tests | tar -x -C "$base.new"
   mv "$base.new" "$base"
 }
 
@@ -44,14 +45,30 @@ c_abi_breaks() {
   comm -23 "$base/build/symbols" "$work/build/symbols" | sed 's/^/- no longer exported: /'
 }
 
+# Runs the base's own C program, compiled against the base's header, on the library of today.
+c_program_breaks() {
+  git show "$commit:tests/cpp/all_reduce_in_c.c" |
+    cc -xc - -I"$base/${header%/*}" -o "$work/old_program" -pthread \
+      -L"$work/build" -Wl,-rpath,"$work/build" -lgoc10d
+  "$work/old_program" >&2 || echo "- the C program of $commit fails on this library"
+}
+
+command_line_breaks() {
+  scripts/cli-facts.sh "$base" >"$base/cli.facts"
+  scripts/cli-facts.sh . >"$work/cli.facts"
+  comm -23 "$base/cli.facts" "$work/cli.facts" | sed 's/^/- no longer: /'
+}
+
 unpack_base
 {
   go_api_breaks
   c_abi_breaks
+  c_program_breaks
+  command_line_breaks
 } >"$work/breaks"
 if [[ -s $work/breaks ]]; then
   echo "These changes break programs written for $1:" >&2
   cat "$work/breaks" >&2
   exit 1
 fi
-echo "The Go API and the C ABI are compatible with $1."
+echo "The Go API, the C ABI, the commands, flags and variables are compatible with $1."

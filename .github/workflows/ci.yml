@@ -29,7 +29,7 @@ jobs:
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # make apidiff compares with the latest release tag
+          fetch-depth: 0 # make apidiff compares with the latest release
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"

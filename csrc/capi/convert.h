@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "capi/goc10d.h"
@@ -30,14 +31,26 @@ T& required(T* pointer, const char* name) {
   return *pointer;
 }
 
-// For a struct that starts with its size. Once such a struct has grown, the shorter one of an
-// older caller must be copied over zeros here.
+// A struct that starts with its size. An older caller's is shorter, and gets zeros for the fields
+// that it lacks.
 template <class T>
-const T& sized(const T* pointer, const char* name) {
-  const T& value = required(pointer, name);
-  require(value.struct_size == sizeof(T), "struct_size is not that of any version of the library");
-  return value;
-}
+class Sized {
+ public:
+  Sized(const T* pointer, const char* name) : value_(&required(pointer, name)) {
+    size_t size = value_->struct_size;
+    if (size == sizeof(T)) return;
+    require(size != 0 && size < sizeof(T) && size % alignof(T) == 0,
+            "struct_size is not that of this library's header or of an earlier one");
+    value_ = static_cast<T*>(std::memcpy(&padded_.emplace(), value_, size));
+  }
+
+  const T* operator->() const { return value_; }
+  const T& operator*() const { return *value_; }
+
+ private:
+  const T* value_;
+  std::optional<T> padded_;
+};
 
 // For an enum whose last member is `last`.
 template <class Enum>

@@ -76,23 +76,23 @@ goc10d_error* goc10d_assign_buckets(const goc10d_tensor* tensors, size_t tensors
 goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d_group** group) {
   return guarded([&] {
     required(group, "group") = nullptr;
-    const goc10d_config& from = sized(config, "config");
-    require(from.rank >= 0 && from.rank < from.size, "the rank is outside the group");
-    Clock::duration timeout = to_timeout(from.timeout_ns);
-    CallbackStore store(from.store);
+    Sized from(config, "config");
+    require(from->rank >= 0 && from->rank < from->size, "the rank is outside the group");
+    Clock::duration timeout = to_timeout(from->timeout_ns);
+    CallbackStore store(from->store);
     FirstError none;
-    Watch watch(none, timeout, to_interrupt(from.interrupt));
-    Membership membership{from.rank,
-                          from.size,
+    Watch watch(none, timeout, to_interrupt(from->interrupt));
+    Membership membership{from->rank,
+                          from->size,
                           store,
                           watch,
-                          from.address != nullptr ? from.address : "",
-                          from.skip_call_check == 0};
-    std::string_view name = &required(from.backend, "backend");
-    std::unique_ptr<ProcessGroup> backend = name == "mpi" && from.store.get == nullptr
+                          from->address != nullptr ? from->address : "",
+                          from->skip_call_check == 0};
+    std::string_view name = &required(from->backend, "backend");
+    std::unique_ptr<ProcessGroup> backend = name == "mpi" && from->store.get == nullptr
                                                 ? mpi::join_world(membership)
                                                 : join(name, membership);
-    *group = new goc10d_group{{std::move(backend), from.rank, from.size, timeout}, {}, {}};
+    *group = new goc10d_group{{std::move(backend), from->rank, from->size, timeout}, {}, {}};
   });
 }
 
@@ -118,21 +118,21 @@ void goc10d_group_destroy(goc10d_group* group) { delete group; }
 goc10d_error* goc10d_run(goc10d_group* group, const goc10d_call* call) {
   return guarded([&] {
     goc10d_group& handle = required(group, "group");
-    const goc10d_call& from = sized(call, "call");
-    handle.group.number_next_call(from.sequence);
-    handle.group.run(to_call(from, handle));
+    Sized from(call, "call");
+    handle.group.number_next_call(from->sequence);
+    handle.group.run(to_call(*from, handle));
   });
 }
 
 goc10d_error* goc10d_sync_params(goc10d_group* group, const goc10d_replicas* replicas) {
   return guarded([&] {
     goc10d_group& handle = required(group, "group");
-    const goc10d_replicas& from = sized(replicas, "replicas");
-    handle.group.number_next_call(from.sequence);
+    Sized from(replicas, "replicas");
+    handle.group.number_next_call(from->sequence);
     sync_params(handle.group,
-                {from.count, to_tensors(from.params, from.params_len, handle.src),
-                 to_tensors(from.buffers, from.buffers_len, handle.dst)},
-                std::max<int64_t>(from.buffer_bytes, 0), to_interrupt(from.interrupt));
+                {from->count, to_tensors(from->params, from->params_len, handle.src),
+                 to_tensors(from->buffers, from->buffers_len, handle.dst)},
+                std::max<int64_t>(from->buffer_bytes, 0), to_interrupt(from->interrupt));
   });
 }
 
@@ -160,9 +160,9 @@ void goc10d_memory_free(goc10d_memory* memory) { delete memory; }
 
 goc10d_error* goc10d_post(goc10d_group* group, const goc10d_transfer* transfer) {
   return guarded([&] {
-    const goc10d_transfer& from = sized(transfer, "transfer");
+    Sized from(transfer, "transfer");
     required(group, "group")
-        .group.post({from.id, from.sending != 0, from.peer, from.tag, to_tensor(from.tensor)});
+        .group.post({from->id, from->sending != 0, from->peer, from->tag, to_tensor(from->tensor)});
   });
 }
 

@@ -11,7 +11,8 @@
  * 5. A call that is refused for its arguments leaves the group usable. Any other error breaks the
  *    group, and later calls return that first error.
  * 6. Structs that start with struct_size may grow: zero one, then set struct_size to its sizeof.
- *    Numbers and fields never change their meaning.
+ *    The fields that an older program's struct lacks count as zero. Numbers and fields never change
+ *    their meaning.
  */
 #ifndef GOC10D_H
 #define GOC10D_H

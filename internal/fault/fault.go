@@ -3,6 +3,7 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,7 @@ type marked struct {
 
 func (m marked) Unwrap() []error { return []error{m.kind, m.error} }
 
-var kinds = [...]error{
+var kinds = map[bindings.Code]error{
 	bindings.Invalid:     ErrInvalid,
 	bindings.Mismatch:    ErrMismatch,
 	bindings.PeerLost:    ErrPeerLost,
@@ -41,7 +42,6 @@ var kinds = [...]error{
 	bindings.Unavailable: ErrUnavailable,
 	bindings.Deadline:    context.DeadlineExceeded,
 	bindings.Cancelled:   context.Canceled,
-	bindings.Internal:    ErrAborted,
 }
 
 // FromLibrary makes an error of package bindings match its kind. Others pass unchanged.
@@ -54,5 +54,6 @@ func FromLibrary(err error) error {
 		// Another rank's time ran out, which may have been just before ours.
 		return Newf(ErrAborted, "%w: %s", context.DeadlineExceeded, e.Message)
 	}
-	return fmt.Errorf("%w: %s", kinds[e.Code], e.Message)
+	// Internal, and any code that a newer library has added, breaks the group.
+	return fmt.Errorf("%w: %s", cmp.Or(kinds[e.Code], ErrAborted), e.Message)
 }

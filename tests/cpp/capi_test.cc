@@ -44,6 +44,23 @@ TEST(CapiTest, ABadConfigIsRefused) {
   goc10d_memory_store_destroy(&good.store);
 }
 
+TEST(CapiTest, TheFieldsThatAShorterStructLacksAreZero) {
+  run_ranks("threaded", 2, [](Rank& self) {
+    std::vector<float> x{1};
+    auto sized = [&](size_t size) {
+      return self.run(GOC10D_ALL_REDUCE, {view(x)}, {}, [&](goc10d_call& call) {
+        call.struct_size = size;
+        call.op = GOC10D_MAX;
+      });
+    };
+    EXPECT_OK(sized(offsetof(goc10d_call, op)));
+    EXPECT_THAT(x, ::testing::ElementsAre(2));
+    EXPECT_CODE(GOC10D_INVALID, sized(0));
+    EXPECT_CODE(GOC10D_INVALID, sized(offsetof(goc10d_call, dst) + 1));
+    EXPECT_CODE(GOC10D_INVALID, sized(sizeof(goc10d_call) + 8));
+  });
+}
+
 TEST(CapiTest, BadCallsLeaveTheGroupUsable) {
   run_ranks("threaded", 2, [](Rank& self) {
     std::vector<float> x(4);
