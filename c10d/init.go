@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 // Config says how a rank finds the others. What it leaves zero comes from the

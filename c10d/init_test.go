@@ -15,7 +15,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/mocks"
+	"github.com/goc10d/goc10d/internal/testing/mocks"
 )
 
 func TestInitRefusesBadSettingsBeforeItUsesTheStore(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 // joinAfterMeeting is join among Go ranks. If one stalls, the others blame it,

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 const lookoutInterval = 100 * time.Millisecond

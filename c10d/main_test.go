@@ -13,7 +13,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/mocks"
+	"github.com/goc10d/goc10d/internal/testing/mocks"
 	"github.com/goc10d/goc10d/tensor"
 )
 

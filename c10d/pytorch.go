@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 // pytorchBackend is the library's name for the backend that talks to that PyTorch.

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/goc10d/goc10d/c10d/internal/relay"
-	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/msgstore"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 // session is a rank's access to the job's store.
@@ -58,7 +58,7 @@ func connectThroughMPI(ctx context.Context, plan rendezvous.Plan) (*session, err
 	}
 	g := newGroup(m, firstRanks(plan.Size), backend, &job{tracer: new(tracer)})
 	if plan.Rank != 0 {
-		client := relay.NewClient(g)
+		client := msgstore.NewClient(g)
 		return &session{store: client, throughMPI: true, close: func(ctx context.Context) error {
 			client.Close(ctx)
 			return g.Close()
@@ -69,7 +69,7 @@ func connectThroughMPI(ctx context.Context, plan rendezvous.Plan) (*session, err
 	go func() {
 		defer close(served)
 		if plan.Size > 1 {
-			relay.Serve(g, s.store)
+			msgstore.Serve(g, s.store)
 		}
 	}()
 	s.close = func(ctx context.Context) error {

@@ -39,7 +39,7 @@ list_symbols() {
 }
 
 c_abi_breaks() {
-  go run ./internal/cabi "$base/$header" "$header"
+  go run ./tests/cabi "$base/$header" "$header"
   list_symbols "$base" "$base/build"
   list_symbols . "$work/build"
   comm -23 "$base/build/symbols" "$work/build/symbols" | sed 's/^/- no longer exported: /'

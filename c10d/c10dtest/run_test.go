@@ -11,7 +11,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
-	"github.com/goc10d/goc10d/internal/scenario"
+	"github.com/goc10d/goc10d/internal/testing/scenario"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/c10d/internal/hostmem"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -53,7 +53,7 @@ func (r *reader) read(ctx context.Context, staged []tensor.Tensor) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		data, err := hostmem.Bytes(staged[i])
+		data, err := tensorutil.HostBytes(staged[i])
 		if err != nil {
 			return err
 		}

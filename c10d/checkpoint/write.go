@@ -16,8 +16,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/c10d/internal/hostmem"
 	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -35,7 +35,7 @@ func write(ctx context.Context, path string, tensors map[string]tensor.Tensor, m
 			return err
 		}
 		for _, e := range h.Entries {
-			data, err := hostmem.Bytes(tensors[e.Name])
+			data, err := tensorutil.HostBytes(tensors[e.Name])
 			if err := cmp.Or(ctx.Err(), err); err != nil {
 				return err
 			}

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/goc10d/goc10d/internal/buckets"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -31,7 +31,7 @@ func (d *DDP) makeBuckets(ctx context.Context) error {
 	for i, s := range d.order {
 		grads[i] = s.grad
 	}
-	assignment, err := buckets.Assign(grads, d.cfg.bucketLimits()...)
+	assignment, err := tensorutil.AssignBuckets(grads, d.cfg.bucketLimits()...)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp/internal/half"
-	"github.com/goc10d/goc10d/c10d/internal/hostmem"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -47,7 +47,7 @@ func (c compression) average(ctx context.Context, g *c10d.Group, b Bucket) (byte
 	if dtype := b.Grads.DType(); dtype != tensor.Float32 && dtype != tensor.Float64 {
 		return b.Grads.Bytes(), g.AllReduce(ctx, b.Grads, op)
 	}
-	host, err := hostmem.Of(b.Grads)
+	host, err := tensorutil.OnHost(b.Grads)
 	if err != nil {
 		return 0, err
 	}

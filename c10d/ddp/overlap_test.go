@@ -10,7 +10,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
-	"github.com/goc10d/goc10d/internal/ddptest"
+	"github.com/goc10d/goc10d/internal/testing/ddptest"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"hash/crc32"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/c10d/internal/hostmem"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -31,6 +31,6 @@ func CheckReplicas(ctx context.Context, g *c10d.Group, params []Param) error {
 }
 
 func checksum(t tensor.Tensor) (uint32, error) {
-	data, err := hostmem.Bytes(t)
+	data, err := tensorutil.HostBytes(t)
 	return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)), err
 }

@@ -3,17 +3,17 @@ package launch
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"syscall"
-	"testing"
 	"time"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/c10d/internal/rendezvous"
-	"github.com/goc10d/goc10d/internal/job"
+	"github.com/goc10d/goc10d/internal/launcher"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 // The copies repeat whatever the program did before Main, so they start where it did.
@@ -41,7 +41,7 @@ func Main(n int, fn func(context.Context, *c10d.Group) error, opts ...Option) {
 	s, err := newSettings(opts)
 	switch {
 	case err != nil:
-	case testing.Testing():
+	case flag.Lookup("test.v") != nil: // testing.Testing would link package testing into every program
 		err = errors.New("launch.Main cannot run under go test; use launch.Threads")
 	case rendezvous.Launched(os.Getenv):
 		err = runRank(fn, s.config)
@@ -51,7 +51,7 @@ func Main(n int, fn func(context.Context, *c10d.Group) error, opts ...Option) {
 	if err != nil && !errors.Is(err, errSignalled) {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", filepath.Base(os.Args[0]), err)
 	}
-	os.Exit(job.ExitCode(err))
+	os.Exit(launcher.ExitCode(err))
 }
 
 func runCopies(n int) error {
@@ -59,9 +59,9 @@ func runCopies(n int) error {
 	if err != nil {
 		return fmt.Errorf("find this program, to start its ranks: %w", err)
 	}
-	return job.Run(context.Background(), job.Spec{
+	return launcher.Run(context.Background(), launcher.Spec{
 		Path: self, Args: os.Args, Dir: startDir,
-		Ranks: n, Nodes: 1, Output: job.RankZeroDirect,
+		Ranks: n, Nodes: 1, Output: launcher.RankZeroDirect,
 	})
 }
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/launch"
-	"github.com/goc10d/goc10d/internal/proctest"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
 const callMainVariable = "GOC10D_TEST_CALL_MAIN"

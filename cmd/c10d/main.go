@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/goc10d/goc10d/internal/job"
+	"github.com/goc10d/goc10d/internal/launcher"
 )
 
 func main() {
@@ -22,7 +22,7 @@ func main() {
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", cmd.CommandPath(), err)
 	}
-	os.Exit(job.ExitCode(err))
+	os.Exit(launcher.ExitCode(err))
 }
 
 func newRootCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/proctest"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
 var program, faulty string

@@ -11,7 +11,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/proctest"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
 // A cluster is a job of two nodes, both on loopback.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/proctest"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
 // reduceThenFail meets and reduces in every attempt. Rank 1 then fails in the first two.

@@ -11,14 +11,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/goc10d/goc10d/internal/job"
+	"github.com/goc10d/goc10d/internal/launcher"
 )
 
 // torchrunFlags also have a variable, such as PET_NNODES, which Kubeflow sets.
 var torchrunFlags = []string{"nproc-per-node", "nnodes", "node-rank", "master-addr", "master-port", "rdzv-id", "max-restarts"}
 
 func newRunCommand() *cobra.Command {
-	spec := job.Spec{Ranks: 1, Nodes: 1, Grace: job.DefaultGrace, NodeTimeout: job.DefaultNodeTimeout}
+	spec := launcher.Spec{Ranks: 1, Nodes: 1, Grace: launcher.DefaultGrace, NodeTimeout: launcher.DefaultNodeTimeout}
 	var standalone, noLabel bool
 	cmd := &cobra.Command{
 		Use:   "run [flags] PROGRAM [ARGUMENT...]",
@@ -44,13 +44,13 @@ rank that failed first. Flags may be spelled with dashes or underscores.`,
 				spec.MasterAddr, spec.MasterPort = "", 0
 			}
 			if noLabel {
-				spec.Output = job.Unlabelled
+				spec.Output = launcher.Unlabelled
 			}
 			if spec.Path, err = findProgram(args[0]); err != nil {
 				return err
 			}
 			spec.Args = args
-			return job.Run(cmd.Context(), spec)
+			return launcher.Run(cmd.Context(), spec)
 		},
 	}
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/ddptest"
+	"github.com/goc10d/goc10d/internal/testing/ddptest"
 )
 
 // With fewer than four GPUs some are shared, and with one the module is not split.

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/ddptest"
+	"github.com/goc10d/goc10d/internal/testing/ddptest"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/procfs"
+	"github.com/goc10d/goc10d/internal/launcher/procfs"
 	"github.com/goc10d/goc10d/tensor"
 )
 

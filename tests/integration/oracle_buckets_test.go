@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/buckets"
-	"github.com/goc10d/goc10d/internal/scenario"
+	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/testing/scenario"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -28,7 +28,7 @@ func TestOracleBuckets(t *testing.T) {
 			ts[i], err = tensor.Wrap(unsafe.Pointer(&unread), device, lookUp(t, oracleDTypes, r.DTypes[i]), r.Numels[i:i+1], nil)
 			require.NoError(t, err)
 		}
-		got, err := buckets.Assign(ts, r.Limits...)
+		got, err := tensorutil.AssignBuckets(ts, r.Limits...)
 		require.NoError(t, err)
 		require.Equal(t, r.Buckets, got, "%+v", r)
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goc10d/goc10d/internal/procfs"
-	"github.com/goc10d/goc10d/internal/proctest"
+	"github.com/goc10d/goc10d/internal/launcher/procfs"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
 var (

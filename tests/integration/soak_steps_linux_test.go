@@ -15,7 +15,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
-	"github.com/goc10d/goc10d/internal/scenario"
+	"github.com/goc10d/goc10d/internal/testing/scenario"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"gorgonia.org/gorgonia"
 	gt "gorgonia.org/tensor"
 
-	"github.com/goc10d/goc10d/c10d/internal/hostmem"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -67,7 +67,7 @@ func (g *gradient) stale() bool {
 var seed = maphash.MakeSeed()
 
 func (g *gradient) digestOfLive() (uint64, error) {
-	data, err := hostmem.Bytes(g.live)
+	data, err := tensorutil.HostBytes(g.live)
 	return maphash.Bytes(seed, data), err
 }
 

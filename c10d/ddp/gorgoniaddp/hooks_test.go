@@ -17,7 +17,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/ddp/gorgoniaddp"
 	"github.com/goc10d/goc10d/c10d/launch"
-	"github.com/goc10d/goc10d/internal/ddptest"
+	"github.com/goc10d/goc10d/internal/testing/ddptest"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -1,0 +1,49 @@
+package launcher
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/goc10d/goc10d/internal/rendezvous"
+)
+
+// environment returns the launcher's environment plus what torchrun gives a worker.
+func environment(spec Spec, place placement, localRank int) []string {
+	env := os.Environ()
+	set := func(name string, value any) { env = append(env, fmt.Sprintf("%s=%v", name, value)) }
+	setDefault := func(name string, value any) {
+		if os.Getenv(name) == "" {
+			set(name, value)
+		}
+	}
+
+	rank := place.firstRank + localRank
+	set("RANK", rank)
+	set("WORLD_SIZE", place.worldSize)
+	set("LOCAL_RANK", localRank)
+	set("LOCAL_WORLD_SIZE", spec.Ranks)
+	set("GROUP_RANK", spec.NodeRank)
+	set("GROUP_WORLD_SIZE", spec.Nodes)
+	set("ROLE_NAME", "default")
+	set("ROLE_RANK", rank)
+	set("ROLE_WORLD_SIZE", place.worldSize)
+	set("MASTER_ADDR", spec.MasterAddr)
+	set("MASTER_PORT", spec.MasterPort)
+	set("TORCHELASTIC_USE_AGENT_STORE", "True")
+	set("TORCHELASTIC_RUN_ID", place.runID)
+	set("TORCHELASTIC_RESTART_COUNT", place.restarts)
+	set("TORCHELASTIC_MAX_RESTARTS", spec.MaxRestarts)
+	set(rendezvous.TokenVariable, spec.token)
+	set("TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT")
+	setDefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1)
+
+	if spec.Ranks > 1 {
+		// Equal shares: a synchronous job runs at the pace of its slowest rank.
+		// GOMAXPROCS knows the container's CPU quota, and NumCPU does not.
+		share := max(1, min(runtime.NumCPU(), runtime.GOMAXPROCS(0))/spec.Ranks)
+		setDefault("GOMAXPROCS", share)
+		setDefault("OMP_NUM_THREADS", share)
+	}
+	return env
+}

@@ -1,0 +1,52 @@
+// Package msgstore is a store that rank 0 keeps and the others reach by messages.
+// It lets ranks meet that can talk already, as under mpirun, but have no address.
+package msgstore
+
+import (
+	"context"
+
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// Messenger is the part of a c10d.Group that the store uses.
+type Messenger interface {
+	Send(ctx context.Context, t tensor.Tensor, peer, tag int) error
+	Recv(ctx context.Context, t tensor.Tensor, peer, tag int) (from int, err error)
+}
+
+const (
+	anySource = -1
+	server    = 0
+	// requestTag starts every request. The reply comes on the call's own tag.
+	requestTag = 0
+)
+
+type method int
+
+const (
+	set method = iota
+	get
+	add
+	compareAndSet
+	wait
+	check
+	remove
+	// withdraw makes the call with its tag answer at once. It has no reply of its own.
+	withdraw
+)
+
+type request struct {
+	Method          method
+	Keys            []string
+	Value, Expected []byte
+	Delta           int64
+}
+
+type reply struct {
+	Value  []byte
+	Number int64
+	Yes    bool
+	Err    string
+	// Limit keeps the one kind of error that a store in memory has.
+	Limit bool
+}

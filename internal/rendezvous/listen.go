@@ -1,0 +1,111 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+)
+
+// listen binds the store's port on those of the host's addresses that are this machine's.
+func (p Plan) listen(ctx context.Context) (net.Listener, error) {
+	hosts, err := BindAddresses(ctx, p.address.host, p.clients())
+	if err != nil {
+		return nil, fmt.Errorf("rank 0 cannot resolve %s, from %s: %w", p.address.host, p.address.origin, err)
+	}
+	var listeners []net.Listener
+	for _, host := range hosts {
+		l, err := net.Listen("tcp", address{host: host, port: p.address.port}.String())
+		if errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EAFNOSUPPORT) {
+			continue
+		}
+		if err != nil {
+			_ = closeAll(listeners)
+			if errors.Is(err, syscall.EADDRINUSE) {
+				err = fmt.Errorf("%w: another job, or a second rank 0, has the port; choose another MASTER_PORT", err)
+			}
+			return nil, fmt.Errorf("rank 0 cannot serve the store: %w", err)
+		}
+		listeners = append(listeners, l)
+	}
+	if len(listeners) == 0 {
+		return nil, fmt.Errorf("rank 0 cannot serve the store: %s gives %s, which is no address of this host "+
+			"(behind a proxy or NAT, give rank 0 alone the address 0.0.0.0)", p.address.origin, p.address.host)
+	}
+	return merge(listeners), nil
+}
+
+func (p Plan) clients() Clients {
+	switch {
+	case p.Size == 1 || p.spread == oneHost:
+		return LocalClients
+	case p.spread == severalHosts:
+		return RemoteClients
+	}
+	return MaybeRemoteClients
+}
+
+// mergedListener accepts from several listeners, as for IPv4 and IPv6.
+type mergedListener struct {
+	listeners []net.Listener
+	accepted  chan accepted
+	closed    chan struct{}
+	acceptors sync.WaitGroup
+}
+
+type accepted struct {
+	conn net.Conn
+	err  error
+}
+
+func merge(listeners []net.Listener) net.Listener {
+	if len(listeners) == 1 {
+		return listeners[0]
+	}
+	m := &mergedListener{listeners: listeners, accepted: make(chan accepted), closed: make(chan struct{})}
+	for _, l := range listeners {
+		m.acceptors.Go(func() { m.forward(l) })
+	}
+	return m
+}
+
+func (m *mergedListener) forward(l net.Listener) {
+	for {
+		conn, err := l.Accept()
+		select {
+		case m.accepted <- accepted{conn, err}:
+		case <-m.closed:
+			if err == nil {
+				_ = conn.Close()
+			}
+			return
+		}
+	}
+}
+
+func (m *mergedListener) Accept() (net.Conn, error) {
+	select {
+	case a := <-m.accepted:
+		return a.conn, a.err
+	case <-m.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (m *mergedListener) Addr() net.Addr { return m.listeners[0].Addr() }
+
+// Close must be called only once, as the store's server does.
+func (m *mergedListener) Close() error {
+	defer m.acceptors.Wait()
+	close(m.closed)
+	return closeAll(m.listeners)
+}
+
+func closeAll(listeners []net.Listener) (err error) {
+	for _, l := range listeners {
+		err = errors.Join(err, l.Close())
+	}
+	return err
+}
