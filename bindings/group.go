@@ -17,7 +17,7 @@ static int32_t store_get(uintptr_t user, const char* key, void** value, size_t* 
 static goc10d_store store_of(uintptr_t user) { return (goc10d_store){user, store_set, store_get}; }
 static goc10d_interrupt interrupt_of(uintptr_t user) { return (goc10d_interrupt){goc10dPoll, user}; }
 
-// A call on adjacent elements of the host. It lives in C memory and gets its pointers as arguments,
+// A call on contiguous elements of the host. It lives in C memory and gets its pointers as arguments,
 // so Go need not allocate, copy, pin or check anything for it.
 typedef struct {
 	goc10d_call call;

@@ -37,12 +37,12 @@ type Tensor struct {
 	Data  unsafe.Pointer
 	Count int
 	DType uint8
-	View  *View // nil for adjacent elements in host memory
+	View  *View // nil for contiguous elements in host memory
 }
 
 // View is what few tensors have, kept apart so that the others are quick to copy.
 type View struct {
-	Layout                  []int64 // the shape and then the strides; nil for adjacent elements
+	Layout                  []int64 // the shape and then the strides; nil for contiguous elements
 	DeviceType, DeviceIndex int32
 	Stream                  uintptr
 }
@@ -56,7 +56,7 @@ type Call struct {
 	BufferBytes     int
 }
 
-// PlainCall is a flat collective on adjacent elements in host memory, with its tensors.
+// PlainCall is a flat collective on contiguous elements in host memory, with its tensors.
 // A side that the call lacks is empty.
 type PlainCall struct {
 	Kind, Op           uint8

@@ -14,18 +14,26 @@ var (
 	// ErrInvalid reports a bad argument or setting. Nothing was sent, and the
 	// group stays usable. A refused collective still counts as a call, so peers
 	// that made theirs get ErrMismatch at this rank's next one.
-	ErrInvalid = fault.ErrInvalid
+	ErrInvalid = errInvalid()
 	// ErrMismatch reports two ranks that made different calls.
-	ErrMismatch = fault.ErrMismatch
+	ErrMismatch = errMismatch()
 	// ErrPeerLost reports a rank that died or closed the group while it was needed.
-	ErrPeerLost = fault.ErrPeerLost
+	ErrPeerLost = errPeerLost()
 	// ErrAborted reports a group that an earlier failure, here or on another rank, has broken.
-	ErrAborted = fault.ErrAborted
+	ErrAborted = errAborted()
 	// ErrClosed reports a group that this rank has closed.
-	ErrClosed = fault.ErrClosed
-	// ErrUnavailable reports a backend, device or resource that is not to be had.
-	ErrUnavailable = fault.ErrUnavailable
+	ErrClosed = errClosed()
+	// ErrUnavailable reports a backend, device or resource that cannot be used here.
+	ErrUnavailable = errUnavailable()
 )
+
+// As in package io/fs, these functions keep an internal package out of the documentation.
+func errInvalid() error     { return fault.ErrInvalid }
+func errMismatch() error    { return fault.ErrMismatch }
+func errPeerLost() error    { return fault.ErrPeerLost }
+func errAborted() error     { return fault.ErrAborted }
+func errClosed() error      { return fault.ErrClosed }
+func errUnavailable() error { return fault.ErrUnavailable }
 
 const noRank = -1
 

@@ -17,7 +17,7 @@ type Group struct {
 	name       string
 	rank       int
 	worldRanks []int // by rank
-	job        *job
+	world      *world
 	store      store.Store // where its subgroups meet
 	backend    Backend
 	queue      queue
@@ -33,10 +33,10 @@ type Group struct {
 	closeErr error
 }
 
-func newGroup(m Membership, worldRanks []int, backend Backend, j *job) *Group {
-	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, job: j, backend: backend, ended: make(chan struct{})}
+func newGroup(m Membership, worldRanks []int, backend Backend, w *world) *Group {
+	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, world: w, backend: backend, ended: make(chan struct{})}
 	g.queue.calls.Reserve()
-	g.queue.lease = leaseOf(backend)
+	g.queue.ref = newBackendRef(backend)
 	return g
 }
 
@@ -93,7 +93,7 @@ func (g *Group) Close() error {
 		g.endBackend(failure) // in case the failing call has not got that far
 	}
 	g.endBackend(nil)
-	if err := errors.Join(g.closeErr, g.job.leave(g)); err != nil {
+	if err := errors.Join(g.closeErr, g.world.leave(g)); err != nil {
 		return g.opError("Close", err)
 	}
 	return nil
@@ -104,7 +104,7 @@ func (g *Group) endBackend(cause error) {
 	g.end.Do(func() {
 		close(g.ended)
 		g.queue.mu.Lock()
-		g.queue.lease.revoke()
+		g.queue.ref.revoke()
 		g.queue.mu.Unlock()
 		g.closeErr = g.backend.Close(cause)
 	})
@@ -135,8 +135,8 @@ func (g *Group) fail(op string, err error) error {
 	return failure
 }
 
-// settle turns a backend's error into the caller's.
-func (g *Group) settle(ctx context.Context, kind Kind, err error) error {
+// mapError turns a backend's error into the caller's.
+func (g *Group) mapError(ctx context.Context, kind Kind, err error) error {
 	failure := g.opError(kind.String(), err)
 	if refused(err) {
 		return failure

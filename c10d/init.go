@@ -104,15 +104,15 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 	if err != nil {
 		return nil, err
 	}
-	j := &job{newBackend: cfg.NewBackend, timeout: plan.Timeout, session: s, tracer: t}
+	w := &world{newBackend: cfg.NewBackend, timeout: plan.Timeout, session: s, tracer: t}
 	var g *Group
 	if plan.PyTorch != 0 {
-		g, err = j.joinPyTorch(ctx, plan)
+		g, err = w.joinPyTorch(ctx, plan)
 	} else {
-		g, err = j.formWorld(ctx, cfg, plan)
+		g, err = w.formWorld(ctx, cfg, plan)
 	}
 	if err != nil {
-		_ = j.end(false) // the first error says more
+		_ = w.end(false) // the first error says more
 		if s.lostRankZero(err) {
 			err = blameServer(0, err)
 		}
@@ -121,16 +121,16 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 	return g, nil
 }
 
-func (j *job) formWorld(ctx context.Context, cfg Config, plan rendezvous.Plan) (*Group, error) {
-	s := j.session
-	if j.newBackend == nil {
-		j.newBackend = library{plan.Backend, s.address, cfg.SkipCallCheck}.joinAfterMeeting
+func (w *world) formWorld(ctx context.Context, cfg Config, plan rendezvous.Plan) (*Group, error) {
+	s := w.session
+	if w.newBackend == nil {
+		w.newBackend = library{plan.Backend, s.address, cfg.SkipCallCheck}.joinAfterMeeting
 	}
 	terms := "backend " + plan.Backend
 	if cfg.SkipCallCheck {
 		terms += " with SkipCallCheck"
 	}
-	return j.form(ctx, formation{
+	return w.form(ctx, formation{
 		meet: rendezvous.MeetAndLink, store: s.store, meeting: worldName, terms: terms,
 		name: worldName, rank: plan.Rank, worldRanks: firstRanks(plan.Size),
 	})

@@ -17,7 +17,7 @@ import (
 type native struct {
 	name string
 
-	alive sync.RWMutex    // held for reading during each call of the library, and by a lease
+	alive sync.RWMutex    // held for reading during each call of the library, and by a backendRef
 	group *bindings.Group // nil once closed
 
 	mu        sync.Mutex
@@ -90,7 +90,7 @@ func (n *native) run(ctx context.Context, call *Call) error {
 }
 
 // describe converts whichever of t and ts the call has, the first into room.
-// The call holds them, so a Free since it was checked does not matter.
+// The call retains them, so a Free since it was checked does not matter.
 func describe(room *[1]bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) []bindings.Tensor {
 	if t.DType() != 0 {
 		room[0], _ = raw.Tensor(*t).Binding()
@@ -118,7 +118,7 @@ func (n *native) Post(call Call, done func(peer int, err error)) error {
 	n.lastID++
 	p := &posted{done: done}
 	transfer := bindings.Transfer{ID: n.lastID, Sending: call.Kind == KindSend, Peer: call.Peer, Tag: call.Tag}
-	transfer.Tensor, _ = raw.Tensor(call.Dst).Binding() // held, as in describe
+	transfer.Tensor, _ = raw.Tensor(call.Dst).Binding() // retained, as in describe
 	if err := n.group.Post(transfer, &p.pins); err != nil {
 		p.pins.Unpin()
 		return fromLibrary(err)

@@ -22,10 +22,10 @@ func checkPyTorch(cfg Config, plan rendezvous.Plan) error {
 	return nil
 }
 
-// joinPyTorch stands in for [job.form], whose meeting Python ranks would not attend.
-func (j *job) joinPyTorch(ctx context.Context, plan rendezvous.Plan) (*Group, error) {
-	s := j.session
-	m := Membership{Group: worldName, Rank: plan.Rank, Size: plan.Size, Store: plan.PyTorch.GlooStore(s.store), Timeout: j.timeout}
+// joinPyTorch stands in for [world.form], whose meeting Python ranks would not attend.
+func (w *world) joinPyTorch(ctx context.Context, plan rendezvous.Plan) (*Group, error) {
+	s := w.session
+	m := Membership{Group: worldName, Rank: plan.Rank, Size: plan.Size, Store: plan.PyTorch.GlooStore(s.store), Timeout: w.timeout}
 	backend, err := library{backend: pytorchBackend(plan.PyTorch), address: s.address}.join(ctx, m)
 	if err != nil {
 		return nil, fmt.Errorf("joining the PyTorch group: %w", fromRendezvous(err))
@@ -33,16 +33,16 @@ func (j *job) joinPyTorch(ctx context.Context, plan rendezvous.Plan) (*Group, er
 	if err := plan.PyTorch.Conclude(ctx, s.store, plan.Rank, plan.Size); err != nil {
 		return nil, errors.Join(fromRendezvous(err), backend.Close(nil))
 	}
-	g := newGroup(m, firstRanks(plan.Size), backend, j)
+	g := newGroup(m, firstRanks(plan.Size), backend, w)
 	g.log(slog.LevelInfo, "joined the PyTorch group", "size", plan.Size)
-	j.withPyTorch, j.groups = true, []*Group{g}
+	w.withPyTorch, w.groups = true, []*Group{g}
 	return g, nil
 }
 
 // requireGoPeers refuses, before it sends anything, an operation that is made
 // of calls that no Python rank would answer. The backend refuses single calls.
 func (g *Group) requireGoPeers(op string) error {
-	if g.job.withPyTorch {
+	if g.world.withPyTorch {
 		return g.opError(op, invalid("a PyTorch group does not offer this call, which only Go ranks could answer"))
 	}
 	return nil

@@ -19,7 +19,7 @@ type queue struct {
 	running  context.Context // of the call under way, or nil if the queue is idle
 	waiting  []*queued
 	calls    flight.Ring
-	lease    lease
+	ref      backendRef
 }
 
 type queued struct {
@@ -32,7 +32,7 @@ type queued struct {
 
 // run performs a collective. Its path for an idle queue allocates nothing.
 func (g *Group) run(ctx context.Context, call *Call) error {
-	refusal := g.admit(ctx, call)
+	refusal := g.validate(ctx, call)
 	g.queue.mu.Lock()
 	g.number(call, true, refusal)
 	switch {
@@ -56,11 +56,11 @@ func (g *Group) run(ctx context.Context, call *Call) error {
 
 // start gives a collective its place in the order, and leaves it to run.
 func (g *Group) start(ctx context.Context, call *Call) *Work {
-	refusal := g.admit(ctx, call)
+	refusal := g.validate(ctx, call)
 	g.queue.mu.Lock()
 	defer g.queue.mu.Unlock()
 	if refusal == nil && len(g.queue.waiting) >= maxPending {
-		refusal = g.turnAway(call, "collectives are queued")
+		refusal = g.rejectFull(call, "collectives are queued")
 	}
 	g.number(call, false, refusal)
 	switch {
@@ -78,8 +78,8 @@ func (g *Group) start(ctx context.Context, call *Call) *Work {
 // maxPending bounds a group's queued collectives, and likewise its unfinished sends and receives.
 const maxPending = 1 << 16
 
-// turnAway refuses an admitted call for which there is no room.
-func (g *Group) turnAway(call *Call, what string) error {
+// rejectFull refuses a validated call for which there is no room.
+func (g *Group) rejectFull(call *Call, what string) error {
 	call.release()
 	return g.opError(call.Kind.String(),
 		fmt.Errorf("%w: %d %s, which is the limit: wait for some to finish", ErrUnavailable, maxPending, what))
@@ -87,8 +87,8 @@ func (g *Group) turnAway(call *Call, what string) error {
 
 var errNilContext = invalid("the context is nil")
 
-// admit checks a call, and holds its tensors if it is good.
-func (g *Group) admit(ctx context.Context, call *Call) error {
+// validate checks a call, and retains its tensors if it is good.
+func (g *Group) validate(ctx context.Context, call *Call) error {
 	if !g.usable() {
 		return g.unusable(call.Kind.String())
 	}
@@ -102,7 +102,7 @@ func (g *Group) admit(ctx context.Context, call *Call) error {
 		err = call.check(g.rank, g.Size())
 	}
 	if err == nil {
-		err = call.hold()
+		err = call.retain()
 	}
 	if err != nil {
 		return g.opError(call.Kind.String(), err)
@@ -137,7 +137,7 @@ func (g *Group) perform(ctx context.Context, call *Call) error {
 		err = g.backend.Run(ctx, *call)
 	}
 	if err != nil {
-		return g.settle(ctx, call.Kind, err)
+		return g.mapError(ctx, call.Kind, err)
 	}
 	return nil
 }
@@ -158,14 +158,14 @@ func newQueued(ctx context.Context, call *Call) *queued {
 func (g *Group) enqueue(ctx context.Context, call *Call) *Work {
 	q := newQueued(ctx, call)
 	q.started = make(chan struct{})
-	q.unwatch = context.AfterFunc(ctx, func() { g.giveUpWaiting(q) })
+	q.unwatch = context.AfterFunc(ctx, func() { g.cancelQueued(q) })
 	g.queue.waiting = append(g.queue.waiting, q)
 	return q.work
 }
 
-// giveUpWaiting breaks the group for a waiting call whose context has ended. It leaves
+// cancelQueued breaks the group for a waiting call whose context has ended. It leaves
 // that to a running call whose context ends too: only that one can name the late ranks.
-func (g *Group) giveUpWaiting(q *queued) {
+func (g *Group) cancelQueued(q *queued) {
 	const grace = 100 * time.Millisecond
 	for yield := true; yield; {
 		select {
@@ -185,7 +185,7 @@ func (g *Group) giveUpWaiting(q *queued) {
 func (q *queue) next(ended uint32, err error) *queued {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.lease.endUse()
+	q.ref.endUse()
 	q.calls.End(ended, err)
 	if len(q.waiting) == 0 {
 		q.running = nil

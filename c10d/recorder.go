@@ -119,7 +119,7 @@ func (g *Group) record(reason flight.Reason) *flight.Record {
 	when := flight.Calendar()
 	host, _ := os.Hostname() // a record is of use without it
 	r := &flight.Record{
-		Attempt: g.job.tracer.attempt, GroupID: g.recorder.id, Group: g.name, Rank: g.rank, WorldRanks: g.worldRanks,
+		Attempt: g.world.tracer.attempt, GroupID: g.recorder.id, Group: g.name, Rank: g.rank, WorldRanks: g.worldRanks,
 		Backend: g.Backend(), Host: host, PID: os.Getpid(), Written: when(flight.Now()), Reason: reason,
 	}
 	if at := g.recorder.failedAt.Load(); at != 0 {
@@ -128,18 +128,18 @@ func (g *Group) record(reason flight.Reason) *flight.Record {
 	}
 	unfinished := flight.Running
 	for _, e := range collectives {
-		r.Collectives = append(r.Collectives, spellOut(e, unfinished, r.Failure, when))
+		r.Collectives = append(r.Collectives, toFlightCall(e, unfinished, r.Failure, when))
 		if !e.Finished {
 			unfinished = flight.Queued
 		}
 	}
 	for _, e := range transfers {
-		r.Transfers = append(r.Transfers, spellOut(e, flight.Running, r.Failure, when))
+		r.Transfers = append(r.Transfers, toFlightCall(e, flight.Running, r.Failure, when))
 	}
 	return r
 }
 
-func spellOut(e flight.Entry, unfinished flight.State, failure *flight.Failure, when func(time.Duration) flight.Time) flight.Call {
+func toFlightCall(e flight.Entry, unfinished flight.State, failure *flight.Failure, when func(time.Duration) flight.Time) flight.Call {
 	c := flight.Call{Sequence: e.Sequence, Kind: "Alloc", Count: e.Count, Tag: e.Tag, Start: when(e.Start)}
 	if kind := Kind(e.Kind); kind != kindAlloc {
 		c.Kind = kind.String()

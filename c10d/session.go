@@ -56,7 +56,7 @@ func connectThroughMPI(ctx context.Context, plan rendezvous.Plan) (*session, err
 	if err != nil {
 		return nil, err
 	}
-	g := newGroup(m, firstRanks(plan.Size), backend, &job{tracer: new(tracer)})
+	g := newGroup(m, firstRanks(plan.Size), backend, &world{tracer: new(tracer)})
 	if plan.Rank != 0 {
 		client := msgstore.NewClient(g)
 		return &session{store: client, throughMPI: true, close: func(ctx context.Context) error {

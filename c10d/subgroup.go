@@ -87,7 +87,7 @@ func (g *Group) formChild(ctx context.Context, op, meeting, name string, members
 	if !g.usable() {
 		return nil, g.unusable(op)
 	}
-	ctx, cancel := context.WithTimeout(ctx, g.job.timeout)
+	ctx, cancel := context.WithTimeout(ctx, g.world.timeout)
 	defer cancel()
 	go func() {
 		select {
@@ -102,7 +102,7 @@ func (g *Group) formChild(ctx context.Context, op, meeting, name string, members
 		worldRanks[i] = g.worldRanks[rank]
 	}
 	watch := &lookout{parent: g, members: members}
-	child, err := g.job.form(ctx, formation{
+	child, err := g.world.form(ctx, formation{
 		meet:  watch.meet,
 		store: g.store, meeting: meeting, terms: fmt.Sprint("members ", members),
 		name: g.name + "/" + name, rank: slices.Index(members, g.rank), worldRanks: worldRanks,
@@ -115,7 +115,7 @@ func (g *Group) formChild(ctx context.Context, op, meeting, name string, members
 	case watch.loss != nil:
 		// Through g, members that come later learn who was first to go.
 		return nil, g.fail(op, watch.loss)
-	case g.job.session.lostRankZero(err):
+	case g.world.session.lostRankZero(err):
 		return nil, g.opError(op, blameServer(g.GroupRank(0), err))
 	}
 	// The meeting numbers ranks within the new group.

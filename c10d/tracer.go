@@ -16,8 +16,8 @@ import (
 	"github.com/goc10d/goc10d/internal/flight"
 )
 
-// dumpPatience bounds how long a stalled file system holds up a failing call, or Close.
-const dumpPatience = 5 * time.Second
+// dumpTimeout bounds how long a stalled file system holds up a failing call, or Close.
+const dumpTimeout = 5 * time.Second
 
 // tracer is where a job's logs and flight records go. The zero tracer drops both.
 type tracer struct {
@@ -42,7 +42,7 @@ func (t *tracer) log(level slog.Level, message, group string, rank int, args ...
 }
 
 func (g *Group) log(level slog.Level, message string, args ...any) {
-	g.job.tracer.log(level, message, g.name, g.rank, args...)
+	g.world.tracer.log(level, message, g.name, g.rank, args...)
 }
 
 // agreeOnID returns what ties together the members' records of a group, and
@@ -62,7 +62,7 @@ func (t *tracer) agreeOnID(ctx context.Context, own store.Store) (string, error)
 // open ones, into [Config.TraceDir], for the command "c10d trace" to read. It is
 // not a collective, and any goroutine may call it at any time, as when a call hangs.
 func (g *Group) DumpTrace() error {
-	if g.job.tracer.dir == "" {
+	if g.world.tracer.dir == "" {
 		return g.opError("DumpTrace", invalid("neither Config.TraceDir nor C10D_TRACE_DIR was set at Init"))
 	}
 	if err := g.dump(flight.OnRequest, g.withSiblings()); err != nil {
@@ -79,7 +79,7 @@ func (g *Group) reportFailure() {
 		g.recorder.failedAt.Store(int64(flight.Now()))
 		failure := g.failure.Load()
 		g.log(slog.LevelError, "the group failed", "op", failure.Op, "peer", failure.Peer, "error", failure.Err)
-		if g.job.tracer.dir != "" {
+		if g.world.tracer.dir != "" {
 			_ = g.dump(flight.OnFailure, g.withSiblings()) // logged; the caller needs the failure itself
 		}
 	})
@@ -93,8 +93,8 @@ func (g *Group) reportClose() {
 		return
 	}
 	g.log(slog.LevelDebug, "closing the group")
-	if dir := g.job.tracer.dir; dir != "" {
-		_ = patiently(func() error { // logged
+	if dir := g.world.tracer.dir; dir != "" {
+		_ = withDumpTimeout(func() error { // logged
 			if !flight.Recorded(dir, g.recorder.id) {
 				return nil
 			}
@@ -105,15 +105,15 @@ func (g *Group) reportClose() {
 
 // withSiblings adds the job's working groups, since a rank that is late in one may be waiting in another.
 func (g *Group) withSiblings() []*Group {
-	g.job.mu.Lock()
-	defer g.job.mu.Unlock()
-	others := slices.DeleteFunc(slices.Clone(g.job.groups), func(o *Group) bool { return o == g || !o.usable() })
+	g.world.mu.Lock()
+	defer g.world.mu.Unlock()
+	others := slices.DeleteFunc(slices.Clone(g.world.groups), func(o *Group) bool { return o == g || !o.usable() })
 	return append([]*Group{g}, others...)
 }
 
 func (g *Group) dump(reason flight.Reason, groups []*Group) error {
-	t := g.job.tracer
-	err := patiently(func() error {
+	t := g.world.tracer
+	err := withDumpTimeout(func() error {
 		t.writing.Lock()
 		defer t.writing.Unlock()
 		var errs []error
@@ -131,13 +131,13 @@ func (g *Group) dump(reason flight.Reason, groups []*Group) error {
 	return nil
 }
 
-func patiently(useFiles func() error) error {
+func withDumpTimeout(useFiles func() error) error {
 	result := make(chan error, 1)
 	go func() { result <- useFiles() }()
 	select {
 	case err := <-result:
 		return err
-	case <-time.After(dumpPatience):
-		return fmt.Errorf("the file system has not answered in %v", dumpPatience)
+	case <-time.After(dumpTimeout):
+		return fmt.Errorf("the file system has not answered in %v", dumpTimeout)
 	}
 }

@@ -43,10 +43,10 @@ func (g *Group) RecvAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *
 
 func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 	work := newWork()
-	refusal := g.admit(ctx, call)
+	refusal := g.validate(ctx, call)
 	if refusal == nil && g.pendingTransfers.Add(1) > maxPending {
 		g.pendingTransfers.Add(-1)
-		refusal = g.turnAway(call, "sends and receives are pending")
+		refusal = g.rejectFull(call, "sends and receives are pending")
 	}
 	release := func() {
 		call.release()
@@ -72,7 +72,7 @@ func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 		case !unwatch(): // the group breaks, so this call must not report success
 			go func() { work.finish(g.endTransfer(number, noRank, <-gaveUp)) }()
 		case err != nil:
-			work.finish(g.endTransfer(number, noRank, g.settle(ctx, call.Kind, err)))
+			work.finish(g.endTransfer(number, noRank, g.mapError(ctx, call.Kind, err)))
 		default:
 			if call.Kind == KindRecv {
 				work.source = peer

@@ -12,11 +12,11 @@ import (
 // type and length; their devices and shapes may differ, and they may overlap.
 // The copy is complete when it returns.
 func Copy(dst, src Tensor) error {
-	if err := raw.Tensor(dst).Hold(); err != nil {
+	if err := raw.Tensor(dst).Retain(); err != nil {
 		return err
 	}
 	defer raw.Tensor(dst).Release()
-	if err := raw.Tensor(src).Hold(); err != nil {
+	if err := raw.Tensor(src).Retain(); err != nil {
 		return err
 	}
 	defer raw.Tensor(src).Release()

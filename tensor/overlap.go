@@ -42,13 +42,13 @@ func (t Tensor) extent() span {
 	return t.leading(reach)
 }
 
-// leading returns the addresses of n adjacent elements, from t's first on.
+// leading returns the addresses of n contiguous elements, from t's first on.
 func (t Tensor) leading(n int) span {
 	start := uintptr(t.UnsafePointer())
 	return span{start, start + uintptr(n*t.DType().Size())}
 }
 
-// runs is a tensor's memory as equal stretches of adjacent bytes.
+// runs is a tensor's memory as equal stretches of contiguous bytes.
 type runs struct {
 	first span
 	dims  []dim // that repeat it, in address order, with strides in bytes

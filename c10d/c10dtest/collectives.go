@@ -45,12 +45,12 @@ func (m *member) expectPending(work *c10d.Work) {
 func barrierWaitsForAll(m *member) {
 	g := m.subgroup(m.Group, "barrier", span(0, m.Size()))
 	if m.Rank() == m.last() {
-		m.meet()
+		m.barrier()
 		require.NoError(m, g.Barrier(m.ctx))
 	} else {
 		work := g.BarrierAsync(m.ctx)
 		m.expectPending(work)
-		m.meet()
+		m.barrier()
 		require.NoError(m, work.Wait())
 	}
 	m.leave(g)
@@ -202,13 +202,13 @@ func droppedWork(m *member) {
 	g := m.subgroup(m.Group, "dropped", span(0, m.Size()))
 	want := scenario.Noise(tensor.Int64, n, 1)
 	if m.Rank() == 0 {
-		g.BroadcastAsync(m.ctx, scenario.NewBuffer(m, m.device, tensor.Int64, scenario.Adjacent, want, 1).Tensor, 0)
+		g.BroadcastAsync(m.ctx, scenario.NewBuffer(m, m.device, tensor.Int64, scenario.Contiguous, want, 1).Tensor, 0)
 		runtime.GC()
 		m.zeros(tensor.Int64, n) // takes the place of the other, if that was collected
 	}
-	m.meet()
+	m.barrier()
 	if m.Rank() != 0 {
-		got := m.buffer(tensor.Int64, scenario.Adjacent, make([]byte, len(want)))
+		got := m.buffer(tensor.Int64, scenario.Contiguous, make([]byte, len(want)))
 		require.NoError(m, g.Broadcast(m.ctx, got.Tensor, 0))
 		got.Expect(m, want, "Broadcast")
 	}

@@ -26,13 +26,13 @@ func failureCases() []testCase {
 	)
 }
 
-// breaking gives a case a group of all ranks to break. The member's own group still lets them meet.
+// breaking gives a case a group of all ranks to break. The member's own group still has barriers.
 func breaking(run func(*member, *c10d.Group)) func(*member) {
 	return func(m *member) {
 		g := m.subgroup(m.Group, "doomed", span(0, m.Size()))
-		m.meet()
+		m.barrier()
 		run(m, g)
-		m.meet()
+		m.barrier()
 		require.NoError(m, g.Close())
 	}
 }
@@ -49,11 +49,11 @@ func (m *member) expectBroken(g *c10d.Group, cause error) {
 // cancelCollective also checks that ranks who come later touch nothing of the call that gave up.
 func cancelCollective(m *member, g *c10d.Group) {
 	const n = 100_000
-	x := m.buffer(tensor.Int64, scenario.Adjacent, scenario.Noise(tensor.Int64, n, 1))
+	x := m.buffer(tensor.Int64, scenario.Contiguous, scenario.Noise(tensor.Int64, n, 1))
 	if m.Rank() != 0 {
-		m.meet()
+		m.barrier()
 		require.ErrorIs(m, g.AllReduce(m.ctx, x.Tensor, c10d.Sum), c10d.ErrAborted)
-		m.meet()
+		m.barrier()
 		return
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
@@ -67,8 +67,8 @@ func cancelCollective(m *member, g *c10d.Group) {
 
 	reused := scenario.Noise(tensor.Int64, n, 2)
 	x.Write(m, reused)
-	m.meet()
-	m.meet()
+	m.barrier()
+	m.barrier()
 	x.Expect(m, reused, "the tensor of a cancelled call")
 }
 
@@ -83,12 +83,12 @@ func cancelReceive(m *member, g *c10d.Group) {
 		require.ErrorIs(m, receive.Wait(), context.Canceled)
 		m.expectBroken(g, context.Canceled)
 	}
-	m.meet()
+	m.barrier()
 	if m.Rank() == 1 {
 		_ = g.Send(m.ctx, x.Tensor, 0, 0) // may succeed, if the backend buffers it
 	}
 	require.ErrorIs(m, g.Barrier(m.ctx), c10d.ErrAborted)
-	m.meet()
+	m.barrier()
 	m.expectInts(x, m.Rank())
 }
 
@@ -96,13 +96,13 @@ func cancelReceive(m *member, g *c10d.Group) {
 // can be late too, and is then named rightly, so the case tries again with more time.
 func deadlineNamesTheLateRank(m *member) {
 	var err error
-	for patience := 100 * time.Millisecond; patience < 10*time.Second; patience *= 4 {
+	for timeout := 100 * time.Millisecond; timeout < 10*time.Second; timeout *= 4 {
 		missed := m.ints(0)
 		breaking(func(m *member, g *c10d.Group) {
 			if m.Rank() == m.last() {
 				return
 			}
-			ctx, cancel := context.WithTimeout(m.ctx, patience)
+			ctx, cancel := context.WithTimeout(m.ctx, timeout)
 			defer cancel()
 			err = g.AllReduce(ctx, m.ints(1).Tensor, c10d.Sum)
 			require.ErrorIs(m, err, context.DeadlineExceeded)
@@ -124,13 +124,13 @@ func deadlineNamesTheLateRank(m *member) {
 func abort(m *member, g *c10d.Group) {
 	cause := errors.New("the loss is not finite")
 	if m.Rank() == 0 {
-		m.meet()
+		m.barrier()
 		g.Abort(cause)
 		m.expectBroken(g, cause)
 		return
 	}
 	works := []*c10d.Work{g.AllReduceAsync(m.ctx, m.ints(1).Tensor, c10d.Sum), g.RecvAsync(m.ctx, m.ints(1).Tensor, 0, 0)}
-	m.meet()
+	m.barrier()
 	for _, work := range works {
 		require.ErrorIs(m, work.Wait(), c10d.ErrAborted)
 		require.ErrorContains(m, work.Wait(), cause.Error())

@@ -97,7 +97,7 @@ func mismatchedTransfer(m *member, g *c10d.Group, dtype tensor.DType, n int) {
 	switch m.Rank() {
 	case 0:
 		before := scenario.Noise(tensor.Int32, 41, 1)
-		dst := m.buffer(tensor.Int32, scenario.Adjacent, before)
+		dst := m.buffer(tensor.Int32, scenario.Contiguous, before)
 		_, err := g.Recv(m.ctx, dst.Tensor, m.last(), 0)
 		m.expectMismatch(g, err, "41", fmt.Sprint(n), dtype.String())
 		dst.Expect(m, before, "the tensor of a mismatched receive")

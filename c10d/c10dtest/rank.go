@@ -9,8 +9,8 @@ import (
 	"testing"
 )
 
-// crew is the goroutines that work for one test. The first to stop stops them all.
-type crew struct {
+// rankGroup is the goroutines that work for one test. The first to stop stops them all.
+type rankGroup struct {
 	t      testing.TB
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -20,13 +20,13 @@ type crew struct {
 	skipped bool
 }
 
-func newCrew(ctx context.Context, t testing.TB) *crew {
-	c := &crew{t: t}
+func newRankGroup(ctx context.Context, t testing.TB) *rankGroup {
+	c := &rankGroup{t: t}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	return c
 }
 
-func (c *crew) stop(label string, skipped bool) {
+func (c *rankGroup) stop(label string, skipped bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.first == "" {
@@ -35,18 +35,20 @@ func (c *crew) stop(label string, skipped bool) {
 	}
 }
 
-// echoes reports whether another has stopped, so that this one's failures only follow from that.
-func (c *crew) echoes(label string) bool {
+// otherStopped reports whether another has stopped, so that this one's failures only follow from that.
+func (c *rankGroup) otherStopped(label string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.first != "" && c.first != label
 }
 
 // member returns the test for one goroutine, which ends if it stops that test.
-func (c *crew) member(label string) testing.TB { return &rankT{TB: c.t, crew: c, label: label} }
+func (c *rankGroup) member(label string) testing.TB {
+	return &rankT{TB: c.t, rankGroup: c, label: label}
+}
 
-// finish stops the test itself, from its own goroutine, if one of the crew did.
-func (c *crew) finish() {
+// finish stops the test itself, from its own goroutine, if one of the goroutines did.
+func (c *rankGroup) finish() {
 	switch {
 	case c.skipped:
 		c.t.SkipNow()
@@ -55,14 +57,14 @@ func (c *crew) finish() {
 	}
 }
 
-// rankT is the test as one of a crew sees it.
+// rankT is the test as one goroutine of a rankGroup sees it.
 type rankT struct {
 	testing.TB
-	crew  *crew
-	label string
+	rankGroup *rankGroup
+	label     string
 }
 
-func (t *rankT) Context() context.Context { return t.crew.ctx }
+func (t *rankT) Context() context.Context { return t.rankGroup.ctx }
 
 func (t *rankT) Logf(format string, args ...any) {
 	t.Helper()
@@ -71,21 +73,21 @@ func (t *rankT) Logf(format string, args ...any) {
 
 func (t *rankT) Errorf(format string, args ...any) {
 	t.Helper()
-	if !t.crew.echoes(t.label) {
+	if !t.rankGroup.otherStopped(t.label) {
 		t.TB.Errorf("%s: %s", t.label, fmt.Sprintf(format, args...))
 	}
 }
 
 func (t *rankT) FailNow() {
-	if !t.crew.echoes(t.label) {
+	if !t.rankGroup.otherStopped(t.label) {
 		t.Fail()
 	}
-	t.crew.stop(t.label, false)
+	t.rankGroup.stop(t.label, false)
 	runtime.Goexit()
 }
 
 func (t *rankT) SkipNow() {
-	t.crew.stop(t.label, true)
+	t.rankGroup.stop(t.label, true)
 	runtime.Goexit()
 }
 

@@ -56,7 +56,7 @@ func (s Suite) everyOp(m *member) {
 func sameBitsOnAllRanks(m *member) {
 	for _, dtype := range floatTypes {
 		for _, n := range []int{5, 30_011} {
-			x := m.buffer(dtype, scenario.Adjacent, scenario.Noise(dtype, n, uint64(m.Rank())))
+			x := m.buffer(dtype, scenario.Contiguous, scenario.Noise(dtype, n, uint64(m.Rank())))
 			require.NoError(m, m.AllReduce(m.ctx, x.Tensor, c10d.Sum))
 			ours := x.Read(m)
 			require.NoError(m, m.Broadcast(m.ctx, x.Tensor, 0))
@@ -75,7 +75,7 @@ func roundOnce(m *member) {
 		if m.Rank() == 0 {
 			ours = c.large
 		}
-		x := m.buffer(c.dtype, scenario.Adjacent, scenario.Floats(c.dtype, ours))
+		x := m.buffer(c.dtype, scenario.Contiguous, scenario.Floats(c.dtype, ours))
 		require.NoError(m, m.AllReduce(m.ctx, x.Tensor, c10d.Sum))
 		x.Expect(m, scenario.Floats(c.dtype, c.large+float64(m.last())), "the sum")
 	}
@@ -87,7 +87,7 @@ func nanWins(m *member) {
 		for _, op := range []c10d.ReduceOp{c10d.Min, c10d.Max} {
 			numbers := slices.Repeat([]float64{float64(m.Rank())}, m.Size())
 			numbers[m.Rank()] = math.NaN()
-			x := m.buffer(dtype, scenario.Adjacent, scenario.Floats(dtype, numbers...))
+			x := m.buffer(dtype, scenario.Contiguous, scenario.Floats(dtype, numbers...))
 			require.NoError(m, m.AllReduce(m.ctx, x.Tensor, op))
 			for i, got := range scenario.Numbers(dtype, x.Read(m)) {
 				require.True(m, math.IsNaN(got), "%v of %v is %v, although rank %d gave a NaN", op, dtype, got, i)

@@ -54,19 +54,19 @@ func RunConfig(t testing.TB, cfg c10d.Config, fn func(t testing.TB, g *c10d.Grou
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultDeadline)
 	ctx, cancel := context.WithTimeout(t.Context(), max(cfg.Timeout, defaultDeadline))
 	defer cancel()
-	job := newCrew(ctx, t)
+	job := newRankGroup(ctx, t)
 
 	var ranks sync.WaitGroup
 	for rank := range cfg.Size {
 		cfg := cfg
 		cfg.Rank = rank
-		ranks.Go(func() { playRank(job.member(fmt.Sprint("rank ", rank)), cfg, fn) })
+		ranks.Go(func() { runRank(job.member(fmt.Sprint("rank ", rank)), cfg, fn) })
 	}
 	ranks.Wait()
 	job.finish()
 }
 
-func playRank(t testing.TB, cfg c10d.Config, fn func(testing.TB, *c10d.Group)) {
+func runRank(t testing.TB, cfg c10d.Config, fn func(testing.TB, *c10d.Group)) {
 	ctx := t.Context()
 	g, err := c10d.Init(ctx, cfg)
 	if err != nil {

@@ -62,7 +62,7 @@ func (s Suite) TestRank(t testing.TB, g *c10d.Group) {
 func (s Suite) runLabelled(t testing.TB, g *c10d.Group, c testCase) {
 	ctx, cancel := context.WithTimeout(t.Context(), defaultDeadline)
 	defer cancel()
-	solo := newCrew(ctx, t)
+	solo := newRankGroup(ctx, t)
 	var running sync.WaitGroup
 	running.Go(func() {
 		t := solo.member(fmt.Sprintf("rank %d in %s", g.Rank(), c.name))
@@ -96,7 +96,7 @@ func (s Suite) run(t testing.TB, g *c10d.Group, c testCase) {
 		m.device = s.Device(g.WorldRank(g.Rank()))
 	}
 	c.run(m)
-	m.meet()
+	m.barrier()
 	for _, b := range m.buffers {
 		require.NoError(t, b.Free())
 	}
@@ -120,7 +120,7 @@ func (m *member) last() int     { return m.Size() - 1 }
 func (m *member) next() int     { return (m.Rank() + 1) % m.Size() }
 func (m *member) previous() int { return (m.Rank() + m.last()) % m.Size() }
 
-func (m *member) meet() {
+func (m *member) barrier() {
 	m.Helper()
 	require.NoError(m, m.Barrier(m.ctx))
 }
@@ -142,12 +142,12 @@ func (m *member) buffer(dtype tensor.DType, layout scenario.Layout, data []byte)
 
 func (m *member) zeros(dtype tensor.DType, n int) tensor.Tensor {
 	m.Helper()
-	return m.buffer(dtype, scenario.Adjacent, make([]byte, n*dtype.Size())).Tensor
+	return m.buffer(dtype, scenario.Contiguous, make([]byte, n*dtype.Size())).Tensor
 }
 
 func (m *member) ints(values ...int) *scenario.Buffer {
 	m.Helper()
-	return m.buffer(tensor.Of(values).DType(), scenario.Adjacent, scenario.Bytes(values))
+	return m.buffer(tensor.Of(values).DType(), scenario.Contiguous, scenario.Bytes(values))
 }
 
 func (m *member) expectInts(b *scenario.Buffer, want ...int) {

@@ -43,7 +43,7 @@ func (m *member) passOn(g *c10d.Group, dtype tensor.DType, n int, out, in scenar
 
 func sendEveryDType(m *member) {
 	for i, dtype := range scenario.DTypes {
-		m.passOn(m.Group, dtype, []int{0, 1, 42}[i%3], scenario.Adjacent, scenario.Adjacent)
+		m.passOn(m.Group, dtype, []int{0, 1, 42}[i%3], scenario.Contiguous, scenario.Contiguous)
 		m.passOn(m.Group, dtype, 30, m.layout(i), m.layout(i/4))
 	}
 	m.passOn(m.Group, tensor.Float64, 300_006, m.layout(0), m.layout(2))
@@ -54,7 +54,7 @@ func longRing(m *member) {
 	ranks := span(0, min(m.Size(), 3))
 	if m.Rank() < len(ranks) {
 		g := m.subgroup(m.Group, "ring", ranks)
-		m.passOn(g, tensor.Int64, 64<<20/8, scenario.Adjacent, scenario.Adjacent)
+		m.passOn(g, tensor.Int64, 64<<20/8, scenario.Contiguous, scenario.Contiguous)
 		m.leave(g)
 	}
 }
@@ -84,10 +84,10 @@ func sendsKeepTheirOrder(m *member) {
 	var works []*c10d.Work
 	var received []*scenario.Buffer
 	for i := range 16 {
-		works = append(works, m.SendAsync(m.ctx, m.buffer(tensor.Int32, scenario.Adjacent, message(i)).Tensor, m.next(), 0))
+		works = append(works, m.SendAsync(m.ctx, m.buffer(tensor.Int32, scenario.Contiguous, message(i)).Tensor, m.next(), 0))
 	}
 	for i := range 16 {
-		received = append(received, m.buffer(tensor.Int32, scenario.Adjacent, make([]byte, len(message(i)))))
+		received = append(received, m.buffer(tensor.Int32, scenario.Contiguous, make([]byte, len(message(i)))))
 		works = append(works, m.RecvAsync(m.ctx, received[i].Tensor, m.previous(), 0))
 	}
 	for _, work := range works {
@@ -151,7 +151,7 @@ func receiveBesideCollectives(m *member) {
 	receive := m.RecvAsync(m.ctx, got.Tensor, m.previous(), 0)
 	m.check(scenario.Scenario{Kind: c10d.KindAllReduce, DType: tensor.Int32, Len: 5000})
 	m.expectPending(receive)
-	m.meet()
+	m.barrier()
 
 	var barrier *c10d.Work
 	if m.Rank() == 0 {

@@ -44,15 +44,15 @@ func New(ctx context.Context, g *c10d.Group, m Module, cfg Config) (*DDP, error)
 	return build(ctx, g, m, cfg, nil)
 }
 
-// build is New for a caller that may have an objection of its own, of which all ranks must learn.
-func build(ctx context.Context, g *c10d.Group, m Module, cfg Config, objection error) (*DDP, error) {
+// build is New for a caller that may have found an error of its own, of which all ranks must learn.
+func build(ctx context.Context, g *c10d.Group, m Module, cfg Config, localErr error) (*DDP, error) {
 	if g == nil {
 		return nil, errNilGroup
 	}
-	objection = cmp.Or(objection, cfg.validate(), m.checkPresent(cfg))
+	localErr = cmp.Or(localErr, cfg.validate(), m.checkPresent(cfg))
 	m = m.without(cfg)
-	objection = cmp.Or(objection, m.validate(cfg), checkDevices(m, cfg))
-	if err := agree(ctx, g, describe(m, cfg), objection); err != nil {
+	localErr = cmp.Or(localErr, m.validate(cfg), checkDevices(m, cfg))
+	if err := agree(ctx, g, describe(m, cfg), localErr); err != nil {
 		return nil, err
 	}
 	if err := g.BroadcastCoalesced(ctx, distinct(m.values()), 0, broadcastBufferBytes); err != nil {

@@ -15,14 +15,14 @@ import (
 //
 // It moves no parameter: if one sits elsewhere, every rank gets [c10d.ErrInvalid].
 func Replicate(ctx context.Context, g *c10d.Group, m Module, device tensor.Device, cfg Config) (*DDP, error) {
-	objection := checkAllOn(device, m.without(cfg))
+	localErr := checkAllOn(device, m.without(cfg))
 	if len(cfg.DeviceIDs) > 0 {
-		objection = errors.New("the device is an argument of Replicate: leave DeviceIDs unset")
+		localErr = errors.New("the device is an argument of Replicate: leave DeviceIDs unset")
 	}
 	if device != tensor.CPU {
 		cfg.DeviceIDs = []tensor.Device{device}
 	}
-	return build(ctx, g, m, cfg, objection)
+	return build(ctx, g, m, cfg, localErr)
 }
 
 func checkAllOn(device tensor.Device, m Module) error {

@@ -8,45 +8,45 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// An intent is what a rank is about to do. With uneven inputs the ranks exchange theirs before
-// every collective call, so that those which have joined can play along.
-type intent uint8
+// A nextOp is what a rank is about to do. With uneven inputs the ranks exchange theirs before
+// every collective call, so that those which have joined can take part.
+type nextOp uint8
 
 const (
-	joined intent = iota
+	joined nextOp = iota
 	stepping
 	syncingBuffers
 	voting
 )
 
-func (i intent) String() string { return [...]string{"Join", "Sync", "SyncBuffers", "Any"}[i] }
+func (i nextOp) String() string { return [...]string{"Join", "Sync", "SyncBuffers", "Any"}[i] }
 
-// A turn is what the ranks that have not joined do next.
-type turn struct {
-	intent  intent
+// A joinState is what the ranks that have not joined do next.
+type joinState struct {
+	nextOp  nextOp
 	divisor int
 	source  int // the rank whose state counts
 }
 
-// announce tells the other ranks of this one's intent, if they need telling.
-func (d *DDP) announce(ctx context.Context, mine intent) (turn, error) {
-	t := turn{divisor: d.group.Size()}
+// announce tells the other ranks of this one's next operation, if they need telling.
+func (d *DDP) announce(ctx context.Context, mine nextOp) (joinState, error) {
+	t := joinState{divisor: d.group.Size()}
 	if !d.cfg.Uneven {
 		return t, nil
 	}
-	intents := make([]intent, d.group.Size())
-	if err := d.group.AllGather(ctx, tensor.Of(intents), tensor.Of([]intent{mine})); err != nil {
+	nextOps := make([]nextOp, d.group.Size())
+	if err := d.group.AllGather(ctx, tensor.Of(nextOps), tensor.Of([]nextOp{mine})); err != nil {
 		return t, err
 	}
 	active := 0
-	for rank, theirs := range intents {
+	for rank, theirs := range nextOps {
 		if theirs == joined {
 			continue
 		}
-		if active > 0 && theirs != t.intent {
-			return t, fmt.Errorf("%w: rank %d is in %v, and rank %d in %v", c10d.ErrMismatch, t.source, t.intent, rank, theirs)
+		if active > 0 && theirs != t.nextOp {
+			return t, fmt.Errorf("%w: rank %d is in %v, and rank %d in %v", c10d.ErrMismatch, t.source, t.nextOp, rank, theirs)
 		}
-		t.intent, t.source = theirs, rank
+		t.nextOp, t.source = theirs, rank
 		active++
 	}
 	if d.cfg.DivideByActive {
@@ -79,7 +79,7 @@ func (d *DDP) join(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		switch t.intent {
+		switch t.nextOp {
 		case joined:
 			d.buffersDue = true
 			return d.group.BroadcastCoalesced(ctx, distinct(d.module.values()), d.latest, broadcastBufferBytes)
@@ -97,14 +97,14 @@ func (d *DDP) join(ctx context.Context) error {
 }
 
 // shadowStep makes the collective calls of a step with zeros, and leaves the gradients as they were.
-func (d *DDP) shadowStep(ctx context.Context, t turn) error {
+func (d *DDP) shadowStep(ctx context.Context, t joinState) error {
 	if err := forEach(d.order, (*slot).save); err != nil {
 		return err
 	}
 	if err := forEach(d.order, (*slot).zero); err != nil {
 		return err
 	}
-	if err := d.reduceRest(ctx, &progress{turn: t}); err != nil {
+	if err := d.reduceRest(ctx, &progress{join: t}); err != nil {
 		return err
 	}
 	return forEach(d.order, (*slot).restore)

@@ -11,7 +11,7 @@ import (
 // From these sizes on, a collective of its own costs a gradient less than being packed with others.
 const (
 	aloneBytesOnHost = 32 << 10
-	aloneBytes       = 4 << 20 // over a network or on a device, where every collective is dear
+	aloneBytes       = 4 << 20 // over a network or on a device, where every collective is expensive
 )
 
 // reduce averages a bucket, and adds its cost to stats. It may run beside Ready, so of d it reads

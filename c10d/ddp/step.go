@@ -120,7 +120,7 @@ func (d *DDP) finishStep(ctx context.Context) (p progress, err error) {
 	if w := d.step.worker; w != nil {
 		p, err = w.finish(ctx)
 	} else {
-		p.turn, err = d.announce(ctx, stepping)
+		p.join, err = d.announce(ctx, stepping)
 	}
 	if err != nil {
 		return p, err
@@ -146,7 +146,7 @@ func (d *DDP) saveSkipped() error {
 // reduceRest does the part of a step that the worker was not given.
 func (d *DDP) reduceRest(ctx context.Context, p *progress) error {
 	for _, b := range d.buckets[d.step.started:] {
-		if err := d.reduce(ctx, b, p.turn.divisor, &p.stats); err != nil {
+		if err := d.reduce(ctx, b, p.join.divisor, &p.stats); err != nil {
 			return err
 		}
 	}
@@ -155,8 +155,8 @@ func (d *DDP) reduceRest(ctx context.Context, p *progress) error {
 			return err
 		}
 	}
-	d.buffersDue, d.latest = true, p.turn.source
-	return d.rebuild(ctx, p.turn.source)
+	d.buffersDue, d.latest = true, p.join.source
+	return d.rebuild(ctx, p.join.source)
 }
 
 // restoreUnused puts back the gradients that no rank used.

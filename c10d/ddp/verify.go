@@ -10,25 +10,25 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// A finding is what one rank has to say against going on. Its zero value is no objection.
+// A finding is one rank's reason why New must fail. The zero finding is none.
 type finding struct {
 	Problem  string
-	Position int // of the first line that differs from rank 0's description, or objecting
+	Position int // of the first line that differs from rank 0's description, or localError
 }
 
-// objecting sorts a rank's own bad arguments before the differences that they cause.
-const objecting = -1
+// localError sorts a rank's own bad arguments before the differences that they cause.
+const localError = -1
 
-// agree returns the same error on every rank if any objects or describes itself unlike rank 0.
+// agree returns the same error on every rank if any has a local error or describes itself unlike rank 0.
 // Only rank 0's description travels, so the cost does not grow with ranks times parameters.
-func agree(ctx context.Context, g *c10d.Group, mine []string, objection error) error {
+func agree(ctx context.Context, g *c10d.Group, mine []string, localErr error) error {
 	reference, err := c10d.BroadcastValue(ctx, g, mine, 0)
 	if err != nil {
 		return fmt.Errorf("ddp: %w", err)
 	}
 	own := firstDifference(reference, mine, g.Rank())
-	if objection != nil {
-		own = finding{fmt.Sprintf("rank %d: %v", g.Rank(), objection), objecting}
+	if localErr != nil {
+		own = finding{fmt.Sprintf("rank %d: %v", g.Rank(), localErr), localError}
 	}
 	findings, err := c10d.AllGatherValues(ctx, g, own)
 	if err != nil {
@@ -40,7 +40,7 @@ func agree(ctx context.Context, g *c10d.Group, mine []string, objection error) e
 		return nil
 	}
 	first := slices.MinFunc(findings, func(a, b finding) int { return cmp.Compare(a.Position, b.Position) })
-	if first.Position == objecting {
+	if first.Position == localError {
 		return fmt.Errorf("ddp: %w: %s", c10d.ErrInvalid, first.Problem)
 	}
 	return fmt.Errorf("ddp: %w: %s", c10d.ErrMismatch, first.Problem)

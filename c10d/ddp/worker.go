@@ -8,7 +8,7 @@ import (
 
 // progress is what a step has learnt and spent so far.
 type progress struct {
-	turn  turn
+	join  joinState
 	stats Stats
 }
 
@@ -32,11 +32,11 @@ func startWorker(d *DDP) *worker {
 }
 
 func (w *worker) run(ctx context.Context, d *DDP) (err error) {
-	if w.turn, err = d.announce(ctx, stepping); err != nil {
+	if w.join, err = d.announce(ctx, stepping); err != nil {
 		return err
 	}
 	for b := range w.buckets {
-		if err := d.reduce(ctx, b, w.turn.divisor, &w.stats); err != nil {
+		if err := d.reduce(ctx, b, w.join.divisor, &w.stats); err != nil {
 			return err
 		}
 	}

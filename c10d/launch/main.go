@@ -74,7 +74,7 @@ func runRank(fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error
 	context.AfterFunc(ctx, stop) // a second signal ends a rank that ignores its context
 
 	err := joinAndRun(ctx, fn, cfg)
-	if isEchoOfSignal(ctx, err) {
+	if isEffectOfSignal(ctx, err) {
 		return errors.Join(errSignalled, err)
 	}
 	return err
@@ -83,8 +83,8 @@ func runRank(fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error
 // signalSkew is how much later than its peers a rank may get the job's signal.
 const signalSkew = 250 * time.Millisecond
 
-// isEchoOfSignal also recognises the news that a peer was stopped first.
-func isEchoOfSignal(signalled context.Context, err error) bool {
+// isEffectOfSignal also recognises the error that a peer was stopped first.
+func isEffectOfSignal(signalled context.Context, err error) bool {
 	if !errors.Is(err, context.Canceled) && !errors.Is(err, c10d.ErrAborted) && !errors.Is(err, c10d.ErrPeerLost) {
 		return false
 	}

@@ -76,7 +76,7 @@ func (c *Client) Announce(ctx context.Context) error {
 
 // Set implements [Store].
 func (c *Client) Set(ctx context.Context, key string, value []byte) error {
-	if err := admit(ctx, key, value); err != nil {
+	if err := validate(ctx, key, value); err != nil {
 		return err
 	}
 	request := message{opSet}.key(userPrefix + key).value(value)
@@ -89,7 +89,7 @@ func (c *Client) Set(ctx context.Context, key string, value []byte) error {
 
 // Get implements [Store].
 func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return nil, err
 	}
 	value, err := call(ctx, c.pool, nil, func(conn *clientConn) []byte { return conn.get(ctx, userPrefix+key) })
@@ -101,7 +101,7 @@ func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
 
 // Add implements [Store].
 func (c *Client) Add(ctx context.Context, key string, delta int64) (int64, error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return 0, err
 	}
 	return c.add(ctx, userPrefix+key, delta)
@@ -115,7 +115,7 @@ func (c *Client) add(ctx context.Context, wireKey string, delta int64) (int64, e
 
 // CompareAndSet implements [Store].
 func (c *Client) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
-	if err := admit(ctx, key, expected, desired); err != nil {
+	if err := validate(ctx, key, expected, desired); err != nil {
 		return nil, err
 	}
 	request := message{opCompareSet}.key(userPrefix + key).value(expected).value(desired)
@@ -138,7 +138,7 @@ func (c *Client) CompareAndSet(ctx context.Context, key string, expected, desire
 
 // Wait implements [Store].
 func (c *Client) Wait(ctx context.Context, keys ...string) error {
-	if err := admitKeys(ctx, keys...); err != nil {
+	if err := validateKeys(ctx, keys...); err != nil {
 		return err
 	}
 	keys = prefixAll(userPrefix, keys)
@@ -151,7 +151,7 @@ func (c *Client) Wait(ctx context.Context, keys ...string) error {
 
 // Check implements [Store].
 func (c *Client) Check(ctx context.Context, keys ...string) (bool, error) {
-	if err := admitKeys(ctx, keys...); err != nil {
+	if err := validateKeys(ctx, keys...); err != nil {
 		return false, err
 	}
 	keys = prefixAll(userPrefix, keys)
@@ -160,7 +160,7 @@ func (c *Client) Check(ctx context.Context, keys ...string) (bool, error) {
 
 // Delete implements [Store].
 func (c *Client) Delete(ctx context.Context, key string) (bool, error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return false, err
 	}
 	return call(ctx, c.pool, nil, func(conn *clientConn) bool {

@@ -103,7 +103,7 @@ func (f *File) poll(ctx context.Context, done func(*fileLog) bool) error {
 
 // Set implements [Store].
 func (f *File) Set(ctx context.Context, key string, value []byte) error {
-	if err := admit(ctx, key, value); err != nil {
+	if err := validate(ctx, key, value); err != nil {
 		return err
 	}
 	_, err := f.apply(ctx, key, assign(value))
@@ -112,7 +112,7 @@ func (f *File) Set(ctx context.Context, key string, value []byte) error {
 
 // Get implements [Store].
 func (f *File) Get(ctx context.Context, key string) (value []byte, err error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return nil, err
 	}
 	err = f.poll(ctx, func(l *fileLog) (present bool) {
@@ -124,7 +124,7 @@ func (f *File) Get(ctx context.Context, key string) (value []byte, err error) {
 
 // Add implements [Store].
 func (f *File) Add(ctx context.Context, key string, delta int64) (int64, error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return 0, err
 	}
 	var sum int64
@@ -136,7 +136,7 @@ func (f *File) Add(ctx context.Context, key string, delta int64) (int64, error) 
 
 // CompareAndSet implements [Store].
 func (f *File) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
-	if err := admit(ctx, key, expected, desired); err != nil {
+	if err := validate(ctx, key, expected, desired); err != nil {
 		return nil, err
 	}
 	value, err := f.apply(ctx, key, swap(expected, desired))
@@ -145,7 +145,7 @@ func (f *File) CompareAndSet(ctx context.Context, key string, expected, desired 
 
 // Wait implements [Store].
 func (f *File) Wait(ctx context.Context, keys ...string) error {
-	if err := admitKeys(ctx, keys...); err != nil {
+	if err := validateKeys(ctx, keys...); err != nil {
 		return err
 	}
 	return f.poll(ctx, func(l *fileLog) bool { return l.hasAll(keys) })
@@ -153,7 +153,7 @@ func (f *File) Wait(ctx context.Context, keys ...string) error {
 
 // Check implements [Store].
 func (f *File) Check(ctx context.Context, keys ...string) (all bool, err error) {
-	if err := admitKeys(ctx, keys...); err != nil {
+	if err := validateKeys(ctx, keys...); err != nil {
 		return false, err
 	}
 	err = f.with(ctx, false, func(l *fileLog) error {
@@ -165,7 +165,7 @@ func (f *File) Check(ctx context.Context, keys ...string) (all bool, err error) 
 
 // Delete implements [Store]. The file only grows, so this frees no room.
 func (f *File) Delete(ctx context.Context, key string) (present bool, err error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return false, err
 	}
 	err = f.with(ctx, true, func(l *fileLog) error {

@@ -135,7 +135,7 @@ func TestWaitingForTheFileLockEndsWithTheContext(t *testing.T) {
 
 func TestOpeningRacesSafelyWithRemoval(t *testing.T) {
 	path := tempPath(t)
-	g, ctx := errgroup.WithContext(within(t, patience))
+	g, ctx := errgroup.WithContext(within(t, testTimeout))
 	for range 4 {
 		g.Go(func() error {
 			for range 50 {

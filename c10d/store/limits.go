@@ -17,18 +17,18 @@ const (
 // userPrefix sets callers' keys apart from a store's own, in files and on the wire.
 const userPrefix = "/"
 
-// admit checks the arguments of a call on one key.
-func admit(ctx context.Context, key string, values ...[]byte) error {
+// validate checks the arguments of a call on one key.
+func validate(ctx context.Context, key string, values ...[]byte) error {
 	for _, value := range values {
 		if err := checkValueSize(key, len(value)); err != nil {
 			return err
 		}
 	}
-	return admitKeys(ctx, key)
+	return validateKeys(ctx, key)
 }
 
-// admitKeys checks the arguments of a call on any number of keys.
-func admitKeys(ctx context.Context, keys ...string) error {
+// validateKeys checks the arguments of a call on any number of keys.
+func validateKeys(ctx context.Context, keys ...string) error {
 	if len(keys) > maxKeysPerCall {
 		return fmt.Errorf("%w: %d keys in one call, at most %d", ErrLimit, len(keys), maxKeysPerCall)
 	}

@@ -11,7 +11,7 @@ func NewMemory() Store { return memory{newTable(maxStoreBytes)} }
 type memory struct{ table *table }
 
 func (m memory) Set(ctx context.Context, key string, value []byte) error {
-	if err := admit(ctx, key, value); err != nil {
+	if err := validate(ctx, key, value); err != nil {
 		return err
 	}
 	_, err := m.table.apply(key, assign(bytes.Clone(value)))
@@ -19,7 +19,7 @@ func (m memory) Set(ctx context.Context, key string, value []byte) error {
 }
 
 func (m memory) Get(ctx context.Context, key string) ([]byte, error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return nil, err
 	}
 	value, err := m.table.await(ctx, key, anyValue)
@@ -27,7 +27,7 @@ func (m memory) Get(ctx context.Context, key string) ([]byte, error) {
 }
 
 func (m memory) Add(ctx context.Context, key string, delta int64) (int64, error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return 0, err
 	}
 	var sum int64
@@ -38,7 +38,7 @@ func (m memory) Add(ctx context.Context, key string, delta int64) (int64, error)
 }
 
 func (m memory) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
-	if err := admit(ctx, key, expected, desired); err != nil {
+	if err := validate(ctx, key, expected, desired); err != nil {
 		return nil, err
 	}
 	value, err := m.table.apply(key, swap(expected, bytes.Clone(desired)))
@@ -46,21 +46,21 @@ func (m memory) CompareAndSet(ctx context.Context, key string, expected, desired
 }
 
 func (m memory) Wait(ctx context.Context, keys ...string) error {
-	if err := admitKeys(ctx, keys...); err != nil {
+	if err := validateKeys(ctx, keys...); err != nil {
 		return err
 	}
 	return m.table.awaitAll(ctx, keys)
 }
 
 func (m memory) Check(ctx context.Context, keys ...string) (bool, error) {
-	if err := admitKeys(ctx, keys...); err != nil {
+	if err := validateKeys(ctx, keys...); err != nil {
 		return false, err
 	}
 	return m.table.hasAll(keys), nil
 }
 
 func (m memory) Delete(ctx context.Context, key string) (bool, error) {
-	if err := admit(ctx, key); err != nil {
+	if err := validate(ctx, key); err != nil {
 		return false, err
 	}
 	return m.table.remove(key), nil

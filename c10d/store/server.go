@@ -158,8 +158,8 @@ func (s *Server) dropOldestStranger() {
 	_ = conn.Close()
 }
 
-// welcome makes a stranger a client, if there is room. Shutdown waits for clients alone.
-func (s *Server) welcome(conn net.Conn) bool {
+// admit makes a stranger a client, if there is room. Shutdown waits for clients alone.
+func (s *Server) admit(conn net.Conn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	place := s.conns[conn]

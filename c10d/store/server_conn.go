@@ -34,7 +34,7 @@ func serveConn(s *Server, conn net.Conn) {
 		c.executeWill()
 		c.release()
 	}()
-	if !c.admit() {
+	if !c.handshake() {
 		return
 	}
 	for {
@@ -46,17 +46,17 @@ func serveConn(s *Server, conn net.Conn) {
 	}
 }
 
-// admit hears the peer's greeting, and reports whether it is now a client.
-func (c *serverConn) admit() bool {
+// handshake reads the peer's greeting, and reports whether it is now a client.
+func (c *serverConn) handshake() bool {
 	s := c.server
 	if c.conn.SetReadDeadline(time.Now().Add(s.limits.greeting)) != nil || c.in.u8() != opValidate || c.in.u32() != magic {
 		return false
 	}
 	if s.token == "" {
-		return s.welcome(c.conn)
+		return s.admit(c.conn)
 	}
-	admission, ok := c.examine(s.token)
-	return ok && s.welcome(c.conn) && c.send(admission) == nil
+	admission, ok := c.authenticate(s.token)
+	return ok && s.admit(c.conn) && c.send(admission) == nil
 }
 
 func (c *serverConn) reserve(bytes int) error {

@@ -20,9 +20,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	// patience bounds what must happen; brief is a deadline that is meant to pass.
-	patience = time.Minute
-	brief    = 20 * time.Millisecond
+	// testTimeout bounds what must happen; brief is a deadline that is meant to pass.
+	testTimeout = time.Minute
+	brief       = 20 * time.Millisecond
 )
 
 func within(t *testing.T, d time.Duration) context.Context {
@@ -45,14 +45,14 @@ func startServer(t *testing.T, limits serverLimits, opts ...Option) *Server {
 }
 
 func dial(t *testing.T, s *Server, opts ...Option) *Client {
-	c, err := Dial(within(t, patience), s.Addr().String(), opts...)
+	c, err := Dial(within(t, testTimeout), s.Addr().String(), opts...)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	return c
 }
 
 func openFile(t *testing.T, path string, users int) *File {
-	f, err := OpenFile(within(t, patience), path, users)
+	f, err := OpenFile(within(t, testTimeout), path, users)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, f.Close()) })
 	return f
@@ -62,21 +62,21 @@ func tempPath(t *testing.T) string { return filepath.Join(t.TempDir(), "store") 
 
 func get(t *testing.T, s Store, key string) string {
 	t.Helper()
-	value, err := s.Get(within(t, patience), key)
+	value, err := s.Get(within(t, testTimeout), key)
 	require.NoError(t, err)
 	return string(value)
 }
 
 func has(t *testing.T, s Store, keys ...string) bool {
 	t.Helper()
-	all, err := s.Check(within(t, patience), keys...)
+	all, err := s.Check(within(t, testTimeout), keys...)
 	require.NoError(t, err)
 	return all
 }
 
 func set(t *testing.T, s Store, key, value string) {
 	t.Helper()
-	require.NoError(t, s.Set(within(t, patience), key, []byte(value)))
+	require.NoError(t, s.Set(within(t, testTimeout), key, []byte(value)))
 }
 
 func background(f func() error) <-chan error {
@@ -183,7 +183,7 @@ func testCompareAndSet(t *testing.T, a, b Store) {
 func testAtomicity(t *testing.T, a, b Store) {
 	const writers, adds = 8, 20
 	var winners atomic.Int32
-	g, ctx := errgroup.WithContext(within(t, patience))
+	g, ctx := errgroup.WithContext(within(t, testTimeout))
 	for i := range writers {
 		s, name := []Store{a, b}[i%2], []byte(strconv.Itoa(i))
 		g.Go(func() error {
@@ -215,7 +215,7 @@ func testDelete(t *testing.T, a, b Store) {
 }
 
 func testWaiting(t *testing.T, a, _ Store) {
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	var value []byte
 	got := background(func() (err error) {
 		value, err = a.Get(ctx, "swapped")
@@ -271,7 +271,7 @@ func testContexts(t *testing.T, a, _ Store) {
 }
 
 func testLimits(t *testing.T, a, b Store) {
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	assertEveryCallFails(ctx, t, a, strings.Repeat("k", maxKeyBytes+1), ErrLimit)
 	require.ErrorIs(t, a.Set(ctx, "k", make([]byte, maxValueBytes+1)), ErrLimit)
 	require.ErrorIs(t, a.Wait(ctx, make([]string, maxKeysPerCall+1)...), ErrLimit)
@@ -318,7 +318,7 @@ func TestCloseEndsPendingAndLaterCalls(t *testing.T) {
 	for _, kind := range []string{"file", "tcp"} {
 		t.Run(kind, func(t *testing.T) {
 			s, _ := kinds[kind](t)
-			ctx := within(t, patience)
+			ctx := within(t, testTimeout)
 			waited := background(func() error { return s.Wait(ctx, "never") })
 			has(t, s, "never")
 			require.NoError(t, s.(interface{ Close() error }).Close())

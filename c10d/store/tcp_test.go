@@ -21,7 +21,7 @@ func rawConn(t *testing.T, s *Server, sent message) net.Conn {
 	conn, err := net.Dial("tcp", s.Addr().String())
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	_, err = conn.Write(sent)
 	require.NoError(t, err)
 	return conn
@@ -36,7 +36,7 @@ func assertDropped(t *testing.T, conn net.Conn) {
 
 func eventually(t *testing.T, condition func() bool) {
 	t.Helper()
-	require.Eventually(t, condition, patience, time.Millisecond)
+	require.Eventually(t, condition, testTimeout, time.Millisecond)
 }
 
 func (t *table) watched() int {
@@ -48,7 +48,7 @@ func (t *table) watched() int {
 func TestJunkDropsOnlyItsConnection(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	client := dial(t, s)
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	waited := background(func() error { return client.Wait(ctx, "later") })
 	for name, junk := range map[string]message{
 		"http":            message("GET / HTTP/1.1\r\n\r\n"),
@@ -165,7 +165,7 @@ func TestShutdownWaitsForClientsButNotForStrangers(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	rawConn(t, s, nil)
 	client := dial(t, s)
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	done := background(func() error { return s.Shutdown(ctx) })
 
 	// Giving up on a wait is not leaving.
@@ -180,13 +180,13 @@ func TestShutdownEndsWithItsContext(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	client := dial(t, s)
 	require.ErrorIs(t, s.Shutdown(within(t, brief)), context.DeadlineExceeded)
-	assertEveryCallFails(within(t, patience), t, client, "k", ErrLost)
+	assertEveryCallFails(within(t, testTimeout), t, client, "k", ErrLost)
 }
 
 func TestLostServerEndsPendingCalls(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	client := dial(t, s)
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	waited := background(func() error { return client.Wait(ctx, "never") })
 	eventually(t, func() bool { return s.table.watched() == 1 })
 	require.NoError(t, s.Close())
@@ -212,7 +212,7 @@ func answerOnce(t *testing.T, l net.Listener, reply message) {
 func TestCallsToAFrozenServerEndWithTheirContext(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, message{}.u32(ping))
-	client, err := Dial(within(t, patience), l.Addr().String())
+	client, err := Dial(within(t, testTimeout), l.Addr().String())
 	require.NoError(t, err)
 	for range 2 { // on the first connection, then on one that is never greeted
 		require.ErrorIs(t, client.Set(within(t, brief), "k", nil), context.DeadlineExceeded)
@@ -232,7 +232,7 @@ func TestAnEmptyListOfKeysIsNotSent(t *testing.T) {
 func TestDialRefusesAnotherProtocol(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, message("HTTP/1.1 400 Bad Request\r\n"))
-	_, err := Dial(within(t, patience), l.Addr().String())
+	_, err := Dial(within(t, testTimeout), l.Addr().String())
 	assert.ErrorIs(t, err, errNotAStore)
 }
 
@@ -245,7 +245,7 @@ func TestDialGivesUpOnSilence(t *testing.T) {
 
 func TestDialRefusesAMalformedAddressAtOnce(t *testing.T) {
 	for _, address := range []string{"127.0.0.1", "127.0.0.1:", "127.0.0.1:70000"} {
-		ctx := within(t, patience)
+		ctx := within(t, testTimeout)
 		_, err := Dial(ctx, address)
 		require.ErrorContains(t, err, address)
 		require.NoError(t, ctx.Err())
@@ -254,7 +254,7 @@ func TestDialRefusesAMalformedAddressAtOnce(t *testing.T) {
 
 func TestDialRetriesUntilTheServerIsUp(t *testing.T) {
 	l := listen(t)
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	dialed := background(func() error {
 		client, err := Dial(ctx, l.Addr().String())
 		if err != nil {

@@ -83,9 +83,9 @@ func (c *clientConn) prove(t token) {
 	}
 }
 
-// examine reports whether the peer holds the token, and returns the reply that
+// authenticate reports whether the peer holds the token, and returns the reply that
 // admits it. It reads a fixed number of bytes, so a stranger costs no memory.
-func (c *serverConn) examine(t token) (admission message, ok bool) {
+func (c *serverConn) authenticate(t token) (admission message, ok bool) {
 	if c.in.u8() != opPing {
 		return nil, false
 	}

@@ -31,7 +31,7 @@ func TestTokenMismatchesAreNotRetried(t *testing.T) {
 		"cannot check a token":  {"", secret},
 	} {
 		s := startServer(t, defaultServerLimits, WithToken(c.server))
-		ctx := within(t, patience)
+		ctx := within(t, testTimeout)
 		_, err := Dial(ctx, s.Addr().String(), WithToken(c.client))
 		require.ErrorIs(t, err, ErrToken)
 		assert.ErrorContains(t, err, want)
@@ -96,13 +96,13 @@ func TestRecordedProofDoesNotWorkTwice(t *testing.T) {
 func TestClientRefusesAServerThatOnlyClaimsTheToken(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, slices.Concat(message{}.u32(^ping), newChallenge(), message{replyReady}, make([]byte, sha256.Size)))
-	_, err := Dial(within(t, patience), l.Addr().String(), WithToken(secret))
+	_, err := Dial(within(t, testTimeout), l.Addr().String(), WithToken(secret))
 	assert.ErrorContains(t, err, "did not prove")
 }
 
 func TestStrangersUseUpNoLimit(t *testing.T) {
 	limits := defaultServerLimits
-	limits.connections, limits.strangers, limits.greeting = 1, 2, 2*patience
+	limits.connections, limits.strangers, limits.greeting = 1, 2, 2*testTimeout
 	s := startServer(t, limits, WithToken(secret))
 	assertDropped(t, rawConn(t, s, greeting().u8(opSet).key("/k").count(maxValueBytes)))
 	assert.Zero(t, s.requestBytes.Load())

@@ -18,7 +18,7 @@ func keepVigil(ctx context.Context, s any, key string, will []byte, onSet func(v
 	case prefixed:
 		return keepVigil(ctx, s.inner, s.prefix+key, will, onSet)
 	case *Client:
-		if err := admit(ctx, willPrefix+key, will); err != nil {
+		if err := validate(ctx, willPrefix+key, will); err != nil {
 			return nil, err
 		}
 		return s.pool.vigil(ctx, userPrefix+key, will, onSet)

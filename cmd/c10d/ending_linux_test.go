@@ -90,7 +90,7 @@ func TestNoRankOutlivesTheLauncher(t *testing.T) {
 func TestARanksOwnProcessGroupDoesNotOutliveTheLauncher(t *testing.T) {
 	p := proctest.Start(t, script("", `timeout 300 sh -c 'echo pid $$; exec sleep 300'; true`))
 	rank := p.AwaitPIDs(1)[0]
-	require.Eventually(t, func() bool { return countLifelines(p.Pid) == 2 }, proctest.Patience, tick)
+	require.Eventually(t, func() bool { return countLifelines(p.Pid) == 2 }, proctest.Timeout, tick)
 	require.NoError(t, p.Signal(syscall.SIGKILL))
 	proctest.AwaitState(t, 'Z', rank)
 }

@@ -85,5 +85,5 @@ func TestTheRootCauseComesBeforeItsEchoes(t *testing.T) {
 
 func TestARankThatCarriesOnAfterLosingAPeerIsHeard(t *testing.T) {
 	p := proctest.Start(t, withEnv(script("", `echo "$ECHO" >&2; exec sleep 300`), "ECHO="+c10d.ErrPeerLost.Error()))
-	assert.Eventually(t, func() bool { return p.Stderr.String() == "[rank 0] peer lost\n" }, proctest.Patience, tick)
+	assert.Eventually(t, func() bool { return p.Stderr.String() == "[rank 0] peer lost\n" }, proctest.Timeout, tick)
 }

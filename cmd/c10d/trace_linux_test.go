@@ -64,7 +64,7 @@ func TestTraceOfAHangingJobOnRequest(t *testing.T) {
 		got, _ := command("trace", dir).CombinedOutput()
 		assert.Contains(c, string(got), "call 7, AllReduce(4 x float32, Sum), was still waiting on ranks 0, 1")
 		assert.Contains(c, string(got), "rank 2 did not finish Recv(1 x float32, peer 0, tag 7)")
-	}, proctest.Patience, 50*time.Millisecond)
+	}, proctest.Timeout, 50*time.Millisecond)
 
 	require.NoError(t, job.Signal(syscall.SIGTERM))
 	assert.Equal(t, 143, job.Result().Code, "SIGUSR1 must not end the job")

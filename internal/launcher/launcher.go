@@ -152,8 +152,8 @@ func runRanks(ctx context.Context, spec Spec, place placement) error {
 }
 
 // blamesPeer goes by text, as that is all that survives log.Fatal, go run and shell scripts.
-func blamesPeer(lastWords string) bool {
-	return strings.Contains(lastWords, fault.ErrPeerLost.Error()) || strings.Contains(lastWords, fault.ErrAborted.Error())
+func blamesPeer(lastLine string) bool {
+	return strings.Contains(lastLine, fault.ErrPeerLost.Error()) || strings.Contains(lastLine, fault.ErrAborted.Error())
 }
 
 // ExitCode returns the code with which a launcher exits after err.

@@ -59,11 +59,11 @@ type node struct {
 }
 
 func runAmongNodes(ctx context.Context, spec Spec) error {
-	patience := spec.NodeTimeout
+	timeout := spec.NodeTimeout
 	if spec.NodeRank == 0 {
-		patience = requestTimeout // the store is its own
+		timeout = requestTimeout // the store is its own
 	}
-	joining, cancel := context.WithTimeout(ctx, patience)
+	joining, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	client, err := store.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)), store.WithToken(spec.token))
 	if errors.Is(err, store.ErrToken) {
@@ -86,7 +86,7 @@ func runAmongNodes(ctx context.Context, spec Spec) error {
 	if spec.NodeRank != 0 {
 		return err
 	}
-	return n.serveStragglers(ctx, err)
+	return n.serveUntilAllDone(ctx, err)
 }
 
 // join checks that node 0 runs the same job, and takes this node's place in it.
@@ -149,7 +149,7 @@ func (n node) runUntilAnyNodeFails(ctx context.Context, place placement) error {
 		}
 	})
 	err := runRanks(ctx, n.Spec, place)
-	if local, ok := errors.AsType[*supervise.RankError](err); ok && blamesPeer(local.LastWords) {
+	if local, ok := errors.AsType[*supervise.RankError](err); ok && blamesPeer(local.LastLine) {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -170,18 +170,18 @@ func (n node) leave(ctx context.Context, outcome error) {
 	_, _ = n.store.Add(ctx, doneKey+strconv.Itoa(n.NodeRank), 1)
 }
 
-// serveStragglers keeps node 0's store up while other nodes' ranks may need it,
+// serveUntilAllDone keeps node 0's store up while other nodes' ranks may need it,
 // and returns the outcome of the whole job.
-func (n node) serveStragglers(ctx context.Context, outcome error) error {
-	patience := n.NodeTimeout
+func (n node) serveUntilAllDone(ctx context.Context, outcome error) error {
+	timeout := n.NodeTimeout
 	if outcome != nil {
-		patience = min(patience, n.Grace)
+		timeout = min(timeout, n.Grace)
 	}
-	waiting, cancel := context.WithTimeout(ctx, patience)
+	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if err := n.store.Wait(waiting, n.keys(doneKey)...); err != nil && outcome == nil {
 		fmt.Fprintf(os.Stderr, "c10d: closing the store, though nodes %v have not finished %v after this one\n",
-			n.missing(ctx, doneKey), patience)
+			n.missing(ctx, doneKey), timeout)
 	}
 	if outcome != nil {
 		return outcome

@@ -4,66 +4,66 @@ import "sync/atomic"
 
 // owner is shared by all views of memory that the library allocated.
 type owner struct {
-	state   atomic.Int64 // freedBit, and oneHold for each hold
-	release func() error // nil for memory that the garbage collector frees
+	state atomic.Int64 // freedBit, and oneRef for each Retain
+	free  func() error // nil for memory that the garbage collector frees
 }
 
 const (
 	freedBit = 1
-	oneHold  = 2
+	oneRef   = 2
 )
 
 func (o *owner) freed() bool { return o.state.Load()&freedBit != 0 }
 
-// Adopt returns t as the owner of its memory: Free leads to one call of release.
-func (t Tensor) Adopt(release func() error) Tensor {
+// Adopt returns t as the owner of its memory: Free leads to one call of free.
+func (t Tensor) Adopt(free func() error) Tensor {
 	d := *t.Details()
-	d.owner = &owner{release: release}
+	d.owner = &owner{free: free}
 	t.more = &d
 	return t
 }
 
-// Free makes later use of all views an error, and releases adopted memory once nothing holds it.
+// Free makes later use of all views an error, and releases adopted memory once nothing retains it.
 func (t Tensor) Free() error {
-	if o := t.Details().owner; o != nil && o.state.Or(freedBit) == 0 && o.release != nil {
-		return o.release()
+	if o := t.Details().owner; o != nil && o.state.Or(freedBit) == 0 && o.free != nil {
+		return o.free()
 	}
 	return nil
 }
 
-// Hold keeps the memory valid until a matching [Tensor.Release], even if the
+// Retain keeps the memory valid until a matching [Tensor.Release], even if the
 // tensor is freed meanwhile.
-func (t Tensor) Hold() error {
+func (t Tensor) Retain() error {
 	if t.more == nil || t.more.owner == nil {
 		return nil
 	}
-	return t.more.owner.hold()
+	return t.more.owner.retain()
 }
 
-// Release ends a successful [Tensor.Hold].
+// Release ends a successful [Tensor.Retain].
 func (t Tensor) Release() {
 	if t.more != nil && t.more.owner != nil {
-		t.more.owner.letGo()
+		t.more.owner.release()
 	}
 }
 
-func (o *owner) hold() error {
+func (o *owner) retain() error {
 	for {
 		state := o.state.Load()
 		if state&freedBit != 0 {
 			return errFreed
 		}
-		if o.release == nil || o.state.CompareAndSwap(state, state+oneHold) {
+		if o.free == nil || o.state.CompareAndSwap(state, state+oneRef) {
 			return nil
 		}
 	}
 }
 
-// letGo stays out of line so that Release is inlined.
+// release stays out of line so that Release is inlined.
 //
 //go:noinline
-func (o *owner) letGo() {
-	if o.release != nil && o.state.Add(-oneHold) == freedBit {
-		_ = o.release() // Free has returned, so nobody is left to tell
+func (o *owner) release() {
+	if o.free != nil && o.state.Add(-oneRef) == freedBit {
+		_ = o.free() // Free has returned, so nobody is left to tell
 	}
 }

@@ -18,12 +18,12 @@ func TestAdoptedMemoryIsReleasedOnceAndAfterItsLastHold(t *testing.T) {
 		releases.Add(1)
 		return nil
 	})
-	require.NoError(t, x.Hold())
+	require.NoError(t, x.Retain())
 
 	var users sync.WaitGroup
 	for range 4 {
 		users.Go(func() {
-			if x.Hold() == nil {
+			if x.Retain() == nil {
 				defer x.Release()
 			}
 			assert.NoError(t, x.Free())
@@ -31,7 +31,7 @@ func TestAdoptedMemoryIsReleasedOnceAndAfterItsLastHold(t *testing.T) {
 	}
 	users.Wait()
 	assert.Zero(t, releases.Load())
-	require.ErrorIs(t, x.Hold(), fault.ErrInvalid)
+	require.ErrorIs(t, x.Retain(), fault.ErrInvalid)
 
 	x.Release()
 	require.NoError(t, x.Free())

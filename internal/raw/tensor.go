@@ -1,5 +1,5 @@
 // Package raw is what a tensor.Tensor is made of. The library's own packages
-// convert to it, at no cost, for what users do not need: raw.Tensor(t).Hold().
+// convert to it, at no cost, for what users do not need: raw.Tensor(t).Retain().
 package raw
 
 import (
@@ -32,11 +32,11 @@ type Details struct {
 type Layout struct {
 	Shape, Strides []int
 	// Merged is the shortest shape that walks the same elements in the same
-	// order, followed by its strides. It is nil if they are adjacent.
+	// order, followed by its strides. It is nil if they are contiguous.
 	Merged []int64
 }
 
-// Slice describes adjacent elements in host memory.
+// Slice describes contiguous elements in host memory.
 func Slice(data unsafe.Pointer, count int, dtype uint8) Tensor {
 	return Tensor{data: data, count: count, dtype: dtype}
 }
@@ -87,7 +87,7 @@ func (t Tensor) Check() error {
 }
 
 // Binding describes the tensor to package bindings, and fails as Check does.
-// The description of a freed tensor stays good for as long as it is held.
+// The description of a freed tensor stays good for as long as it is retained.
 func (t Tensor) Binding() (bindings.Tensor, error) {
 	return bindings.Tensor{Data: t.data, Count: t.count, DType: t.dtype, View: t.Details().view}, t.Check()
 }

@@ -20,9 +20,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	// patience bounds what must happen; brief is a deadline that is meant to pass.
-	patience = time.Minute
-	brief    = 50 * time.Millisecond
+	// testTimeout bounds what must happen; brief is a deadline that is meant to pass.
+	testTimeout = time.Minute
+	brief       = 50 * time.Millisecond
 )
 
 func within(t *testing.T, d time.Duration) context.Context {
@@ -122,7 +122,7 @@ func assertMissing(t *testing.T, err, cause error, ranks ...int) {
 }
 
 func TestMeetWaitsForTheLastRank(t *testing.T) {
-	ctx, s := within(t, patience), store.NewMemory()
+	ctx, s := within(t, testTimeout), store.NewMemory()
 	first, second := arrive(ctx, s, 2, 3, ""), arrive(ctx, s, 1, 3, "")
 	assert.Empty(t, first)
 	assert.Empty(t, second)
@@ -130,7 +130,7 @@ func TestMeetWaitsForTheLastRank(t *testing.T) {
 }
 
 func TestANameCanBeMetAgainWithAnySize(t *testing.T) {
-	ctx, s := within(t, patience), store.NewMemory()
+	ctx, s := within(t, testTimeout), store.NewMemory()
 	for _, size := range []int{2, 5, 1, 3} {
 		require.NoError(t, errors.Join(together(size, func(rank int) (err error) {
 			for i := 0; i < 20 && err == nil; i++ {
@@ -142,7 +142,7 @@ func TestANameCanBeMetAgainWithAnySize(t *testing.T) {
 }
 
 func TestAnyTextIsANameOfItsOwn(t *testing.T) {
-	ctx, s := within(t, patience), store.NewMemory()
+	ctx, s := within(t, testTimeout), store.NewMemory()
 	names := []string{"", "a", "a/0", "a/0/data", "\xff", "\xfe", strings.Repeat("long", 10000)}
 	assert.NoError(t, errors.Join(together(2*len(names), func(i int) error {
 		return checkIn(ctx, s, names[i/2], i%2, 2)
@@ -155,7 +155,7 @@ func TestDisagreementReachesEveryRankEvenALateOne(t *testing.T) {
 		"rank 0 has size 3, rank 1 has size 2":                      {Size: 2, Agree: "shm"},
 		`rank 0 has size 3 and "shm", rank 1 has size 4 and "\xff"`: {Size: 4, Agree: "\xff"},
 	} {
-		ctx, s := within(t, patience), store.NewMemory()
+		ctx, s := within(t, testTimeout), store.NewMemory()
 		first := arrive(ctx, s, 0, 3, "shm")
 		oddErr := meet(ctx, s, 1, odd.Size, odd.Agree)
 		// Rank 1 tries again before rank 2 has come at all.
@@ -170,7 +170,7 @@ func TestDisagreementReachesEveryRankEvenALateOne(t *testing.T) {
 }
 
 func TestTwoClaimsToOneRankFailTheMeeting(t *testing.T) {
-	ctx, s := within(t, patience), store.NewMemory()
+	ctx, s := within(t, testTimeout), store.NewMemory()
 	first := arrive(ctx, s, 1, 3, "")
 	for _, err := range []error{meet(ctx, s, 1, 3, ""), <-first, meet(ctx, s, 2, 3, "")} {
 		require.ErrorIs(t, err, ErrDisagree)
@@ -179,7 +179,7 @@ func TestTwoClaimsToOneRankFailTheMeeting(t *testing.T) {
 }
 
 func TestEveryRankLearnsWhoWasMissing(t *testing.T) {
-	ctx, s := within(t, patience), store.NewMemory()
+	ctx, s := within(t, testTimeout), store.NewMemory()
 	patient := arrive(ctx, s, 2, 8, "")
 	for _, err := range []error{meet(within(t, time.Second), s, 6, 8, ""), <-patient} {
 		assertMissing(t, err, context.DeadlineExceeded, 0, 1, 3, 4, 5, 7)
@@ -190,7 +190,7 @@ func TestEveryRankLearnsWhoWasMissing(t *testing.T) {
 }
 
 func TestRanksThatGiveUpTogetherReportTheSame(t *testing.T) {
-	ctx, cancel := context.WithCancel(within(t, patience))
+	ctx, cancel := context.WithCancel(within(t, testTimeout))
 	s := store.NewMemory()
 	var results []<-chan error
 	for rank := range 7 {
@@ -234,7 +234,7 @@ func TestARankThatStallsInTheMeetingIsNamed(t *testing.T) {
 	s := store.NewMemory()
 	impatient, cancel := context.WithCancel(t.Context())
 	first := arrive(impatient, s, 0, 2, "")
-	_ = meet(within(t, patience), stalling{s, func() {
+	_ = meet(within(t, testTimeout), stalling{s, func() {
 		cancel()
 		assertMissing(t, <-first, context.Canceled, 1)
 	}}, 1, 2, "")

@@ -49,7 +49,7 @@ func planOf(t *testing.T, job string, rank int) Plan {
 
 func connect(t *testing.T, p Plan) *Session {
 	t.Helper()
-	s, err := p.Connect(within(t, patience))
+	s, err := p.Connect(within(t, testTimeout))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, s.Close(t.Context())) })
 	return s
@@ -77,7 +77,7 @@ func TestRanksMeetRepeatedlyByEveryMethod(t *testing.T) {
 		"caller's store": {Request: Request{Store: store.NewMemory()}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx := within(t, patience)
+			ctx := within(t, testTimeout)
 			require.NoError(t, errors.Join(together(size, func(rank int) error {
 				r := c.Request
 				r.Rank, r.Size, r.Getenv = rank, size, variables(c.env)
@@ -97,7 +97,7 @@ func TestRanksMeetRepeatedlyByEveryMethod(t *testing.T) {
 
 func TestRequestsPerRankDoNotGrowWithTheJob(t *testing.T) {
 	for _, size := range []int{16, 64, 256, 1000} {
-		ctx, job := within(t, 2*patience), newJob(t, size)
+		ctx, job := within(t, 2*testTimeout), newJob(t, size)
 		p := planOf(t, job, 0)
 		require.NoError(t, errors.Join(together(size, func(rank int) error {
 			p := p
@@ -115,7 +115,7 @@ func TestRequestsPerRankDoNotGrowWithTheJob(t *testing.T) {
 }
 
 func TestRankZeroMayBeLateWithinTheDeadline(t *testing.T) {
-	ctx, job := within(t, patience), newJob(t, 2)
+	ctx, job := within(t, testTimeout), newJob(t, 2)
 	early := planOf(t, job, 1)
 	done := background(func() error { return run(ctx, early) })
 
@@ -127,7 +127,7 @@ func TestRankZeroMayBeLateWithinTheDeadline(t *testing.T) {
 }
 
 func TestOthersLearnWhoWasMissingWhenRankZeroGivesUp(t *testing.T) {
-	ctx, job := within(t, patience), newJob(t, 3)
+	ctx, job := within(t, testTimeout), newJob(t, 3)
 	zero, one := connect(t, planOf(t, job, 0)), connect(t, planOf(t, job, 1))
 	impatient, cancel := context.WithCancel(ctx)
 	first, second := arrive(impatient, zero.Store, 0, 3, ""), arrive(ctx, one.Store, 1, 3, "")
@@ -143,7 +143,7 @@ func TestOthersLearnWhoWasMissingWhenRankZeroGivesUp(t *testing.T) {
 func TestLosingTheServerEndsAMeeting(t *testing.T) {
 	job := newJob(t, 2)
 	zero, one := connect(t, planOf(t, job, 0)), connect(t, planOf(t, job, 1))
-	waiting := arrive(within(t, patience), one.Store, 1, 2, "")
+	waiting := arrive(within(t, testTimeout), one.Store, 1, 2, "")
 	require.NoError(t, zero.Close(within(t, brief)))
 	assert.ErrorIs(t, <-waiting, ErrStoreLost)
 }
@@ -152,7 +152,7 @@ func TestSecondClaimToARankIsRefusedOnConnecting(t *testing.T) {
 	job := newJob(t, 2)
 	connect(t, planOf(t, job, 0))
 	connect(t, planOf(t, job, 1))
-	_, err := planOf(t, job, 1).Connect(within(t, patience))
+	_, err := planOf(t, job, 1).Connect(within(t, testTimeout))
 	require.ErrorIs(t, err, ErrDisagree)
 	assert.ErrorContains(t, err, "claim rank 1")
 }
@@ -161,7 +161,7 @@ func TestTwoJobsOnOnePortDoNotMerge(t *testing.T) {
 	job := newJob(t, 2)
 	connect(t, planOf(t, job+"TORCHELASTIC_RUN_ID=a", 0))
 	for rank, want := range []string{"another job, or a second rank 0", "belongs to another job"} {
-		_, err := planOf(t, job+"TORCHELASTIC_RUN_ID=b", rank).Connect(within(t, patience))
+		_, err := planOf(t, job+"TORCHELASTIC_RUN_ID=b", rank).Connect(within(t, testTimeout))
 		require.ErrorContains(t, err, want)
 		assert.ErrorContains(t, err, "MASTER_PORT")
 	}
@@ -170,7 +170,7 @@ func TestTwoJobsOnOnePortDoNotMerge(t *testing.T) {
 func TestRankZerosStoreAsksForTheToken(t *testing.T) {
 	job := newJob(t, 2)
 	connect(t, planOf(t, job+"C10D_TOKEN=ours", 0))
-	_, err := planOf(t, job, 1).Connect(within(t, patience))
+	_, err := planOf(t, job, 1).Connect(within(t, testTimeout))
 	require.ErrorIs(t, err, store.ErrToken)
 	connect(t, planOf(t, job+"C10D_TOKEN=ours", 1))
 }
@@ -185,9 +185,9 @@ func TestRunsAndRestartsShareNoKeys(t *testing.T) {
 }
 
 func TestCallersStoreStaysOpen(t *testing.T) {
-	client, err := store.Dial(within(t, patience), planOf(t, newAgentJob(t, 1), 0).address.String())
+	client, err := store.Dial(within(t, testTimeout), planOf(t, newAgentJob(t, 1), 0).address.String())
 	require.NoError(t, err)
-	require.NoError(t, run(within(t, patience), resolve(t, Request{Store: client, Size: 1}, "")))
+	require.NoError(t, run(within(t, testTimeout), resolve(t, Request{Store: client, Size: 1}, "")))
 	assert.NoError(t, errors.Join(client.Set(t.Context(), "k", nil), client.Close()))
 }
 
@@ -214,7 +214,7 @@ func TestLiteralAddressNeedsNoResolver(t *testing.T) {
 
 func TestStoreListensOnlyWhereAsked(t *testing.T) {
 	for _, host := range []string{"127.0.0.1", "localhost"} {
-		l, err := planOf(t, newJob(t, 2)+"MASTER_ADDR="+host, 0).listen(within(t, patience))
+		l, err := planOf(t, newJob(t, 2)+"MASTER_ADDR="+host, 0).listen(within(t, testTimeout))
 		require.NoError(t, err)
 		assert.True(t, l.Addr().(*net.TCPAddr).IP.IsLoopback(), l.Addr())
 		require.NoError(t, l.Close())
@@ -238,7 +238,7 @@ func TestRanksOnIPv4AndIPv6ShareOneStore(t *testing.T) {
 	require.NoError(t, err)
 	listeners := []net.Listener{v4, v6}
 	server := store.Serve(merge(listeners))
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	assert.NoError(t, errors.Join(together(2, func(rank int) error {
 		client, err := store.Dial(ctx, listeners[rank].Addr().String())
 		if err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// OnHost returns t if its elements are adjacent and on the CPU, and otherwise a copy that is so. The
+// OnHost returns t if its elements are contiguous and on the CPU, and otherwise a copy that is so. The
 // garbage collector frees the copy.
 func OnHost(t tensor.Tensor) (tensor.Tensor, error) {
 	if err := raw.Tensor(t).Check(); err != nil || t.Device() == tensor.CPU && t.Contiguous() {

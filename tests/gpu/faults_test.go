@@ -88,7 +88,7 @@ func TestAStallEndsAtTheTimeout(t *testing.T) {
 // awaitFault returns once a call has taken the injected fault.
 func awaitFault(t testing.TB) {
 	t.Helper()
-	require.Eventually(t, func() bool { return panel.fault.Load() == 0 }, proctest.Patience, time.Millisecond)
+	require.Eventually(t, func() bool { return panel.fault.Load() == 0 }, proctest.Timeout, time.Millisecond)
 }
 
 func TestAStalledKernelIsInterrupted(t *testing.T) {

@@ -109,7 +109,7 @@ func asChild(t *testing.T, cfg c10d.Config) c10d.Config {
 	var meeting string
 	_, err := fmt.Sscanf(os.Getenv(childVariable), "%d %q", &cfg.Rank, &meeting)
 	require.NoError(t, err)
-	cfg.InitMethod, cfg.Timeout = "file://"+meeting, proctest.Patience
+	cfg.InitMethod, cfg.Timeout = "file://"+meeting, proctest.Timeout
 	return cfg
 }
 

@@ -95,7 +95,7 @@ func expectNoLeak(t *testing.T) {
 	t.Cleanup(func() {
 		assert.EventuallyWithT(t, func(t *assert.CollectT) {
 			assert.Equal(t, before, count(), "communicators, unused ids and ops")
-		}, proctest.Patience, time.Millisecond)
+		}, proctest.Timeout, time.Millisecond)
 	})
 }
 

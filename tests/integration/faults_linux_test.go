@@ -33,11 +33,11 @@ func requireFault(t testing.TB, err, kind error, peer int) {
 
 // losing is for a test that is one job with one victim, on each platform that survives it.
 func losing(t *testing.T, n, victim int, fn rankFunc) {
-	onEach(t, func(t *testing.T, p platform) { p.runLosing(t, n, []int{victim}, fn) }, mortal)
+	onEach(t, func(t *testing.T, p platform) { p.runLosing(t, n, []int{victim}, fn) }, killable)
 }
 
-// bystanders forms a group of all ranks but the victim, whose members can wait for each other.
-func bystanders(t testing.TB, g *c10d.Group, victim int) *c10d.Group {
+// survivors forms a group of all ranks but the victim, whose members can wait for each other.
+func survivors(t testing.TB, g *c10d.Group, victim int) *c10d.Group {
 	color := 0
 	if g.Rank() == victim {
 		color = -1
@@ -52,7 +52,7 @@ func TestSurvivorsNameARankKilledInAnAllReduce(t *testing.T) {
 	for victim := range 2 { // rank 0 owns the shared memory
 		t.Run(fmt.Sprint("victim=", victim), func(t *testing.T) {
 			losing(t, 3, victim, func(t testing.TB, g *c10d.Group) {
-				others, x := bystanders(t, g, victim), tensor.Of(make([]float32, 1<<20))
+				others, x := survivors(t, g, victim), tensor.Of(make([]float32, 1<<20))
 				if g.Rank() == victim {
 					time.AfterFunc(20*time.Millisecond, die)
 				}
@@ -73,20 +73,20 @@ func TestTransfersNameAKilledPeer(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEach(t, func(t *testing.T, p platform) {
 				p.runLosing(t, 2, []int{1}, func(t testing.TB, g *c10d.Group) {
-					if bystanders(t, g, 1) == nil {
+					if survivors(t, g, 1) == nil {
 						die()
 					}
 					_, err := g.Recv(t.Context(), tensor.Of([]int{0}), peer, 0)
 					requireFault(t, err, c10d.ErrPeerLost, 1)
 				})
-			}, mortal, func(p platform) bool { return peer >= 0 || !p.suite.NoTags })
+			}, killable, func(p platform) bool { return peer >= 0 || !p.suite.NoTags })
 		})
 	}
 }
 
 func TestDeadlineNamesAStoppedRank(t *testing.T) {
 	losing(t, 3, 1, func(t testing.TB, g *c10d.Group) {
-		others, x := bystanders(t, g, 1), tensor.Of(make([]float32, 1<<20))
+		others, x := survivors(t, g, 1), tensor.Of(make([]float32, 1<<20))
 		if g.Rank() == 1 {
 			time.AfterFunc(20*time.Millisecond, func() { signalSelf(syscall.SIGSTOP) })
 		}
@@ -123,7 +123,7 @@ func TestAbortAfterADeathNeedsNoPeer(t *testing.T) {
 	losing(t, 3, 2, func(t testing.TB, g *c10d.Group) {
 		all, err := g.Subgroup(t.Context(), "all", []int{0, 1, 2})
 		require.NoError(t, err)
-		others := bystanders(t, g, 2)
+		others := survivors(t, g, 2)
 		if others == nil {
 			die()
 		}
@@ -140,7 +140,7 @@ func TestDeathBeforeASubgroupsFirstCollective(t *testing.T) {
 	losing(t, 2, 0, func(t testing.TB, g *c10d.Group) {
 		pair, err := g.Subgroup(t.Context(), "pair", []int{0, 1})
 		require.NoError(t, err)
-		if bystanders(t, g, 0) == nil {
+		if survivors(t, g, 0) == nil {
 			die()
 		}
 		requireFault(t, pair.Barrier(t.Context()), c10d.ErrPeerLost, 0)
@@ -169,7 +169,7 @@ func TestPeersFinishAfterARankExitsStraightFromItsLastCall(t *testing.T) {
 				require.Equal(t, []int32{1, 2}, []int32{x[0], x[n-1]})
 				reportPass(t)
 				syscall.Exit(0)
-			}, mortal)
+			}, killable)
 		})
 	}
 }

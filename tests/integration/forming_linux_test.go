@@ -78,7 +78,7 @@ func TestInitNamesARankKilledBetweenMeetingAndLinking(t *testing.T) {
 			}
 			return nil, m.Store.Wait(ctx, "address of rank 1")
 		}
-		_, err := c10d.Init(t.Context(), c10d.Config{NewBackend: link, Timeout: patience})
+		_, err := c10d.Init(t.Context(), c10d.Config{NewBackend: link, Timeout: testTimeout})
 		requireFault(t, err, c10d.ErrPeerLost, 1)
 	})
 }
@@ -86,7 +86,7 @@ func TestInitNamesARankKilledBetweenMeetingAndLinking(t *testing.T) {
 func TestSubgroupNamesTheDeadMemberToOneThatComesLate(t *testing.T) {
 	const first, victim, late = 0, 1, 2
 	losing(t, 3, victim, func(t testing.TB, g *c10d.Group) {
-		others := bystanders(t, g, victim)
+		others := survivors(t, g, victim)
 		switch g.Rank() {
 		case victim:
 			die()
@@ -106,14 +106,14 @@ func TestSplitNamesARankKilledAfterItsColorWasGathered(t *testing.T) {
 	onEach(t, func(t *testing.T, p platform) {
 		beforeInit(t, p.launch, 3, []int{1}, func(rank string) {
 			s := &fatalStore{Store: dialJob(t)}
-			g, err := c10d.Init(t.Context(), c10d.Config{Backend: p.backend, Timeout: patience, Store: s})
+			g, err := c10d.Init(t.Context(), c10d.Config{Backend: p.backend, Timeout: testTimeout, Store: s})
 			require.NoError(t, err)
 			s.armed = rank == "1"
 			_, err = g.Split(t.Context(), 0, -g.Rank())
 			requireFault(t, err, c10d.ErrPeerLost, 1)
 			require.NoError(t, g.Close())
 		})
-	}, mortal)
+	}, killable)
 }
 
 // fatalStore kills its process at the first Set once armed, which is in the middle of forming a group.
@@ -138,7 +138,7 @@ func dialJob(t *testing.T) *store.Client {
 
 func TestSubgroupIgnoresADeadOutsiderAndAMemberThatLeavesAfterIt(t *testing.T) {
 	losing(t, 4, 3, func(t testing.TB, g *c10d.Group) {
-		if bystanders(t, g, 3) == nil {
+		if survivors(t, g, 3) == nil {
 			die()
 		}
 		_, err := g.Subgroup(t.Context(), "rest", []int{0, 1, 2})

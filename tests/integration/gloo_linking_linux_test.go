@@ -40,7 +40,7 @@ func TestDeadlineEndsGloosWaitForAConnection(t *testing.T) {
 		join := func(rank int, s store.Store) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
-			_, err := c10d.Init(ctx, c10d.Config{Backend: "gloo", Store: s, Rank: rank, Size: 2, Timeout: patience})
+			_, err := c10d.Init(ctx, c10d.Config{Backend: "gloo", Store: s, Rank: rank, Size: 2, Timeout: testTimeout})
 			assert.ErrorIs(t, err, context.DeadlineExceeded, "rank %d", rank)
 		}
 		ranks.Go(func() { join(1, unconnectingStore{shared, released}) })

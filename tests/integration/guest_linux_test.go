@@ -144,7 +144,7 @@ func TestWaitingRanksSleep(t *testing.T) {
 		receive := g.RecvAsync(t.Context(), x, 1, 0)
 		require.NoError(t, errors.Join(g.Barrier(t.Context()), receive.Wait()))
 		assert.Less(t, cpuTime(t)-before, wait/4)
-	}, mortal)
+	}, killable)
 }
 
 // signalActions returns the kernel's struct sigaction for each of the classic signals.

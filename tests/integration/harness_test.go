@@ -28,8 +28,8 @@ import (
 const (
 	rankVariable = "GOC10D_TEST_IS_RANK"
 	passedLine   = "this rank has passed\n"
-	// patience bounds each wait for a peer, and a job gets three times as long.
-	patience = 2 * time.Minute
+	// testTimeout bounds each wait for a peer, and a job gets three times as long.
+	testTimeout = 2 * time.Minute
 )
 
 type rankFunc = func(t testing.TB, g *c10d.Group)
@@ -46,13 +46,13 @@ type platform struct {
 	sizes []int
 	// tests is a pattern for the tests that onEach runs on a platform much like another.
 	tests string
-	// mortal says that each rank has its own command, and that the others outlive its death.
-	mortal bool
+	// killable says that each rank has its own command, and that the others outlive its death.
+	killable bool
 }
 
 var (
 	threaded = platform{name: "threaded", backend: "threaded"}
-	shm      = platform{name: "shm", backend: "shm", launch: onThisHost, mortal: true}
+	shm      = platform{name: "shm", backend: "shm", launch: onThisHost, killable: true}
 
 	platforms = []platform{threaded, shm}
 )
@@ -74,7 +74,7 @@ func onAll(t *testing.T, n int, fn rankFunc, filters ...func(platform) bool) {
 	onEach(t, func(t *testing.T, p platform) { p.run(t, n, fn) }, filters...)
 }
 
-func mortal(p platform) bool    { return p.mortal }
+func killable(p platform) bool  { return p.killable }
 func processes(p platform) bool { return p.launch != nil }
 
 // isRank reports whether this process is a rank, and not the test that started it.
@@ -94,17 +94,17 @@ func (p platform) runLosing(t *testing.T, n int, victims []int, fn rankFunc) {
 	case p.launch == nil:
 		c10dtest.RunConfig(t, c10d.Config{Backend: p.backend, Size: n}, fn)
 	case isRank():
-		p.playRank(t, fn)
+		p.runRank(t, fn)
 	default:
 		superviseJob(t, p.launch(t, n, rankArgv(t)), n, victims)
 	}
 }
 
 func (p platform) join(ctx context.Context) (*c10d.Group, error) {
-	return c10d.Init(ctx, c10d.Config{Backend: p.backend, Timeout: patience})
+	return c10d.Init(ctx, c10d.Config{Backend: p.backend, Timeout: testTimeout})
 }
 
-func (p platform) playRank(t *testing.T, fn rankFunc) {
+func (p platform) runRank(t *testing.T, fn rankFunc) {
 	g, err := p.join(t.Context())
 	require.NoError(t, err)
 	fn(t, g)
@@ -127,7 +127,7 @@ func rankArgv(t *testing.T) []string {
 	for i, level := range levels {
 		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
 	}
-	return []string{binary, "-test.run=" + strings.Join(levels, "/"), fmt.Sprint("-test.timeout=", 3*patience)}
+	return []string{binary, "-test.run=" + strings.Join(levels, "/"), fmt.Sprint("-test.timeout=", 3*testTimeout)}
 }
 
 // rankCommand is for a launch function. The command is killed when the test ends.

@@ -89,30 +89,32 @@ func TestBytesThatLeaveEachOfTwoHosts(t *testing.T) {
 	}
 }
 
-// seated is a backend on Gloo, with ranks that `seats` spreads over two hosts.
-func seated(backend string, seats func(t *testing.T, first, second host) []seat) platform {
+// placed is a backend on Gloo, with ranks that `placements` spreads over two hosts.
+func placed(backend string, placements func(t *testing.T, first, second host) []placement) platform {
 	return platform{backend: backend, launch: func(t *testing.T, _ int, argv []string) []*exec.Cmd {
 		need(t, glooError(), "")
 		hosts := newNetwork(t, 2)
-		return startSeated(t, argv, seats(t, hosts[0], hosts[1])...)
+		return startPlaced(t, argv, placements(t, hosts[0], hosts[1])...)
 	}}
 }
 
-func via(h host, masterAddr string) seat { return seat{h, []string{"MASTER_ADDR=" + masterAddr}} }
+func via(h host, masterAddr string) placement {
+	return placement{h, []string{"MASTER_ADDR=" + masterAddr}}
+}
 
 func TestRanksMayReachTheStoreByAnyAddress(t *testing.T) {
-	for name, seats := range map[string]func(a, b host) []seat{
-		"IPv6":          func(a, b host) []seat { return []seat{via(a, a.ipv6), via(a, a.ipv6), via(b, a.ipv6)} },
-		"IPv4-first":    func(a, b host) []seat { return []seat{via(a, a.ipv4), via(a, a.ipv6), via(b, a.ipv6)} },
-		"IPv6-first":    func(a, b host) []seat { return []seat{via(a, a.ipv6), via(a, a.ipv4), via(b, a.ipv4)} },
-		"loopback":      func(a, b host) []seat { return []seat{via(a, "127.0.1.1"), via(a, "::1"), via(b, a.ipv4)} },
-		"only-loopback": func(a, _ host) []seat { return []seat{via(a, "127.0.0.1"), via(a, "::1"), via(a, a.ipv4)} },
+	for name, placements := range map[string]func(a, b host) []placement{
+		"IPv6":          func(a, b host) []placement { return []placement{via(a, a.ipv6), via(a, a.ipv6), via(b, a.ipv6)} },
+		"IPv4-first":    func(a, b host) []placement { return []placement{via(a, a.ipv4), via(a, a.ipv6), via(b, a.ipv6)} },
+		"IPv6-first":    func(a, b host) []placement { return []placement{via(a, a.ipv6), via(a, a.ipv4), via(b, a.ipv4)} },
+		"loopback":      func(a, b host) []placement { return []placement{via(a, "127.0.1.1"), via(a, "::1"), via(b, a.ipv4)} },
+		"only-loopback": func(a, _ host) []placement { return []placement{via(a, "127.0.0.1"), via(a, "::1"), via(a, a.ipv4)} },
 	} {
 		t.Run(name, func(t *testing.T) {
-			seated("gloo", func(t *testing.T, a, b host) []seat {
+			placed("gloo", func(t *testing.T, a, b host) []placement {
 				a.enableIPv6(t)
 				b.enableIPv6(t)
-				return seats(a, b)
+				return placements(a, b)
 			}).run(t, 3, requireSum)
 		})
 	}
@@ -120,10 +122,10 @@ func TestRanksMayReachTheStoreByAnyAddress(t *testing.T) {
 
 func TestGlooUsesTheInterfaceThatItIsGiven(t *testing.T) {
 	const bytes = 4 << 20
-	seated("gloo", func(t *testing.T, a, b host) []seat {
+	placed("gloo", func(t *testing.T, a, b host) []placement {
 		a.ip(t, "link add fast0 up type veth peer name fast0 netns "+b.namespace, "address add 198.51.100.1/24 dev fast0")
 		b.ip(t, "address add 198.51.100.2/24 dev fast0", "link set fast0 up")
-		return []seat{{a, []string{"GLOO_SOCKET_IFNAME=fast0"}}, {b, []string{"GLOO_SOCKET_IFNAME=fast0,eth0"}}}
+		return []placement{{a, []string{"GLOO_SOCKET_IFNAME=fast0"}}, {b, []string{"GLOO_SOCKET_IFNAME=fast0,eth0"}}}
 	}).run(t, 2, func(t testing.TB, g *c10d.Group) {
 		require.NoError(t, g.AllReduce(t.Context(), tensor.Of(make([]byte, bytes)), c10d.Sum))
 		assert.Less(t, sentBytes(t), bytes/10, "bytes on eth0")
@@ -142,8 +144,8 @@ func (p platform) refuses(t *testing.T, n int, check func(t *testing.T, err erro
 }
 
 func TestEveryRankLearnsOfOneBadInterface(t *testing.T) {
-	seated("gloo", func(_ *testing.T, a, b host) []seat {
-		return []seat{{host: a}, {b, []string{"GLOO_SOCKET_IFNAME=eth7"}}}
+	placed("gloo", func(_ *testing.T, a, b host) []placement {
+		return []placement{{host: a}, {b, []string{"GLOO_SOCKET_IFNAME=eth7"}}}
 	}).refuses(t, 2, func(t *testing.T, err error) {
 		require.ErrorIs(t, err, c10d.ErrUnavailable)
 		require.ErrorContains(t, err, "GLOO_SOCKET_IFNAME=eth7")
@@ -153,12 +155,12 @@ func TestEveryRankLearnsOfOneBadInterface(t *testing.T) {
 // The link is so slow that the victim cannot be anywhere but in the middle of its message.
 func TestFaultsInTheMiddleOfALargeTransfer(t *testing.T) {
 	for _, backend := range []string{"gloo", "auto"} {
-		p := seated(backend, func(t *testing.T, a, b host) []seat {
+		p := placed(backend, func(t *testing.T, a, b host) []placement {
 			for _, h := range []host{a, b} {
 				throttle := h.enter("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "40mbit", "burst", "128k", "latency", "50ms")
 				need(t, command(t, throttle).Run(), "the kernel must have the tbf queue")
 			}
-			return []seat{{host: a}, {host: a}, {host: b}, {host: b}}
+			return []placement{{host: a}, {host: a}, {host: b}, {host: b}}
 		})
 		for _, victim := range []int{2, 3} { // in auto, the leader of its host and a follower
 			for signal, want := range map[syscall.Signal]error{syscall.SIGKILL: c10d.ErrPeerLost, syscall.SIGSTOP: context.DeadlineExceeded} {
@@ -173,8 +175,8 @@ func TestFaultsInTheMiddleOfALargeTransfer(t *testing.T) {
 }
 
 func failMidway(t testing.TB, g *c10d.Group, victim int, signal syscall.Signal, want error) {
-	others, x := bystanders(t, g, victim), make([]int32, 16<<20)
-	timeout := patience
+	others, x := survivors(t, g, victim), make([]int32, 16<<20)
+	timeout := testTimeout
 	if signal == syscall.SIGSTOP {
 		timeout = 4 * time.Second
 	}
@@ -200,7 +202,7 @@ func failMidway(t testing.TB, g *c10d.Group, victim int, signal syscall.Signal, 
 func TestSkipCallCheck(t *testing.T) {
 	onEach(t, func(t *testing.T, p platform) {
 		p.run(t, 3, func(t testing.TB, _ *c10d.Group) {
-			g, err := c10d.Init(t.Context(), c10d.Config{Backend: p.backend, Timeout: patience, SkipCallCheck: true})
+			g, err := c10d.Init(t.Context(), c10d.Config{Backend: p.backend, Timeout: testTimeout, SkipCallCheck: true})
 			require.NoError(t, err)
 			suite := p.suite
 			suite.Skip = func(name string) bool { return !strings.HasPrefix(name, "collectives/") }

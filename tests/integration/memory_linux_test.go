@@ -48,7 +48,7 @@ func TestAllocThatFailsOnOneRankFailsOnAll(t *testing.T) {
 		_, err = g.Alloc(t.Context(), tensor.CPU, tensor.Int32, 1<<42)
 		require.ErrorIs(t, err, c10d.ErrUnavailable)
 		require.NoError(t, g.Barrier(t.Context()), "the group stays usable")
-	}, func(p platform) bool { return p.mortal || !processes(p) })
+	}, func(p platform) bool { return p.killable || !processes(p) })
 }
 
 // Rank 0 cannot make the file, or rank 1 has no descriptor left to receive it.

@@ -74,8 +74,8 @@ func TestARankOutlivesItsPeersAfterClose(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, g.Close())
 		if g.Rank() == 0 {
-			require.Eventually(t, func() bool { return procfs.State(pids[1]) == procfs.Zombie }, patience, 10*time.Millisecond)
-			time.Sleep(300 * time.Millisecond) // for mpirun to strike, if it wanted to
+			require.Eventually(t, func() bool { return procfs.State(pids[1]) == procfs.Zombie }, testTimeout, 10*time.Millisecond)
+			time.Sleep(300 * time.Millisecond) // for mpirun to end this rank, if it wanted to
 
 			_, err = c10d.Init(t.Context(), c10d.Config{Backend: "mpi"})
 			require.ErrorIs(t, err, c10d.ErrUnavailable)

@@ -111,17 +111,17 @@ func (h host) serveStore(t *testing.T) []string {
 	return []string{"TORCHELASTIC_USE_AGENT_STORE=True", "MASTER_PORT=29500"}
 }
 
-// seat is where a rank runs, and what it is told beyond its number.
-type seat struct {
+// placement is where a rank runs, and what it is told beyond its number.
+type placement struct {
 	host
 	env []string
 }
 
-// startSeated returns a command for each seat. The first one's host has the store.
-func startSeated(t *testing.T, argv []string, seats ...seat) []*exec.Cmd {
-	job := append(seats[0].serveStore(t), "MASTER_ADDR="+seats[0].ipv4, fmt.Sprint("WORLD_SIZE=", len(seats)))
-	cmds := make([]*exec.Cmd, len(seats))
-	for rank, s := range seats {
+// startPlaced returns a command for each placement. The first one's host has the store.
+func startPlaced(t *testing.T, argv []string, placements ...placement) []*exec.Cmd {
+	job := append(placements[0].serveStore(t), "MASTER_ADDR="+placements[0].ipv4, fmt.Sprint("WORLD_SIZE=", len(placements)))
+	cmds := make([]*exec.Cmd, len(placements))
+	for rank, s := range placements {
 		cmds[rank] = rankCommand(t, s.enter(argv...), slices.Concat(job, []string{fmt.Sprint("RANK=", rank)}, s.env)...)
 	}
 	return cmds

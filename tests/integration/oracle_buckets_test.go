@@ -51,7 +51,7 @@ func (r bucketRecord) broadcast(t testing.TB, g *c10d.Group, root int, device te
 		return scenario.Noise(lookUp(t, oracleDTypes, r.DTypes[i]), r.Numels[i], uint64(rank<<8+i))
 	}
 	for i := range ts {
-		buffers[i] = scenario.NewBuffer(t, device, oracleDTypes[r.DTypes[i]], scenario.Adjacent, input(g.Rank(), i), 1)
+		buffers[i] = scenario.NewBuffer(t, device, oracleDTypes[r.DTypes[i]], scenario.Contiguous, input(g.Rank(), i), 1)
 		ts[i] = buffers[i].Tensor
 	}
 	require.NoError(t, g.BroadcastCoalesced(t.Context(), ts, root, r.Limits[0]), "%+v", r)

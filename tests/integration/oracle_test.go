@@ -115,7 +115,7 @@ func (p platform) device(g *c10d.Group) tensor.Device {
 func (r collectiveRecord) replay(t testing.TB, g *c10d.Group, kind c10d.Kind, device tensor.Device) {
 	rank, dtype := g.Rank(), lookUp(t, oracleDTypes, r.DType)
 	input := encodeNumbers(t, dtype, r.Inputs[rank])
-	src := scenario.NewBuffer(t, device, dtype, scenario.Adjacent, input, 1)
+	src := scenario.NewBuffer(t, device, dtype, scenario.Contiguous, input, 1)
 	call := c10d.Call{Kind: kind, Dst: src.Tensor, Op: lookUp(t, oracleOps, r.Op), Root: r.Root, BufferBytes: 24}
 	call.DstList = []tensor.Tensor{src.Tensor}
 	if r.Errors != nil {
@@ -125,7 +125,7 @@ func (r collectiveRecord) replay(t testing.TB, g *c10d.Group, kind c10d.Kind, de
 
 	dst, want := src, encodeNumbers(t, dtype, r.Outputs[rank])
 	if !slices.Contains([]string{"broadcast", "all_reduce", "reduce"}, r.Collective) {
-		dst = scenario.NewBuffer(t, device, dtype, scenario.Adjacent, scenario.Noise(dtype, len(want)/dtype.Size(), 1), 1)
+		dst = scenario.NewBuffer(t, device, dtype, scenario.Contiguous, scenario.Noise(dtype, len(want)/dtype.Size(), 1), 1)
 		call.Dst, call.DstList = dst.Tensor, r.parts(t, dst.Tensor, func(peer int) int { return r.Splits[peer][rank] })
 		call.Src, call.SrcList = src.Tensor, r.parts(t, src.Tensor, func(peer int) int { return r.Splits[rank][peer] })
 	} else if r.Outputs[rank] == nil {

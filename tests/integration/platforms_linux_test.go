@@ -33,7 +33,7 @@ func init() {
 }
 
 var (
-	gloo = platform{name: "gloo", backend: "gloo", mortal: true, launch: func(t *testing.T, n int, argv []string) []*exec.Cmd {
+	gloo = platform{name: "gloo", backend: "gloo", killable: true, launch: func(t *testing.T, n int, argv []string) []*exec.Cmd {
 		need(t, glooError(), "")
 		return onThisHost(t, n, argv)
 	}}
@@ -78,13 +78,13 @@ func glooError() error {
 func overGloo(name, backend string, l layout) platform {
 	launch := func(t *testing.T, n int, argv []string) []*exec.Cmd {
 		need(t, glooError(), "")
-		var seats []seat
+		var placements []placement
 		for _, h := range l.place(t, n) {
-			seats = append(seats, seat{host: h})
+			placements = append(placements, placement{host: h})
 		}
-		return startSeated(t, argv, seats...)
+		return startPlaced(t, argv, placements...)
 	}
-	return platform{name: name, backend: backend, launch: launch, mortal: true, suite: anyOrder}
+	return platform{name: name, backend: backend, launch: launch, killable: true, suite: anyOrder}
 }
 
 // mpiLibrary is one of those that scripts/install-mpi.sh installs.

@@ -28,8 +28,8 @@ var (
 	soakSeed   = flag.Uint64("soak.seed", 1, "the seed of the first trial; each further one has the next")
 )
 
-// trialPatience is how long a rank may be silent before that counts as a hang.
-const trialPatience = 30 * time.Second
+// trialTimeout is how long a rank may be silent before that counts as a hang.
+const trialTimeout = 30 * time.Second
 
 func TestSoak(t *testing.T) {
 	if isRank() {
@@ -101,8 +101,8 @@ func (c *cluster) worker(t *testing.T, host, rank int) *worker {
 	return w
 }
 
-// retire makes a worker print its goroutines and exit, unless it is dead already.
-func (c *cluster) retire(host, rank int) string {
+// terminate makes a worker print its goroutines and exit, unless it is dead already.
+func (c *cluster) terminate(host, rank int) string {
 	w := c.workers[[2]int{host, rank}]
 	if w == nil {
 		return ""
@@ -120,7 +120,7 @@ func (w *worker) tell(t *testing.T, m message) {
 }
 
 func (w *worker) await(t *testing.T, want word) (m message) {
-	require.NoError(t, w.reports.SetReadDeadline(time.Now().Add(trialPatience)))
+	require.NoError(t, w.reports.SetReadDeadline(time.Now().Add(trialTimeout)))
 	require.NoError(t, w.decoder.Decode(&m), "a worker hangs or has failed before it is %q", want)
 	require.Equal(t, want, m.Word, "%+v", m)
 	return m
@@ -139,7 +139,7 @@ func (c *cluster) run(t *testing.T, tr trial) {
 	through := false
 	defer func() {
 		for rank := 0; !through && rank < len(workers); rank++ {
-			t.Logf("rank %d printed:\n%s", rank, c.retire(tr.Hosts[rank], rank))
+			t.Logf("rank %d printed:\n%s", rank, c.terminate(tr.Hosts[rank], rank))
 		}
 		if t.Failed() {
 			t.Logf("%+v\nreplay it with: make soak SEED=%d TRIALS=1", tr, tr.Seed)
@@ -147,22 +147,22 @@ func (c *cluster) run(t *testing.T, tr trial) {
 	}()
 	collect := func(w *worker) time.Time {
 		m := w.await(t, ended)
-		tr.judge(t, m.Rank, m.Outcome)
+		tr.checkOutcome(t, m.Rank, m.Outcome)
 		return m.Time
 	}
 	victim, others := byRank[tr.Victim], slices.Delete(slices.Clone(byRank), tr.Victim, tr.Victim+1)
 
 	switch tr.Fault {
 	case killFault:
-		killed := victim.await(t, struck).Time
+		killed := victim.await(t, injected).Time
 		for _, w := range others {
 			if delay := collect(w).Sub(killed); delay > c.slowest {
 				c.slowest, c.slowestSeed = delay, tr.Seed
 			}
 		}
-		require.Empty(t, c.retire(tr.Hosts[tr.Victim], tr.Victim))
+		require.Empty(t, c.terminate(tr.Hosts[tr.Victim], tr.Victim))
 	case stopFault:
-		if victim.await(t, struck); tr.Backend != "threaded" {
+		if victim.await(t, injected); tr.Backend != "threaded" {
 			proctest.AwaitState(t, 'T', victim.Process.Pid)
 		}
 		expireOnceStuck(t, workers, others)
@@ -174,7 +174,7 @@ func (c *cluster) run(t *testing.T, tr trial) {
 		victim.tell(t, message{Word: expire})
 		collect(victim)
 	case cutFault:
-		victim.await(t, struck)
+		victim.await(t, injected)
 		mend := c.isolate(t, c.hosts[tr.Hosts[tr.Victim]])
 		func() {
 			defer mend()

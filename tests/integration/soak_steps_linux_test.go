@@ -19,8 +19,8 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// player takes one rank's steps. It checks each result that comes without an error.
-type player struct {
+// stepRunner takes one rank's steps. It checks each result that comes without an error.
+type stepRunner struct {
 	trial
 	t testing.TB
 	g *c10d.Group
@@ -29,7 +29,7 @@ type player struct {
 	returned []func()   // each checks that a tensor has not changed since its call returned
 }
 
-func (p *player) step(ctx context.Context, number int) error {
+func (p *stepRunner) step(ctx context.Context, number int) error {
 	p.rng = rand.New(rand.NewPCG(p.Seed, uint64(number)+1))
 	switch choice := p.rng.IntN(8); {
 	case p.Fault == mismatchFault && number == p.Step:
@@ -47,9 +47,9 @@ func (p *player) step(ctx context.Context, number int) error {
 }
 
 // length is spread evenly over the powers of two, up to a megabyte of int32.
-func (p *player) length() int { return 1 + p.rng.IntN(1<<p.rng.IntN(19)) }
+func (p *stepRunner) length() int { return 1 + p.rng.IntN(1<<p.rng.IntN(19)) }
 
-func (p *player) scenario() scenario.Scenario {
+func (p *stepRunner) scenario() scenario.Scenario {
 	s := scenario.Scenario{
 		Kind: pick(p.rng, scenario.Kinds...), DType: pick(p.rng, scenario.DTypes...), Op: pick(p.rng, scenario.Ops...),
 		Root: p.rng.IntN(p.g.Size()), Seed: p.rng.Uint64N(1 << 16), Exact: p.Backend == "gloo" || p.Backend == "auto",
@@ -63,7 +63,7 @@ func (p *player) scenario() scenario.Scenario {
 	return s
 }
 
-func (p *player) try(ctx context.Context, s scenario.Scenario) error {
+func (p *stepRunner) try(ctx context.Context, s scenario.Scenario) error {
 	buffers, err := s.Try(ctx, p.t, p.g)
 	for _, b := range buffers {
 		poison := bytes.Repeat([]byte{1}, b.Bytes())
@@ -73,7 +73,7 @@ func (p *player) try(ctx context.Context, s scenario.Scenario) error {
 	return err
 }
 
-func (p *player) disagree(ctx context.Context) error {
+func (p *stepRunner) disagree(ctx context.Context) error {
 	s := p.scenario()
 	s.Kind, s.DType, s.Op = pick(p.rng, c10d.KindAllReduce, c10d.KindReduce, c10d.KindReduceScatter), tensor.Int32, c10d.Sum
 	change := pick(p.rng, func() { s.Len++ }, func() { s.DType = tensor.Uint32 },
@@ -86,9 +86,9 @@ func (p *player) disagree(ctx context.Context) error {
 	return err
 }
 
-// settle checks a tensor whose call has returned, and overwrites it. A peer
+// checkAndPoison checks a tensor whose call has returned, and overwrites it. A peer
 // that still reads it then gets a wrong result, and one that writes is seen.
-func settle[T int32 | float32](p *player, x []T, want T, err error) {
+func checkAndPoison[T int32 | float32](p *stepRunner, x []T, want T, err error) {
 	const poison = -77
 	all := func(want T, when string) {
 		require.Equal(p.t, -1, slices.IndexFunc(x, func(each T) bool { return each != want }), "the first element that is not %v %s", want, when)
@@ -101,9 +101,9 @@ func settle[T int32 | float32](p *player, x []T, want T, err error) {
 }
 
 // rankSum is the sum of rank+1 over the group.
-func (p *player) rankSum() int32 { return int32(p.g.Size() * (p.g.Size() + 1) / 2) }
+func (p *stepRunner) rankSum() int32 { return int32(p.g.Size() * (p.g.Size() + 1) / 2) }
 
-func (p *player) reduceAllocated(ctx context.Context) error {
+func (p *stepRunner) reduceAllocated(ctx context.Context) error {
 	shared, err := p.g.Alloc(ctx, tensor.CPU, tensor.Int32, p.length())
 	if err != nil {
 		return err
@@ -113,7 +113,7 @@ func (p *player) reduceAllocated(ctx context.Context) error {
 	for range 4 {
 		setAll(x, int32(p.g.Rank()+1))
 		err = p.g.AllReduce(ctx, shared, c10d.Sum)
-		if settle(p, x, p.rankSum(), err); err != nil {
+		if checkAndPoison(p, x, p.rankSum(), err); err != nil {
 			break
 		}
 	}
@@ -122,7 +122,7 @@ func (p *player) reduceAllocated(ctx context.Context) error {
 }
 
 // queueUp has several collectives under way at once.
-func (p *player) queueUp(ctx context.Context) (first error) {
+func (p *stepRunner) queueUp(ctx context.Context) (first error) {
 	xs, works := make([][]int32, 3), make([]*c10d.Work, 3)
 	for i := range xs {
 		xs[i] = slices.Repeat([]int32{int32((i + 1) * (p.g.Rank() + 1))}, p.length())
@@ -130,20 +130,20 @@ func (p *player) queueUp(ctx context.Context) (first error) {
 	}
 	for i, work := range works {
 		err := work.Wait()
-		settle(p, xs[i], int32(i+1)*p.rankSum(), err)
+		checkAndPoison(p, xs[i], int32(i+1)*p.rankSum(), err)
 		first = cmp.Or(first, err)
 	}
 	return first
 }
 
 // exchange sends to and receives from each peer.
-func (p *player) exchange(ctx context.Context) (first error) {
+func (p *stepRunner) exchange(ctx context.Context) (first error) {
 	n, rank := p.length(), p.g.Rank()
 	var finishers []func()
 	await := func(work *c10d.Work, x []int32, want int) {
 		finishers = append(finishers, func() {
 			err := work.Wait()
-			settle(p, x, int32(want), err)
+			checkAndPoison(p, x, int32(want), err)
 			first = cmp.Or(first, err)
 		})
 	}
@@ -160,7 +160,7 @@ func (p *player) exchange(ctx context.Context) (first error) {
 	return first
 }
 
-func (p *player) train(ctx context.Context) error {
+func (p *stepRunner) train(ctx context.Context) error {
 	var module ddp.Module
 	var grads [][]float32
 	for _, name := range []string{"weight", "bias"} {
@@ -175,7 +175,7 @@ func (p *player) train(ctx context.Context) error {
 	}
 	err = d.Sync(ctx)
 	for _, grad := range grads {
-		settle(p, grad, float32(p.rankSum()), err)
+		checkAndPoison(p, grad, float32(p.rankSum()), err)
 	}
 	return errors.Join(err, d.Close())
 }

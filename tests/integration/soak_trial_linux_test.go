@@ -113,8 +113,8 @@ func (o outcome) names(rank int) bool {
 	return o.Peer == rank
 }
 
-// judge checks the kind of a rank's error, and whom it blames.
-func (tr trial) judge(t assert.TestingT, rank int, o outcome) {
+// checkOutcome checks the kind of a rank's error, and whom it blames.
+func (tr trial) checkOutcome(t assert.TestingT, rank int, o outcome) {
 	want, blamed := context.DeadlineExceeded, o.names(tr.Victim)
 	switch tr.Fault {
 	case killFault:

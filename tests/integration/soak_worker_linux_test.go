@@ -32,9 +32,9 @@ const (
 	resume word = "resume" // a goroutine that stands still goes on
 	finish word = "finish"
 
-	struck word = "struck" // the fault is due now
-	ended  word = "ended"  // a rank has its error
-	clean  word = "clean"  // the worker has found no leak, and is ready
+	injected word = "injected" // the fault is due now
+	ended    word = "ended"    // a rank has its error
+	clean    word = "clean"    // the worker has found no leak, and is ready
 )
 
 type message struct {
@@ -65,16 +65,16 @@ func (d deadline) Err() error {
 	return nil
 }
 
-// holdings is what a process must not have more of after a trial.
-type holdings struct {
+// resources is what a process must not have more of after a trial.
+type resources struct {
 	Descriptors, Mappings, Children []string
 	Threads                         int // beyond those that Go starts, and keeps
 }
 
-func holdingsNow(t testing.TB) holdings {
+func resourcesNow(t testing.TB) resources {
 	threads, err := filepath.Glob("/proc/self/task/*")
 	require.NoError(t, err)
-	h := holdings{Descriptors: descriptors(t), Threads: len(threads) - pprof.Lookup("threadcreate").Count()}
+	h := resources{Descriptors: descriptors(t), Threads: len(threads) - pprof.Lookup("threadcreate").Count()}
 	// Shared ones, and those of threaded, which alone are neither reserved nor huge.
 	h.Mappings = matches(t, "/proc/self/smaps", `^VmFlags:.* (sh|nr nh) .*$`)
 	for _, thread := range threads {
@@ -85,12 +85,12 @@ func holdingsNow(t testing.TB) holdings {
 	return h
 }
 
-func (before holdings) requireNoMore(t testing.TB) {
+func (before resources) requireNoMore(t testing.TB) {
 	// A thread that was joined stays listed for a moment.
-	for since := time.Now(); holdingsNow(t).Threads > before.Threads; time.Sleep(time.Millisecond) {
-		require.Less(t, time.Since(since), trialPatience/2, "a thread has leaked")
+	for since := time.Now(); resourcesNow(t).Threads > before.Threads; time.Sleep(time.Millisecond) {
+		require.Less(t, time.Since(since), trialTimeout/2, "a thread has leaked")
 	}
-	now := holdingsNow(t)
+	now := resourcesNow(t)
 	now.Threads = before.Threads
 	require.Equal(t, before, now, "something has leaked")
 }
@@ -105,24 +105,24 @@ func work(t testing.TB) {
 		m.Time = time.Now()
 		require.NoError(t, reports.Encode(m))
 	}
-	before, goroutines := holdingsNow(t), goleak.IgnoreCurrent()
+	before, goroutines := resourcesNow(t), goleak.IgnoreCurrent()
 	for order := (message{}); orders.Decode(&order) == nil; {
-		playTrial(t, order, orders, report)
+		runTrial(t, order, orders, report)
 		goleak.VerifyNone(t, goroutines)
 		before.requireNoMore(t)
 		report(message{Word: clean})
 	}
 }
 
-// stage is what the ranks in one worker share during a trial.
-type stage struct {
+// trialState is what the ranks in one worker share during a trial.
+type trialState struct {
 	trial
 	report            func(message)
 	resumed, finished chan struct{}
 }
 
-func playTrial(t testing.TB, order message, orders *json.Decoder, report func(message)) {
-	s := stage{drawTrial(order.Seed), report, make(chan struct{}), make(chan struct{})}
+func runTrial(t testing.TB, order message, orders *json.Decoder, report func(message)) {
+	s := trialState{drawTrial(order.Seed), report, make(chan struct{}), make(chan struct{})}
 	ctx, expireNow := context.WithCancel(context.Background())
 	defer expireNow()
 	require.NoError(t, os.Setenv("TORCHELASTIC_RUN_ID", fmt.Sprint(order.Seed)))
@@ -135,7 +135,7 @@ func playTrial(t testing.TB, order message, orders *json.Decoder, report func(me
 	for rank := range s.Hosts {
 		if cfg := cfg; rank == order.Rank || s.Backend == "threaded" {
 			cfg.Rank = rank
-			ranks.Go(func() { s.playRank(deadline{ctx}, t, cfg) })
+			ranks.Go(func() { s.runRank(deadline{ctx}, t, cfg) })
 		}
 	}
 	for order.Word != finish {
@@ -145,16 +145,16 @@ func playTrial(t testing.TB, order message, orders *json.Decoder, report func(me
 	ranks.Wait()
 }
 
-func (s stage) playRank(ctx context.Context, t testing.TB, cfg c10d.Config) {
+func (s trialState) runRank(ctx context.Context, t testing.TB, cfg c10d.Config) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	world, err := c10d.Init(ctx, cfg)
 	require.NoError(t, err)
-	p := &player{trial: s.trial, t: t, g: world}
+	p := &stepRunner{trial: s.trial, t: t, g: world}
 	err = world.Barrier(ctx)
 	for step := forming; err == nil; step++ {
 		if step == s.Step && cfg.Rank == s.Victim {
-			s.strike(cancel)
+			s.injectFault(cancel)
 		}
 		if step != forming {
 			err = p.step(ctx, step)
@@ -173,9 +173,9 @@ func (s stage) playRank(ctx context.Context, t testing.TB, cfg c10d.Config) {
 	}
 }
 
-func (s stage) strike(cancel func()) {
+func (s trialState) injectFault(cancel func()) {
 	if s.Fault == stopFault && s.Backend == "threaded" {
-		s.report(message{Word: struck})
+		s.report(message{Word: injected})
 		<-s.resumed
 		return
 	}
@@ -184,13 +184,13 @@ func (s stage) strike(cancel func()) {
 		case cancelFault:
 			cancel()
 		case killFault:
-			s.report(message{Word: struck})
+			s.report(message{Word: injected})
 			die()
 		case stopFault:
-			s.report(message{Word: struck})
+			s.report(message{Word: injected})
 			signalSelf(syscall.SIGSTOP)
 		case cutFault:
-			s.report(message{Word: struck})
+			s.report(message{Word: injected})
 		}
 	})
 }

@@ -15,10 +15,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const patience = 5 * time.Minute
+const testTimeout = 5 * time.Minute
 
 func testContext(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }

@@ -33,7 +33,7 @@ func TestARunKilledThreeTimesEndsWithTheSameWeights(t *testing.T) {
 	t.Chdir(t.TempDir())
 	p := proctest.Start(t, exec.Command(launcher, "run", "-n", "2", "--max-restarts", "3", "sh", "-c", attempt, train))
 	await := func(condition func() bool) {
-		require.Eventually(t, condition, proctest.Patience, time.Millisecond, "%s\n%s", &p.Stdout, &p.Stderr)
+		require.Eventually(t, condition, proctest.Timeout, time.Millisecond, "%s\n%s", &p.Stdout, &p.Stderr)
 	}
 	epochsDone := func() int { return strings.Count(p.Stdout.String(), "/1000000") }
 

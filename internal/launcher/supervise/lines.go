@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	maxLineBytes      = 1 << 20 // a longer line is broken, to bound our memory
-	maxLastWordsBytes = 1 << 10
+	maxLineBytes     = 1 << 20 // a longer line is broken, to bound our memory
+	maxLastLineBytes = 1 << 10
 )
 
 // outputLock keeps lines whole. It spans both streams, as they are often one file.
@@ -61,15 +61,15 @@ func (w *lineWriter) endLine() {
 	}
 }
 
-// lastWords finds the line of a rank's standard error that says why it ended:
+// lastLine finds the line of a rank's standard error that says why it ended:
 // the last one, but for the stack after a Go crash and the status that go run adds.
-type lastWords struct {
+type lastLine struct {
 	line    string
 	crashed bool
 }
 
-func (w *lastWords) observe(raw []byte) {
-	line := strings.TrimSpace(string(raw[:min(len(raw), maxLastWordsBytes)]))
+func (w *lastLine) observe(raw []byte) {
+	line := strings.TrimSpace(string(raw[:min(len(raw), maxLastLineBytes)]))
 	switch {
 	case strings.HasPrefix(line, "panic: "), strings.HasPrefix(line, "fatal error: "):
 		w.line, w.crashed = line, true

@@ -16,21 +16,21 @@ const pollInterval = 50 * time.Millisecond
 // own, which marks those descendants, keeps the terminal from sending Ctrl-C a
 // second time, and lets it read a terminal without being in the foreground.
 type process struct {
-	rank      int
-	cmd       *exec.Cmd
-	lifeline  *lifeline
-	relays    []*relay
-	lastWords lastWords
-	echoes    echoGate
-	status    syscall.WaitStatus
-	isReaped  atomic.Bool // the rank itself
-	isGone    atomic.Bool // its descendants too
+	rank        int
+	cmd         *exec.Cmd
+	killPipe    *killPipe
+	outputPipes []*outputPipe
+	lastLine    lastLine
+	stderr      stderrDelay
+	status      syscall.WaitStatus
+	isReaped    atomic.Bool // the rank itself
+	isGone      atomic.Bool // its descendants too
 }
 
 func start(node Node, rank Rank) (_ *process, err error) {
 	p := &process{rank: rank.Number, cmd: &exec.Cmd{
 		Path: node.Path, Args: node.Args, Dir: node.Dir, Env: rank.Env, Stdout: os.Stdout,
-		// Pdeathsig covers the moment until the lifeline is tied.
+		// Pdeathsig covers the moment until the killPipe is open.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
 	}}
 	defer func() {
@@ -47,15 +47,15 @@ func start(node Node, rank Rank) (_ *process, err error) {
 			return nil, err
 		}
 	}
-	p.echoes = echoGate{out: lockedWriter{os.Stderr}, blamesPeer: node.BlamesPeer}
-	stderr := &lineWriter{out: &p.echoes, label: rank.Label, observe: p.lastWords.observe}
+	p.stderr = stderrDelay{out: lockedWriter{os.Stderr}, blamesPeer: node.BlamesPeer}
+	stderr := &lineWriter{out: &p.stderr, label: rank.Label, observe: p.lastLine.observe}
 	if p.cmd.Stderr, err = p.pipeTo(stderr); err != nil {
 		return nil, err
 	}
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
-	if p.lifeline, err = tieLifeline(p.cmd.Process.Pid); err != nil {
+	if p.killPipe, err = newKillPipe(p.cmd.Process.Pid); err != nil {
 		_ = signalGroup(p.cmd.Process.Pid, syscall.SIGKILL)
 		_ = p.cmd.Wait()
 		return nil, err
@@ -64,11 +64,11 @@ func start(node Node, rank Rank) (_ *process, err error) {
 }
 
 func (p *process) pipeTo(lines *lineWriter) (io.Writer, error) {
-	r, err := startRelay(lines)
+	r, err := newOutputPipe(lines)
 	if err != nil {
 		return nil, err
 	}
-	p.relays = append(p.relays, r)
+	p.outputPipes = append(p.outputPipes, r)
 	return r.in, nil
 }
 
@@ -90,10 +90,10 @@ func (p *process) watch(exited, gone chan<- *process) {
 
 // release reads the last of the output and closes the process's descriptors.
 func (p *process) release() {
-	if p.lifeline != nil {
-		p.lifeline.cut()
+	if p.killPipe != nil {
+		p.killPipe.close()
 	}
-	for _, r := range p.relays {
+	for _, r := range p.outputPipes {
 		r.finish()
 	}
 }

@@ -12,9 +12,9 @@ import (
 	"time"
 )
 
-// settleTime is how long the other ranks are left alone after a failure, so that
+// rootCauseWait is how long the other ranks are left alone after a failure, so that
 // the one that caused it ends with its own exit code and not by our signal.
-const settleTime = time.Second
+const rootCauseWait = time.Second
 
 // scanInterval paces the search for process groups that the ranks have made, of which no event tells.
 const scanInterval = 200 * time.Millisecond
@@ -38,7 +38,7 @@ func Run(ctx context.Context, node Node) error {
 
 	s := supervisor{
 		grace:     node.Grace,
-		lifelines: lifelines{},
+		killPipes: killPipes{},
 		exited:    make(chan *process, len(node.Ranks)),
 		gone:      make(chan *process, len(node.Ranks)),
 	}
@@ -56,15 +56,15 @@ func Run(ctx context.Context, node Node) error {
 	for _, p := range s.processes {
 		p.release()
 	}
-	for _, l := range s.lifelines {
-		l.cut()
+	for _, l := range s.killPipes {
+		l.close()
 	}
 	for len(signals) > 0 {
 		s.noteSignal((<-signals).(syscall.Signal))
 	}
 
 	err := s.outcome(node.BlamesPeer)
-	s.releaseEchoes(err)
+	s.flushStderr(err)
 	if s.signalled != nil && err != nil && !errors.Is(err, s.signalled) {
 		return fmt.Errorf("%w; then %w", err, s.signalled)
 	}
@@ -77,21 +77,21 @@ func (s *supervisor) outcome(blamesPeer func(string) bool) error {
 	}
 	failures := make([]*RankError, len(s.failed))
 	for i, p := range s.failed {
-		failures[i] = &RankError{Rank: p.rank, Status: p.status, LastWords: p.lastWords.line}
+		failures[i] = &RankError{Rank: p.rank, Status: p.status, LastLine: p.lastLine.line}
 	}
 	return rootCause(failures, blamesPeer)
 }
 
-// releaseEchoes writes what the ranks said of losing a peer, after the cause.
-func (s *supervisor) releaseEchoes(outcome error) {
+// flushStderr writes what the ranks said of losing a peer, after the cause.
+func (s *supervisor) flushStderr(outcome error) {
 	cause, failed := errors.AsType[*RankError](outcome)
-	holding := func(p *process) bool { return p.echoes.isHolding() }
-	isEcho := func(p *process) bool { return p.rank == cause.Rank && holding(p) }
-	if failed && slices.ContainsFunc(s.processes, holding) && !slices.ContainsFunc(s.processes, isEcho) {
+	holding := func(p *process) bool { return p.stderr.isHolding() }
+	isEffect := func(p *process) bool { return p.rank == cause.Rank && holding(p) }
+	if failed && slices.ContainsFunc(s.processes, holding) && !slices.ContainsFunc(s.processes, isEffect) {
 		_, _ = fmt.Fprintf(lockedWriter{os.Stderr}, "c10d: root cause: %v\n", cause)
 	}
 	for _, p := range s.processes {
-		p.echoes.open()
+		p.stderr.open()
 	}
 }
 
@@ -99,13 +99,13 @@ type supervisor struct {
 	grace        time.Duration
 	processes    []*process
 	exited, gone chan *process
-	lifelines    lifelines    // of the groups that ranks have made
+	killPipes    killPipes    // of the groups that ranks have made
 	signalled    *SignalError // the first signal to end the job
 
-	failed  []*process       // those that failed before they were told to stop
-	cause   error            // why they were told to stop, if not for a failure
-	settled <-chan time.Time // set by the first failure
-	overdue <-chan time.Time // set once they are told to stop
+	failed       []*process       // those that failed before they were told to stop
+	cause        error            // why they were told to stop, if not for a failure
+	rootCauseDue <-chan time.Time // set by the first failure
+	overdue      <-chan time.Time // set once they are told to stop
 }
 
 func (s *supervisor) wait(ctx context.Context, signals <-chan os.Signal) {
@@ -130,8 +130,8 @@ func (s *supervisor) wait(ctx context.Context, signals <-chan os.Signal) {
 				s.stop(syscall.SIGTERM, context.Cause(ctx))
 			}
 		case <-scan.C:
-			s.tieNewGroups()
-		case <-s.settled:
+			s.coverNewGroups()
+		case <-s.rootCauseDue:
 			if !s.stopping() {
 				s.stop(syscall.SIGTERM, nil)
 			}
@@ -147,7 +147,7 @@ func (s *supervisor) noteExit(p *process) {
 		return
 	}
 	if s.failed = append(s.failed, p); len(s.failed) == 1 {
-		s.settled = time.After(settleTime)
+		s.rootCauseDue = time.After(rootCauseWait)
 	}
 }
 
@@ -193,10 +193,10 @@ func (s *supervisor) sessions() []int {
 	return sessions
 }
 
-func (s *supervisor) tieNewGroups() {
+func (s *supervisor) coverNewGroups() {
 	sessions := s.sessions()
 	hasOne := func(group int) bool { return slices.Contains(sessions, group) }
-	s.lifelines.extend(slices.DeleteFunc(liveGroups(sessions...), hasOne))
+	s.killPipes.extend(slices.DeleteFunc(liveGroups(sessions...), hasOne))
 }
 
 func (s *supervisor) signal(sig syscall.Signal) {

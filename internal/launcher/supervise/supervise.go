@@ -29,14 +29,14 @@ type Node struct {
 	// Grace is the time from the signal that asks ranks to stop until SIGKILL.
 	Grace time.Duration
 	// BlamesPeer reports whether a rank's last words say that another failed before it.
-	BlamesPeer func(lastWords string) bool
+	BlamesPeer func(lastLine string) bool
 }
 
 // A RankError reports the rank whose failure ended the job.
 type RankError struct {
-	Rank      int
-	Status    syscall.WaitStatus
-	LastWords string // the line of its standard error that most likely says why
+	Rank     int
+	Status   syscall.WaitStatus
+	LastLine string // the line of its standard error that most likely says why
 }
 
 func (e *RankError) Error() string {
@@ -44,8 +44,8 @@ func (e *RankError) Error() string {
 	if e.Status.Signaled() {
 		text = fmt.Sprintf("rank %d died of %s", e.Rank, describe(e.Status.Signal()))
 	}
-	if e.LastWords != "" {
-		text += "; it last said: " + e.LastWords
+	if e.LastLine != "" {
+		text += "; it last said: " + e.LastLine
 	}
 	return text
 }
@@ -77,7 +77,7 @@ func describe(sig syscall.Signal) string { return fmt.Sprintf("signal %d (%v)", 
 // hears of it, so a peer can notice, complain and exit ahead of it.
 func rootCause(failures []*RankError, blamesPeer func(string) bool) *RankError {
 	for _, failure := range failures {
-		if blamesPeer == nil || !blamesPeer(failure.LastWords) {
+		if blamesPeer == nil || !blamesPeer(failure.LastLine) {
 			return failure
 		}
 	}

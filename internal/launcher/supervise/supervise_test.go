@@ -28,12 +28,12 @@ func TestAnEndlessLineIsBroken(t *testing.T) {
 	assert.Equal(t, maxLineBytes+2, out.Len())
 }
 
-func TestLastWords(t *testing.T) {
+func TestLastLine(t *testing.T) {
 	for stderr, want := range map[string]string{
 		"starting\nno such file\n\nexit status 1\n":                   "no such file",
 		"starting\npanic: bad index\n\ngoroutine 1:\n\tmain.go:7 +0x": "panic: bad index",
 	} {
-		var words lastWords
+		var words lastLine
 		for line := range strings.Lines(stderr) {
 			words.observe([]byte(line))
 		}
@@ -43,7 +43,7 @@ func TestLastWords(t *testing.T) {
 
 func TestTheRootCauseIsTheFirstRankThatBlamesNoPeer(t *testing.T) {
 	blamesPeer := func(words string) bool { return words == "peer lost" }
-	failures := []*RankError{{Rank: 3, LastWords: "peer lost"}, {Rank: 0, LastWords: "peer lost"}, {Rank: 2}, {Rank: 1}}
+	failures := []*RankError{{Rank: 3, LastLine: "peer lost"}, {Rank: 0, LastLine: "peer lost"}, {Rank: 2}, {Rank: 1}}
 	assert.Equal(t, 2, rootCause(failures, blamesPeer).Rank)
 	assert.Equal(t, 3, rootCause(failures[:2], blamesPeer).Rank)
 }

@@ -21,9 +21,9 @@ import (
 )
 
 const (
-	// Patience bounds every wait. It is reached only by a test that fails.
-	Patience = 2 * time.Minute
-	tick     = 10 * time.Millisecond
+	// Timeout bounds every wait. It is reached only by a test that fails.
+	Timeout = 2 * time.Minute
+	tick    = 10 * time.Millisecond
 )
 
 // Main is a TestMain that first builds each package and stores its program's path.
@@ -93,7 +93,7 @@ func (p *Process) Result() Result {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		p.t.Fatalf("%v did not end\nstdout: %s\nstderr: %s", p.cmd, &p.Stdout, &p.Stderr)
 	}
 	return Result{Stdout: p.Stdout.String(), Stderr: p.Stderr.String(), Code: p.cmd.ProcessState.ExitCode()}
@@ -114,7 +114,7 @@ func (p *Process) AwaitPIDs(n int) []int {
 			pids = append(pids, pid)
 		}
 		return len(pids) >= n || ended
-	}, Patience, tick, "stdout: %s\nstderr: %s", &p.Stdout, &p.Stderr)
+	}, Timeout, tick, "stdout: %s\nstderr: %s", &p.Stdout, &p.Stderr)
 	require.GreaterOrEqual(p.t, len(pids), n, "%v has ended\nstdout: %s\nstderr: %s", p.cmd, &p.Stdout, &p.Stderr)
 	return pids
 }
@@ -135,7 +135,7 @@ func AwaitState(t testing.TB, state byte, pids ...int) {
 		return
 	}
 	for _, pid := range pids {
-		assert.Eventually(t, func() bool { return procfs.State(pid) == state }, Patience, tick,
+		assert.Eventually(t, func() bool { return procfs.State(pid) == state }, Timeout, tick,
 			"process %d never reached state %c", pid, state)
 	}
 }

@@ -21,14 +21,14 @@ type Layout string
 
 // The layouts.
 const (
-	Adjacent   Layout = ""
+	Contiguous Layout = ""
 	Spaced     Layout = "spaced"     // a column of a matrix
 	Padded     Layout = "padded"     // rows with a gap after each
 	Transposed Layout = "transposed" // the transpose of such rows
 )
 
 // Layouts lists every layout.
-var Layouts = []Layout{Adjacent, Spaced, Padded, Transposed}
+var Layouts = []Layout{Contiguous, Spaced, Padded, Transposed}
 
 const (
 	guardElements = 3 // an odd number, so that the view is aligned to no vector
@@ -60,7 +60,7 @@ func NewBuffer(t TestingT, d tensor.Device, dtype tensor.DType, layout Layout, d
 
 	height, width, gap := b.rows, b.columns, 2
 	switch layout {
-	case Adjacent:
+	case Contiguous:
 		gap = 0
 	case Transposed:
 		height, width = width, height

@@ -74,8 +74,8 @@ void transform(const Task& task, std::byte* values, const void* other, Change ch
 
 class Part {
  public:
-  Part(const Task& task, const Seat& seat)
-      : task_(task), seat_(seat), bytes_(task.count * size_of(task.type)) {}
+  Part(const Task& task, const Seat& placement)
+      : task_(task), seat_(placement), bytes_(task.count * size_of(task.type)) {}
 
   // Whether this task makes one rank send to another.
   bool flows(int from, int to) const {
@@ -174,11 +174,11 @@ double read_scalar(const void* scalar, ncclDataType_t type) {
   });
 }
 
-void run_kernel(const std::vector<Task>& tasks, const Seat& seat, const Network& network) {
-  Messages out(seat.size);
-  Messages in(seat.size);
+void run_kernel(const std::vector<Task>& tasks, const Seat& placement, const Network& network) {
+  Messages out(placement.size);
+  Messages in(placement.size);
   std::vector<Part> parts;
-  for (const Task& task : tasks) parts.emplace_back(task, seat).write(out, in);
+  for (const Task& task : tasks) parts.emplace_back(task, placement).write(out, in);
   network.exchange(out, in);
   for (const Part& part : parts) part.read(in);
 }

@@ -32,6 +32,6 @@ struct Seat {
 };
 
 // Runs the tasks of one group together. Ranks whose tasks differ get a violation.
-void run_kernel(const std::vector<Task>& tasks, const Seat& seat, const Network& network);
+void run_kernel(const std::vector<Task>& tasks, const Seat& placement, const Network& network);
 
 }  // namespace doubles

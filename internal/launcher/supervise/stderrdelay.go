@@ -7,29 +7,29 @@ import (
 )
 
 const (
-	// echoDelay outlasts the time in which the other ranks settle and stop after a failure.
-	echoDelay    = 3 * time.Second
-	maxHeldBytes = 64 << 10
+	// maxStderrDelay outlasts the time in which the other ranks fail and stop after a failure.
+	maxStderrDelay = 3 * time.Second
+	maxHeldBytes   = 64 << 10
 )
 
-// An echoGate holds back a rank's standard error from the first line that
-// blames a peer, so that the cause of a failure is read before its echoes. It
+// A stderrDelay holds back a rank's standard error from the first line that
+// blames a peer, so that the cause of a failure is read before its effects. It
 // does so once and briefly, as the rank may well carry on.
-type echoGate struct {
+type stderrDelay struct {
 	out        io.Writer
 	blamesPeer func(string) bool // may be nil
 
 	mu     sync.Mutex
 	held   []byte
-	timer  *time.Timer // set by the first echo
+	timer  *time.Timer // set by the first such line
 	opened bool
 }
 
-func (g *echoGate) Write(lines []byte) (int, error) {
+func (g *stderrDelay) Write(lines []byte) (int, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.timer == nil && !g.opened && g.blamesPeer != nil && g.blamesPeer(string(lines)) {
-		g.timer = time.AfterFunc(echoDelay, g.open)
+		g.timer = time.AfterFunc(maxStderrDelay, g.open)
 	}
 	if g.held = append(g.held, lines...); g.timer == nil || g.opened || len(g.held) > maxHeldBytes {
 		g.flush()
@@ -37,13 +37,13 @@ func (g *echoGate) Write(lines []byte) (int, error) {
 	return len(lines), nil
 }
 
-func (g *echoGate) isHolding() bool {
+func (g *stderrDelay) isHolding() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return len(g.held) > 0
 }
 
-func (g *echoGate) open() {
+func (g *stderrDelay) open() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.opened = true; g.timer != nil {
@@ -52,7 +52,7 @@ func (g *echoGate) open() {
 	g.flush()
 }
 
-func (g *echoGate) flush() {
+func (g *stderrDelay) flush() {
 	if len(g.held) > 0 {
 		_, _ = g.out.Write(g.held)
 		g.held = g.held[:0]

@@ -16,8 +16,8 @@ import (
 // linger is how long a leaving rank waits for others that may still need it.
 const linger = 2 * time.Second
 
-// job is what the group from one Init shares with all that are made from it.
-type job struct {
+// world is what the group from one Init shares with all that are made from it.
+type world struct {
 	newBackend  func(context.Context, Membership) (Backend, error)
 	timeout     time.Duration
 	session     *session
@@ -44,82 +44,82 @@ type formation struct {
 	worldRanks []int
 }
 
-func (j *job) form(ctx context.Context, f formation) (g *Group, err error) {
+func (w *world) form(ctx context.Context, f formation) (g *Group, err error) {
 	err = f.meet(ctx, f.store, f.meeting, f.rank, len(f.worldRanks), f.terms, func(ctx context.Context, own store.Store) (err error) {
-		g, err = j.link(ctx, f, own)
+		g, err = w.link(ctx, f, own)
 		return err
 	})
 	return g, fromRendezvous(err)
 }
 
 // link makes the group of members that have met.
-func (j *job) link(ctx context.Context, f formation, own store.Store) (*Group, error) {
+func (w *world) link(ctx context.Context, f formation, own store.Store) (*Group, error) {
 	size := len(f.worldRanks)
-	id, err := j.tracer.agreeOnID(ctx, own)
+	id, err := w.tracer.agreeOnID(ctx, own)
 	if err != nil {
 		return nil, err
 	}
-	m := Membership{Group: f.name, Rank: f.rank, Size: size, Store: store.Prefixed(own, "backend"), Timeout: j.timeout}
-	backend, err := j.newBackend(ctx, m)
+	m := Membership{Group: f.name, Rank: f.rank, Size: size, Store: store.Prefixed(own, "backend"), Timeout: w.timeout}
+	backend, err := w.newBackend(ctx, m)
 	if err != nil {
 		return nil, err
 	}
 	if backend == nil {
 		return nil, invalid("Config.NewBackend returned neither a backend nor an error")
 	}
-	g := newGroup(m, f.worldRanks, backend, j)
+	g := newGroup(m, f.worldRanks, backend, w)
 	g.store = store.Prefixed(own, "groups")
 	g.recorder.id = id
 	g.log(slog.LevelInfo, "joined the group", "size", size, "backend", g.Backend())
 
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.closed {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
 		g.endBackend(nil)
 		return nil, errors.Join(ErrClosed, g.closeErr)
 	}
-	j.groups = append(j.groups, g)
+	w.groups = append(w.groups, g)
 	return g, nil
 }
 
 // leave forgets a closed group, and ends the job with the world.
-func (j *job) leave(g *Group) error {
-	j.mu.Lock()
-	i := slices.Index(j.groups, g)
+func (w *world) leave(g *Group) error {
+	w.mu.Lock()
+	i := slices.Index(w.groups, g)
 	if i != 0 {
 		if i > 0 {
-			j.groups = slices.Delete(j.groups, i, i+1)
+			w.groups = slices.Delete(w.groups, i, i+1)
 		}
-		j.mu.Unlock()
+		w.mu.Unlock()
 		return nil
 	}
-	subgroups := j.groups[1:]
-	j.groups, j.closed = nil, true
-	j.mu.Unlock()
+	subgroups := w.groups[1:]
+	w.groups, w.closed = nil, true
+	w.mu.Unlock()
 
 	var errs []error
 	for _, subgroup := range slices.Backward(subgroups) {
 		errs = append(errs, subgroup.Close())
 	}
-	return errors.Join(append(errs, j.end(g.failure.Load() == nil))...)
+	return errors.Join(append(errs, w.end(g.failure.Load() == nil))...)
 }
 
 // end gives up the store, and MPI if the job started it. mpirun fails a job
 // whose ranks do not finalise MPI together, so an orderly end waits for them.
-func (j *job) end(orderly bool) error {
+func (w *world) end(orderly bool) error {
 	storeWait, mpiWait := linger, linger
 	if orderly {
-		mpiWait = max(j.timeout, linger)
+		mpiWait = max(w.timeout, linger)
 	}
-	if j.session.throughMPI {
+	if w.session.throughMPI {
 		storeWait = mpiWait
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
 	defer cancel()
-	if err := j.session.close(ctx); err != nil {
+	if err := w.session.close(ctx); err != nil {
 		return err
 	}
-	if j.session.throughMPI && ctx.Err() != nil {
+	if w.session.throughMPI && ctx.Err() != nil {
 		mpiWait = linger
 	}
 	return fault.FromLibrary(bindings.FinalizeMPI(mpiWait))

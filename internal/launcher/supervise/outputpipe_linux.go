@@ -8,19 +8,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A relay is a pipe whose contents go to a lineWriter.
-type relay struct {
+// An outputPipe is a pipe whose contents go to a lineWriter.
+type outputPipe struct {
 	in, out *os.File
 	lines   *lineWriter
 	stopped chan struct{}
 }
 
-func startRelay(lines *lineWriter) (*relay, error) {
+func newOutputPipe(lines *lineWriter) (*outputPipe, error) {
 	out, in, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{in: in, out: out, lines: lines, stopped: make(chan struct{})}
+	r := &outputPipe{in: in, out: out, lines: lines, stopped: make(chan struct{})}
 	go func() {
 		defer close(r.stopped)
 		_, _ = io.Copy(lines, out) // until finish interrupts it
@@ -28,9 +28,9 @@ func startRelay(lines *lineWriter) (*relay, error) {
 	return r, nil
 }
 
-// finish relays what the pipe holds and closes it. It does not wait for the end
+// finish forwards what the pipe holds and closes it. It does not wait for the end
 // of the file, which a daemon that a rank started could put off for ever.
-func (r *relay) finish() {
+func (r *outputPipe) finish() {
 	_ = r.out.SetReadDeadline(time.Now())
 	<-r.stopped
 	_ = r.out.SetReadDeadline(time.Time{})
