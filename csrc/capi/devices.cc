@@ -1,7 +1,7 @@
 // Devices and their memory.
 
 #include "capi/convert.h"
-#include "core/mover.h"
+#include "core/copy_engine.h"
 
 using namespace goc10d;        // NOLINT(google-build-using-namespace): C functions are global
 using namespace goc10d::capi;  // NOLINT(google-build-using-namespace)
@@ -32,9 +32,9 @@ goc10d_error* goc10d_device_allocate(int32_t device_type, int32_t device_index, 
     device::Driver& driver = device::open(where);
     std::byte* memory = driver.allocate(bytes);
     try {
-      Mover mover;
-      mover.zero({memory, where}, bytes);
-      mover.finish();
+      CopyEngine engine;
+      engine.zero({memory, where}, bytes);
+      engine.finish();
     } catch (...) {
       driver.free(memory);
       throw;

@@ -81,11 +81,11 @@ goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d_group** gr
     Clock::duration timeout = to_timeout(from->timeout_ns);
     CallbackStore store(from->store);
     FirstError none;
-    Watch watch(none, timeout, to_interrupt(from->interrupt));
+    WaitContext ctx(none, timeout, to_interrupt(from->interrupt));
     Membership membership{from->rank,
                           from->size,
                           store,
-                          watch,
+                          ctx,
                           from->address != nullptr ? from->address : "",
                           from->skip_call_check == 0};
     std::string_view name = &required(from->backend, "backend");

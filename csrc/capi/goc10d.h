@@ -40,7 +40,7 @@ enum {
   GOC10D_PEER_LOST,   /* a peer died or closed the group */
   GOC10D_ABORTED,     /* a rank gave up */
   GOC10D_CLOSED,      /* this rank closed the group */
-  GOC10D_UNAVAILABLE, /* a backend, a device or a resource is not to be had */
+  GOC10D_UNAVAILABLE, /* a backend, a device or a resource is unavailable */
   GOC10D_DEADLINE,
   GOC10D_CANCELLED,
   GOC10D_INTERNAL
@@ -86,7 +86,7 @@ typedef struct goc10d_tensor {
   int32_t dtype;
   int32_t device_type;
   int32_t device_index;
-  int32_t dims;           /* 0 for adjacent elements, which need no shape or strides */
+  int32_t dims;           /* 0 for contiguous elements, which need no shape or strides */
   const int64_t* shape;   /* its product is count */
   const int64_t* strides; /* in elements, not negative */
   uintptr_t stream;       /* on CUDA, the CUstream whose work a call waits for; 0 is the default */
@@ -264,7 +264,7 @@ typedef struct goc10d_replicas {
 } goc10d_replicas;
 
 /* Copies the first replica's parameters to the others, and the buffers of rank 0's first replica to
- * every replica of every rank. It counts as a goc10d_run, but without buffers it meets no peer. */
+ * every replica of every rank. It counts as a goc10d_run, but without buffers it needs no peer. */
 GOC10D_API goc10d_error* goc10d_sync_params(goc10d_group* group, const goc10d_replicas* replicas);
 
 /* Memory that peers reach directly */

@@ -1,6 +1,6 @@
 #include "core/call.h"
 
-#include "core/mover.h"
+#include "core/copy_engine.h"
 #include "core/text.h"
 
 namespace goc10d {
@@ -120,16 +120,16 @@ bool check(const Call& call, int rank, int size) {
   return on_devices;
 }
 
-void wait_for_owners(const Call& call, int rank, const Watch& watch) {
-  Mover mover;
+void wait_for_owners(const Call& call, int rank, const WaitContext& ctx) {
+  CopyEngine engine;
   const Tensor* last = nullptr;
   for_each_used(call, rank, [&](const Tensor& tensor) {
     if (last == nullptr || last->device != tensor.device || last->stream != tensor.stream) {
-      mover.follow(tensor);
+      engine.wait_stream(tensor);
     }
     last = &tensor;
   });
-  mover.finish(&watch);
+  engine.finish(&ctx);
 }
 
 }  // namespace goc10d

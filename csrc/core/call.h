@@ -6,7 +6,7 @@
 
 #include "core/signature.h"
 #include "core/tensor.h"
-#include "core/watch.h"
+#include "core/wait.h"
 
 namespace goc10d {
 
@@ -41,6 +41,6 @@ bool check(const Call& call, int rank, int size);
 void check(const Tensor& tensor);
 
 // Waits for the work that the owners of a checked call's tensors have queued on their devices.
-void wait_for_owners(const Call& call, int rank, const Watch& watch);
+void wait_for_owners(const Call& call, int rank, const WaitContext& ctx);
 
 }  // namespace goc10d

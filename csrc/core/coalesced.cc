@@ -17,8 +17,8 @@ constexpr size_t kHelperBytes = 256 << 10;
 // Below this, copying a tensor twice takes less time than a step on any backend.
 constexpr size_t kLeastAloneBytes = 64 << 10;
 
-// What one buffer carries.
-struct Load {
+// The slices that travel together in one step.
+struct FusedBuffer {
   std::vector<Slice> slices;
   size_t bytes = 0;
   size_t buffered_bytes = 0;  // 0 if the backend works on the tensor itself
@@ -27,39 +27,40 @@ struct Load {
   const Tensor& first() const { return *slices[0].tensor; }
 };
 
-// Adds a tensor to the last load, which has `room` for more elements, and to new ones.
-void load_tensor(const Tensor& tensor, size_t limit, size_t& room, std::vector<Load>& loads) {
+// Adds a tensor to the last fused buffer, which has `room` for more elements, and to new ones.
+void add_tensor(const Tensor& tensor, size_t limit, size_t& room,
+                std::vector<FusedBuffer>& buffers) {
   for (size_t first = 0; first < tensor.count;) {
     if (room == 0) {
-      loads.emplace_back();
+      buffers.emplace_back();
       room = std::max<size_t>(limit / size_of(tensor.dtype), 1);
     }
     Slice slice{&tensor, first, std::min(room, tensor.count - first)};
-    loads.back().slices.push_back(slice);
-    loads.back().bytes += slice.bytes();
+    buffers.back().slices.push_back(slice);
+    buffers.back().bytes += slice.bytes();
     first += slice.count;
     room -= slice.count;
   }
 }
 
 // A tensor that fills a fair part of a step travels alone: a step costs less than copying it twice.
-std::vector<Load> plan_loads(Tensors tensors, const std::vector<Bucket>& buckets,
-                             size_t buffer_bytes, size_t step_bytes) {
+std::vector<FusedBuffer> plan_buffers(Tensors tensors, const std::vector<Bucket>& buckets,
+                                      size_t buffer_bytes, size_t step_bytes) {
   size_t limit = std::min(buffer_bytes, step_bytes);
   size_t large_bytes = std::max(step_bytes / 16, kLeastAloneBytes);
   auto alone = [&](size_t index) { return tensors[index].bytes() >= large_bytes; };
-  std::vector<Load> loads;
+  std::vector<FusedBuffer> buffers;
   for (const Bucket& bucket : buckets) {
     size_t room = 0;
     for (size_t index : bucket) {
-      if (!alone(index)) load_tensor(tensors[index], limit, room, loads);
+      if (!alone(index)) add_tensor(tensors[index], limit, room, buffers);
     }
     for (size_t index : bucket) {
       room = 0;
-      if (alone(index)) load_tensor(tensors[index], limit, room, loads);
+      if (alone(index)) add_tensor(tensors[index], limit, room, buffers);
     }
   }
-  return loads;
+  return buffers;
 }
 
 // FNV-1a over everything that decides which element lands where.
@@ -78,34 +79,35 @@ uint32_t digest(Tensors tensors, const std::vector<Bucket>& buckets, size_t limi
   return static_cast<uint32_t>(hash ^ (hash >> 32));
 }
 
-// Loads take turns in the stepper's two buffers.
-void place_loads(std::vector<Load>& loads, const ProcessGroup& backend, Stepper& stepper) {
-  for (Load& load : loads) {
-    bool direct = load.slices.size() == 1 && in_reach(backend, load.first());
-    load.buffered_bytes = direct ? 0 : load.bytes;
-    load.span = {load.slices[0].data(), load.bytes, workplace(backend, load.first())};
+// Fused buffers alternate between the chunker's two buffers.
+void place_buffers(std::vector<FusedBuffer>& buffers, const ProcessGroup& backend,
+                   Chunker& chunker) {
+  for (FusedBuffer& fused : buffers) {
+    bool direct = fused.slices.size() == 1 && in_reach(backend, fused.first());
+    fused.buffered_bytes = direct ? 0 : fused.bytes;
+    fused.span = {fused.slices[0].data(), fused.bytes, workplace(backend, fused.first())};
   }
   // A buffer may move as it grows, so only the second pass has the final addresses.
   for (int pass = 0; pass < 2; pass++) {
-    for (size_t i = 0; i < loads.size(); i++) {
-      Load& load = loads[i];
-      if (load.buffered_bytes == 0) continue;
-      load.span.data =
-          stepper.buffer(i % 2).reserve(load.bytes, load.span.device, load.first().device);
+    for (size_t i = 0; i < buffers.size(); i++) {
+      FusedBuffer& fused = buffers[i];
+      if (fused.buffered_bytes == 0) continue;
+      fused.span.data =
+          chunker.buffer(i % 2).reserve(fused.bytes, fused.span.device, fused.first().device);
     }
   }
 }
 
-// Fills or empties a load's buffer, if it has one.
-void copy_load(const Load& load, bool filling) {
-  if (load.buffered_bytes == 0) return;
-  Mover mover;
-  device::Place flat{load.span.data, load.span.device};
-  for (const Slice& slice : load.slices) {
-    filling ? mover.pack(flat, slice) : mover.unpack(slice, flat);
+// Fills or empties a fused buffer's scratch memory, if it has one.
+void copy_fused(const FusedBuffer& fused, bool filling) {
+  if (fused.buffered_bytes == 0) return;
+  CopyEngine engine;
+  device::Place flat{fused.span.data, fused.span.device};
+  for (const Slice& slice : fused.slices) {
+    filling ? engine.pack(flat, slice) : engine.unpack(slice, flat);
     flat.data += slice.bytes();
   }
-  mover.finish();
+  engine.finish();
 }
 
 // Joins its thread on every way out, so that a failed call has let go of the tensors.
@@ -152,65 +154,67 @@ void check_replicas(Tensors tensors, size_t replicas) {
 }
 
 // Copies the first replica's tensors to the others, all devices at once.
-void replicate(Tensors tensors, size_t replicas, const Watch& watch) {
+void replicate(Tensors tensors, size_t replicas, const WaitContext& ctx) {
   if (replicas == 1) return;
-  Mover mover;
-  for (const Tensor& tensor : tensors) mover.follow(tensor);
-  mover.finish(&watch);
+  CopyEngine engine;
+  for (const Tensor& tensor : tensors) engine.wait_stream(tensor);
+  engine.finish(&ctx);
   size_t each = tensors.size / replicas;
   for (size_t i = each; i < tensors.size; i++) {
     Slice dst{&tensors[i], 0, tensors[i].count};
     Slice src{&tensors[i % each], 0, dst.count};
-    src.direct() ? mover.unpack(dst, {src.data(), src.tensor->device}) : mover.relay(dst, src);
+    src.direct() ? engine.unpack(dst, {src.data(), src.tensor->device})
+                 : engine.copy_staged(dst, src);
   }
-  mover.finish();
+  engine.finish();
 }
 
 }  // namespace
 
-void run_coalesced(Stepper& stepper, const Call& call, Step& step, const Watch& watch) {
+void run_coalesced(Chunker& chunker, const Call& call, Step& step, const WaitContext& ctx) {
   std::vector<Bucket> buckets = assign_buckets(call.dst, {call.buffer_bytes});
   step.signature.count = call.dst.size;
   step.signature.digest = digest(call.dst, buckets, call.buffer_bytes);
-  ProcessGroup& backend = stepper.choose(call, step, watch);
-  std::vector<Load> loads = plan_loads(call.dst, buckets, call.buffer_bytes, backend.step_bytes());
-  if (loads.empty()) {
+  ProcessGroup& backend = chunker.choose(call, step, ctx);
+  std::vector<FusedBuffer> buffers =
+      plan_buffers(call.dst, buckets, call.buffer_bytes, backend.step_bytes());
+  if (buffers.empty()) {
     step.kind = Kind::kBarrier;  // the ranks still compare their calls
-    return backend.run(step, watch);
+    return backend.run(step, ctx);
   }
-  place_loads(loads, backend, stepper);
+  place_buffers(buffers, backend, chunker);
 
-  bool reads = step.gives(stepper.rank());
-  bool writes = step.kind != Kind::kBroadcast || stepper.rank() != step.root;
-  Odometer odometer(watch);
-  if (reads) copy_load(loads.front(), true);
-  for (size_t i = 0; i < loads.size(); i++) {
-    const Load* last = writes && i > 0 ? &loads[i - 1] : nullptr;
-    const Load* next = reads && i + 1 < loads.size() ? &loads[i + 1] : nullptr;
+  bool reads = step.gives(chunker.rank());
+  bool writes = step.kind != Kind::kBroadcast || chunker.rank() != step.root;
+  CancelPoller poller(ctx);
+  if (reads) copy_fused(buffers.front(), true);
+  for (size_t i = 0; i < buffers.size(); i++) {
+    const FusedBuffer* last = writes && i > 0 ? &buffers[i - 1] : nullptr;
+    const FusedBuffer* next = reads && i + 1 < buffers.size() ? &buffers[i + 1] : nullptr;
     Helper other_buffer(
         [=] {
-          if (last) copy_load(*last, false);
-          if (next) copy_load(*next, true);
+          if (last) copy_fused(*last, false);
+          if (next) copy_fused(*next, true);
         },
         (last ? last->buffered_bytes : 0) + (next ? next->buffered_bytes : 0) >= kHelperBytes);
-    const Load& load = loads[i];
-    step.dtype = load.first().dtype;
-    step.longest = load.bytes;
-    step.device = load.span.device;
-    step.dst = step.src = Parts(load.span, 0);
-    odometer.add(load.bytes);
-    backend.run(step, watch);
+    const FusedBuffer& fused = buffers[i];
+    step.dtype = fused.first().dtype;
+    step.longest = fused.bytes;
+    step.device = fused.span.device;
+    step.dst = step.src = Parts(fused.span, 0);
+    poller.add(fused.bytes);
+    backend.run(step, ctx);
     other_buffer.finish();
   }
-  if (writes) copy_load(loads.back(), false);
+  if (writes) copy_fused(buffers.back(), false);
 }
 
 void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, Interrupt interrupt) {
   require(replicas.count > 0, "at least one replica is needed");
   check_replicas(replicas.params, replicas.count);
   check_replicas(replicas.buffers, replicas.count);
-  Watch watch = group.watch(interrupt);
-  watch.throw_if_aborted();
+  WaitContext ctx = group.ctx(interrupt);
+  ctx.throw_if_aborted();
   // This comes first because the backend may yet refuse it, and a refused call changes nothing.
   if (replicas.buffers.size > 0) {
     Call broadcast;
@@ -222,8 +226,8 @@ void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, In
     group.run(broadcast);
   }
   try {
-    replicate(replicas.params, replicas.count, watch);
-    replicate(replicas.buffers, replicas.count, watch);
+    replicate(replicas.params, replicas.count, ctx);
+    replicate(replicas.buffers, replicas.count, ctx);
   } catch (...) {
     group.abort(current_error());
     throw;

@@ -7,12 +7,12 @@
 #pragma once
 
 #include "core/call.h"
-#include "core/stepper.h"
+#include "core/chunker.h"
 
 namespace goc10d {
 
 // Runs a checked call of form kCoalesced. `step` comes with the call's kind, op and root.
-void run_coalesced(Stepper& stepper, const Call& call, Step& step, const Watch& watch);
+void run_coalesced(Chunker& chunker, const Call& call, Step& step, const WaitContext& ctx);
 
 class Group;
 
@@ -25,7 +25,7 @@ struct Replicas {
 };
 
 // Copies the first replica's parameters to the others, and the buffers of rank 0's first replica to
-// every replica of every rank. It counts as one collective, but without buffers it meets no peer.
+// every replica of every rank. It counts as one collective, but without buffers it needs no peer.
 void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, Interrupt interrupt);
 
 }  // namespace goc10d

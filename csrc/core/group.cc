@@ -12,7 +12,7 @@ Group::Group(std::unique_ptr<ProcessGroup> backend, int rank, int size, Clock::d
       rank_(rank),
       size_(size),
       timeout_(timeout),
-      stepper_(*backend_, rank, size) {}
+      chunker_(*backend_, rank, size) {}
 
 template <class Body>
 auto Group::breaking_on_error(Body body) {
@@ -30,7 +30,7 @@ auto Group::breaking_on_error(Body body) {
 
 void Group::run(const Call& call) {
   bool on_devices = check(call, rank_, size_);
-  backend_->admit(call);
+  backend_->validate(call);
   Step& step = step_;
   step.signature = {};
   step.longest = 0;
@@ -40,14 +40,14 @@ void Group::run(const Call& call) {
   step.op = step.signature.op = reduces(call.kind) ? call.op : ReduceOp::kSum;
   step.root = step.signature.root = rooted(call.kind) ? call.root : 0;
   step.factor = call.factor;
-  Watch watch(failure_, timeout_, call.interrupt);
+  WaitContext ctx(failure_, timeout_, call.interrupt);
   breaking_on_error([&] {
-    if (call.kind == Kind::kBarrier) return backend_->run(step, watch);
+    if (call.kind == Kind::kBarrier) return backend_->run(step, ctx);
     step.signature.form = call.form;
-    if (on_devices) wait_for_owners(call, rank_, watch);
-    if (call.form == Form::kCoalesced) return run_coalesced(stepper_, call, step, watch);
-    if (call.form == Form::kMulti) return run_multi(stepper_, scratch_, call, step, watch);
-    return stepper_.run(call, step, watch);
+    if (on_devices) wait_for_owners(call, rank_, ctx);
+    if (call.form == Form::kCoalesced) return run_coalesced(chunker_, call, step, ctx);
+    if (call.form == Form::kMulti) return run_multi(chunker_, scratch_, call, step, ctx);
+    return chunker_.run(call, step, ctx);
   });
 }
 
@@ -56,10 +56,10 @@ std::shared_ptr<std::byte> Group::allocate(size_t bytes, bool wanted, Interrupt 
   barrier.signature.sequence = sequence_;
   barrier.signature.count = bytes;
   barrier.signature.dtype = DType::kUint8;
-  Watch watch(failure_, timeout_, interrupt);
+  WaitContext ctx(failure_, timeout_, interrupt);
   return breaking_on_error([&] {
-    backend_->run(barrier, watch);
-    return bytes == 0 ? nullptr : backend_->allocate(bytes, wanted, barrier, watch);
+    backend_->run(barrier, ctx);
+    return bytes == 0 ? nullptr : backend_->allocate(bytes, wanted, barrier, ctx);
   });
 }
 
@@ -68,7 +68,7 @@ void Group::post(const Transfer& transfer) {
   bool any = !transfer.sending && transfer.peer == kAnySource;
   require(any || (transfer.peer >= 0 && transfer.peer < size_), "the peer is outside the group");
   require(transfer.tag >= 0, "the tag is negative");
-  backend_->admit(transfer);
+  backend_->validate(transfer);
   breaking_on_error([&] { backend_->post(transfer); });
 }
 

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "core/call.h"
+#include "core/chunker.h"
 #include "core/process_group.h"
-#include "core/stepper.h"
 
 namespace goc10d {
 
@@ -37,7 +37,7 @@ class Group {
   void abort(const Error& cause);
 
   // For a wait on behalf of this group.
-  Watch watch(Interrupt interrupt) const { return {failure_, timeout_, interrupt}; }
+  WaitContext ctx(Interrupt interrupt) const { return {failure_, timeout_, interrupt}; }
 
  private:
   template <class Body>
@@ -47,7 +47,7 @@ class Group {
   int rank_;
   int size_;
   Clock::duration timeout_;
-  Stepper stepper_;
+  Chunker chunker_;
   Buffer scratch_;  // for calls of form kMulti
   Step step_;       // kept, because zeroing a new one takes as long as the rest of a tiny call
   uint32_t sequence_ = 0;

@@ -43,7 +43,7 @@ class Window {
     mover_.finish();
   }
 
-  void exchange(Stepper& stepper, Step& step, const Watch& watch) const {
+  void exchange(Chunker& chunker, Step& step, const WaitContext& ctx) const {
     Tensor all{data_, blocks_ * count_, dtype(), device()};
     Tensor ours = all;
     if (!in_place(call_.kind)) ours = {block(member(0)).data, locals() * count_, dtype(), device()};
@@ -54,7 +54,7 @@ class Window {
     flat.root = call_.root;
     flat.dst = {gathers ? &all : &ours, 1};
     if (!in_place(call_.kind)) flat.src = {gathers ? &ours : &all, 1};
-    stepper.run(flat, step, watch);
+    chunker.run(flat, step, ctx);
   }
 
   void store() {
@@ -102,22 +102,22 @@ class Window {
   std::byte* data_;
   size_t first_ = 0;
   size_t count_;
-  Mover mover_;
+  CopyEngine mover_;
 };
 
 }  // namespace
 
-void run_multi(Stepper& stepper, Buffer& scratch, const Call& call, Step& step,
-               const Watch& watch) {
-  Window window(call, stepper.rank(), stepper.size(), scratch);
+void run_multi(Chunker& chunker, Buffer& scratch, const Call& call, Step& step,
+               const WaitContext& ctx) {
+  Window window(call, chunker.rank(), chunker.size(), scratch);
   step.signature.count = window.length();
   step.signature.digest = window.locals();
   if (step.op == ReduceOp::kPreMulSum) step.op = ReduceOp::kSum;  // the fold has multiplied
-  Odometer odometer(watch);
+  CancelPoller poller(ctx);
   do {
-    odometer.add(window.bytes());
+    poller.add(window.bytes());
     window.load();
-    window.exchange(stepper, step, watch);
+    window.exchange(chunker, step, ctx);
     window.store();
   } while (window.advance());
 }

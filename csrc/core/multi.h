@@ -6,12 +6,13 @@
 #pragma once
 
 #include "core/call.h"
-#include "core/mover.h"
-#include "core/stepper.h"
+#include "core/chunker.h"
+#include "core/copy_engine.h"
 
 namespace goc10d {
 
 // Runs a checked call of form kMulti. `step` comes with the call's kind, op and root.
-void run_multi(Stepper& stepper, Buffer& scratch, const Call& call, Step& step, const Watch& watch);
+void run_multi(Chunker& chunker, Buffer& scratch, const Call& call, Step& step,
+               const WaitContext& ctx);
 
 }  // namespace goc10d

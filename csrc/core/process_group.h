@@ -16,7 +16,7 @@
 #include "core/signature.h"
 #include "core/store.h"
 #include "core/tensor.h"
-#include "core/watch.h"
+#include "core/wait.h"
 
 namespace goc10d {
 
@@ -33,7 +33,7 @@ struct Span {
 
 // The bytes that each rank reduces when P ranks share `bytes`: whole cache lines, and thus whole
 // elements.
-inline size_t share_bytes(size_t bytes, int size) {
+inline size_t shard_bytes(size_t bytes, int size) {
   constexpr size_t kLine = 64;
   return (bytes + size * kLine - 1) / (size * kLine) * kLine;
 }
@@ -98,7 +98,7 @@ struct Transfer {
   bool sending;
   int peer;  // kAnySource is allowed when receiving
   int64_t tag;
-  Tensor tensor;  // any view on any device: a Mover reaches it, and follows its stream
+  Tensor tensor;  // any view on any device: a CopyEngine reaches it, and waits for its stream
 };
 
 struct Completion {
@@ -111,7 +111,7 @@ struct Membership {
   int rank;
   int size;
   Store& store;
-  const Watch& watch;
+  const WaitContext& ctx;
   std::string address;        // of this host, by which it reached the store; may be empty
   bool compare_calls = true;  // backends for which that costs a round may skip it otherwise
 };
@@ -133,23 +133,23 @@ class ProcessGroup {
   virtual bool reaches(Device /*device*/) const { return false; }
 
   // These throw to refuse what the backend cannot do, which leaves the group usable.
-  virtual void admit(const Call& /*call*/) const {}
-  virtual void admit(const Transfer& /*transfer*/) const {}
+  virtual void validate(const Call& /*call*/) const {}
+  virtual void validate(const Transfer& /*transfer*/) const {}
 
   // The backend for all steps of a call other than a barrier. Every rank must choose alike, and may
   // run steps with the signature to agree.
   virtual ProcessGroup& choose(const Call& /*call*/, const Signature& /*signature*/,
-                               const Watch& /*watch*/) {
+                               const WaitContext& /*ctx*/) {
     return *this;
   }
 
   // Compares the step's signature with the peers', and performs it.
-  virtual void run(const Step& step, const Watch& watch) = 0;
+  virtual void run(const Step& step, const WaitContext& ctx) = 0;
 
   // Follows a barrier, on all ranks. Returns `bytes` of zeros that the peers reach directly, or
   // null if the backend has no such memory, or if any rank cannot have it or does not want it.
   virtual std::shared_ptr<std::byte> allocate(size_t /*bytes*/, bool /*wanted*/,
-                                              const Step& /*barrier*/, const Watch& /*watch*/) {
+                                              const Step& /*barrier*/, const WaitContext& /*ctx*/) {
     return nullptr;
   }
 
@@ -157,7 +157,7 @@ class ProcessGroup {
   virtual void post(const Transfer& transfer) = 0;
 
   // Moves the queued transfers along until one of them completes.
-  virtual Completion await(const Watch& watch) = 0;
+  virtual Completion await(const WaitContext& ctx) = 0;
 
   // Follows a failed await, for a backend whose transfers go on between two awaits. Returns once
   // nothing touches their tensors.

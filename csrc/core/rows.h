@@ -42,7 +42,7 @@ void for_each_row(const Slice& slice, Visit visit) {
   }
 }
 
-// What a device moves with one copy: rows of adjacent bytes, a pitch apart.
+// What a device moves with one copy: rows of contiguous bytes, a pitch apart.
 struct Grid {
   std::byte* data;
   size_t bytes;

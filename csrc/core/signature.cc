@@ -45,7 +45,7 @@ Error mismatch(int self, const Signature& ours, int peer, const Signature& their
   return {Code::kMismatch, self < peer ? text(us, ", but ", them) : text(them, ", but ", us), peer};
 }
 
-Error lateness(Code why, const std::vector<LateRank>& late) {
+Error late_error(Code why, const std::vector<LateRank>& late) {
   constexpr size_t kNamed = 4;
   if (late.empty()) return {why, "just as the last rank arrived"};
   std::string message = "waiting for";

@@ -81,6 +81,6 @@ struct LateRank {
 };
 
 // The error for giving up, for the reason `why`, on the ranks that have not made their call.
-Error lateness(Code why, const std::vector<LateRank>& late);
+Error late_error(Code why, const std::vector<LateRank>& late);
 
 }  // namespace goc10d

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/mover.h"
+#include "core/copy_engine.h"
 #include "core/rows.h"
 
 namespace goc10d {
@@ -38,7 +38,7 @@ void copy_row(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_
 void copy_with_host(const Slice& slice, std::byte* flat, bool packing) {
   Tensor host{flat, slice.count, slice.tensor->dtype, {}};
   Slice all{&host, 0, slice.count};
-  Mover().relay(packing ? all : slice, packing ? slice : all);
+  CopyEngine().copy_staged(packing ? all : slice, packing ? slice : all);
 }
 
 }  // namespace
@@ -60,10 +60,10 @@ void Slice::unpack(const std::byte* flat) const {
 }
 
 void copy(const Tensor& dst, const Tensor& src) {
-  Mover mover;
-  mover.follow(dst);
-  mover.follow(src);
-  mover.relay({&dst, 0, dst.count}, {&src, 0, src.count});
+  CopyEngine engine;
+  engine.wait_stream(dst);
+  engine.wait_stream(src);
+  engine.copy_staged({&dst, 0, dst.count}, {&src, 0, src.count});
 }
 
 }  // namespace goc10d

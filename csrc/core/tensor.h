@@ -16,7 +16,7 @@ struct Tensor {
   size_t count = 0;
   DType dtype{};
   Device device;
-  int dims = 0;  // 0 for adjacent elements, which need no shape or strides
+  int dims = 0;  // 0 for contiguous elements, which need no shape or strides
   const int64_t* shape = nullptr;
   const int64_t* strides = nullptr;  // in elements
   void* stream = nullptr;            // the caller's, on a device; null is the default stream
@@ -33,7 +33,7 @@ struct Slice {
 
   size_t bytes() const { return count * size_of(tensor->dtype); }
 
-  // Whether the elements are adjacent, at data() on the tensor's device.
+  // Whether the elements are contiguous, at data() on the tensor's device.
   bool direct() const { return tensor->contiguous(); }
   std::byte* data() const { return tensor->data + first * size_of(tensor->dtype); }
 

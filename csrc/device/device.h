@@ -59,7 +59,7 @@ class Stream {
   virtual void reduce(const Reduction& reduction) = 0;
 
   // Holds later work back until what the caller has so far queued on its own stream is done.
-  virtual void follow(void* callers_stream) = 0;
+  virtual void wait_stream(void* callers_stream) = 0;
 
   virtual std::unique_ptr<Event> record() = 0;
   virtual void synchronize() = 0;

@@ -96,7 +96,7 @@ void link_all(::gloo::rendezvous::Context& context, const Membership& membership
   try {
     Ticker ticker;
     Ticker::Subscription watching(ticker, [&] {
-      if (interrupted == Code::kOk) interrupted = membership.watch.interrupted();
+      if (interrupted == Code::kOk) interrupted = membership.ctx.interrupted();
       // Only a pair that is stuck. Closing a linked one resets it, and Gloo ends the process of a
       // peer that accepts it afterwards.
       int peer = store.linking();
@@ -144,7 +144,7 @@ Device open_device(const std::string& address) {
 Context connect(const Membership& membership, Device device, const std::string& prefix) {
   auto context = std::make_shared<::gloo::rendezvous::Context>(membership.rank, membership.size);
   context->setTimeout(std::chrono::ceil<std::chrono::milliseconds>(
-      std::min<Clock::duration>(membership.watch.timeout(), kLinkTimeout)));
+      std::min<Clock::duration>(membership.ctx.timeout(), kLinkTimeout)));
   try {
     link_all(*context, membership, std::move(device), prefix);
   } catch (const Error&) {
@@ -173,7 +173,7 @@ Ticker::~Ticker() {
 
 void Ticker::run() {
   std::unique_lock lock(mutex_);
-  while (!changed_.wait_for(lock, Watch::kTick, [&] { return stopping_; })) {
+  while (!changed_.wait_for(lock, WaitContext::kTick, [&] { return stopping_; })) {
     if (tick_) {
       tick_();
     } else {

@@ -4,8 +4,8 @@
 //
 // We drive its buffers ourselves rather than call its collectives, for the sake of failures: when a
 // link drops in the middle of a message, Gloo does not wake the buffer's waiter, and only a buffer
-// that we hold can be woken by us. Letters and bulk data have a context each, because an abandoned
-// message blocks its link for good, just when news of the failure must pass.
+// that we hold can be woken by us. Control messages and bulk data have a context each, because an
+// abandoned message blocks its link for good, just when word of the failure must pass.
 #include <gloo/common/error.h>
 #include <gloo/transport/pair.h>
 
@@ -22,8 +22,8 @@
 namespace goc10d::gloo {
 namespace {
 
-using remote::Letter;
-using remote::Parcel;
+using remote::ControlMessage;
+using remote::PeerBuffer;
 
 constexpr size_t kStepBytes = 4 << 20;
 constexpr uint64_t kSlot = 0;
@@ -32,21 +32,21 @@ constexpr uint64_t kUnusedSlot = 1;
 // How long a leaving rank waits for its peers to answer its goodbye.
 constexpr std::chrono::seconds kGoodbyeTimeout{1};
 
-// The letters to and from one peer. Receives are posted ahead, so a letter needs no handshake.
-// Gloo can wait on only one buffer at a time, hence a thread for each peer.
+// The control messages to and from one peer. Receives are posted ahead, so a control message needs
+// no handshake. Gloo can wait on only one buffer at a time, hence a thread for each peer.
 struct Link {
-  Link(::gloo::Context& letters, ::gloo::Context& bulk)
-      : in_buffer(letters.createUnboundBuffer(&in[0], in.bytes())),
-        out_buffer(letters.createUnboundBuffer(&out[0], out.bytes())),
-        canary(bulk.createUnboundBuffer(&canary_byte, 1)) {}
+  Link(::gloo::Context& messages, ::gloo::Context& bulk)
+      : in_buffer(messages.createUnboundBuffer(&in[0], in.bytes())),
+        out_buffer(messages.createUnboundBuffer(&out[0], out.bytes())),
+        sentinel(bulk.createUnboundBuffer(&sentinel_byte, 1)) {}
 
-  remote::Slots in{Letter::kSlots};
-  remote::Slots out{Letter::kSlots};
+  remote::Slots in{ControlMessage::kSlots};
+  remote::Slots out{ControlMessage::kSlots};
   uint64_t sent = 0;
-  char canary_byte = 0;
+  char sentinel_byte = 0;
   Buffer in_buffer;
   Buffer out_buffer;
-  Buffer canary;  // a receive that never completes, and so fails when the bulk link drops
+  Buffer sentinel;  // a receive that never completes, and so fails when the bulk link drops
   std::thread reader;
 };
 
@@ -75,10 +75,10 @@ class Links final : public remote::Transport {
   explicit Links(const Membership& membership)
       : rank_(membership.rank),
         device_(open_devices(membership)),
-        letters_(connect(membership, device_, "letters/")),
+        control_(connect(membership, device_, "control/")),
         bulk_(connect(membership, device_, "bulk/")) {
     for (int peer = 0; peer < membership.size; peer++) {
-      links_.push_back(std::make_unique<Link>(*letters_, *bulk_));
+      links_.push_back(std::make_unique<Link>(*control_, *bulk_));
     }
   }
 
@@ -91,7 +91,7 @@ class Links final : public remote::Transport {
     try {
       for (int peer = 0; peer < static_cast<int>(links_.size()); peer++) {
         if (peer == rank_) continue;
-        links_[peer]->reader = std::thread([this, peer, &inbox] { read_letters(peer, inbox); });
+        links_[peer]->reader = std::thread([this, peer, &inbox] { read_messages(peer, inbox); });
         readers_started_++;
       }
     } catch (...) {
@@ -113,9 +113,9 @@ class Links final : public remote::Transport {
     }
   }
 
-  Letter& next_letter(int peer) override { return links_[peer]->out[links_[peer]->sent]; }
+  ControlMessage& next_message(int peer) override { return links_[peer]->out[links_[peer]->sent]; }
 
-  void send_letter(int peer) override {
+  void send_message(int peer) override {
     Link& link = *links_[peer];
     uint64_t number = link.sent++;
     SigpipeDropped dropped;
@@ -125,14 +125,14 @@ class Links final : public remote::Transport {
     }
   }
 
-  void exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
-                remote::Patience& patience) override {
+  void exchange(const std::vector<PeerBuffer>& sends, const std::vector<PeerBuffer>& receives,
+                remote::AbortCheck& abort_check) override {
     try {
-      move(sends, receives, patience);
+      move(sends, receives, abort_check);
     } catch (...) {
       std::lock_guard lock(mutex_);
-      for (const auto* parcels : {&receives, &sends}) {
-        for (const Parcel& parcel : *parcels) abandoned_.insert(parcel.peer);
+      for (const auto* side : {&receives, &sends}) {
+        for (const PeerBuffer& buffer : *side) abandoned_.insert(buffer.peer);
       }
       close_abandoned();
       throw;
@@ -153,49 +153,51 @@ class Links final : public remote::Transport {
     for (int peer : std::exchange(abandoned_, {})) bulk_->getPair(peer)->close();
   }
 
-  void move(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
-            remote::Patience& patience) {
+  void move(const std::vector<PeerBuffer>& sends, const std::vector<PeerBuffer>& receives,
+            remote::AbortCheck& abort_check) {
     SigpipeDropped dropped;
     std::vector<Buffer> buffers;  // once destroyed, Gloo no longer touches their memory
     int peer = kNoRank;
     try {
-      for (const auto* parcels : {&receives, &sends}) {
-        for (const Parcel& parcel : *parcels) {
-          peer = parcel.peer;
-          buffers.push_back(bulk_->createUnboundBuffer(parcel.span.data, parcel.span.bytes));
-          parcels == &sends ? buffers.back()->send(peer, kSlot) : buffers.back()->recv(peer, kSlot);
+      for (const auto* side : {&receives, &sends}) {
+        for (const PeerBuffer& buffer : *side) {
+          peer = buffer.peer;
+          buffers.push_back(bulk_->createUnboundBuffer(buffer.span.data, buffer.span.bytes));
+          side == &sends ? buffers.back()->send(peer, kSlot) : buffers.back()->recv(peer, kSlot);
         }
       }
       for (size_t i = 0; i < buffers.size(); i++) {
         bool sending = i >= receives.size();
         peer = sending ? sends[i - receives.size()].peer : receives[i].peer;
-        wait(*buffers[i], sending, peer, patience);
+        wait(*buffers[i], sending, peer, abort_check);
       }
     } catch (const ::gloo::IoException&) {
-      patience.check(peer, true);
+      abort_check.check(peer, true);
       throw;
     }
   }
 
-  void read_letters(int peer, remote::Inbox& inbox) {
+  void read_messages(int peer, remote::Inbox& inbox) {
     Link& link = *links_[peer];
     auto expect = [&](uint64_t number) {
       try {
-        link.in_buffer->recv(peer, kSlot, link.in.offset(number), Letter::kMaxBytes);
+        link.in_buffer->recv(peer, kSlot, link.in.offset(number), ControlMessage::kMaxBytes);
       } catch (const ::gloo::IoException&) {
-        if (number == 0) throw;  // later, letters that came before the drop are still to be read
+        if (number == 0)
+          throw;  // later, control messages that came before the drop are still to be read
       }
     };
     try {
-      link.canary->recv(peer, kUnusedSlot);
-      for (uint64_t number = 0; number < Letter::kSlots; number++) expect(number);
+      link.sentinel->recv(peer, kUnusedSlot);
+      for (uint64_t number = 0; number < ControlMessage::kSlots; number++) expect(number);
       for (uint64_t number = 0; !stopping_ && link.in_buffer->waitRecv(kNever); number++) {
-        const Letter& letter = link.in[number];
-        if (letter.from != peer || letter.bytes < sizeof letter || letter.bytes > Letter::kMaxBytes)
+        const ControlMessage& message = link.in[number];
+        if (message.from != peer || message.bytes < sizeof message ||
+            message.bytes > ControlMessage::kMaxBytes)
           break;
-        inbox.deliver(letter);
-        if (letter.type == Letter::kGoodbye) break;
-        expect(number + Letter::kSlots);
+        inbox.deliver(message);
+        if (message.type == ControlMessage::kGoodbye) break;
+        expect(number + ControlMessage::kSlots);
       }
     } catch (...) {  // NOLINT(bugprone-empty-catch): whatever it was, the link is of no more use
     }
@@ -206,21 +208,21 @@ class Links final : public remote::Transport {
   }
 
   void wait(::gloo::transport::UnboundBuffer& buffer, bool sending, int peer,
-            remote::Patience& patience) {
+            remote::AbortCheck& abort_check) {
     Ticker::Subscription ticks(ticker_,
                                [&] { sending ? buffer.abortWaitSend() : buffer.abortWaitRecv(); });
     // A link that was down before a whole tick without a completion will bring none.
-    for (bool cut = false; !(sending ? buffer.waitSend(kNever) : buffer.waitRecv(kNever));) {
-      patience.check(peer, cut);
-      cut = is_cut(peer);
+    for (bool broken = false; !(sending ? buffer.waitSend(kNever) : buffer.waitRecv(kNever));) {
+      abort_check.check(peer, broken);
+      broken = is_broken(peer);
     }
   }
 
-  bool is_cut(int peer) {
-    const Buffer& canary = links_[peer]->canary;
+  bool is_broken(int peer) {
+    const Buffer& sentinel = links_[peer]->sentinel;
     try {
-      canary->abortWaitRecv();  // makes the wait a mere look
-      canary->waitRecv(kNever);
+      sentinel->abortWaitRecv();  // so that the wait returns at once
+      sentinel->waitRecv(kNever);
       return false;
     } catch (const ::gloo::IoException&) {
       return true;
@@ -229,7 +231,7 @@ class Links final : public remote::Transport {
 
   int rank_;
   Device device_;
-  Context letters_;
+  Context control_;
   Context bulk_;
   std::vector<std::unique_ptr<Link>> links_;
   Ticker ticker_;

@@ -28,24 +28,24 @@ class PyTorchGroup final : public ProcessGroup {
   explicit PyTorchGroup(const Membership& membership)
       : context_(connect(membership, open_device(membership.address), "")), transfers_(*context_) {
     context_->setTimeout(std::chrono::ceil<std::chrono::milliseconds>(
-        std::min<Clock::duration>(membership.watch.timeout(), kNever)));
+        std::min<Clock::duration>(membership.ctx.timeout(), kNever)));
   }
 
   const char* name() const override { return "gloo"; }
   size_t step_bytes() const override { return SIZE_MAX; }  // a call is one of PyTorch's
 
-  void admit(const Call& call) const override { pytorch::admit(call); }
-  void admit(const Transfer& transfer) const override {
+  void validate(const Call& call) const override { pytorch::validate(call); }
+  void validate(const Transfer& transfer) const override {
     require(transfer.peer != context_->rank, "a rank of a PyTorch group cannot be its own peer");
     require(transfer.tag <= INT32_MAX, "PyTorch's tags end at 2147483647");
   }
 
-  void run(const Step& step, const Watch& watch) override {
+  void run(const Step& step, const WaitContext& ctx) override {
     std::atomic<Code> why{Code::kOk};
     try {
       Ticker::Subscription ticks(ticker_, [&] {
         if (why != Code::kOk) return;
-        why = aborted_ ? Code::kAborted : watch.interrupted();
+        why = aborted_ ? Code::kAborted : ctx.interrupted();
         if (why != Code::kOk) cut_links();
       });
       SigpipeDropped dropped;
@@ -57,7 +57,7 @@ class PyTorchGroup final : public ProcessGroup {
   }
 
   void post(const Transfer& transfer) override { transfers_.post(transfer); }
-  Completion await(const Watch& watch) override { return transfers_.await(watch); }
+  Completion await(const WaitContext& ctx) override { return transfers_.await(ctx); }
   void drop_transfers() noexcept override { transfers_.drop(); }
 
   // A dropped link is all that a Python peer can be told.

@@ -16,7 +16,7 @@ namespace goc10d::gloo::pytorch {
 Error from_gloo(const std::exception& error);
 
 // Throws kInvalid unless PyTorch has a twin of the call.
-void admit(const Call& call);
+void validate(const Call& call);
 
 // Performs the one step of an admitted call. It throws Gloo's own exceptions.
 void perform(const Context& context, const Step& step, uint32_t tag);
@@ -30,7 +30,7 @@ class Transfers {
   ~Transfers() { drop(); }
 
   void post(const Transfer& transfer);
-  Completion await(const Watch& watch);
+  Completion await(const WaitContext& ctx);
   // Returns once Gloo has let go of every tensor. Later transfers are ignored.
   void drop();
   void wake() { changed_.notify_all(); }

@@ -173,7 +173,7 @@ class Collective {
 
 }  // namespace
 
-void admit(const Call& call) {
+void validate(const Call& call) {
   if (call.kind == Kind::kBarrier) return;
   require(call.form == Form::kFlat,
           "a PyTorch group takes no lists of tensors: use the call that takes one on each side");

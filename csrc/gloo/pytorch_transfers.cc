@@ -55,7 +55,7 @@ void Transfers::post(const Transfer& transfer) {
   }
 }
 
-Completion Transfers::await(const Watch& watch) {
+Completion Transfers::await(const WaitContext& ctx) {
   std::unique_lock lock(mutex_);
   while (true) {
     for (auto each = pending_.begin(); each != pending_.end(); ++each) {
@@ -64,9 +64,9 @@ Completion Transfers::await(const Watch& watch) {
       pending_.erase(each);
       return completion;
     }
-    watch.throw_if_aborted();
-    if (Code why = watch.interrupted(); why != Code::kOk) throw Error(why, "in a transfer");
-    changed_.wait_for(lock, Watch::kTick);
+    ctx.throw_if_aborted();
+    if (Code why = ctx.interrupted(); why != Code::kOk) throw Error(why, "in a transfer");
+    changed_.wait_for(lock, WaitContext::kTick);
   }
 }
 

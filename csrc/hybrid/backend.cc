@@ -47,35 +47,35 @@ class HybridGroup final : public ProcessGroup {
         name_(std::string_view(remote_->name()) == "mpi" ? "shm+mpi" : "shm+gloo") {
     const Members& near = hosts_[host_];
     PrefixStore store(membership.store, text("host/", host_, "/"));
-    local_ = shm::join(
-        {position(near, rank_), static_cast<int>(near.size()), store, membership.watch, ""},
-        {near, neighbours});
+    local_ =
+        shm::join({position(near, rank_), static_cast<int>(near.size()), store, membership.ctx, ""},
+                  {near, neighbours});
     for (const Members& host : hosts_) leaders_.push_back(host[0]);
   }
 
   const char* name() const override { return name_; }
   size_t step_bytes() const override { return remote_->step_bytes(); }
 
-  void run(const Step& step, const Watch& watch) override {
+  void run(const Step& step, const WaitContext& ctx) override {
     bool narrow = step.dtype == DType::kFloat16 || step.dtype == DType::kBFloat16;
     if (step.kind == Kind::kAllReduce && !narrow) {
-      remote_->as_one_step([&] { all_reduce(step, watch); });
+      remote_->as_one_step([&] { all_reduce(step, ctx); });
     } else if (step.kind == Kind::kBroadcast) {
-      remote_->as_one_step([&] { broadcast(step, watch); });
+      remote_->as_one_step([&] { broadcast(step, ctx); });
     } else {
-      remote_->run(step, watch);
+      remote_->run(step, ctx);
     }
   }
 
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
-                                      const Watch& watch) override {
+                                      const WaitContext& ctx) override {
     std::shared_ptr<std::byte> memory;
-    remote_->as_one_step([&] { memory = local_->allocate(bytes, wanted, barrier, watch); });
+    remote_->as_one_step([&] { memory = local_->allocate(bytes, wanted, barrier, ctx); });
     return memory;
   }
 
   void post(const Transfer& transfer) override { remote_->post(transfer); }
-  Completion await(const Watch& watch) override { return remote_->await(watch); }
+  Completion await(const WaitContext& ctx) override { return remote_->await(ctx); }
   void check_present(int peer) override { remote_->check_present(peer); }
 
   void abort(const Error& cause) override {
@@ -91,29 +91,29 @@ class HybridGroup final : public ProcessGroup {
     return step;
   }
 
-  void all_reduce(const Step& step, const Watch& watch) {
-    remote_->compare(step, watch);
+  void all_reduce(const Step& step, const WaitContext& ctx) {
+    remote_->compare(step, ctx);
     bool sums = step.op == ReduceOp::kAvg || step.op == ReduceOp::kPreMulSum;
     ReduceOp first = step.op == ReduceOp::kAvg ? ReduceOp::kSum : step.op;
-    local_->run(phase(step, Kind::kReduce, 0, first), watch);
+    local_->run(phase(step, Kind::kReduce, 0, first), ctx);
     if (rank_ == leaders_[host_]) {
       ReduceOp second = sums ? ReduceOp::kSum : step.op;
-      remote_->run_among(leaders_, phase(step, Kind::kAllReduce, 0, second), watch);
+      remote_->run_among(leaders_, phase(step, Kind::kAllReduce, 0, second), ctx);
       if (step.op == ReduceOp::kAvg) remote::divide(step.dst[0], step.dtype, size_);
     }
-    local_->run(phase(step, Kind::kBroadcast, 0), watch);
+    local_->run(phase(step, Kind::kBroadcast, 0), ctx);
   }
 
   // The root stands in for the leader of its host.
-  void broadcast(const Step& step, const Watch& watch) {
-    remote_->compare(step, watch);
+  void broadcast(const Step& step, const WaitContext& ctx) {
+    remote_->compare(step, ctx);
     int root_host = host_of(hosts_, step.root);
     Members carriers = leaders_;
     carriers[root_host] = step.root;
     if (rank_ == carriers[host_]) {
-      remote_->run_among(carriers, phase(step, Kind::kBroadcast, root_host), watch);
+      remote_->run_among(carriers, phase(step, Kind::kBroadcast, root_host), ctx);
     }
-    local_->run(phase(step, Kind::kBroadcast, position(hosts_[host_], carriers[host_])), watch);
+    local_->run(phase(step, Kind::kBroadcast, position(hosts_[host_], carriers[host_])), ctx);
   }
 
   std::unique_ptr<RemoteGroup> remote_;

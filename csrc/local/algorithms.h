@@ -8,27 +8,27 @@
 #include <memory>
 #include <vector>
 
-#include "core/mover.h"
+#include "core/copy_engine.h"
 #include "core/process_group.h"
 #include "kernels/reduce.h"
-#include "local/lockstep.h"
+#include "local/flag_barrier.h"
 #include "local/region.h"
 
 namespace goc10d::local {
 
 // A rank's means for running steps, kept between them so that none allocates.
-struct Workbench {
-  explicit Workbench(Roster& roster)
-      : lockstep(roster),
-        srcs(roster.size()),
-        dsts(roster.size()),
-        factors(roster.size()),
-        spans(roster.size()) {}
+struct Workspace {
+  explicit Workspace(PeerTable& peers)
+      : barrier(peers),
+        srcs(peers.size()),
+        dsts(peers.size()),
+        factors(peers.size()),
+        spans(peers.size()) {}
 
   // The reduction of srcs, one per rank, into the first dst_len of dsts.
   Reduction reduction(const Step& step, size_t bytes, size_t dst_len) {
     if (step.op == ReduceOp::kPreMulSum) {
-      for (int peer = 0; peer < lockstep.size(); peer++) factors[peer] = lockstep.factor(peer);
+      for (int peer = 0; peer < barrier.size(); peer++) factors[peer] = barrier.factor(peer);
     }
     size_t count = bytes >> __builtin_ctzl(size_of(step.dtype));  // a division is slow
     return {step.dtype,  step.op,     count,   srcs.data(),
@@ -42,9 +42,9 @@ struct Workbench {
   // from(peer) points at.
   template <class From>
   void take(const Step& step, size_t at, size_t most, From from) {
-    int rank = lockstep.rank();
+    int rank = barrier.rank();
     if (!step.device.host()) {
-      for (int peer = 0; peer < lockstep.size(); peer++) {
+      for (int peer = 0; peer < barrier.size(); peer++) {
         if (!step.gives(peer)) continue;
         spans[peer] =
             peer == rank ? step.src[rank].cut(at, most) : Span{const_cast<std::byte*>(from(peer))};
@@ -56,11 +56,11 @@ struct Workbench {
     };
     if (reduces(step.kind)) {
       Span dst = step.dst[rank].cut(at, most);
-      for (int peer = 0; peer < lockstep.size(); peer++) srcs[peer] = source(peer);
+      for (int peer = 0; peer < barrier.size(); peer++) srcs[peer] = source(peer);
       dsts[0] = dst.data;
       return reduce(step, dst.bytes, 1);
     }
-    for (int peer = 0; peer < lockstep.size(); peer++) {
+    for (int peer = 0; peer < barrier.size(); peer++) {
       if (step.gives(peer)) copy(step.dst[peer].cut(at, most), source(peer));
     }
   }
@@ -77,7 +77,7 @@ struct Workbench {
   void take_spans(const Step& step, size_t at, size_t most);
   void reduce_spans_in_place(const Step& step);
 
-  Lockstep lockstep;
+  FlagBarrier barrier;
   std::vector<const std::byte*> srcs;
   std::vector<std::byte*> dsts;
   std::vector<double> factors;
@@ -87,17 +87,18 @@ struct Workbench {
 
 using Regions = std::vector<std::weak_ptr<Region>>;
 
-// one_wait.cc
-void run_in_notes(Workbench& bench, const Step& step, const Watch& watch);
-void run_on_boards(Workbench& bench, const Step& step, const Watch& watch);
-void run_in_mailboxes(Workbench& bench, const Step& step, const Watch& watch);
+// one_shot.cc
+void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx);
+void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitContext& ctx);
+void run_in_mailboxes(Workspace& workspace, const Step& step, const WaitContext& ctx);
 
-// two_waits.cc
-void reduce_in_shares(Workbench& bench, const Step& step, const Watch& watch);
+// two_shot.cc
+void reduce_in_shards(Workspace& workspace, const Step& step, const WaitContext& ctx);
 
 // direct.cc
-void run_directly(Workbench& bench, const Step& step, const Watch& watch);
+void run_directly(Workspace& workspace, const Step& step, const WaitContext& ctx);
 // Returns false, after one wait, unless what every rank gives lies in one region.
-bool run_in_region(Workbench& bench, const Regions& regions, const Step& step, const Watch& watch);
+bool run_in_region(Workspace& workspace, const Regions& regions, const Step& step,
+                   const WaitContext& ctx);
 
 }  // namespace goc10d::local

@@ -2,7 +2,7 @@
 // address space, and otherwise on those in a Region.
 //
 // One wait to learn where the tensors are, and one to know that everybody has let go of them.
-// A rank that reduces in place does one share for all, so it reads and writes the tensor's bytes
+// A rank that reduces in place does one shard for all, so it reads and writes the tensor's bytes
 // once; in the other kinds it fetches its own dst.
 #include <thread>
 
@@ -13,30 +13,31 @@ namespace {
 
 // Marks a rank as touching its peers' tensors. It raises its mark and then looks for a failure,
 // while a failing rank reports and then looks for marks, so one of the two always sees the other.
-class Visit {
+class PeerAccessGuard {
  public:
-  explicit Visit(const Roster& roster) : mark_(roster.segment().seat(roster.rank()).visiting) {
+  explicit PeerAccessGuard(const PeerTable& peers)
+      : mark_(peers.segment().rank_state(peers.rank()).accessing_peers) {
     mark_.store(true);
-    if (!roster.failed()) return;
+    if (!peers.failed()) return;
     mark_.store(false);
-    roster.throw_if_failed();
+    peers.throw_if_failed();
   }
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit() { mark_.store(false, std::memory_order_release); }
+  PeerAccessGuard(const PeerAccessGuard&) = delete;
+  PeerAccessGuard& operator=(const PeerAccessGuard&) = delete;
+  ~PeerAccessGuard() { mark_.store(false, std::memory_order_release); }
 
  private:
   std::atomic<bool>& mark_;
 };
 
-// Reports the exception being handled, which lets no new visit begin, and waits for those under
-// way. Visitors wait for no rank, so that takes one step, unless a process is stopped in a visit:
+// Reports the exception being handled, which lets no new access begin, and waits for those under
+// way. Accesses wait for no rank, so that takes one step, unless a process is stopped in an access:
 // it returns false if one is still there after `most`.
-bool turn_visitors_away(Roster& roster, Clock::duration most) {
-  roster.report(current_error());
+bool end_peer_access(PeerTable& peers, Clock::duration most) {
+  peers.report(current_error());
   Clock::time_point since = Clock::now();
-  for (int peer = 0; peer < roster.size(); peer++) {
-    while (roster.segment().seat(peer).visiting.load() && roster.host().alive(peer)) {
+  for (int peer = 0; peer < peers.size(); peer++) {
+    while (peers.segment().rank_state(peer).accessing_peers.load() && peers.host().alive(peer)) {
       if (Clock::now() - since > most) return false;
       std::this_thread::yield();
     }
@@ -59,55 +60,56 @@ struct Address {
   bool on_host;
 };
 
-const Step& step_of(const Lockstep& lockstep, int peer) {
-  return *lockstep.read_note<Address>(peer).step;
+const Step& step_of(const FlagBarrier& barrier, int peer) {
+  return *barrier.read_inline<Address>(peer).step;
 }
 
 // Does this rank's work in host memory, given each rank's src.
 template <class SrcOf>
-void visit_host(Workbench& bench, const Step& step, SrcOf src_of) {
-  int rank = bench.lockstep.rank();
-  int size = bench.lockstep.size();
+void access_host(Workspace& workspace, const Step& step, SrcOf src_of) {
+  int rank = workspace.barrier.rank();
+  int size = workspace.barrier.size();
   if (!reduces(step.kind) || !in_place(step.kind)) {
     auto from = [&](int peer) { return src_of(peer)[rank].data; };
-    if (step.takes(rank)) bench.take(step, 0, step.longest, from);
+    if (step.takes(rank)) workspace.take(step, 0, step.longest, from);
     return;
   }
-  size_t bytes = share_bytes(step.longest, size);
-  Span share;
+  size_t bytes = shard_bytes(step.longest, size);
+  Span shard;
   size_t dst_len = 0;
   for (int peer = 0; peer < size; peer++) {
-    share = src_of(peer)[peer].cut(rank * bytes, bytes);
-    bench.srcs[peer] = share.data;
-    if (step.takes(peer)) bench.dsts[dst_len++] = share.data;
+    shard = src_of(peer)[peer].cut(rank * bytes, bytes);
+    workspace.srcs[peer] = shard.data;
+    if (step.takes(peer)) workspace.dsts[dst_len++] = shard.data;
   }
-  bench.reduce(step, share.bytes, dst_len);
+  workspace.reduce(step, shard.bytes, dst_len);
 }
 
-bool any_on_device(const Lockstep& lockstep) {
-  for (int peer = 0; peer < lockstep.size(); peer++) {
-    if (!lockstep.read_note<Address>(peer).on_host) return true;
+bool any_on_device(const FlagBarrier& barrier) {
+  for (int peer = 0; peer < barrier.size(); peer++) {
+    if (!barrier.read_inline<Address>(peer).on_host) return true;
   }
   return false;
 }
 
-void visit_devices(Workbench& bench, const Step& step) {
-  const Lockstep& lockstep = bench.lockstep;
-  int rank = lockstep.rank();
-  bool in_shares = reduces(step.kind) && in_place(step.kind);
-  size_t bytes = in_shares ? share_bytes(step.longest, lockstep.size()) : step.longest;
-  for (int peer = 0; peer < lockstep.size(); peer++) {
-    bench.spans[peer] = step_of(lockstep, peer).src[rank].cut(in_shares ? rank * bytes : 0, bytes);
+void access_devices(Workspace& workspace, const Step& step) {
+  const FlagBarrier& barrier = workspace.barrier;
+  int rank = barrier.rank();
+  bool in_shards = reduces(step.kind) && in_place(step.kind);
+  size_t bytes = in_shards ? shard_bytes(step.longest, barrier.size()) : step.longest;
+  for (int peer = 0; peer < barrier.size(); peer++) {
+    workspace.spans[peer] =
+        step_of(barrier, peer).src[rank].cut(in_shards ? rank * bytes : 0, bytes);
   }
-  if (in_shares) {
-    bench.reduce_spans_in_place(step);
+  if (in_shards) {
+    workspace.reduce_spans_in_place(step);
   } else if (step.takes(rank)) {
-    bench.take_spans(step, 0, bytes);
+    workspace.take_spans(step, 0, bytes);
   }
 }
 
 // Where a rank's src lies in a region.
-struct Whereabouts {
+struct RegionOffset {
   uint64_t region = 0;
   size_t offset = 0;
   size_t stride = 0;  // between its parts
@@ -115,7 +117,7 @@ struct Whereabouts {
 
 // A rank that gives nothing shows its dst instead: that proves that it still maps the region.
 std::shared_ptr<Region> locate(const Regions& regions, const Step& step, int rank, int size,
-                               Whereabouts& where) {
+                               RegionOffset& where) {
   const Parts& parts = step.gives(rank) ? step.src : step.dst;
   if (!regular(parts, step)) return nullptr;
   for (const std::weak_ptr<Region>& each : regions) {
@@ -129,51 +131,52 @@ std::shared_ptr<Region> locate(const Regions& regions, const Step& step, int ran
 
 }  // namespace
 
-void run_directly(Workbench& bench, const Step& step, const Watch& watch) {
-  Lockstep& lockstep = bench.lockstep;
-  lockstep.write_note(Address{&step, step.src[0].data, step.src.stride(), regular(step.src, step),
-                              step.device.host()});
+void run_directly(Workspace& workspace, const Step& step, const WaitContext& ctx) {
+  FlagBarrier& barrier = workspace.barrier;
+  barrier.write_inline(Address{&step, step.src[0].data, step.src.stride(), regular(step.src, step),
+                               step.device.host()});
   try {
-    lockstep.meet(step, watch);
-    if (Visit visit(lockstep.roster()); any_on_device(lockstep)) {
-      visit_devices(bench, step);
+    barrier.arrive_and_wait(step, ctx);
+    if (PeerAccessGuard guard(barrier.peers()); any_on_device(barrier)) {
+      access_devices(workspace, step);
     } else {
-      visit_host(bench, step, [&](int peer) {
-        auto theirs = lockstep.read_note<Address>(peer);
+      access_host(workspace, step, [&](int peer) {
+        auto theirs = barrier.read_inline<Address>(peer);
         return theirs.regular ? Parts({theirs.src, step.longest}, theirs.stride) : theirs.step->src;
       });
     }
-    lockstep.meet(step, watch);
+    barrier.arrive_and_wait(step, ctx);
   } catch (...) {
-    turn_visitors_away(lockstep.roster(), Clock::duration::max());
+    end_peer_access(barrier.peers(), Clock::duration::max());
     throw;
   }
 }
 
-bool run_in_region(Workbench& bench, const Regions& regions, const Step& step, const Watch& watch) {
-  constexpr std::chrono::milliseconds kLongestVisit{100};
-  Lockstep& lockstep = bench.lockstep;
-  Whereabouts ours;
-  std::shared_ptr<Region> region = locate(regions, step, lockstep.rank(), lockstep.size(), ours);
-  lockstep.write_note(ours);
+bool run_in_region(Workspace& workspace, const Regions& regions, const Step& step,
+                   const WaitContext& ctx) {
+  constexpr std::chrono::milliseconds kLongestAccess{100};
+  FlagBarrier& barrier = workspace.barrier;
+  RegionOffset ours;
+  std::shared_ptr<Region> region = locate(regions, step, barrier.rank(), barrier.size(), ours);
+  barrier.write_inline(ours);
   try {
-    lockstep.meet(step, watch);
-    for (int peer = 0; peer < lockstep.size(); peer++) {
-      if (!region || lockstep.read_note<Whereabouts>(peer).region != ours.region) return false;
+    barrier.arrive_and_wait(step, ctx);
+    for (int peer = 0; peer < barrier.size(); peer++) {
+      if (!region || barrier.read_inline<RegionOffset>(peer).region != ours.region) return false;
     }
     {
-      Visit visit(lockstep.roster());
-      visit_host(bench, step, [&](int peer) {
-        auto theirs = lockstep.read_note<Whereabouts>(peer);
+      PeerAccessGuard guard(barrier.peers());
+      access_host(workspace, step, [&](int peer) {
+        auto theirs = barrier.read_inline<RegionOffset>(peer);
         return Parts({region->part(peer) + theirs.offset, step.longest}, theirs.stride);
       });
     }
-    lockstep.meet(step, watch);
+    barrier.arrive_and_wait(step, ctx);
     return true;
   } catch (...) {
     // Peers only read in the other kinds, and a stopped one's result is void by now.
     bool written = reduces(step.kind) && in_place(step.kind);
-    if (region && !turn_visitors_away(lockstep.roster(), kLongestVisit) && written) {
+    if (region && !end_peer_access(barrier.peers(), kLongestAccess) && written) {
       Region::cut_off(step.dst[0]);
     }
     throw;

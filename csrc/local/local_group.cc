@@ -5,7 +5,7 @@
 
 #include "core/text.h"
 #include "local/algorithms.h"
-#include "local/ring_wire.h"
+#include "local/ring_channel.h"
 
 namespace goc10d::local {
 namespace {
@@ -20,50 +20,50 @@ constexpr size_t kBytesPerWait = 8 << 10;
 class LocalGroup final : public ProcessGroup {
  public:
   LocalGroup(std::unique_ptr<Host> host, const Membership& membership)
-      : roster_(std::move(host), membership.rank, membership.size),
-        direct_(roster_.host().one_address_space()),
-        bench_(roster_),
-        wire_(roster_),
-        courier_(wire_, membership.rank, membership.size) {
-    bench_.lockstep.meet(Step(), membership.watch);
-    roster_.count_cores();
+      : peers_(std::move(host), membership.rank, membership.size),
+        direct_(peers_.host().one_address_space()),
+        workspace_(peers_),
+        channel_(peers_),
+        p2p_(channel_, membership.rank, membership.size) {
+    workspace_.barrier.arrive_and_wait(Step(), membership.ctx);
+    peers_.count_cores();
   }
 
-  const char* name() const override { return roster_.host().backend_name(); }
+  const char* name() const override { return peers_.host().backend_name(); }
   size_t step_bytes() const override { return kStepBytes; }
   bool reaches(Device /*device*/) const override { return direct_; }
 
-  void run(const Step& step, const Watch& watch) override {
-    if (step.kind == Kind::kBarrier) return bench_.lockstep.meet(step, watch);
-    size_t size = roster_.size();
+  void run(const Step& step, const WaitContext& ctx) override {
+    if (step.kind == Kind::kBarrier) return workspace_.barrier.arrive_and_wait(step, ctx);
+    size_t size = peers_.size();
     bool per_rank = src_per_rank(step.kind);
-    if (step.longest * (per_rank ? size : 1) <= Lockstep::kNoteBytes) {
-      return run_in_notes(bench_, step, watch);
+    if (step.longest * (per_rank ? size : 1) <= FlagBarrier::kInlineBytes) {
+      return run_inline(workspace_, step, ctx);
     }
-    size_t wait_bytes = roster_.crowded() ? 8 * kBytesPerWait : kBytesPerWait;
+    size_t wait_bytes = peers_.crowded() ? 8 * kBytesPerWait : kBytesPerWait;
     bool is_long = step.longest * (size - 1) > wait_bytes;
-    if (direct_ && is_long) return run_directly(bench_, step, watch);
-    if (allocations_ > 0 && is_long && run_in_region(bench_, regions_, step, watch)) return;
-    if (per_rank) return run_in_mailboxes(bench_, step, watch);
-    if (reduces(step.kind) && is_long && shares_pay(step))
-      return reduce_in_shares(bench_, step, watch);
-    run_on_boards(bench_, step, watch);
+    if (direct_ && is_long) return run_directly(workspace_, step, ctx);
+    if (allocations_ > 0 && is_long && run_in_region(workspace_, regions_, step, ctx)) return;
+    if (per_rank) return run_in_mailboxes(workspace_, step, ctx);
+    if (reduces(step.kind) && is_long && shards_pay(step))
+      return reduce_in_shards(workspace_, step, ctx);
+    run_in_bcast_buffers(workspace_, step, ctx);
   }
 
-  std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
-                                      const Watch& watch) override {
-    if (direct_ || !all_agree(wanted, barrier, watch)) return nullptr;
+  std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& step,
+                                      const WaitContext& ctx) override {
+    if (direct_ || !all_agree(wanted, step, ctx)) return nullptr;
     size_t part_bytes = Region::part_bytes(bytes);
-    Descriptor file = share_file(part_bytes * roster_.size(), watch);
+    Descriptor file = share_file(part_bytes * peers_.size(), ctx);
     std::shared_ptr<Region> region;
     try {
       if (file.get() >= 0) {
-        region = std::make_shared<Region>(file, allocations_ + 1, part_bytes, roster_.rank(),
-                                          roster_.size());
+        region = std::make_shared<Region>(file, allocations_ + 1, part_bytes, peers_.rank(),
+                                          peers_.size());
       }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): all ranks do without, together
     }
-    if (!all_agree(region != nullptr, barrier, watch)) return nullptr;
+    if (!all_agree(region != nullptr, step, ctx)) return nullptr;
     allocations_++;
     regions_.erase(std::remove_if(regions_.begin(), regions_.end(),
                                   [](const auto& each) { return each.expired(); }),
@@ -72,48 +72,48 @@ class LocalGroup final : public ProcessGroup {
     return {region, region->own()};
   }
 
-  void post(const Transfer& transfer) override { courier_.post(transfer); }
-  Completion await(const Watch& watch) override { return courier_.await(watch); }
+  void post(const Transfer& transfer) override { p2p_.post(transfer); }
+  Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
 
-  void check_present(int peer) override { roster_.check_present(peer); }
+  void check_present(int peer) override { peers_.check_present(peer); }
 
   void abort(const Error& cause) override {
-    if (cause.code() != Code::kClosed) return roster_.report(cause);
+    if (cause.code() != Code::kClosed) return peers_.report(cause);
     // Leaving is no failure: peers mind only if they wait for this rank.
-    roster_.segment().header().turn_bell.ring();
-    wire_.wake();
+    peers_.segment().header().barrier_event.notify_all();
+    channel_.wake();
   }
 
  private:
-  // Two ranks pass the same bytes either way, but in shares each does half of the arithmetic.
-  // That repays the second wait once the shares fill the mailboxes.
-  bool shares_pay(const Step& step) const {
-    return roster_.size() > 2 ||
-           (step.kind == Kind::kAllReduce && step.longest >= 2 * bench_.lockstep.mailbox_bytes());
+  // Two ranks pass the same bytes either way, but in shards each does half of the arithmetic.
+  // That repays the second wait once the shards fill the mailboxes.
+  bool shards_pay(const Step& step) const {
+    return peers_.size() > 2 || (step.kind == Kind::kAllReduce &&
+                                 step.longest >= 2 * workspace_.barrier.mailbox_bytes());
   }
 
-  Descriptor share_file(size_t bytes, const Watch& watch) {
+  Descriptor share_file(size_t bytes, const WaitContext& ctx) {
     try {
-      return roster_.host().share_file(bytes, watch);
+      return peers_.host().share_file(bytes, ctx);
     } catch (const Error&) {
-      roster_.throw_if_failed();  // the host knows that a rank has gone, but not over whose fault
+      peers_.throw_if_failed();  // the host knows that a rank has gone, but not over whose fault
       throw;
     }
   }
 
-  bool all_agree(bool yes, const Step& barrier, const Watch& watch) {
-    Lockstep& lockstep = bench_.lockstep;
-    lockstep.write_note(yes);
-    lockstep.meet(barrier, watch);
-    for (int peer = 0; peer < lockstep.size(); peer++) yes = yes && lockstep.read_note<bool>(peer);
+  bool all_agree(bool yes, const Step& step, const WaitContext& ctx) {
+    FlagBarrier& barrier = workspace_.barrier;
+    barrier.write_inline(yes);
+    barrier.arrive_and_wait(step, ctx);
+    for (int peer = 0; peer < barrier.size(); peer++) yes = yes && barrier.read_inline<bool>(peer);
     return yes;
   }
 
-  Roster roster_;
+  PeerTable peers_;
   bool direct_;
-  Workbench bench_;
-  RingWire wire_;
-  Courier courier_;
+  Workspace workspace_;
+  RingChannel channel_;
+  P2PEngine p2p_;
   Regions regions_;
   uint64_t allocations_ = 0;  // the same on all ranks, unlike the regions that they still have
 };

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "core/process_group.h"
-#include "local/roster.h"
+#include "local/peer_table.h"
 
 namespace goc10d::local {
 

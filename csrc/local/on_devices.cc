@@ -10,55 +10,55 @@ namespace {
 device::Place place(Span span) { return {span.data, span.device}; }
 
 // Reduces bench.spans on the device of dst: into dst, or into scratch memory if dst has no data.
-Span reduce_there(Workbench& bench, const Step& step, Span dst) {
-  size_t size = bench.spans.size();
-  std::byte* scratch = bench.scratch.reserve((size + 1) * dst.bytes, dst.device);
+Span reduce_there(Workspace& workspace, const Step& step, Span dst) {
+  size_t size = workspace.spans.size();
+  std::byte* scratch = workspace.scratch.reserve((size + 1) * dst.bytes, dst.device);
   if (dst.data == nullptr) dst.data = scratch + size * dst.bytes;
-  Mover mover;
+  CopyEngine engine;
   for (size_t peer = 0; peer < size; peer++) {
-    Span src = bench.spans[peer];
+    Span src = workspace.spans[peer];
     std::byte* operand = src.device == dst.device ? src.data : scratch + peer * dst.bytes;
-    mover.copy({operand, dst.device}, place(src), dst.bytes);
-    bench.srcs[peer] = operand;
+    engine.copy({operand, dst.device}, place(src), dst.bytes);
+    workspace.srcs[peer] = operand;
   }
-  bench.dsts[0] = dst.data;
-  mover.reduce(dst.device, bench.reduction(step, dst.bytes, 1));
+  workspace.dsts[0] = dst.data;
+  engine.reduce(dst.device, workspace.reduction(step, dst.bytes, 1));
   return dst;
 }
 
 }  // namespace
 
-void Workbench::copy_from_device(std::byte* dst, Span src) {
+void Workspace::copy_from_device(std::byte* dst, Span src) {
   Tensor to{dst, src.bytes, DType::kUint8, {}};
   Tensor from{src.data, src.bytes, DType::kUint8, src.device};
-  Mover().relay({&to, 0, src.bytes}, {&from, 0, src.bytes});
+  CopyEngine().copy_staged({&to, 0, src.bytes}, {&from, 0, src.bytes});
 }
 
-void Workbench::take_spans(const Step& step, size_t at, size_t most) {
+void Workspace::take_spans(const Step& step, size_t at, size_t most) {
   if (reduces(step.kind)) {
-    Span dst = step.dst[lockstep.rank()].cut(at, most);
+    Span dst = step.dst[barrier.rank()].cut(at, most);
     if (dst.bytes != 0) reduce_there(*this, step, dst);
     return;
   }
-  Mover mover;
-  for (int peer = 0; peer < lockstep.size(); peer++) {
+  CopyEngine engine;
+  for (int peer = 0; peer < barrier.size(); peer++) {
     if (!step.gives(peer)) continue;
     Span dst = step.dst[peer].cut(at, most);
-    mover.copy(place(dst), place(spans[peer]), dst.bytes);
+    engine.copy(place(dst), place(spans[peer]), dst.bytes);
   }
-  mover.finish();
+  engine.finish();
 }
 
-void Workbench::reduce_spans_in_place(const Step& step) {
-  Span ours = spans[lockstep.rank()];
+void Workspace::reduce_spans_in_place(const Step& step) {
+  Span ours = spans[barrier.rank()];
   if (ours.bytes == 0) return;
-  if (!step.takes(lockstep.rank())) ours.data = nullptr;
+  if (!step.takes(barrier.rank())) ours.data = nullptr;
   Span result = reduce_there(*this, step, ours);
-  Mover mover;
-  for (int peer = 0; peer < lockstep.size(); peer++) {
-    if (step.takes(peer)) mover.copy(place(spans[peer]), place(result), result.bytes);
+  CopyEngine engine;
+  for (int peer = 0; peer < barrier.size(); peer++) {
+    if (step.takes(peer)) engine.copy(place(spans[peer]), place(result), result.bytes);
   }
-  mover.finish();
+  engine.finish();
 }
 
 }  // namespace goc10d::local

@@ -1,4 +1,4 @@
-// The system calls behind Bell, Mapping, Region and CoreSet.
+// The system calls behind EventCount, Mapping, Region and CoreSet.
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sched.h>
@@ -12,19 +12,21 @@
 #include <cstring>
 
 #include "core/text.h"
-#include "local/bell.h"
+#include "local/event_count.h"
 #include "local/region.h"
 #include "local/segment.h"
 
 namespace goc10d::local {
 
-void Bell::sleep(uint32_t word, std::chrono::nanoseconds most) {
+void EventCount::sleep(uint32_t word, std::chrono::nanoseconds most) {
   constexpr int64_t kBillion = 1'000'000'000;
   timespec timeout{most.count() / kBillion, most.count() % kBillion};
   syscall(SYS_futex, &word_, FUTEX_WAIT, word, &timeout, nullptr, 0);
 }
 
-void Bell::wake_all() { syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
+void EventCount::wake_all() {
+  syscall(SYS_futex, &word_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
 
 Mapping::Mapping(size_t bytes, int fd) : bytes_(bytes) {
   int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;

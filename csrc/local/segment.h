@@ -9,7 +9,7 @@
 #include <cstdint>
 
 #include "core/signature.h"
-#include "local/bell.h"
+#include "local/event_count.h"
 
 namespace goc10d::local {
 
@@ -39,23 +39,24 @@ int current_core();
 // Moves the calling thread to another of its cores, and leaves its affinity as it was.
 void leave_core(int core);
 
-// A rank's arrival at a turn. The call's signature and a tiny payload ride in the same cache
+// A rank's arrival at an epoch. The call's signature and a tiny payload ride in the same cache
 // line, so checking the call and moving the data cost no more than the wait itself.
 struct alignas(kApart) Flag {
-  std::atomic<uint64_t> turn;
+  std::atomic<uint64_t> epoch;
   Signature signature;
-  std::array<std::byte, 88> note;
+  std::array<std::byte, 88> inline_data;
   double factor;
 };
 static_assert(sizeof(Flag) == kApart);
 
-// Only its own rank writes a seat, except for the fields about mail.
-struct Seat {
-  std::array<Flag, 2> flags;  // by the parity of the turn: a fast rank may be one turn ahead
-  alignas(kApart) std::atomic<bool> visiting;  // it is touching the tensors of its peers
-  alignas(kApart) std::atomic<uint64_t> mail;  // counts frames that came and room that opened
-  Bell mail_bell;
-  alignas(kApart) std::atomic<uint64_t> stalled_turn;  // the last in which spinning was not enough
+// Only its own rank writes a RankState, except for the fields about frames.
+struct RankState {
+  std::array<Flag, 2> flags;  // by the parity of the epoch: a fast rank may be one epoch ahead
+  alignas(kApart) std::atomic<bool> accessing_peers;  // it is touching the tensors of its peers
+  // Counts the frames that came and the room that opened.
+  alignas(kApart) std::atomic<uint64_t> frame_changes;
+  EventCount frame_event;
+  alignas(kApart) std::atomic<uint64_t> stalled_epoch;  // the last in which spinning was not enough
   std::atomic<int32_t> stalled_core;
   alignas(kApart) std::atomic<bool> closed;
   std::atomic<bool> gave_up;
@@ -72,7 +73,7 @@ struct Ring {
 };
 
 struct Header {
-  alignas(kApart) Bell turn_bell;
+  alignas(kApart) EventCount barrier_event;
   alignas(kApart) std::atomic<int32_t> first_to_fail;  // its rank plus one
 };
 
@@ -80,16 +81,16 @@ struct Header {
 // of the segment stays under 3 MiB up to 128 ranks. Pages count only once they are touched.
 class Segment {
  public:
-  static constexpr size_t kBoardBytes = 128 << 10;
+  static constexpr size_t kBcastBytes = 128 << 10;
 
   explicit Segment(int size, std::byte* base = nullptr)
       : base_(base),
         size_(size),
-        mailbox_bytes_(share_of(512 << 10, kPage, kBoardBytes)),
+        mailbox_bytes_(share_of(512 << 10, kPage, kBcastBytes)),
         frame_bytes_(share_of(256 << 10, kPage, 64 << 10)),
-        rings_(sizeof(Header) + size_ * sizeof(Seat)),
-        boards_((rings_ + size_ * size_ * sizeof(Ring) + kPage - 1) / kPage * kPage),
-        mailboxes_(boards_ + 2 * size_ * kBoardBytes),
+        rings_(sizeof(Header) + size_ * sizeof(RankState)),
+        bcast_buffers_((rings_ + size_ * size_ * sizeof(Ring) + kPage - 1) / kPage * kPage),
+        mailboxes_(bcast_buffers_ + 2 * size_ * kBcastBytes),
         frames_(mailboxes_ + size_ * size_ * mailbox_bytes_) {}
 
   size_t bytes() const { return frames_ + size_ * size_ * Ring::kFrames * frame_bytes_; }
@@ -97,12 +98,14 @@ class Segment {
   size_t frame_bytes() const { return frame_bytes_; }
 
   Header& header() const { return *reinterpret_cast<Header*>(base_); }
-  Seat& seat(int rank) const { return reinterpret_cast<Seat*>(base_ + sizeof(Header))[rank]; }
+  RankState& rank_state(int rank) const {
+    return reinterpret_cast<RankState*>(base_ + sizeof(Header))[rank];
+  }
   Ring& ring(int from, int to) const {
     return reinterpret_cast<Ring*>(base_ + rings_)[pair(from, to)];
   }
-  std::byte* board(int rank, uint64_t turn) const {
-    return base_ + boards_ + (turn % 2 * size_ + rank) * kBoardBytes;
+  std::byte* bcast_buffer(int rank, uint64_t epoch) const {
+    return base_ + bcast_buffers_ + (epoch % 2 * size_ + rank) * kBcastBytes;
   }
   std::byte* mailbox(int from, int to) const {
     return base_ + mailboxes_ + pair(from, to) * mailbox_bytes_;
@@ -125,7 +128,7 @@ class Segment {
   size_t mailbox_bytes_;
   size_t frame_bytes_;
   size_t rings_;  // this and the rest are offsets
-  size_t boards_;
+  size_t bcast_buffers_;
   size_t mailboxes_;
   size_t frames_;
 };

@@ -17,11 +17,11 @@
 namespace goc10d::mpi {
 namespace {
 
-using remote::Parcel;
+using remote::PeerBuffer;
 
 // Keeps every count far below the 2^31 of MPI's interface.
 constexpr size_t kStepBytes = 16 << 20;
-constexpr int kParcelTag = 1;
+constexpr int kDataTag = 1;
 
 class Communicator final : public remote::Transport {
  public:
@@ -40,23 +40,23 @@ class Communicator final : public remote::Transport {
     }
   }
 
-  remote::Letter& next_letter(int peer) override { return channel_->next_letter(peer); }
-  void send_letter(int peer) override { channel_->send_letter(peer); }
-  bool needs_pumping() const override { return true; }
-  void pump() override { channel_->pump(inbox_); }
+  remote::ControlMessage& next_message(int peer) override { return channel_->next_message(peer); }
+  void send_message(int peer) override { channel_->send_message(peer); }
+  bool needs_progress() const override { return true; }
+  void progress() override { channel_->progress(inbox_); }
   bool arrivals_pending() override { return channel_->arrivals_pending(); }
 
-  void exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
-                remote::Patience& /*patience*/) override {
+  void exchange(const std::vector<PeerBuffer>& sends, const std::vector<PeerBuffer>& receives,
+                remote::AbortCheck& /*abort_check*/) override {
     requests_.assign(sends.size() + receives.size(), 0);
     Handle* next = requests_.data();
     int failure = kSuccess;
     auto note = [&](int code) { failure = failure != kSuccess ? failure : code; };
     for (auto [peer, span] : receives) {
-      note(mpi_.irecv(span.data, count(span, 1), mpi_.byte, peer, kParcelTag, comm_, next++));
+      note(mpi_.irecv(span.data, count(span, 1), mpi_.byte, peer, kDataTag, comm_, next++));
     }
     for (auto [peer, span] : sends) {
-      note(mpi_.isend(span.data, count(span, 1), mpi_.byte, peer, kParcelTag, comm_, next++));
+      note(mpi_.isend(span.data, count(span, 1), mpi_.byte, peer, kDataTag, comm_, next++));
     }
     Status status;
     for (Handle& request : requests_) {
@@ -115,7 +115,7 @@ class Communicator final : public remote::Transport {
 
 std::unique_ptr<remote::RemoteGroup> open(const Membership& membership,
                                           const std::vector<int>& world_ranks, int tag) {
-  std::unique_ptr<Channel> channel = Runtime::instance().open(world_ranks, tag, membership.watch);
+  std::unique_ptr<Channel> channel = Runtime::instance().open(world_ranks, tag, membership.ctx);
   return std::make_unique<remote::RemoteGroup>(
       std::make_unique<Communicator>(std::move(channel), membership.size), membership);
 }

@@ -2,9 +2,9 @@
 
 namespace goc10d::mpi {
 
-using remote::Letter;
+using remote::ControlMessage;
 
-constexpr int kLetterTag = 0;
+constexpr int kControlTag = 0;
 
 Channel::Channel(Handle comm, int size) : comm_(comm), outboxes_(size), goodbyes_due_(size - 1) {}
 
@@ -17,28 +17,28 @@ bool Channel::done(Handle& request) const {
   return flag != 0;
 }
 
-Letter& Channel::next_letter(int peer) {
+ControlMessage& Channel::next_message(int peer) {
   Outbox& outbox = outboxes_[peer];
-  // The peer has read the slot's last letter, so MPI has at most to notice that.
-  while (!done(outbox.requests[outbox.sent % Letter::kSlots])) {
+  // The peer has read the slot's last control message, so MPI has at most to notice that.
+  while (!done(outbox.requests[outbox.sent % ControlMessage::kSlots])) {
   }
   return outbox.slots[outbox.sent];
 }
 
-void Channel::send_letter(int peer) {
+void Channel::send_message(int peer) {
   Outbox& outbox = outboxes_[peer];
-  const Letter& letter = outbox.slots[outbox.sent];
-  Handle& request = outbox.requests[outbox.sent++ % Letter::kSlots];
-  mpi_.check(mpi_.isend(&letter, static_cast<int>(letter.bytes), mpi_.byte, peer, kLetterTag, comm_,
-                        &request),
+  const ControlMessage& message = outbox.slots[outbox.sent];
+  Handle& request = outbox.requests[outbox.sent++ % ControlMessage::kSlots];
+  mpi_.check(mpi_.isend(&message, static_cast<int>(message.bytes), mpi_.byte, peer, kControlTag,
+                        comm_, &request),
              "MPI_Isend");
 }
 
 bool Channel::arrivals_pending() {
   for (Outbox& outbox : outboxes_) {
-    for (size_t slot = 0; slot < Letter::kSlots; slot++) {
+    for (size_t slot = 0; slot < ControlMessage::kSlots; slot++) {
       Handle& request = outbox.requests[slot];
-      if (request != 0 && outbox.slots[slot].type == Letter::kArrival && !done(request))
+      if (request != 0 && outbox.slots[slot].type == ControlMessage::kArrival && !done(request))
         return true;
     }
   }
@@ -53,24 +53,24 @@ bool Channel::start_receive() {
   Status status;
   // A probe that finds nothing reads the network, for the next one to look at.
   for (int probes = 0; probes < 2 && found == 0; probes++) {
-    mpi_.check(mpi_.improbe(mpi_.any_source, kLetterTag, comm_, &found, &message, &status),
+    mpi_.check(mpi_.improbe(mpi_.any_source, kControlTag, comm_, &found, &message, &status),
                "MPI_Improbe");
   }
   if (found == 0) return false;
-  mpi_.check(mpi_.imrecv(&incoming_[0], Letter::kMaxBytes, mpi_.byte, &message, &receive_),
+  mpi_.check(mpi_.imrecv(&incoming_[0], ControlMessage::kMaxBytes, mpi_.byte, &message, &receive_),
              "MPI_Imrecv");
   return true;
 }
 
-void Channel::pump(remote::Inbox* inbox) {
+void Channel::progress(remote::Inbox* inbox) {
   while (goodbyes_due_ > 0 && (receive_ != 0 || start_receive()) && done(receive_)) {
-    if (incoming_[0].type == Letter::kGoodbye) goodbyes_due_--;
+    if (incoming_[0].type == ControlMessage::kGoodbye) goodbyes_due_--;
     if (inbox != nullptr) inbox->deliver(incoming_[0]);
   }
 }
 
 bool Channel::try_close() {
-  pump(nullptr);
+  progress(nullptr);
   bool idle = goodbyes_due_ == 0;
   for (Outbox& outbox : outboxes_) {
     for (Handle& request : outbox.requests) idle = done(request) && idle;

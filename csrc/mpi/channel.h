@@ -1,4 +1,4 @@
-// A group's communicator, and the letters that travel on it.
+// A group's communicator, and the control messages that travel on it.
 #pragma once
 
 #include <array>
@@ -10,27 +10,28 @@
 namespace goc10d::mpi {
 
 // It outlives its group until every peer's goodbye has come: MPI reuses the id of a freed
-// communicator, and would hand a straggling letter to the next. One thread at a time uses it.
+// communicator, and would hand a straggling control message to the next. One thread at a time uses
+// it.
 class Channel {
  public:
   Channel(Handle comm, int size);
 
   Handle comm() const { return comm_; }
 
-  remote::Letter& next_letter(int peer);
-  void send_letter(int peer);
+  remote::ControlMessage& next_message(int peer);
+  void send_message(int peer);
   bool arrivals_pending();
 
-  // Hands the letters that have come to the inbox, or drops them if it is null.
-  void pump(remote::Inbox* inbox);
+  // Hands the control messages that have come to the inbox, or drops them if it is null.
+  void progress(remote::Inbox* inbox);
 
-  // Frees the communicator and returns true, once no letter is on its way.
+  // Frees the communicator and returns true, once no control message is on its way.
   bool try_close();
 
  private:
   struct Outbox {
-    remote::Slots slots{remote::Letter::kSlots};
-    std::array<Handle, remote::Letter::kSlots> requests{};  // 0 when there is none
+    remote::Slots slots{remote::ControlMessage::kSlots};
+    std::array<Handle, remote::ControlMessage::kSlots> requests{};  // 0 when there is none
     uint64_t sent = 0;
   };
 

@@ -18,10 +18,10 @@ void detach(Job job) {
 }
 
 template <class Future>
-auto wait_for(Future& future, const Watch& watch, const char* function) {
+auto wait_for(Future& future, const WaitContext& ctx, const char* function) {
   Clock::time_point since = Clock::now();
-  while (future.wait_for(Watch::kTick) != std::future_status::ready) {
-    if (Code why = watch.expired(since); why != Code::kOk) {
+  while (future.wait_for(WaitContext::kTick) != std::future_status::ready) {
+    if (Code why = ctx.expired(since); why != Code::kOk) {
       throw Error(why, text("waiting for the other ranks in ", function));
     }
   }
@@ -96,7 +96,7 @@ int Runtime::start(const Membership& membership) {
   if (!running) own_mpi();
   std::shared_future<void> started = started_;
   lock.unlock();
-  if (started.valid()) wait_for(started, membership.watch, "MPI_Init_thread");
+  if (started.valid()) wait_for(started, membership.ctx, "MPI_Init_thread");
 
   int level = 0;
   mpi.query_thread(&level);
@@ -111,7 +111,7 @@ int Runtime::start(const Membership& membership) {
 }
 
 std::unique_ptr<Channel> Runtime::open(const std::vector<int>& world_ranks, int tag,
-                                       const Watch& watch) {
+                                       const WaitContext& ctx) {
   {
     std::lock_guard lock(mutex_);
     sweep();
@@ -120,7 +120,7 @@ std::unique_ptr<Channel> Runtime::open(const std::vector<int>& world_ranks, int 
   std::packaged_task<Handle()> create([=] { return create_communicator(world_ranks, tag); });
   std::future<Handle> comm = create.get_future();
   detach(std::move(create));
-  return std::make_unique<Channel>(wait_for(comm, watch, "MPI_Comm_create_group"),
+  return std::make_unique<Channel>(wait_for(comm, ctx, "MPI_Comm_create_group"),
                                    static_cast<int>(world_ranks.size()));
 }
 

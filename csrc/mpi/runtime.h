@@ -21,7 +21,8 @@ class Runtime {
 
   // Makes a communicator of the given ranks of MPI_COMM_WORLD, which alone call. Concurrent calls
   // need different tags.
-  std::unique_ptr<Channel> open(const std::vector<int>& world_ranks, int tag, const Watch& watch);
+  std::unique_ptr<Channel> open(const std::vector<int>& world_ranks, int tag,
+                                const WaitContext& ctx);
   // Takes back a channel whose goodbyes have been sent.
   void close(std::unique_ptr<Channel> channel);
 

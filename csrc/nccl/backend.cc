@@ -17,12 +17,12 @@ namespace goc10d::nccl {
 namespace {
 
 // What a rank tells the others before a call.
-struct Seat {
+struct RankPlacement {
   GpuId gpu;  // for kOneGpu
   Placement::Spread spread;
   bool has_used_gpu;
 };
-using Seats = std::vector<Seat>;
+using RankPlacements = std::vector<RankPlacement>;
 
 // Runs the steps on GPUs with NCCL, and leaves everything else to the host. Subclasses say, in
 // choose, which calls come here.
@@ -30,7 +30,7 @@ class GpuGroup : public ProcessGroup {
  public:
   GpuGroup(std::unique_ptr<ProcessGroup> host, const Membership& membership)
       : host_(std::move(host)),
-        home_{*host_, {}},
+        context_{*host_, {}},
         rank_(membership.rank),
         size_(membership.size),
         rounds_(*host_, size_) {}
@@ -38,40 +38,42 @@ class GpuGroup : public ProcessGroup {
   size_t step_bytes() const override { return kLaunchBytes; }
   bool reaches(Device device) const override { return device.type == Device::kCuda; }
 
-  void run(const Step& step, const Watch& watch) override {
-    if (step.device.host()) return rounds_.run(step, watch);
-    if (step.longest > 0) run_step(*current_.at(step.device.index), step, rank_, size_, watch);
+  void run(const Step& step, const WaitContext& ctx) override {
+    if (step.device.host()) return rounds_.run(step, ctx);
+    if (step.longest > 0) run_step(*current_.at(step.device.index), step, rank_, size_, ctx);
   }
 
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
-                                      const Watch& watch) override {
-    return host_->allocate(bytes, wanted, barrier, watch);
+                                      const WaitContext& ctx) override {
+    return host_->allocate(bytes, wanted, barrier, ctx);
   }
 
   void post(const Transfer& transfer) override { host_->post(transfer); }
-  Completion await(const Watch& watch) override { return host_->await(watch); }
+  Completion await(const WaitContext& ctx) override { return host_->await(ctx); }
   void drop_transfers() noexcept override { host_->drop_transfers(); }
   void check_present(int peer) override { host_->check_present(peer); }
   void abort(const Error& cause) override { host_->abort(cause); }
 
  protected:
   // The one small round before a call.
-  Seats meet(const Placement& ours, const Signature& signature, const Watch& watch) {
-    Seat seat{{}, ours.spread, has_used_gpu_ || ours.spread != Placement::kNoGpu};
-    if (ours.spread == Placement::kOneGpu) seat.gpu = identify(ours.device);
-    return rounds_.all_gather(seat, signature, watch);
+  RankPlacements exchange_placements(const Placement& ours, const Signature& signature,
+                                     const WaitContext& ctx) {
+    RankPlacement placement{{}, ours.spread, has_used_gpu_ || ours.spread != Placement::kNoGpu};
+    if (ours.spread == Placement::kOneGpu) placement.gpu = identify(ours.device);
+    return rounds_.all_gather(placement, signature, ctx);
   }
 
-  // Makes the communicator between the seats' GPUs the one for this rank's `device`.
-  void connect(Device device, const Seats& seats, const Signature& signature, const Watch& watch) {
+  // Makes the communicator between the placements' GPUs the one for this rank's `device`.
+  void connect(Device device, const RankPlacements& placements, const Signature& signature,
+               const WaitContext& ctx) {
     std::vector<GpuId> gpus;
-    for (const Seat& seat : seats) gpus.push_back(seat.gpu);
+    for (const RankPlacement& placement : placements) gpus.push_back(placement.gpu);
     std::unique_ptr<Communicator>& communicator = communicators_[gpus];
     if (communicator == nullptr) {
-      UniqueId id = rounds_.broadcast(rank_ == 0 ? new_unique_id() : UniqueId{}, signature, watch);
+      UniqueId id = rounds_.broadcast(rank_ == 0 ? new_unique_id() : UniqueId{}, signature, ctx);
       std::vector<int> all(size_);
       std::iota(all.begin(), all.end(), 0);
-      communicator = std::make_unique<Communicator>(home_, device, id, all, rank_, watch);
+      communicator = std::make_unique<Communicator>(context_, device, id, all, rank_, ctx);
     }
     current_[device.index] = communicator.get();
   }
@@ -79,7 +81,7 @@ class GpuGroup : public ProcessGroup {
   bool connected(Device device) const { return current_.count(device.index) > 0; }
 
   const std::unique_ptr<ProcessGroup> host_;
-  Home home_;
+  CommContext context_;
   const int rank_;
   const int size_;
   bool has_used_gpu_ = false;
@@ -96,11 +98,11 @@ class NcclGroup final : public GpuGroup {
   NcclGroup(std::unique_ptr<ProcessGroup> host, const Membership& membership)
       : GpuGroup(std::move(host), membership),
         compare_calls_(membership.compare_calls),
-        transfers_(home_, rank_, membership.watch.timeout()) {}
+        transfers_(context_, rank_, membership.ctx.timeout()) {}
 
   const char* name() const override { return "nccl"; }
 
-  void admit(const Call& call) const override {
+  void validate(const Call& call) const override {
     if (call.kind == Kind::kBarrier) return;
     Placement placement = locate(call, rank_);
     if (placement.unreduced) {
@@ -111,37 +113,38 @@ class NcclGroup final : public GpuGroup {
             "NCCL needs a rank's tensors on one GPU; the backend auto takes them anywhere");
   }
 
-  void admit(const Transfer& transfer) const override {
+  void validate(const Transfer& transfer) const override {
     require(transfer.tag == 0, "NCCL has no tags: use 0, or the backend auto");
     require(transfer.peer != kAnySource, "NCCL has no AnySource; the backend auto has");
   }
 
-  ProcessGroup& choose(const Call& call, const Signature& signature, const Watch& watch) override {
+  ProcessGroup& choose(const Call& call, const Signature& signature,
+                       const WaitContext& ctx) override {
     Placement ours = locate(call, rank_);
-    meets_at_each_step_ = ours.spread == Placement::kScattered;
+    exchanges_at_each_step_ = ours.spread == Placement::kScattered;
     if (compare_calls_) {
-      Seats seats = meet(ours, signature, watch);
-      meets_at_each_step_ = std::any_of(seats.begin(), seats.end(), [](const Seat& seat) {
-        return seat.spread == Placement::kScattered;
-      });
-      if (!meets_at_each_step_) prepare(ours, seats, signature, watch);
+      RankPlacements placements = exchange_placements(ours, signature, ctx);
+      exchanges_at_each_step_ = std::any_of(
+          placements.begin(), placements.end(),
+          [](const RankPlacement& placement) { return placement.spread == Placement::kScattered; });
+      if (!exchanges_at_each_step_) prepare(ours, placements, signature, ctx);
     } else if (ours.spread == Placement::kOneGpu && !connected(ours.device)) {
-      prepare(ours, meet(ours, signature, watch), signature, watch);
+      prepare(ours, exchange_placements(ours, signature, ctx), signature, ctx);
     }
-    bool on_host = ours.spread == Placement::kNoGpu && !meets_at_each_step_;
-    return on_host ? host_->choose(call, signature, watch) : *this;
+    bool on_host = ours.spread == Placement::kNoGpu && !exchanges_at_each_step_;
+    return on_host ? host_->choose(call, signature, ctx) : *this;
   }
 
-  void run(const Step& step, const Watch& watch) override {
-    if (meets_at_each_step_ && step.kind != Kind::kBarrier) {
+  void run(const Step& step, const WaitContext& ctx) override {
+    if (exchanges_at_each_step_ && step.kind != Kind::kBarrier) {
       Placement ours{step.device.host() ? Placement::kNoGpu : Placement::kOneGpu, step.device, {}};
-      prepare(ours, meet(ours, step.signature, watch), step.signature, watch);
+      prepare(ours, exchange_placements(ours, step.signature, ctx), step.signature, ctx);
     }
-    GpuGroup::run(step, watch);
+    GpuGroup::run(step, ctx);
   }
 
   void post(const Transfer& transfer) override { transfers_.post(transfer); }
-  Completion await(const Watch& watch) override { return transfers_.await(watch); }
+  Completion await(const WaitContext& ctx) override { return transfers_.await(ctx); }
   void drop_transfers() noexcept override { transfers_.drop(); }
 
   void abort(const Error& cause) override {
@@ -150,22 +153,22 @@ class NcclGroup final : public GpuGroup {
   }
 
  private:
-  void prepare(const Placement& ours, const Seats& seats, const Signature& signature,
-               const Watch& watch) {
+  void prepare(const Placement& ours, const RankPlacements& placements, const Signature& signature,
+               const WaitContext& ctx) {
     for (int peer = 1; peer < size_; peer++) {
-      if (seats[peer].spread == seats[0].spread) continue;
-      int on_gpu = seats[0].spread == Placement::kNoGpu ? peer : 0;
+      if (placements[peer].spread == placements[0].spread) continue;
+      int on_gpu = placements[0].spread == Placement::kNoGpu ? peer : 0;
       throw Error(Code::kMismatch,
                   text("in ", describe(signature), ", the tensors of rank ", on_gpu,
                        " are on a GPU and those of rank ", peer - on_gpu,
                        " are not, which NCCL cannot serve; the backend auto can"),
                   rank_ == peer ? 0 : peer);
     }
-    if (ours.spread == Placement::kOneGpu) connect(ours.device, seats, signature, watch);
+    if (ours.spread == Placement::kOneGpu) connect(ours.device, placements, signature, ctx);
   }
 
   bool compare_calls_;
-  bool meets_at_each_step_ = false;  // the buckets of this call are on several devices
+  bool exchanges_at_each_step_ = false;  // the buckets of this call are on several devices
   Transfers transfers_;
 };
 
@@ -179,10 +182,11 @@ class AutoGroup final : public GpuGroup {
   using GpuGroup::GpuGroup;
 
   const char* name() const override { return host_->name(); }
-  void admit(const Call& call) const override { host_->admit(call); }
-  void admit(const Transfer& transfer) const override { host_->admit(transfer); }
+  void validate(const Call& call) const override { host_->validate(call); }
+  void validate(const Transfer& transfer) const override { host_->validate(transfer); }
 
-  ProcessGroup& choose(const Call& call, const Signature& signature, const Watch& watch) override {
+  ProcessGroup& choose(const Call& call, const Signature& signature,
+                       const WaitContext& ctx) override {
     constexpr uint64_t kFirstCalls = 32;
     constexpr uint64_t kRarely = 256;
     Placement ours = locate(call, rank_);
@@ -190,22 +194,23 @@ class AutoGroup final : public GpuGroup {
     calls_++;
     if (any_has_used_gpu_ || calls_ <= kFirstCalls || calls_ % kRarely == 0) {
       if (ours.unreduced) ours.spread = Placement::kScattered;
-      Seats seats = meet(ours, signature, watch);
-      any_has_used_gpu_ = std::any_of(seats.begin(), seats.end(),
-                                      [](const Seat& seat) { return seat.has_used_gpu; });
-      if (size_ > 1 && each_has_its_own_gpu(seats)) {
-        connect(ours.device, seats, signature, watch);
+      RankPlacements placements = exchange_placements(ours, signature, ctx);
+      any_has_used_gpu_ =
+          std::any_of(placements.begin(), placements.end(),
+                      [](const RankPlacement& placement) { return placement.has_used_gpu; });
+      if (size_ > 1 && each_has_its_own_gpu(placements)) {
+        connect(ours.device, placements, signature, ctx);
         return *this;
       }
     }
-    return host_->choose(call, signature, watch);
+    return host_->choose(call, signature, ctx);
   }
 
  private:
-  static bool each_has_its_own_gpu(const Seats& seats) {
+  static bool each_has_its_own_gpu(const RankPlacements& placements) {
     std::set<GpuId> gpus;
-    return std::all_of(seats.begin(), seats.end(), [&](const Seat& seat) {
-      return seat.spread == Placement::kOneGpu && gpus.insert(seat.gpu).second;
+    return std::all_of(placements.begin(), placements.end(), [&](const RankPlacement& placement) {
+      return placement.spread == Placement::kOneGpu && gpus.insert(placement.gpu).second;
     });
   }
 
@@ -215,15 +220,15 @@ class AutoGroup final : public GpuGroup {
 
 // The first rank's reason why `attempt` fails there, if it does anywhere.
 template <class Attempt>
-std::optional<Error> first_obstacle(ProcessGroup& host, const Membership& membership,
-                                    Attempt attempt) {
+std::optional<Error> first_failure(ProcessGroup& host, const Membership& membership,
+                                   Attempt attempt) {
   std::array<char, 256> ours{};
   try {
     attempt();
   } catch (const Error& error) {
     std::string_view(error.what()).copy(ours.data(), ours.size() - 1);
   }
-  auto reasons = Rounds(host, membership.size).all_gather(ours, {}, membership.watch);
+  auto reasons = Rounds(host, membership.size).all_gather(ours, {}, membership.ctx);
   for (int rank = 0; rank < membership.size; rank++) {
     if (reasons[rank][0] == 0) continue;
     return Error(Code::kUnavailable,
@@ -243,8 +248,8 @@ std::string version() {
 
 std::unique_ptr<ProcessGroup> join(std::unique_ptr<ProcessGroup> host,
                                    const Membership& membership) {
-  if (std::optional<Error> obstacle = first_obstacle(*host, membership, version)) {
-    throw Error(*obstacle);
+  if (std::optional<Error> failure = first_failure(*host, membership, version)) {
+    throw Error(*failure);
   }
   return std::make_unique<NcclGroup>(std::move(host), membership);
 }
@@ -255,7 +260,7 @@ std::unique_ptr<ProcessGroup> accelerate(std::unique_ptr<ProcessGroup> host,
     SharedLibrary driver({cuda::kLibrary});
     library();
   };
-  if (first_obstacle(*host, membership, load)) return host;
+  if (first_failure(*host, membership, load)) return host;
   return std::make_unique<AutoGroup>(std::move(host), membership);
 }
 

@@ -128,13 +128,14 @@ class Launch {
  private:
   size_t count(Span span) const { return span.bytes / size_of(scalar_of(step_.dtype)); }
 
-  // Whether the step is all of a flat call, whose parts are then adjacent. Every rank must make the
-  // same NCCL calls, so the answer comes from the signature and never from this rank's addresses.
+  // Whether the step is all of a flat call, whose parts are then contiguous. Every rank must make
+  // the same NCCL calls, so the answer comes from the signature and never from this rank's
+  // addresses.
   bool whole(const Parts& parts) const {
     const Signature& call = step_.signature;
     if (call.form != Form::kFlat || call.count * size_of(call.dtype) != step_.longest) return false;
     if (parts[size_ - 1].data != parts[0].data + (size_ - 1) * step_.longest) {
-      throw Error(Code::kInternal, "the parts of a flat call are not adjacent");
+      throw Error(Code::kInternal, "the parts of a flat call are not contiguous");
     }
     return true;
   }
@@ -173,15 +174,15 @@ bool can_reduce(DType dtype, ReduceOp op) {
 }
 
 void run_step(Communicator& communicator, const Step& step, int rank, int size,
-              const Watch& watch) {
+              const WaitContext& ctx) {
   Launch launch(communicator, step, rank, size);
-  if (!reduces(step.kind)) return communicator.run([&] { launch.move(); }, watch);
+  if (!reduces(step.kind)) return communicator.run([&] { launch.move(); }, ctx);
   if (step.op != ReduceOp::kPreMulSum) {
-    return communicator.run([&] { launch.reduce(op_of(step.dtype, step.op).value()); }, watch);
+    return communicator.run([&] { launch.reduce(op_of(step.dtype, step.op).value()); }, ctx);
   }
   // After a failure the op has gone with the communicator.
   Op op = new_pre_mul_sum(communicator.handle(), scalar_of(step.dtype), step.factor);
-  communicator.run([&] { launch.reduce(op); }, watch);
+  communicator.run([&] { launch.reduce(op); }, ctx);
   check(library().red_op_destroy(op, communicator.handle()), "ncclRedOpDestroy");
 }
 

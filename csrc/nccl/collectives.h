@@ -10,6 +10,7 @@ namespace goc10d::nccl {
 bool can_reduce(DType dtype, ReduceOp op);
 
 // Performs a step whose spans are all on the communicator's device.
-void run_step(Communicator& communicator, const Step& step, int rank, int size, const Watch& watch);
+void run_step(Communicator& communicator, const Step& step, int rank, int size,
+              const WaitContext& ctx);
 
 }  // namespace goc10d::nccl

@@ -23,7 +23,7 @@ constexpr int kNapsPerWait = 64;
 constexpr milliseconds kGraceAfterLeaving{2000};
 
 // How long the host may take to tell why a connection broke.
-constexpr milliseconds kNewsDelay{250};
+constexpr milliseconds kRootCauseDelay{250};
 
 Library load() {
   SharedLibrary file({kLibrary});
@@ -86,9 +86,12 @@ UniqueId new_unique_id() {
   return id;
 }
 
-Communicator::Communicator(Home& home, Device device, const UniqueId& id,
-                           const std::vector<int>& members, int self, const Watch& watch)
-    : home_(home), peers_(members), device_(device), stream_(device::open(device).new_stream()) {
+Communicator::Communicator(CommContext& context, Device device, const UniqueId& id,
+                           const std::vector<int>& members, int self, const WaitContext& ctx)
+    : context_(context),
+      peers_(members),
+      device_(device),
+      stream_(device::open(device).new_stream()) {
   int size = static_cast<int>(members.size());
   int rank = static_cast<int>(std::find(members.begin(), members.end(), self) - members.begin());
   peers_.erase(peers_.begin() + rank);
@@ -98,24 +101,24 @@ Communicator::Communicator(Home& home, Device device, const UniqueId& id,
     config.blocking = 0;
     check(library().comm_init_rank_config(&comm_, size, id, rank, &config),
           "ncclCommInitRankConfig");
-    wait([&] { return settled(); }, "waiting for NCCL to connect the ranks", watch);
+    wait([&] { return settled(); }, "waiting for NCCL to connect the ranks", ctx);
   } catch (...) {
     fail();
   }
 }
 
 Communicator::~Communicator() {
-  ignoring_errors([&] { end(library().comm_destroy, home_.endings); });
+  ignoring_errors([&] { end(library().comm_destroy, context_.teardown); });
 }
 
-void Communicator::run(const std::function<void()>& enqueue, const Watch& watch) {
+void Communicator::run(const std::function<void()>& enqueue, const WaitContext& ctx) {
   device::CudaScope scope(device_);
   try {
     launch(enqueue);
     // Until NCCL has settled, its kernel may not be on the stream yet.
-    wait([&] { return settled(); }, "waiting for NCCL to launch its kernel", watch);
+    wait([&] { return settled(); }, "waiting for NCCL to launch its kernel", ctx);
     std::unique_ptr<device::Event> end = stream_->record();
-    wait([&] { return settled() && end->done(); }, "waiting for NCCL's kernel to finish", watch);
+    wait([&] { return settled() && end->done(); }, "waiting for NCCL's kernel to finish", ctx);
   } catch (...) {
     fail();
   }
@@ -140,23 +143,24 @@ bool Communicator::settled() const {
   return state == kSuccess;
 }
 
-void Communicator::wait(const std::function<bool()>& done, const char* what, const Watch& watch) {
+void Communicator::wait(const std::function<bool()>& done, const char* what,
+                        const WaitContext& ctx) {
   Clock::time_point since = Clock::now();
-  Clock::time_point tick = since + Watch::kTick;
+  Clock::time_point tick = since + WaitContext::kTick;
   Clock::time_point all_present = since;
   while (!done()) {
-    watch.throw_if_aborted();
+    ctx.throw_if_aborted();
     Clock::time_point now = Clock::now();
     Clock::duration waited = now - since;
     if (now >= tick) {
-      tick = now + Watch::kTick;
-      std::optional<Error> absence = find_absence();
-      if (!absence) {
+      tick = now + WaitContext::kTick;
+      std::optional<Error> loss = find_lost_peer();
+      if (!loss) {
         all_present = now;
-      } else if (absence->code() != Code::kPeerLost || now - all_present >= kGraceAfterLeaving) {
-        throw Error(*absence);
+      } else if (loss->code() != Code::kPeerLost || now - all_present >= kGraceAfterLeaving) {
+        throw Error(*loss);
       }
-      if (Code why = watch.expired(since); why != Code::kOk) throw Error(why, what);
+      if (Code why = ctx.expired(since); why != Code::kOk) throw Error(why, what);
     }
     if (waited < kYieldFor) {
       std::this_thread::yield();
@@ -169,13 +173,14 @@ void Communicator::wait(const std::function<bool()>& done, const char* what, con
 // Aborts, and throws the error being handled.
 void Communicator::fail() {
   Error error = explain(current_error());
-  home_.host.abort(error);  // first, so that the peers have the cause when their connections break
+  // This comes first, so that the peers have the cause when their connections break.
+  context_.host.abort(error);
   abort();
   throw Error(error);
 }
 
-std::optional<Error> Communicator::find_absence() const try {
-  for (int peer : peers_) home_.host.check_present(peer);
+std::optional<Error> Communicator::find_lost_peer() const try {
+  for (int peer : peers_) context_.host.check_present(peer);
   return std::nullopt;
 } catch (const Error& error) {
   return error;
@@ -186,11 +191,11 @@ std::optional<Error> Communicator::find_absence() const try {
 Error Communicator::explain(const Error& error) const {
   bool vague = error.code() == Code::kPeerLost || error.code() == Code::kInternal;
   if (!vague || error.peer() != kNoRank) return error;
-  for (auto until = Clock::now() + kNewsDelay; Clock::now() < until;) {
-    if (std::optional<Error> absence = find_absence()) {
-      if (error.code() == Code::kPeerLost) return *absence;
-      return {absence->code(), text(absence->what(), "; this rank then met ", error.what()),
-              absence->peer(), absence->origin()};
+  for (auto until = Clock::now() + kRootCauseDelay; Clock::now() < until;) {
+    if (std::optional<Error> loss = find_lost_peer()) {
+      if (error.code() == Code::kPeerLost) return *loss;
+      return {loss->code(), text(loss->what(), "; this rank then met ", error.what()), loss->peer(),
+              loss->origin()};
     }
     std::this_thread::sleep_for(kLongestNap);
   }
@@ -199,16 +204,16 @@ Error Communicator::explain(const Error& error) const {
 
 void Communicator::abort() noexcept {
   ignoring_errors([&] {
-    Endings awaited;
+    AsyncTeardown awaited;
     end(library().comm_abort, awaited);
   });
   // Kernels take a moment to notice, and use the tensors until then.
   ignoring_errors([&] { stream_->synchronize(); });
 }
 
-void Communicator::end(Result (*how)(Comm), Endings& endings) {
+void Communicator::end(Result (*how)(Comm), AsyncTeardown& teardown) {
   if (comm_ == nullptr) return;
-  endings.start([how, comm = comm_, device = device_, outlives_comm = stream_] {
+  teardown.start([how, comm = comm_, device = device_, outlives_comm = stream_] {
     device::CudaScope scope(device);
     how(comm);
   });

@@ -9,7 +9,7 @@
 
 #include "core/process_group.h"
 #include "device/device.h"
-#include "nccl/endings.h"
+#include "nccl/async_teardown.h"
 #include "third_party/nccl_abi.h"
 
 namespace goc10d::nccl {
@@ -33,9 +33,9 @@ GpuId identify(Device device);
 UniqueId new_unique_id();
 
 // What the communicators of one group share. It outlives them.
-struct Home {
+struct CommContext {
   ProcessGroup& host;  // knows of the peers
-  Endings endings;
+  AsyncTeardown teardown;
 };
 
 // It is non-blocking, the only kind that may be aborted at any time. When a method throws, the
@@ -43,8 +43,8 @@ struct Home {
 class Communicator {
  public:
   // `members` are ranks of the group, `self` among them. NCCL numbers them by their positions.
-  Communicator(Home& home, Device device, const UniqueId& id, const std::vector<int>& members,
-               int self, const Watch& watch);
+  Communicator(CommContext& context, Device device, const UniqueId& id,
+               const std::vector<int>& members, int self, const WaitContext& ctx);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
@@ -53,19 +53,19 @@ class Communicator {
   StreamHandle stream() const { return static_cast<StreamHandle>(stream_->native()); }
 
   // Launches the NCCL calls that `enqueue` makes as one group, and waits until they are done.
-  void run(const std::function<void()>& enqueue, const Watch& watch);
+  void run(const std::function<void()>& enqueue, const WaitContext& ctx);
 
  private:
   void launch(const std::function<void()>& enqueue);
   bool settled() const;
-  void wait(const std::function<bool()>& done, const char* what, const Watch& watch);
+  void wait(const std::function<bool()>& done, const char* what, const WaitContext& ctx);
   [[noreturn]] void fail();
-  std::optional<Error> find_absence() const;
+  std::optional<Error> find_lost_peer() const;
   Error explain(const Error& error) const;
   void abort() noexcept;
-  void end(Result (*how)(Comm), Endings& endings);
+  void end(Result (*how)(Comm), AsyncTeardown& teardown);
 
-  Home& home_;
+  CommContext& context_;
   std::vector<int> peers_;
   Device device_;
   std::shared_ptr<device::Stream> stream_;

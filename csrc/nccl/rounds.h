@@ -15,26 +15,26 @@ class Rounds {
 
   // Returns every rank's value. The host compares the signatures, and names late and dead ranks.
   template <class T>
-  std::vector<T> all_gather(T ours, const Signature& signature, const Watch& watch) const {
+  std::vector<T> all_gather(T ours, const Signature& signature, const WaitContext& ctx) const {
     std::vector<T> all(size_);
     Step step = step_of(Kind::kAllGather, ours, signature);
     step.dst = {span_of(all[0]), sizeof(T)};
-    run(step, watch);
+    run(step, ctx);
     return all;
   }
 
   // Returns rank 0's value.
   template <class T>
-  T broadcast(T value, const Signature& signature, const Watch& watch) const {
-    run(step_of(Kind::kBroadcast, value, signature), watch);
+  T broadcast(T value, const Signature& signature, const WaitContext& ctx) const {
+    run(step_of(Kind::kBroadcast, value, signature), ctx);
     return value;
   }
 
   // Runs a step that may be too long for the host.
-  void run(const Step& step, const Watch& watch) const {
+  void run(const Step& step, const WaitContext& ctx) const {
     constexpr size_t kWidestElement = 16;
     size_t most = std::max<size_t>(host_.step_bytes() / size_ / kWidestElement, 1) * kWidestElement;
-    if (step.longest <= most) return host_.run(step, watch);
+    if (step.longest <= most) return host_.run(step, ctx);
     std::vector<Span> dst(size_);
     std::vector<Span> src(size_);
     Step piece = step;
@@ -46,7 +46,7 @@ class Rounds {
         src[peer] = step.src[peer].cut(at, most);
       }
       piece.longest = std::min(most, step.longest - at);
-      host_.run(piece, watch);
+      host_.run(piece, ctx);
     }
   }
 

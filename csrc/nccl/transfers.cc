@@ -4,13 +4,13 @@
 #include <optional>
 #include <thread>
 
-#include "core/mover.h"
+#include "core/copy_engine.h"
 #include "core/text.h"
 
 namespace goc10d::nccl {
 namespace {
 
-// Tags on the host. The two lanes between two ranks share them, in opposite directions.
+// Tags on the host. The two queues between two ranks share them, in opposite directions.
 constexpr int64_t kFromSender = 0;
 constexpr int64_t kFromReceiver = 1;
 
@@ -27,7 +27,8 @@ std::string describe(const Header& header) {
 
 }  // namespace
 
-void Mail::transfer(bool sending, int peer, int64_t tag, const Tensor& tensor, const Watch& watch) {
+void HostP2P::transfer(bool sending, int peer, int64_t tag, const Tensor& tensor,
+                       const WaitContext& ctx) {
   std::unique_lock lock(mutex_);
   failure_.throw_if_set();
   uint64_t id = ++last_id_;
@@ -42,7 +43,7 @@ void Mail::transfer(bool sending, int peer, int64_t tag, const Tensor& tensor, c
     awaiting_ = true;
     lock.unlock();
     try {
-      Completion completion = host_.await(watch);
+      Completion completion = host_.await(ctx);
       lock.lock();
       completed_.insert(completion.id);
     } catch (...) {
@@ -55,12 +56,13 @@ void Mail::transfer(bool sending, int peer, int64_t tag, const Tensor& tensor, c
   }
 }
 
-class Transfers::Lane {
+class Transfers::PeerQueue {
  public:
-  Lane(Transfers& owner, int peer, bool sending) : owner_(owner), peer_(peer), sending_(sending) {}
+  PeerQueue(Transfers& owner, int peer, bool sending)
+      : owner_(owner), peer_(peer), sending_(sending) {}
 
   // These are guarded by the owner's mutex.
-  std::deque<Transfer> queue;
+  std::deque<Transfer> pending;
   std::condition_variable work_or_failure;
   std::optional<Clock::time_point> matched;  // since when both ends are in the first transfer
   std::thread thread;
@@ -76,10 +78,10 @@ class Transfers::Lane {
     ours.count = tensor.count;
     ours.dtype = tensor.dtype;
     if (on_cuda) ours.gpu = identify(tensor.device);
-    Header theirs = meet(ours);
+    Header theirs = exchange_headers(ours);
     if (tensor.count == 0) return;
     if (!on_cuda || theirs.gpu == GpuId{} || peer_ == owner_.rank_) {
-      return owner_.mail_.transfer(sending_, peer_, kFromSender, tensor, owner_.watch_);
+      return owner_.host_p2p_.transfer(sending_, peer_, kFromSender, tensor, owner_.ctx_);
     }
 
     Communicator& communicator = connect(tensor.device, theirs.gpu);
@@ -93,10 +95,10 @@ class Transfers::Lane {
   template <class T>
   void pass(int64_t tag, T& value) {
     Tensor bytes{reinterpret_cast<std::byte*>(&value), sizeof value, DType::kUint8, {}};
-    owner_.mail_.transfer(sending_ == (tag == kFromSender), peer_, tag, bytes, owner_.watch_);
+    owner_.host_p2p_.transfer(sending_ == (tag == kFromSender), peer_, tag, bytes, owner_.ctx_);
   }
 
-  Header meet(Header ours) {
+  Header exchange_headers(Header ours) {
     Header sent = ours;
     Header expected = ours;
     pass(kFromSender, sent);
@@ -124,17 +126,17 @@ class Transfers::Lane {
       int self = owner_.rank_;
       std::vector<int> members{sending_ ? self : peer_, sending_ ? peer_ : self};
       communicator =
-          std::make_unique<Communicator>(owner_.home_, ours, id, members, self, owner_.watch_);
+          std::make_unique<Communicator>(owner_.context_, ours, id, members, self, owner_.ctx_);
     }
     return *communicator;
   }
 
   void move(Communicator& communicator, const Slice& slice, std::byte* scratch) const {
     device::Place flat{slice.direct() ? slice.data() : scratch, slice.tensor->device};
-    Mover mover;
-    mover.follow(*slice.tensor);
-    if (sending_ && !slice.direct()) mover.pack(flat, slice);
-    mover.finish(&owner_.watch_);
+    CopyEngine engine;
+    engine.wait_stream(*slice.tensor);
+    if (sending_ && !slice.direct()) engine.pack(flat, slice);
+    engine.finish(&owner_.ctx_);
 
     Comm comm = communicator.handle();
     StreamHandle stream = communicator.stream();
@@ -144,10 +146,10 @@ class Transfers::Lane {
     auto receive = [&] {
       check(library().recv(flat.data, slice.bytes(), kUint8, 0, comm, stream), "ncclRecv");
     };
-    if (sending_) return communicator.run(send, owner_.watch_);
-    communicator.run(receive, owner_.watch_);
-    if (!slice.direct()) mover.unpack(slice, flat);
-    mover.finish(&owner_.watch_);
+    if (sending_) return communicator.run(send, owner_.ctx_);
+    communicator.run(receive, owner_.ctx_);
+    if (!slice.direct()) engine.unpack(slice, flat);
+    engine.finish(&owner_.ctx_);
   }
 
   Transfers& owner_;
@@ -157,36 +159,36 @@ class Transfers::Lane {
   std::map<std::pair<int, GpuId>, std::unique_ptr<Communicator>> communicators_;
 };
 
-Transfers::Transfers(Home& home, int rank, Clock::duration timeout)
-    : home_(home), rank_(rank), mail_(home.host), watch_(failure_, timeout, {}) {}
+Transfers::Transfers(CommContext& context, int rank, Clock::duration timeout)
+    : context_(context), rank_(rank), host_p2p_(context.host), ctx_(failure_, timeout, {}) {}
 
 Transfers::~Transfers() { drop(); }
 
 void Transfers::post(const Transfer& transfer) {
   std::lock_guard lock(mutex_);
   failure_.throw_if_set();
-  std::unique_ptr<Lane>& lane = lanes_[{transfer.peer, transfer.sending}];
-  if (lane == nullptr) lane = std::make_unique<Lane>(*this, transfer.peer, transfer.sending);
-  if (!lane->thread.joinable()) {
+  std::unique_ptr<PeerQueue>& queue = queues_[{transfer.peer, transfer.sending}];
+  if (queue == nullptr) queue = std::make_unique<PeerQueue>(*this, transfer.peer, transfer.sending);
+  if (!queue->thread.joinable()) {
     SignalsBlocked inherited;
-    lane->thread = std::thread(&Transfers::serve, this, std::ref(*lane));
+    queue->thread = std::thread(&Transfers::serve, this, std::ref(*queue));
   }
-  lane->queue.push_back(transfer);
+  queue->pending.push_back(transfer);
   unreported_++;
-  lane->work_or_failure.notify_one();
+  queue->work_or_failure.notify_one();
 }
 
-void Transfers::serve(Lane& lane) try {
+void Transfers::serve(PeerQueue& queue) try {
   std::unique_lock lock(mutex_);
   while (true) {
-    lane.work_or_failure.wait(lock, [&] { return !lane.queue.empty() || failure_.is_set(); });
+    queue.work_or_failure.wait(lock, [&] { return !queue.pending.empty() || failure_.is_set(); });
     if (failure_.is_set()) return;
-    Transfer transfer = lane.queue.front();
-    lane.queue.pop_front();
+    Transfer transfer = queue.pending.front();
+    queue.pending.pop_front();
     lock.unlock();
-    lane.carry(transfer.tensor);
+    queue.carry(transfer.tensor);
     lock.lock();
-    lane.matched.reset();
+    queue.matched.reset();
     completed_.push_back({transfer.id, transfer.peer});
     completion_or_failure_.notify_one();
   }
@@ -194,18 +196,18 @@ void Transfers::serve(Lane& lane) try {
   abort(current_error());
 }
 
-Completion Transfers::await(const Watch& watch) {
+Completion Transfers::await(const WaitContext& ctx) {
   std::unique_lock lock(mutex_);
   require(unreported_ > 0, "no transfer is queued");
-  auto news = [&] { return !completed_.empty() || failure_.is_set(); };
-  while (!completion_or_failure_.wait_for(lock, Watch::kTick, news)) {
-    // The host puts no limit on a receive, and a lane's later receives need one.
-    for (const auto& [key, lane] : lanes_) {
-      if (lane->matched && watch.timed_out(*lane->matched)) {
+  auto ready = [&] { return !completed_.empty() || failure_.is_set(); };
+  while (!completion_or_failure_.wait_for(lock, WaitContext::kTick, ready)) {
+    // The host puts no limit on a receive, and a queue's later receives need one.
+    for (const auto& [key, queue] : queues_) {
+      if (queue->matched && ctx.timed_out(*queue->matched)) {
         throw Error(Code::kDeadline, text("in a transfer with rank ", key.first), key.first);
       }
     }
-    if (Code why = watch.interrupted(); why != Code::kOk) {
+    if (Code why = ctx.interrupted(); why != Code::kOk) {
       throw Error(why, "waiting for a send or a receive");
     }
   }
@@ -219,17 +221,17 @@ Completion Transfers::await(const Watch& watch) {
 void Transfers::abort(const Error& cause) {
   std::lock_guard lock(mutex_);
   failure_.set(cause);
-  for (const auto& [key, lane] : lanes_) {
-    if (lane != nullptr) lane->work_or_failure.notify_one();
+  for (const auto& [key, queue] : queues_) {
+    if (queue != nullptr) queue->work_or_failure.notify_one();
   }
   completion_or_failure_.notify_one();
 }
 
 void Transfers::drop() noexcept {
   abort({Code::kClosed, "this rank closed the group"});
-  // No lane is added after a failure.
-  for (const auto& [key, lane] : lanes_) {
-    if (lane != nullptr && lane->thread.joinable()) lane->thread.join();
+  // No queue is added after a failure.
+  for (const auto& [key, queue] : queues_) {
+    if (queue != nullptr && queue->thread.joinable()) queue->thread.join();
   }
 }
 

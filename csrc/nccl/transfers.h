@@ -1,9 +1,9 @@
 // Sends and receives through NCCL.
 //
 // A launched send occupies its stream until the receiver has launched too, so each direction
-// between two ranks is a lane with a communicator and a thread of its own, and holds up no other.
-// Both ends first describe their tensors over the host. That catches a mismatch, which NCCL would
-// turn into a hang, and keeps kernels off the GPU while a transfer waits for its match.
+// between two ranks is a PeerQueue with a communicator and a thread of its own, and holds up no
+// other. Both ends first describe their tensors over the host. That catches a mismatch, which NCCL
+// would turn into a hang, and keeps kernels off the GPU while a transfer waits for its match.
 #pragma once
 
 #include <condition_variable>
@@ -19,12 +19,12 @@
 
 namespace goc10d::nccl {
 
-// Blocking transfers over the host for many threads, which take turns at its await.
-class Mail {
+// Blocking transfers over the host for many threads, which share its await.
+class HostP2P {
  public:
-  explicit Mail(ProcessGroup& host) : host_(host) {}
+  explicit HostP2P(ProcessGroup& host) : host_(host) {}
 
-  void transfer(bool sending, int peer, int64_t tag, const Tensor& tensor, const Watch& watch);
+  void transfer(bool sending, int peer, int64_t tag, const Tensor& tensor, const WaitContext& ctx);
 
  private:
   ProcessGroup& host_;
@@ -39,33 +39,34 @@ class Mail {
 // Implements ProcessGroup::post, await and drop_transfers.
 class Transfers {
  public:
-  Transfers(Home& home, int rank, Clock::duration timeout);
+  Transfers(CommContext& context, int rank, Clock::duration timeout);
   ~Transfers();
 
   void post(const Transfer& transfer);
-  Completion await(const Watch& watch);
+  Completion await(const WaitContext& ctx);
 
   // Makes all transfers fail, and returns at once.
   void abort(const Error& cause);
-  // Returns once every lane has stopped.
+  // Returns once every queue has stopped.
   void drop() noexcept;
 
  private:
-  class Lane;
+  class PeerQueue;
 
-  void serve(Lane& lane);
+  void serve(PeerQueue& queue);
 
-  Home& home_;
+  CommContext& context_;
   int rank_;
-  Mail mail_;
+  HostP2P host_p2p_;
   FirstError failure_;
-  Watch watch_;  // of the lanes
+  WaitContext ctx_;  // of the queues
 
   std::mutex mutex_;
   std::condition_variable completion_or_failure_;
   std::deque<Completion> completed_;
   size_t unreported_ = 0;
-  std::map<std::pair<int, bool>, std::unique_ptr<Lane>> lanes_;  // by peer, and whether sending
+  std::map<std::pair<int, bool>, std::unique_ptr<PeerQueue>>
+      queues_;  // by peer, and whether sending
 };
 
 }  // namespace goc10d::nccl

@@ -41,7 +41,7 @@ void Exchanger::round(Give give, Take take) {
     if (Span span = give(to); span.bytes != 0) sends_.push_back({(*members_)[to], span});
     if (Span span = take(from); span.bytes != 0) receives_.push_back({(*members_)[from], span});
   }
-  transport_.exchange(sends_, receives_, *patience_);
+  transport_.exchange(sends_, receives_, *abort_check_);
 }
 
 // Sends give(member) to each other member, and reduces what all give to this one into dst.
@@ -61,16 +61,16 @@ void Exchanger::reduce_round(const Step& step, Give give, Span dst) {
           &dst.data, 1, factors_.data()});
 }
 
-void Exchanger::run(const Members& members, const Step& step, Patience& patience) {
+void Exchanger::run(const Members& members, const Step& step, AbortCheck& abort_check) {
   members_ = &members;
-  patience_ = &patience;
+  abort_check_ = &abort_check;
   size_ = static_cast<int>(members.size());
   self_ = static_cast<int>(std::find(members.begin(), members.end(), rank_) - members.begin());
   if (step.op == ReduceOp::kPreMulSum) share_factors(step);
 
   bool is_long = step.longest * (size_ - 1) > kBytesPerRound;
   if (in_place(step.kind) && is_long && (size_ > 2 || step.kind == Kind::kAllReduce)) {
-    return run_in_shares(step);
+    return run_in_shards(step);
   }
   if (!reduces(step.kind)) return move(step);
   reduce_round(
@@ -97,23 +97,23 @@ void Exchanger::move(const Step& step) {
   if (dst.bytes != 0 && dst.data != src.data) std::memcpy(dst.data, src.data, dst.bytes);
 }
 
-// Each member first gets its share, reduced or from the root, and then passes it on.
-void Exchanger::run_in_shares(const Step& step) {
+// Each member first gets its shard, reduced or from the root, and then passes it on.
+void Exchanger::run_in_shards(const Step& step) {
   Span whole = step.dst[self_];
-  size_t bytes = share_bytes(whole.bytes, size_);
-  auto share = [&](int member) { return whole.cut(member * bytes, bytes); };
+  size_t bytes = shard_bytes(whole.bytes, size_);
+  auto shard = [&](int member) { return whole.cut(member * bytes, bytes); };
   bool broadcast = step.kind == Kind::kBroadcast;
   auto wants = [&](int member) { return broadcast ? member != step.root : step.takes(member); };
 
-  Span ours = step.takes(self_) ? share(self_) : room(share_, share(self_).bytes);
+  Span ours = step.takes(self_) ? shard(self_) : room(shard_, shard(self_).bytes);
   if (broadcast) {
-    round([&](int member) { return self_ == step.root ? share(member) : Span(); },
+    round([&](int member) { return self_ == step.root ? shard(member) : Span(); },
           [&](int member) { return member == step.root ? ours : Span(); });
   } else {
-    reduce_round(step, share, ours);
+    reduce_round(step, shard, ours);
   }
   round([&](int member) { return wants(member) ? ours : Span(); },
-        [&](int member) { return wants(self_) ? share(member) : Span(); });
+        [&](int member) { return wants(self_) ? shard(member) : Span(); });
 }
 
 }  // namespace goc10d::remote

@@ -20,7 +20,7 @@ class Exchanger {
   Exchanger(Transport& transport, int rank) : transport_(transport), rank_(rank) {}
 
   // The step's root and parts go by the members' positions in `members`.
-  void run(const Members& members, const Step& step, Patience& patience);
+  void run(const Members& members, const Step& step, AbortCheck& abort_check);
 
  private:
   template <class Give, class Take>
@@ -28,7 +28,7 @@ class Exchanger {
   template <class Give>
   void reduce_round(const Step& step, Give give, Span dst);
   void move(const Step& step);
-  void run_in_shares(const Step& step);
+  void run_in_shards(const Step& step);
   void share_factors(const Step& step);
 
   Transport& transport_;
@@ -36,14 +36,14 @@ class Exchanger {
 
   // Of the running step.
   const Members* members_ = nullptr;
-  Patience* patience_ = nullptr;
+  AbortCheck* abort_check_ = nullptr;
   int self_ = 0;
   int size_ = 0;
 
-  std::vector<Parcel> sends_;
-  std::vector<Parcel> receives_;
+  std::vector<PeerBuffer> sends_;
+  std::vector<PeerBuffer> receives_;
   std::vector<std::byte> incoming_;
-  std::vector<std::byte> share_;
+  std::vector<std::byte> shard_;
   std::vector<const std::byte*> srcs_;
   std::vector<double> factors_;
 };

@@ -3,84 +3,87 @@
 #include <utility>
 
 #include "core/text.h"
-#include "remote/inquest.h"
+#include "remote/root_cause.h"
 
 namespace goc10d::remote {
 namespace {
 
-class StepPatience final : public Patience {
+class StepAbortCheck final : public AbortCheck {
  public:
-  StepPatience(Mesh& mesh, const Watch& watch) : mesh_(mesh), watch_(watch) {}
+  StepAbortCheck(ControlPlane& control, const WaitContext& ctx) : control_(control), ctx_(ctx) {}
 
-  void check(int peer, bool cut) override {
-    watch_.throw_if_aborted();
-    mesh_.with_news([&](const News& news) { news.throw_if_step_failed(mesh_.steps()); });
-    if (cut) explain_cut(mesh_, peer);
+  void check(int peer, bool broken) override {
+    ctx_.throw_if_aborted();
+    control_.with_states(
+        [&](const PeerStates& states) { states.throw_if_step_failed(control_.steps()); });
+    if (broken) explain_broken_link(control_, peer);
     if (!since_) since_ = Clock::now();
-    if (Code why = watch_.expired(*since_); why != Code::kOk) {
+    if (Code why = ctx_.expired(*since_); why != Code::kOk) {
       throw Error(why, text("waiting for rank ", peer, " in the middle of the transfer"), peer);
     }
   }
 
  private:
-  Mesh& mesh_;
-  const Watch& watch_;
+  ControlPlane& control_;
+  const WaitContext& ctx_;
   std::optional<Clock::time_point> since_;
 };
 
 }  // namespace
 
 RemoteGroup::RemoteGroup(std::unique_ptr<Transport> transport, const Membership& membership)
-    : mesh_(std::move(transport), membership.rank, membership.size),
-      courier_(wire_, membership.rank, membership.size),
-      exchanger_(mesh_.transport(), membership.rank),
+    : control_(std::move(transport), membership.rank, membership.size),
+      p2p_(channel_, membership.rank, membership.size),
+      exchanger_(control_.transport(), membership.rank),
       compare_calls_(membership.compare_calls) {
   try {
-    meeting_.meet(mesh_.everyone(), Signature(), membership.watch);
+    call_check_.arrive_and_wait(control_.everyone(), Signature(), membership.ctx);
   } catch (...) {
-    mesh_.report(current_error());  // or peers that got through would blame this rank for leaving
+    // Otherwise the peers that got through would blame this rank for leaving.
+    control_.report(current_error());
     throw;
   }
-  mesh_.count_step();
+  control_.count_step();
 }
 
 void RemoteGroup::check_present(int peer) {
-  mesh_.pump();
-  mesh_.with_news([&](News& news) {
-    if (news[peer].failed) news.throw_if_failed();
-    news.throw_if_gone(peer);
+  control_.progress();
+  control_.with_states([&](PeerStates& states) {
+    if (states[peer].failed) states.throw_if_failed();
+    states.throw_if_gone(peer);
   });
 }
 
 void RemoteGroup::explain(const Error& error) {
   if (error.code() != Code::kDeadline || error.origin() != kNoRank) throw error;
-  explain_deadline(mesh_, error);
+  explain_deadline(control_, error);
 }
 
-void RemoteGroup::compare(const Step& step, const Watch& watch) {
+void RemoteGroup::compare(const Step& step, const WaitContext& ctx) {
   bool due = compare_calls_ && step.signature.sequence != compared_;
-  if (due || step.kind == Kind::kBarrier) meeting_.meet(mesh_.everyone(), step.signature, watch);
+  if (due || step.kind == Kind::kBarrier)
+    call_check_.arrive_and_wait(control_.everyone(), step.signature, ctx);
   compared_ = step.signature.sequence;
 }
 
-void RemoteGroup::run(const Step& step, const Watch& watch) {
-  // Where run_among meets anyway, that compares the calls too.
+void RemoteGroup::run(const Step& step, const WaitContext& ctx) {
+  // Where run_among waits for all anyway, that compares the calls too.
   bool moves = step.kind != Kind::kBarrier && step.longest != 0;
   as_one_step([&] {
-    if (!moves || mesh_.transport().interruptible()) compare(step, watch);
-    if (moves) run_among(mesh_.everyone(), step, watch);
+    if (!moves || control_.transport().interruptible()) compare(step, ctx);
+    if (moves) run_among(control_.everyone(), step, ctx);
   });
 }
 
-void RemoteGroup::run_among(const Members& members, const Step& step, const Watch& watch) {
-  Transport& transport = mesh_.transport();
+void RemoteGroup::run_among(const Members& members, const Step& step, const WaitContext& ctx) {
+  Transport& transport = control_.transport();
   if (compare_calls_ && !transport.interruptible()) {
-    meeting_.meet(members, step.signature, watch);
-    meeting_.commit(members, watch);
+    call_check_.arrive_and_wait(members, step.signature, ctx);
+    call_check_.commit(members, ctx);
   }
-  if (members == mesh_.everyone() && transport.run_natively(step)) return;
-  StepPatience patience(mesh_, watch);
-  exchanger_.run(members, step, patience);
+  if (members == control_.everyone() && transport.run_natively(step)) return;
+  StepAbortCheck abort_check(control_, ctx);
+  exchanger_.run(members, step, abort_check);
 }
 
 }  // namespace goc10d::remote

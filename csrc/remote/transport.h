@@ -1,4 +1,5 @@
-// What Gloo and MPI provide to RemoteGroup: small letters on our own memory, and bulk exchanges.
+// What Gloo and MPI provide to RemoteGroup: small control messages on our own memory, and bulk
+// exchanges.
 #pragma once
 
 #include <chrono>
@@ -15,22 +16,22 @@ namespace goc10d::remote {
 using Members = std::vector<int>;
 
 // Followed in memory by its body.
-struct alignas(64) Letter {
+struct alignas(64) ControlMessage {
   enum Type : uint8_t {
     kArrival,  // at a call, with its Signature
     kCommit,   // to enter an exchange that cannot be left
-    kFrame,    // of the courier
+    kFrame,    // of the P2PEngine
     kCredit,   // nothing but `released`
     kPing,     // from a rank that is about to give up
     kPong,     // the answer of a process that still runs
-    kFailure,  // with a Notice
-    kGoodbye,  // the last letter
+    kFailure,  // with a FailureMessage
+    kGoodbye,  // the last control message
   };
 
   static constexpr size_t kMaxBytes = 128 << 10;
-  // No more than this many letters from one rank to another are ever unread: 4 frames, 3 credits,
-  // 2 arrivals, 2 commits, and one of each other type. So a slot is free again that many letters
-  // later, and sending never waits.
+  // No more than this many control messages from one rank to another are ever unread: 4 frames, 3
+  // credits, 2 arrivals, 2 commits, and one of each other type. So a slot is free again that many
+  // control messages later, and sending never waits.
   static constexpr size_t kSlots = 16;
 
   Type type;
@@ -42,19 +43,19 @@ struct alignas(64) Letter {
   const std::byte* body() const { return reinterpret_cast<const std::byte*>(this + 1); }
 };
 
-// Room for `count` letters. Its pages cost nothing until they are used.
+// Room for `count` control messages. Its pages cost nothing until they are used.
 class Slots {
  public:
   explicit Slots(size_t count) : memory_(new Slot[count]), count_(count) {}
 
-  Letter& operator[](uint64_t number) const { return memory_[number % count_].letter; }
+  ControlMessage& operator[](uint64_t number) const { return memory_[number % count_].message; }
   size_t offset(uint64_t number) const { return number % count_ * sizeof(Slot); }
   size_t bytes() const { return count_ * sizeof(Slot); }
 
  private:
   struct Slot {
-    Letter letter;
-    std::array<std::byte, Letter::kMaxBytes - sizeof(Letter)> body;
+    ControlMessage message;
+    std::array<std::byte, ControlMessage::kMaxBytes - sizeof(ControlMessage)> body;
   };
 
   std::unique_ptr<Slot[]> memory_;  // NOLINT(modernize-avoid-c-arrays): a vector would zero it
@@ -64,7 +65,7 @@ class Slots {
 // Where a transport hands in what it learns. Any thread may call it.
 class Inbox {
  public:
-  virtual void deliver(const Letter& letter) = 0;
+  virtual void deliver(const ControlMessage& message) = 0;
   virtual void disconnect(int peer) = 0;
 
  protected:
@@ -72,16 +73,16 @@ class Inbox {
 };
 
 // What may end a bulk exchange early.
-class Patience {
+class AbortCheck {
  public:
   // Throws if the wait for the peer should end. `cut` says that the link to it is down.
-  virtual void check(int peer, bool cut) = 0;
+  virtual void check(int peer, bool broken) = 0;
 
  protected:
-  ~Patience() = default;
+  ~AbortCheck() = default;
 };
 
-struct Parcel {
+struct PeerBuffer {
   int peer;
   Span span;  // never empty
 };
@@ -93,27 +94,27 @@ class Transport {
   virtual const char* name() const = 0;
   virtual size_t step_bytes() const = 0;
 
-  // Starts handing letters to the inbox, which lasts until stop has returned.
+  // Starts handing control messages to the inbox, which lasts until stop has returned.
   virtual void start(Inbox& inbox) = 0;
   // Comes after the goodbyes have been sent.
   virtual void stop() = 0;
 
-  // The memory for the next letter to the peer, and its dispatch. One thread at a time calls these
-  // and pump; they never block, and a letter to a lost peer is dropped.
-  virtual Letter& next_letter(int peer) = 0;
-  virtual void send_letter(int peer) = 0;
+  // The memory for the next control message to the peer, and its dispatch. One thread at a time
+  // calls these and progress; they never block, and a control message to a lost peer is dropped.
+  virtual ControlMessage& next_message(int peer) = 0;
+  virtual void send_message(int peer) = 0;
 
-  // Whether letters arrive only within pump.
-  virtual bool needs_pumping() const { return false; }
-  virtual void pump() {}
-  // Whether an arrival needs more pumping before it is on its way.
+  // Whether control messages arrive only within progress.
+  virtual bool needs_progress() const { return false; }
+  virtual void progress() {}
+  // Whether an arrival needs more calls of progress before it is on its way.
   virtual bool arrivals_pending() { return false; }
 
-  // Moves the parcels, at most one each way for each peer. On return or throw it has let go of
+  // Moves the buffers, at most one each way for each peer. On return or throw it has let go of
   // them.
-  virtual void exchange(const std::vector<Parcel>& sends, const std::vector<Parcel>& receives,
-                        Patience& patience) = 0;
-  // Whether exchange heeds its patience. If not, all ranks commit before they enter it.
+  virtual void exchange(const std::vector<PeerBuffer>& sends,
+                        const std::vector<PeerBuffer>& receives, AbortCheck& abort_check) = 0;
+  // Whether exchange heeds its AbortCheck. If not, all ranks commit before they enter it.
   virtual bool interruptible() const = 0;
 
   // Comes from any thread, once the peers have been sent this rank's failure.

@@ -13,7 +13,7 @@
 #include "core/os.h"
 #include "core/text.h"
 #include "local/local_group.h"
-#include "shm/lifeline.h"
+#include "shm/peer_socket.h"
 
 namespace goc10d::shm {
 namespace {
@@ -36,13 +36,13 @@ void check_file(const Descriptor& file, size_t bytes) {
   }
 }
 
-class Machine final : public local::Host {
+class ShmHost final : public local::Host {
  public:
-  Machine(const Membership& membership, Surroundings around)
-      : rank_(membership.rank), around_(std::move(around)) {
+  ShmHost(const Membership& membership, OuterGroup outer)
+      : rank_(membership.rank), outer_(std::move(outer)) {
     find_peers(membership);
     size_t bytes = local::Segment(membership.size).bytes();
-    Descriptor file = Machine::share_file(bytes, membership.watch);
+    Descriptor file = ShmHost::share_file(bytes, membership.ctx);
     if (file.get() < 0) {
       throw Error(Code::kUnavailable,
                   text("rank ", label(0), " could not make or pass on ", bytes,
@@ -55,20 +55,18 @@ class Machine final : public local::Host {
   const char* backend_name() const override { return "shm"; }
   std::byte* memory() const override { return memory_; }
   bool one_address_space() const override { return false; }
-  bool alive(int rank) const override { return lifeline_.reaches(names_[rank]); }
-  int label(int rank) const override {
-    return around_.labels.empty() ? rank : around_.labels[rank];
-  }
-  int neighbours() const override { return around_.neighbours; }
+  bool alive(int rank) const override { return socket_.reaches(names_[rank]); }
+  int label(int rank) const override { return outer_.labels.empty() ? rank : outer_.labels[rank]; }
+  int neighbours() const override { return outer_.neighbours; }
 
-  Descriptor share_file(size_t bytes, const Watch& watch) const override {
+  Descriptor share_file(size_t bytes, const WaitContext& ctx) const override {
     if (rank_ == 0) {
       Descriptor file = create_file(bytes);
-      hand_out(file, watch);
+      hand_out(file, ctx);
       return file;
     }
-    send(0, -1, watch);
-    Descriptor file = receive_from({0}, watch).second;
+    send(0, -1, ctx);
+    Descriptor file = receive_from({0}, ctx).second;
     if (file.get() >= 0) check_file(file, bytes);
     return file;
   }
@@ -77,7 +75,7 @@ class Machine final : public local::Host {
   void find_peers(const Membership& membership) {
     int size = membership.size;
     names_ = all_gather(membership.store, "shm", membership.rank, size,
-                        text(lifeline_.name(), " ", host_id()));
+                        text(socket_.name(), " ", host_id()));
     auto host = [&](int peer) { return names_[peer].substr(names_[peer].find(' ') + 1); };
     for (int peer = 0; peer < size; peer++) {
       if (host(peer) == host(0)) continue;
@@ -90,27 +88,28 @@ class Machine final : public local::Host {
   }
 
   // A rank asks for the file first, which lets the kernel tell us its user.
-  void hand_out(const Descriptor& file, const Watch& watch) const {
+  void hand_out(const Descriptor& file, const WaitContext& ctx) const {
     std::vector<int> waiting;
     for (int peer = 1; peer < static_cast<int>(names_.size()); peer++) waiting.push_back(peer);
     while (!waiting.empty()) {
-      int peer = receive_from(waiting, watch).first;
-      send(peer, file.get(), watch);
+      int peer = receive_from(waiting, ctx).first;
+      send(peer, file.get(), ctx);
       waiting.erase(std::find(waiting.begin(), waiting.end(), peer));
     }
   }
 
-  void send(int peer, int fd, const Watch& watch) const {
-    for (Clock::time_point since = Clock::now(); !lifeline_.send(names_[peer], fd);) {
-      check_wait({peer}, since, watch);
+  void send(int peer, int fd, const WaitContext& ctx) const {
+    for (Clock::time_point since = Clock::now(); !socket_.send(names_[peer], fd);) {
+      check_wait({peer}, since, ctx);
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }
 
   // Ignores strangers.
-  std::pair<int, Descriptor> receive_from(const std::vector<int>& peers, const Watch& watch) const {
-    for (Clock::time_point since = Clock::now();; check_wait(peers, since, watch)) {
-      std::optional<Lifeline::Message> message = lifeline_.receive(Watch::kTick);
+  std::pair<int, Descriptor> receive_from(const std::vector<int>& peers,
+                                          const WaitContext& ctx) const {
+    for (Clock::time_point since = Clock::now();; check_wait(peers, since, ctx)) {
+      std::optional<PeerSocket::Message> message = socket_.receive(WaitContext::kTick);
       if (!message) continue;
       for (int peer : peers) {
         if (message->sender != names_[peer]) continue;
@@ -130,33 +129,33 @@ class Machine final : public local::Host {
   }
 
   void check_wait(const std::vector<int>& peers, Clock::time_point since,
-                  const Watch& watch) const {
-    watch.throw_if_aborted();
+                  const WaitContext& ctx) const {
+    ctx.throw_if_aborted();
     if (group_failed()) throw Error(Code::kAborted, "the group failed while memory was shared");
     for (int peer : peers) {
       if (alive(peer)) continue;
       throw Error(Code::kPeerLost,
                   text("rank ", label(peer), " left while memory was being shared"), label(peer));
     }
-    if (Code why = watch.expired(since); why != Code::kOk) {
+    if (Code why = ctx.expired(since); why != Code::kOk) {
       throw Error(why, text("waiting for rank ", label(peers[0]), " to share memory"),
                   label(peers[0]));
     }
   }
 
   int rank_;
-  Surroundings around_;
-  Lifeline lifeline_;
-  std::vector<std::string> names_;  // of the lifelines, by rank
+  OuterGroup outer_;
+  PeerSocket socket_;
+  std::vector<std::string> names_;  // of the sockets, by rank
   std::optional<local::Mapping> mapping_;
   std::byte* memory_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<ProcessGroup> join(const Membership& membership, Surroundings around) {
+std::unique_ptr<ProcessGroup> join(const Membership& membership, OuterGroup outer) {
   local::check_size(membership.size);
-  return local::join(std::make_unique<Machine>(membership, std::move(around)), membership);
+  return local::join(std::make_unique<ShmHost>(membership, std::move(outer)), membership);
 }
 
 }  // namespace goc10d::shm

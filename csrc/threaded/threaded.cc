@@ -16,11 +16,11 @@ using local::Mapping;
 
 // The segments of the groups that are being formed, by a ticket that rank 0 puts in the store.
 // A store carries only bytes, and a ticket, unlike an address, is harmless when stale or foreign.
-class Lobby {
+class SegmentRegistry {
  public:
-  static Lobby& instance() {
-    static auto* lobby = new Lobby();  // never destroyed: threads may outlive main
-    return *lobby;
+  static SegmentRegistry& instance() {
+    static auto* registry = new SegmentRegistry();  // never destroyed: threads may outlive main
+    return *registry;
   }
 
   // Shows a segment for as long as it exists.
@@ -56,7 +56,7 @@ class Lobby {
   }
 
  private:
-  Lobby() {
+  SegmentRegistry() {
     std::random_device random;
     id_ = text(random(), "-", random());
   }
@@ -87,8 +87,8 @@ std::unique_ptr<ProcessGroup> join(const Membership& membership) {
   int size = membership.size;
   Store& store = membership.store;
   local::check_size(size);
-  Lobby& lobby = Lobby::instance();
-  std::vector<std::string> processes = all_gather(store, "process", rank, size, lobby.id());
+  SegmentRegistry& registry = SegmentRegistry::instance();
+  std::vector<std::string> processes = all_gather(store, "process", rank, size, registry.id());
   for (int peer = 0; peer < size; peer++) {
     if (processes[peer] == processes[0]) continue;
     throw Error(Code::kUnavailable,
@@ -98,12 +98,12 @@ std::unique_ptr<ProcessGroup> join(const Membership& membership) {
   }
   if (rank == 0) {
     auto mapping = std::make_shared<Mapping>(local::Segment(size).bytes(), -1);
-    std::string ticket = lobby.new_ticket();
-    Lobby::Entry entry(ticket, mapping);
+    std::string ticket = registry.new_ticket();
+    SegmentRegistry::Entry entry(ticket, mapping);
     store.set("ticket", ticket);
     return local::join(std::make_unique<Process>(mapping), membership);
   }
-  std::shared_ptr<Mapping> mapping = lobby.find(store.get("ticket"));
+  std::shared_ptr<Mapping> mapping = registry.find(store.get("ticket"));
   if (!mapping) throw Error(Code::kPeerLost, "rank 0 gave up before all ranks had joined", 0);
   return local::join(std::make_unique<Process>(mapping), membership);
 }

@@ -48,12 +48,12 @@ class Recorder final : public ProcessGroup {
  public:
   const char* name() const override { return "recorder"; }
   size_t step_bytes() const override { return 1 << 20; }
-  void run(const Step& step, const Watch& /*watch*/) override {
+  void run(const Step& step, const WaitContext& /*ctx*/) override {
     steps.emplace_back(step.dtype, step.longest);
     if (on_step) on_step(step);
   }
   void post(const Transfer& /*transfer*/) override {}
-  Completion await(const Watch& /*watch*/) override { return {}; }
+  Completion await(const WaitContext& /*ctx*/) override { return {}; }
   void abort(const Error& /*cause*/) override {}
 
   std::vector<std::pair<DType, size_t>> steps;

@@ -7,8 +7,8 @@
 #include <memory>
 #include <vector>
 
+#include "core/copy_engine.h"
 #include "core/group.h"
-#include "core/mover.h"
 
 namespace goc10d {
 namespace {
@@ -107,13 +107,13 @@ class Recorder final : public ProcessGroup {
   const char* name() const override { return "recorder"; }
   size_t step_bytes() const override { return kStepBytes; }
   bool reaches(Device /*device*/) const override { return reaches_; }
-  void run(const Step& step, const Watch& /*watch*/) override {
+  void run(const Step& step, const WaitContext& /*ctx*/) override {
     Span span = spans_.emplace_back(step.dst[0]);
     EXPECT_EQ(step.device, span.device);
     check(Tensor{span.data, span.bytes, DType::kUint8, span.device});
   }
   void post(const Transfer& /*transfer*/) override {}
-  Completion await(const Watch& /*watch*/) override { return {}; }
+  Completion await(const WaitContext& /*ctx*/) override { return {}; }
   void abort(const Error& /*cause*/) override {}
 
  private:

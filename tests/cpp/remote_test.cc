@@ -18,18 +18,19 @@ namespace goc10d::remote {
 namespace {
 
 constexpr int kSize = 3;
-constexpr std::chrono::minutes kPatience{2};
+constexpr std::chrono::minutes kTimeout{2};
 
-// Like MPI, it delivers only when pumped, and has an exchange that cannot be left.
+// Like MPI, it delivers only within progress, and has an exchange that cannot be left.
 struct Network {
-  // Runs before each letter leaves, on the sender's thread.
-  std::function<void(const Letter&, int to)> on_send = [](const Letter&, int) {};
-  // Whether the letters from one rank to another must wait for a later pump.
+  // Runs before each control message leaves, on the sender's thread.
+  std::function<void(const ControlMessage&, int to)> on_send = [](const ControlMessage&, int) {};
+  // Whether the control messages from one rank to another must wait for a later progress.
   std::function<bool(int from, int to)> held = [](int, int) { return false; };
   std::atomic<int> entries{0};  // into an exchange
 
   std::mutex mutex;
-  std::map<std::pair<int, int>, std::deque<std::vector<Letter>>> unread;  // by sender and addressee
+  std::map<std::pair<int, int>, std::deque<std::vector<ControlMessage>>>
+      unread;  // by sender and addressee
   size_t most_unread = 0;
 };
 
@@ -39,36 +40,36 @@ class Port final : public Transport {
 
   const char* name() const override { return "memory"; }
   size_t step_bytes() const override { return 1 << 20; }
-  bool needs_pumping() const override { return true; }
+  bool needs_progress() const override { return true; }
   bool interruptible() const override { return false; }
   void start(Inbox& inbox) override { inbox_ = &inbox; }
   void stop() override {}
 
-  Letter& next_letter(int /*peer*/) override { return draft_[0]; }
+  ControlMessage& next_message(int /*peer*/) override { return frame_[0]; }
 
-  void send_letter(int peer) override {
-    const Letter& letter = draft_[0];
-    network_.on_send(letter, peer);
-    std::vector<Letter> copy(letter.bytes / sizeof(Letter) + 1);
-    std::memcpy(copy.data(), &letter, letter.bytes);
+  void send_message(int peer) override {
+    const ControlMessage& message = frame_[0];
+    network_.on_send(message, peer);
+    std::vector<ControlMessage> copy(message.bytes / sizeof(ControlMessage) + 1);
+    std::memcpy(copy.data(), &message, message.bytes);
     std::lock_guard lock(network_.mutex);
     auto& queue = network_.unread[{rank_, peer}];
     queue.push_back(std::move(copy));
     network_.most_unread = std::max(network_.most_unread, queue.size());
   }
 
-  void pump() override {
+  void progress() override {
     for (int peer = 0; peer < kSize; peer++) {
       if (network_.held(peer, rank_)) continue;
       std::unique_lock lock(network_.mutex);
-      auto letters = std::exchange(network_.unread[{peer, rank_}], {});
+      auto messages = std::exchange(network_.unread[{peer, rank_}], {});
       lock.unlock();
-      for (const std::vector<Letter>& letter : letters) inbox_->deliver(letter[0]);
+      for (const std::vector<ControlMessage>& message : messages) inbox_->deliver(message[0]);
     }
   }
 
-  void exchange(const std::vector<Parcel>& /*sends*/, const std::vector<Parcel>& /*receives*/,
-                Patience& /*patience*/) override {
+  void exchange(const std::vector<PeerBuffer>& /*sends*/,
+                const std::vector<PeerBuffer>& /*receives*/, AbortCheck& /*abort_check*/) override {
     network_.entries++;
   }
 
@@ -76,7 +77,7 @@ class Port final : public Transport {
   Network& network_;
   int rank_;
   Inbox* inbox_ = nullptr;
-  Slots draft_{1};
+  Slots frame_{1};
 };
 
 struct NoStore final : Store {
@@ -93,11 +94,11 @@ std::array<Code, kSize> run_ranks(Network& network, const std::function<void(Gro
     threads[rank] = std::thread([&, rank] {
       NoStore store;
       FirstError failure;
-      Watch watch(failure, kPatience, {});
+      WaitContext ctx(failure, kTimeout, {});
       try {
         auto backend = std::make_unique<RemoteGroup>(std::make_unique<Port>(network, rank),
-                                                     Membership{rank, kSize, store, watch, ""});
-        groups[rank] = std::make_unique<Group>(std::move(backend), rank, kSize, kPatience);
+                                                     Membership{rank, kSize, store, ctx, ""});
+        groups[rank] = std::make_unique<Group>(std::move(backend), rank, kSize, kTimeout);
         body(*groups[rank], rank);
       } catch (const Error& error) {
         codes[rank] = error.code();
@@ -148,12 +149,13 @@ TEST(Remote, NobodyEntersOnTheArrivalOfARankThatGaveUp) {
   Network network;
   std::promise<void> reporting;
   std::promise<void> committed;
-  network.on_send = [&](const Letter& letter, int to) {
-    if (letter.type == Letter::kFailure && letter.from == 0 && to == 1) {
+  network.on_send = [&](const ControlMessage& message, int to) {
+    if (message.type == ControlMessage::kFailure && message.from == 0 && to == 1) {
       reporting.set_value();
       committed.get_future().wait();
     }
-    if (letter.type == Letter::kCommit && letter.from == 2 && to == 1) committed.set_value();
+    if (message.type == ControlMessage::kCommit && message.from == 2 && to == 1)
+      committed.set_value();
   };
   Interrupt expired{[](uintptr_t) { return static_cast<int32_t>(Code::kDeadline); }};
   auto body = [&](Group& group, int rank) {
@@ -164,15 +166,16 @@ TEST(Remote, NobodyEntersOnTheArrivalOfARankThatGaveUp) {
   EXPECT_EQ(network.entries, 0);
 }
 
-// Rank 2 gets the arrival of rank 1 only after a few pumps with the failure of rank 0 in hand.
+// Rank 2 gets the arrival of rank 1 only after a few calls of progress with the failure of rank 0
+// in hand.
 TEST(Remote, ACallFinishesAlthoughAFasterRankFailedAfterIt) {
   Network network;
   std::atomic<bool> holding{false};
   std::atomic<bool> reported{false};
   std::promise<void> formed;
-  int pumps = 0;
+  int progress_calls = 0;
   network.held = [&](int from, int to) {
-    return from == 1 && to == 2 && holding && (!reported || ++pumps < 4);
+    return from == 1 && to == 2 && holding && (!reported || ++progress_calls < 4);
   };
   auto body = [&](Group& group, int rank) {
     if (rank == 2) {
@@ -190,23 +193,24 @@ TEST(Remote, ACallFinishesAlthoughAFasterRankFailedAfterIt) {
 
 TEST(Remote, OnlyAFailureWithinTheStepEndsItAtOnce) {
   Slots slots(1);
-  Notice notice{Report::of({Code::kAborted, "disk full"}), 5};
-  slots[0] = {Letter::kFailure, 1, sizeof(Letter) + sizeof notice, 0};
-  std::memcpy(slots[0].body(), &notice, sizeof notice);
-  News news(0, kSize);
-  news.file(slots[0], {});
-  EXPECT_NO_THROW(news.throw_if_step_failed(4));
-  EXPECT_THROW(news.throw_if_step_failed(5), Error);
+  FailureMessage failure{Report::of({Code::kAborted, "disk full"}), 5};
+  slots[0] = {ControlMessage::kFailure, 1, sizeof(ControlMessage) + sizeof failure, 0};
+  std::memcpy(slots[0].body(), &failure, sizeof failure);
+  PeerStates states(0, kSize);
+  states.record(slots[0], {});
+  EXPECT_NO_THROW(states.throw_if_step_failed(4));
+  EXPECT_THROW(states.throw_if_step_failed(5), Error);
 }
 
-TEST(Remote, UnreadLettersNeverOutnumberTheSlots) {
+TEST(Remote, UnreadMessagesNeverOutnumberTheSlots) {
   constexpr int kTransfers = 40;
   Network network;
   auto body = [](Group& group, int rank) {
-    std::vector<std::byte> sent(3 * Letter::kMaxBytes, static_cast<std::byte>(rank));
+    std::vector<std::byte> sent(3 * ControlMessage::kMaxBytes, static_cast<std::byte>(rank));
     std::vector received(kTransfers, std::vector<std::byte>(sent.size()));
     int previous = (rank + kSize - 1) % kSize;
-    if (rank == 1) std::this_thread::sleep_for(2 * Watch::kTick);  // letters pile up meanwhile
+    if (rank == 1)
+      std::this_thread::sleep_for(2 * WaitContext::kTick);  // control messages pile up meanwhile
     for (uint64_t i = 0; i < kTransfers; i++) {
       group.post({2 * i, true, (rank + 1) % kSize, 0, bytes_of(sent)});
       group.post({2 * i + 1, false, previous, 0, bytes_of(received[i])});
@@ -219,7 +223,7 @@ TEST(Remote, UnreadLettersNeverOutnumberTheSlots) {
     EXPECT_TRUE(received.back() == std::vector(sent.size(), static_cast<std::byte>(previous)));
   };
   EXPECT_THAT(run_ranks(network, body), Each(Code::kOk));
-  EXPECT_LE(network.most_unread, Letter::kSlots);
+  EXPECT_LE(network.most_unread, ControlMessage::kSlots);
 }
 
 }  // namespace

@@ -38,10 +38,10 @@ type site struct {
 }
 
 var ncclSites = map[string]site{
-	"connecting":        {"ncclCommInitRankConfig", allReduce},
-	"collective":        {"ncclAllReduce", allReduce},
-	"connecting a lane": {"ncclCommInitRankConfig", transferToRankZero},
-	"send":              {"ncclSend", transferToRankZero},
+	"connecting":            {"ncclCommInitRankConfig", allReduce},
+	"collective":            {"ncclAllReduce", allReduce},
+	"connecting a transfer": {"ncclCommInitRankConfig", transferToRankZero},
+	"send":                  {"ncclSend", transferToRankZero},
 }
 
 // suffer runs the operation with a fault at its site, and frees the tensor at once, which the
@@ -206,8 +206,8 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 	} {
 		t.Run(reason, func(t *testing.T) {
 			if !isChild() {
-				meeting := filepath.Join(t.TempDir(), "store")
-				awaitRanks(t, []*exec.Cmd{startRank(t, 0, meeting), startRank(t, 1, meeting, env)})
+				storePath := filepath.Join(t.TempDir(), "store")
+				awaitRanks(t, []*exec.Cmd{startRank(t, 0, storePath), startRank(t, 1, storePath, env)})
 				return
 			}
 			cfg := asChild(t, ncclPair)

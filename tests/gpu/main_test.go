@@ -44,7 +44,7 @@ var gpus = sync.OnceValue(func() []tensor.DeviceInfo {
 func gpuOf(rank int) tensor.Device { return gpus()[rank%len(gpus())].Device }
 
 // startRank runs the current test again in a new process.
-func startRank(t *testing.T, rank int, meeting string, env ...string) *exec.Cmd {
+func startRank(t *testing.T, rank int, storePath string, env ...string) *exec.Cmd {
 	t.Helper()
 	levels := strings.Split(t.Name(), "/")
 	for i, level := range levels {
@@ -52,7 +52,7 @@ func startRank(t *testing.T, rank int, meeting string, env ...string) *exec.Cmd 
 	}
 	self, err := os.Executable()
 	require.NoError(t, err)
-	env = append(env, fmt.Sprintf("%s=%d %q", childVariable, rank, meeting))
+	env = append(env, fmt.Sprintf("%s=%d %q", childVariable, rank, storePath))
 	return start(t, env, self, "-test.timeout=20m", "-test.run", strings.Join(levels, "/"))
 }
 
@@ -88,9 +88,9 @@ func awaitRanks(t *testing.T, ranks []*exec.Cmd) string {
 
 func startRanks(t *testing.T, size int) (ranks []*exec.Cmd) {
 	t.Helper()
-	meeting := filepath.Join(t.TempDir(), "store")
+	storePath := filepath.Join(t.TempDir(), "store")
 	for rank := range size {
-		ranks = append(ranks, startRank(t, rank, meeting, ncclEnvironment(rank, size)...))
+		ranks = append(ranks, startRank(t, rank, storePath, ncclEnvironment(rank, size)...))
 	}
 	return ranks
 }
@@ -106,10 +106,10 @@ func ncclEnvironment(rank, size int) []string {
 
 func asChild(t *testing.T, cfg c10d.Config) c10d.Config {
 	t.Helper()
-	var meeting string
-	_, err := fmt.Sscanf(os.Getenv(childVariable), "%d %q", &cfg.Rank, &meeting)
+	var storePath string
+	_, err := fmt.Sscanf(os.Getenv(childVariable), "%d %q", &cfg.Rank, &storePath)
 	require.NoError(t, err)
-	cfg.InitMethod, cfg.Timeout = "file://"+meeting, proctest.Timeout
+	cfg.InitMethod, cfg.Timeout = "file://"+storePath, proctest.Timeout
 	return cfg
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/store"
 )
 
-var glooAddressKey = regexp.MustCompile(`/letters/\d+$`)
+var glooAddressKey = regexp.MustCompile(`/control/\d+$`)
 
 // unconnectingStore holds its rank between giving its Gloo address and reading its peer's.
 type unconnectingStore struct {

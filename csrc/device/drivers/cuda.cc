@@ -142,7 +142,7 @@ class CudaStream final : public Stream {
     }
   }
 
-  void follow(void* callers_stream) override {
+  void wait_stream(void* callers_stream) override {
     CudaScope scope(device_);
     succeed(api_.stream_wait_event(handle_, followed_.record(callers_stream), 0),
             "cuStreamWaitEvent");

@@ -159,7 +159,7 @@ class VirtualStream final : public Stream {
   }
 
   // Callers have no streams on a virtual device.
-  void follow(void* /*callers_stream*/) override {}
+  void wait_stream(void* /*callers_stream*/) override {}
 
   std::unique_ptr<Event> record() override { return std::make_unique<VirtualEvent>(queue_); }
   void synchronize() override { queue_->run(); }

@@ -74,16 +74,16 @@ void transform(const Task& task, std::byte* values, const void* other, Change ch
 
 class Part {
  public:
-  Part(const Task& task, const Seat& placement)
-      : task_(task), seat_(placement), bytes_(task.count * size_of(task.type)) {}
+  Part(const Task& task, const Membership& membership)
+      : task_(task), membership_(membership), bytes_(task.count * size_of(task.type)) {}
 
   // Whether this task makes one rank send to another.
   bool flows(int from, int to) const {
     switch (task_.kind) {
       case Task::kSend:
-        return from == seat_.rank && to == task_.root && !receiving_;
+        return from == membership_.rank && to == task_.root && !receiving_;
       case Task::kRecv:
-        return to == seat_.rank && from == task_.root && receiving_;
+        return to == membership_.rank && from == task_.root && receiving_;
       case Task::kBroadcast:
         return from == task_.root;
       case Task::kReduce:
@@ -94,20 +94,20 @@ class Part {
   }
 
   void write(Messages& out, Messages& in) {
-    for (int peer = 0; peer < seat_.size; peer++) {
-      if (flows(seat_.rank, peer)) out[peer] += label() + operand(peer);
+    for (int peer = 0; peer < membership_.size; peer++) {
+      if (flows(membership_.rank, peer)) out[peer] += label() + operand(peer);
     }
     receiving_ = true;
-    for (int peer = 0; peer < seat_.size; peer++) {
+    for (int peer = 0; peer < membership_.size; peer++) {
       offsets_.push_back(in[peer].size());
-      if (flows(peer, seat_.rank)) in[peer].resize(in[peer].size() + kLabelBytes + bytes_);
+      if (flows(peer, membership_.rank)) in[peer].resize(in[peer].size() + kLabelBytes + bytes_);
     }
   }
 
   void read(const Messages& in) const {
     bool first = true;
-    for (int peer = seat_.size - 1; peer >= 0; peer--) {
-      if (!flows(peer, seat_.rank)) continue;
+    for (int peer = membership_.size - 1; peer >= 0; peer--) {
+      if (!flows(peer, membership_.rank)) continue;
       if (in[peer].compare(offsets_[peer], kLabelBytes, label()) != 0) {
         violation("ranks made different NCCL calls");
         throw Failure{ncclInvalidUsage, "ranks made different calls"};
@@ -136,7 +136,7 @@ class Part {
 
   std::byte* content(const void* buffer, int part) const {
     std::byte* found =
-        reach(static_cast<const char*>(buffer) + part * bytes_, bytes_, seat_.device);
+        reach(static_cast<const char*>(buffer) + part * bytes_, bytes_, membership_.device);
     if (found == nullptr) throw Failure{ncclUnhandledCudaError, "illegal memory access"};
     return found;
   }
@@ -145,7 +145,7 @@ class Part {
     int part = task_.kind == Task::kReduceScatter ? peer : 0;
     std::string data(reinterpret_cast<char*>(content(task_.src, part)), bytes_);
     if (task_.factor || task_.op == ncclAvg) {
-      double factor = task_.factor.value_or(1.0 / seat_.size);
+      double factor = task_.factor.value_or(1.0 / membership_.size);
       transform(task_, reinterpret_cast<std::byte*>(data.data()), data.data(), [&](auto a, auto) {
         using T = decltype(a);
         return combine(ncclProd, a, static_cast<T>(static_cast<Wide<T>>(factor)));
@@ -155,7 +155,7 @@ class Part {
   }
 
   const Task& task_;
-  const Seat& seat_;
+  const Membership& membership_;
   size_t bytes_;
   bool receiving_ = false;
   std::vector<size_t> offsets_;  // of this task in each peer's message
@@ -174,11 +174,12 @@ double read_scalar(const void* scalar, ncclDataType_t type) {
   });
 }
 
-void run_kernel(const std::vector<Task>& tasks, const Seat& placement, const Network& network) {
-  Messages out(placement.size);
-  Messages in(placement.size);
+void run_kernel(const std::vector<Task>& tasks, const Membership& membership,
+                const Network& network) {
+  Messages out(membership.size);
+  Messages in(membership.size);
   std::vector<Part> parts;
-  for (const Task& task : tasks) parts.emplace_back(task, placement).write(out, in);
+  for (const Task& task : tasks) parts.emplace_back(task, membership).write(out, in);
   network.exchange(out, in);
   for (const Part& part : parts) part.read(in);
 }

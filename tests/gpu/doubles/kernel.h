@@ -25,13 +25,14 @@ struct Task {
 size_t size_of(ncclDataType_t type);
 double read_scalar(const void* scalar, ncclDataType_t type);
 
-struct Seat {
+struct Membership {
   int rank;
   int size;
   int device;
 };
 
 // Runs the tasks of one group together. Ranks whose tasks differ get a violation.
-void run_kernel(const std::vector<Task>& tasks, const Seat& placement, const Network& network);
+void run_kernel(const std::vector<Task>& tasks, const Membership& membership,
+                const Network& network);
 
 }  // namespace doubles

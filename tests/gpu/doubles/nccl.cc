@@ -36,8 +36,10 @@ ncclResult_t forbid(const std::string& what) {
 }  // namespace
 
 struct ncclComm {
-  ncclComm(Seat placement, bool blocking)
-      : placement(placement), blocking(blocking), network(placement.rank, placement.size, aborted) {}
+  ncclComm(Membership membership, bool blocking)
+      : membership(membership),
+        blocking(blocking),
+        network(membership.rank, membership.size, aborted) {}
 
   // Does the work of a call, in the background unless the communicator is blocking.
   ncclResult_t perform(std::function<void()> work) {
@@ -64,7 +66,7 @@ struct ncclComm {
     if (fault == kStall) network.stall();
   }
 
-  const Seat placement;
+  const Membership membership;
   const bool blocking;
   std::atomic<bool> aborted{false};
   std::atomic<ncclResult_t> state{ncclSuccess};
@@ -89,7 +91,7 @@ thread_local Group group;
 
 void connect(ncclComm& comm, const std::string& id) {
   comm.network.connect(id);
-  Messages devices(comm.placement.size, std::string(1, static_cast<char>(comm.placement.device)));
+  Messages devices(comm.membership.size, std::string(1, static_cast<char>(comm.membership.device)));
   comm.network.exchange(Messages(devices), devices);
   bool shared = std::set(devices.begin(), devices.end()).size() < devices.size();
   if (shared && std::getenv("NCCL_HOSTID") == nullptr) {
@@ -99,13 +101,13 @@ void connect(ncclComm& comm, const std::string& id) {
 
 ncclResult_t admit(const char* call, Task& task, ncclComm_t comm, cudaStream_t stream) {
   if (comm->state != ncclSuccess) return forbid("the communicator is busy, or has failed");
-  if (current_device() != comm->placement.device || device_of(stream) != comm->placement.device) {
+  if (current_device() != comm->membership.device || device_of(stream) != comm->membership.device) {
     return forbid("the context or the stream is not the communicator's");
   }
   if (group.comm != nullptr && (group.comm != comm || group.stream != stream)) {
     return forbid("the double takes one communicator and one stream in a group");
   }
-  if (task.root < 0 || task.root >= comm->placement.size) return forbid("no such rank");
+  if (task.root < 0 || task.root >= comm->membership.size) return forbid("no such rank");
   if (task.op >= ncclNumOps) {
     auto found = comm->factors.find(task.op);
     if (found == comm->factors.end() || found->second.second != task.type) {
@@ -114,7 +116,7 @@ ncclResult_t admit(const char* call, Task& task, ncclComm_t comm, cudaStream_t s
     task.factor = found->second.first;
     task.op = ncclSum;
   }
-  int64_t fault = take_fault(call, comm->placement.device);
+  int64_t fault = take_fault(call, comm->membership.device);
   if (fault > 0) return report({static_cast<ncclResult_t>(fault), "injected failure"});
   if (fault < 0) group.fault = fault;
   return ncclSuccess;
@@ -178,7 +180,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* out, int size, ncclUniqueId id, 
   int64_t fault = take_fault("ncclCommInitRankConfig", current_device());
   if (fault > 0) return report({static_cast<ncclResult_t>(fault), "injected failure"});
 
-  auto comm = std::make_shared<ncclComm>(Seat{rank, size, current_device()}, config->blocking != 0);
+  auto comm =
+      std::make_shared<ncclComm>(Membership{rank, size, current_device()}, config->blocking != 0);
   comm->self = comm;
   *out = comm.get();
   panel().communicators++;
@@ -238,7 +241,7 @@ ncclResult_t ncclGroupEnd() {
     enqueue(ended.stream, [ended, comm = ended.comm->self] {
       bool done = comm->attempt([&] {
         comm->suffer(ended.fault);
-        run_kernel(ended.tasks, comm->placement, comm->network);
+        run_kernel(ended.tasks, comm->membership, comm->network);
       });
       if (!done) comm->attempt([&] { comm->network.stall(); });
     });

@@ -1,4 +1,4 @@
-#include "core/stepper.h"
+#include "core/chunker.h"
 
 #include <algorithm>
 
@@ -13,25 +13,25 @@ bool is_one_step(const Tensor& tensor) {
 
 }  // namespace
 
-Slice Stepper::Side::part(int i) const {
+Slice Chunker::Side::part(int i) const {
   if (tensors.size == 1) return {&tensors[0], parts == 1 ? 0 : i * part_count, part_count};
   return {&tensors[i], 0, tensors[i].count};
 }
 
-Slice Stepper::Side::window(int i, size_t first, size_t most) const {
+Slice Chunker::Side::window(int i, size_t first, size_t most) const {
   Slice whole = part(i);
   first = std::min(first, whole.count);
   return {whole.tensor, whole.first + first, std::min(most, whole.count - first)};
 }
 
-void Stepper::run(const Call& call, Step& step, const Watch& watch) {
+void Chunker::run(const Call& call, Step& step, const WaitContext& ctx) {
   // The commonest calls, small ones on the host, are one step as they stand.
   Kind kind = call.kind;
   bool common = in_place(kind) || kind == Kind::kAllGather || kind == Kind::kReduceScatter;
-  if (!common || step.signature.form != Form::kFlat) return run_in_general(call, step, watch);
+  if (!common || step.signature.form != Form::kFlat) return run_in_general(call, step, ctx);
   const Tensor& dst = call.dst[0];
   const Tensor& src = in_place(kind) ? dst : call.src[0];
-  if (!is_one_step(dst) || !is_one_step(src)) return run_in_general(call, step, watch);
+  if (!is_one_step(dst) || !is_one_step(src)) return run_in_general(call, step, ctx);
 
   const Tensor& part = dst_per_rank(kind) ? src : dst;
   step.dtype = step.signature.dtype = part.dtype;
@@ -39,10 +39,10 @@ void Stepper::run(const Call& call, Step& step, const Watch& watch) {
   step.longest = part.bytes();
   step.dst.assign(dst.data, step.longest, dst_per_rank(kind) ? step.longest : 0);
   step.src.assign(src.data, step.longest, src_per_rank(kind) ? step.longest : 0);
-  choose(call, step, watch).run(step, watch);
+  choose(call, step, ctx).run(step, ctx);
 }
 
-void Stepper::run_in_general(const Call& call, Step& step, const Watch& watch) {
+void Chunker::run_in_general(const Call& call, Step& step, const WaitContext& ctx) {
   auto side = [&](Tensors tensors, bool used, bool per_rank) -> Side {
     if (!per_rank) return {tensors, 1, tensors[0].count};
     return used ? Side{tensors, size_, tensors[0].count / size_} : Side{{}, 0, 0};
@@ -54,16 +54,16 @@ void Stepper::run_in_general(const Call& call, Step& step, const Watch& watch) {
 
   step.dtype = step.signature.dtype = own.tensors[0].dtype;
   if (step.signature.form == Form::kFlat) step.signature.count = own.part_count;
-  choose(call, step, watch);
+  choose(call, step, ctx);
   size_t longest =
-      call.form == Form::kFlat ? own.part_count : agree_on_lengths(dst, src, step, watch);
-  run_windows(dst, src, longest, step, watch);
+      call.form == Form::kFlat ? own.part_count : agree_on_lengths(dst, src, step, ctx);
+  run_windows(dst, src, longest, step, ctx);
 }
 
 // Shares what each rank sends to and expects from each other, so that all find the same mismatch.
 // Returns the longest part.
-size_t Stepper::agree_on_lengths(const Side& dst, const Side& src, const Step& step,
-                                 const Watch& watch) {
+size_t Chunker::agree_on_lengths(const Side& dst, const Side& src, const Step& step,
+                                 const WaitContext& ctx) {
   size_t row = 2 * static_cast<size_t>(size_);
   std::vector<uint64_t> lengths(row * size_);
   auto sends = [&](int from, int to) -> uint64_t& { return lengths[from * row + to]; };
@@ -75,11 +75,11 @@ size_t Stepper::agree_on_lengths(const Side& dst, const Side& src, const Step& s
 
   Tensor all{reinterpret_cast<std::byte*>(lengths.data()), lengths.size(), DType::kUint64, {}};
   Tensor ours{reinterpret_cast<std::byte*>(&sends(rank_, 0)), row, DType::kUint64, {}};
-  Step share;
-  share.signature = step.signature;
-  share.kind = Kind::kAllGather;
-  share.dtype = DType::kUint64;
-  run_windows({{&all, 1}, size_, row}, {{&ours, 1}, 1, row}, row, share, watch);
+  Step gather;
+  gather.signature = step.signature;
+  gather.kind = Kind::kAllGather;
+  gather.dtype = DType::kUint64;
+  run_windows({{&all, 1}, size_, row}, {{&ours, 1}, 1, row}, row, gather, ctx);
 
   for (int from = 0; from < size_; from++) {
     for (int to = 0; to < size_; to++) {
@@ -93,8 +93,8 @@ size_t Stepper::agree_on_lengths(const Side& dst, const Side& src, const Step& s
   return *std::max_element(lengths.begin(), lengths.end());
 }
 
-void Stepper::run_windows(const Side& dst, const Side& src, size_t longest, Step& step,
-                          const Watch& watch) {
+void Chunker::run_windows(const Side& dst, const Side& src, size_t longest, Step& step,
+                          const WaitContext& ctx) {
   bool shared = in_place(step.kind);
   size_t size = size_of(step.dtype);
   size_t index_bytes = shared ? size : size * size_;  // of one element from every part
@@ -102,22 +102,22 @@ void Stepper::run_windows(const Side& dst, const Side& src, size_t longest, Step
   size_t window =
       longest * index_bytes <= step_bytes ? longest : std::max<size_t>(step_bytes / index_bytes, 1);
   bool written = step.takes(rank_) && !(step.kind == Kind::kBroadcast && rank_ == step.root);
-  Odometer odometer(watch);
+  CancelPoller poller(ctx);
   for (size_t first = 0;; first += window) {
     size_t count = std::min(window, longest - first);
     step.longest = count * size;
     step.device = {};
     step.src = stage(src, first, count, scratch_[0], step.gives(rank_), step);
     step.dst = shared ? step.src : stage(dst, first, count, scratch_[1], false, step);
-    chosen_->run(step, watch);
+    chosen_->run(step, ctx);
     if (written) unstage(dst, first, count, step.dst);
     if (first + count == longest) return;
-    odometer.add(count * index_bytes);
+    poller.add(count * index_bytes);
   }
 }
 
 // Finds contiguous memory for a window of each part. With `fill`, scratch gets the elements.
-Parts Stepper::stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill,
+Parts Chunker::stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill,
                      Step& step) const {
   if (side.parts == 0) return {};
   size_t size = size_of(side.tensors[0].dtype);
@@ -127,7 +127,7 @@ Parts Stepper::stage(const Side& side, size_t first, size_t count, Scratch& scra
     if (step.device.host()) step.device = span.device;
     return {span, side.parts == 1 ? 0 : side.part_count * size};
   }
-  Mover mover;
+  CopyEngine engine;
   scratch.spans.resize(side.parts);
   for (int i = 0; i < side.parts; i++) {
     Slice window = side.window(i, first, count);
@@ -137,27 +137,28 @@ Parts Stepper::stage(const Side& side, size_t first, size_t count, Scratch& scra
     if (in_reach(*chosen_, tensor)) continue;
     span.data = scratch.buffer.reserve(side.parts * count * size, span.device, tensor.device) +
                 i * count * size;
-    if (fill) mover.pack({span.data, span.device}, window);
+    if (fill) engine.pack({span.data, span.device}, window);
   }
-  mover.finish();
+  engine.finish();
   return side.parts == 1 ? Parts(scratch.spans[0], 0) : Parts(scratch.spans.data());
 }
 
-void Stepper::unstage(const Side& side, size_t first, size_t count, const Parts& parts) const {
+void Chunker::unstage(const Side& side, size_t first, size_t count, const Parts& parts) const {
   if (side.tensors.size == 1 && in_reach(*chosen_, side.tensors[0])) return;
-  Mover mover;
+  CopyEngine engine;
   for (int i = 0; i < side.parts; i++) {
     Slice window = side.window(i, first, count);
-    if (!in_reach(*chosen_, *window.tensor)) mover.unpack(window, {parts[i].data, parts[i].device});
+    if (!in_reach(*chosen_, *window.tensor))
+      engine.unpack(window, {parts[i].data, parts[i].device});
   }
-  mover.finish();
+  engine.finish();
 }
 
-void Odometer::add(size_t bytes) {
+void CancelPoller::add(size_t bytes) {
   bytes_ += bytes;
   if (bytes_ < kBytesPerPoll) return;
   bytes_ = 0;
-  if (Code why = watch_.interrupted(); why != Code::kOk) {
+  if (Code why = ctx_.interrupted(); why != Code::kOk) {
     throw Error(why, "in the middle of the transfer");
   }
 }

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/call.h"
-#include "core/mover.h"
+#include "core/copy_engine.h"
 #include "core/process_group.h"
 
 namespace goc10d {
@@ -26,17 +26,17 @@ inline bool in_reach(const ProcessGroup& backend, const Tensor& tensor) {
   return tensor.contiguous() && workplace(backend, tensor) == tensor.device;
 }
 
-class Stepper {
+class Chunker {
  public:
-  Stepper(ProcessGroup& backend, int rank, int size)
+  Chunker(ProcessGroup& backend, int rank, int size)
       : backend_(backend), rank_(rank), size_(size) {}
 
   int rank() const { return rank_; }
   int size() const { return size_; }
 
   // The backend for a call whose signature is complete.
-  ProcessGroup& choose(const Call& call, const Step& step, const Watch& watch) {
-    chosen_ = &backend_.choose(call, step.signature, watch);
+  ProcessGroup& choose(const Call& call, const Step& step, const WaitContext& ctx) {
+    chosen_ = &backend_.choose(call, step.signature, ctx);
     return *chosen_;
   }
 
@@ -44,7 +44,7 @@ class Stepper {
   Buffer& buffer(size_t i) { return scratch_[i].buffer; }
 
   // Runs a checked call of form kFlat or kList. `step` comes with the call's kind, op and root.
-  void run(const Call& call, Step& step, const Watch& watch);
+  void run(const Call& call, Step& step, const WaitContext& ctx);
 
  private:
   // The caller's tensors on one side of a call.
@@ -62,10 +62,11 @@ class Stepper {
     std::vector<Span> spans;
   };
 
-  void run_in_general(const Call& call, Step& step, const Watch& watch);
-  size_t agree_on_lengths(const Side& dst, const Side& src, const Step& step, const Watch& watch);
+  void run_in_general(const Call& call, Step& step, const WaitContext& ctx);
+  size_t agree_on_lengths(const Side& dst, const Side& src, const Step& step,
+                          const WaitContext& ctx);
   void run_windows(const Side& dst, const Side& src, size_t longest, Step& step,
-                   const Watch& watch);
+                   const WaitContext& ctx);
   Parts stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill,
               Step& step) const;
   void unstage(const Side& side, size_t first, size_t count, const Parts& parts) const;
@@ -78,15 +79,15 @@ class Stepper {
 };
 
 // Counts the bytes of a long call, to notice cancellation even though no peer keeps it waiting.
-class Odometer {
+class CancelPoller {
  public:
-  explicit Odometer(const Watch& watch) : watch_(watch) {}
+  explicit CancelPoller(const WaitContext& ctx) : ctx_(ctx) {}
   void add(size_t bytes);
 
  private:
   static constexpr size_t kBytesPerPoll = size_t{64} << 20;
 
-  const Watch& watch_;
+  const WaitContext& ctx_;
   size_t bytes_ = 0;
 };
 

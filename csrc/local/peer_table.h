@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "core/courier.h"
 #include "core/os.h"
+#include "core/p2p_engine.h"
 #include "local/segment.h"
 
 namespace goc10d::local {
@@ -23,7 +23,7 @@ class Host {
   virtual bool alive(int rank) const = 0;
   // All ranks call it, unless they have one address space, and get one new file of `bytes`. If it
   // could not be made or received, the descriptor is negative.
-  virtual Descriptor share_file(size_t /*bytes*/, const Watch& /*watch*/) const {
+  virtual Descriptor share_file(size_t /*bytes*/, const WaitContext& /*ctx*/) const {
     return Descriptor();
   }
   // Ranks outside the segment that compete for the same cores.
@@ -32,12 +32,12 @@ class Host {
   virtual int label(int rank) const { return rank; }
 };
 
-class Roster {
+class PeerTable {
  public:
-  Roster(std::unique_ptr<Host> host, int rank, int size);
-  Roster(const Roster&) = delete;
-  Roster& operator=(const Roster&) = delete;
-  ~Roster();
+  PeerTable(std::unique_ptr<Host> host, int rank, int size);
+  PeerTable(const PeerTable&) = delete;
+  PeerTable& operator=(const PeerTable&) = delete;
+  ~PeerTable();
 
   int rank() const { return rank_; }
   int size() const { return size_; }

@@ -1,15 +1,15 @@
-// Carries a courier's frames through a short queue in the segment for each pair of ranks.
+// Carries a P2PEngine's frames through a short queue in the segment for each pair of ranks.
 #pragma once
 
-#include "core/courier.h"
-#include "local/roster.h"
+#include "core/p2p_engine.h"
+#include "local/peer_table.h"
 
 namespace goc10d::local {
 
-class RingWire final : public Wire {
+class RingChannel final : public FrameChannel {
  public:
-  explicit RingWire(const Roster& roster)
-      : roster_(roster), segment_(roster.segment()), rank_(roster.rank()) {}
+  explicit RingChannel(const PeerTable& peers)
+      : peers_(peers), segment_(peers.segment()), rank_(peers.rank()) {}
 
   size_t payload_bytes() const override { return segment_.frame_bytes() - sizeof(Frame); }
 
@@ -36,40 +36,40 @@ class RingWire final : public Wire {
   }
 
   void wait() override {
-    Seat& seat = segment_.seat(rank_);
-    auto changed = [&] { return seat.mail.load() != mail_seen_; };
+    RankState& state = segment_.rank_state(rank_);
+    auto changed = [&] { return state.frame_changes.load() != changes_seen_; };
     // Frames that a peer wrote before it failed are still good, so they are read first.
-    bool failed = roster_.failed();
+    bool failed = peers_.failed();
     if (!changed()) {
-      if (failed) roster_.throw_if_failed();
-      if (idle_ || !poller_.poll(changed, roster_.crowded())) {
-        seat.mail_bell.sleep_unless(changed, Watch::kTick);
+      if (failed) peers_.throw_if_failed();
+      if (idle_ || !spin_wait_.poll(changed, peers_.crowded())) {
+        state.frame_event.sleep_unless(changed, WaitContext::kTick);
       }
     }
-    uint64_t mail = seat.mail.load();
-    idle_ = mail == mail_seen_;
-    mail_seen_ = mail;
+    uint64_t frame_changes = state.frame_changes.load();
+    idle_ = frame_changes == changes_seen_;
+    changes_seen_ = frame_changes;
   }
   void wake() override { notify(rank_); }
 
   Presence presence(int peer) override {
-    Presence presence = roster_.presence(peer);
+    Presence presence = peers_.presence(peer);
     // A peer that left after a failure is not its cause, which wait goes on to throw.
-    return roster_.failed() ? Presence::kPresent : presence;
+    return peers_.failed() ? Presence::kPresent : presence;
   }
 
  private:
   void notify(int peer) const {
-    Seat& seat = segment_.seat(peer);
-    seat.mail.fetch_add(1);
-    seat.mail_bell.ring();
+    RankState& state = segment_.rank_state(peer);
+    state.frame_changes.fetch_add(1);
+    state.frame_event.notify_all();
   }
 
-  const Roster& roster_;
+  const PeerTable& peers_;
   const Segment& segment_;
   int rank_;
-  Poller poller_;
-  uint64_t mail_seen_ = 0;
+  SpinWait spin_wait_;
+  uint64_t changes_seen_ = 0;
   bool idle_ = false;  // the last wait saw nothing, so the next one does not spin
 };
 

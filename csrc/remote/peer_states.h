@@ -1,4 +1,4 @@
-// What a rank has learnt from its peers' letters.
+// What a rank has learnt from its peers' control messages.
 #pragma once
 
 #include <algorithm>
@@ -7,20 +7,20 @@
 #include <optional>
 #include <vector>
 
-#include "core/courier.h"
+#include "core/p2p_engine.h"
 #include "remote/transport.h"
 
 namespace goc10d::remote {
 
 // The body of a kFailure.
-struct Notice {
+struct FailureMessage {
   Report report;
   uint64_t steps;  // that the sender had finished
 };
 
 using Frames = std::vector<Frame>;  // a frame, and room for its payload
 
-class News {
+class PeerStates {
  public:
   struct Peer {
     std::deque<Signature> arrivals;
@@ -32,31 +32,31 @@ class News {
     uint64_t taken = 0;  // our frames that it is done with
   };
 
-  News(int rank, int size) : rank_(rank), peers_(size) {}
+  PeerStates(int rank, int size) : rank_(rank), peers_(size) {}
 
   Peer& operator[](int peer) { return peers_[peer]; }
 
   // `frames` is a copy of the body of a kFrame.
-  void file(const Letter& letter, Frames frames) {
-    Peer& from = peers_.at(letter.from);
-    from.taken = letter.released;
-    switch (letter.type) {
-      case Letter::kArrival:
-        return from.arrivals.push_back(read_body<Signature>(letter));
-      case Letter::kCommit:
+  void record(const ControlMessage& message, Frames frames) {
+    Peer& from = peers_.at(message.from);
+    from.taken = message.released;
+    switch (message.type) {
+      case ControlMessage::kArrival:
+        return from.arrivals.push_back(read_body<Signature>(message));
+      case ControlMessage::kCommit:
         from.commits++;
         return;
-      case Letter::kFrame:
+      case ControlMessage::kFrame:
         return from.frames.push_back(std::move(frames));
-      case Letter::kCredit:
-      case Letter::kPing:
+      case ControlMessage::kCredit:
+      case ControlMessage::kPing:
         return;
-      case Letter::kPong:
+      case ControlMessage::kPong:
         from.answered = true;
         return;
-      case Letter::kFailure:
-        return file(read_body<Notice>(letter), letter.from);
-      case Letter::kGoodbye:
+      case ControlMessage::kFailure:
+        return record(read_body<FailureMessage>(message), message.from);
+      case ControlMessage::kGoodbye:
         from.presence = Presence::kClosed;
         return;
     }
@@ -90,17 +90,18 @@ class News {
   static constexpr std::chrono::seconds kTimeToFinish{2};
 
   template <class T>
-  static T read_body(const Letter& letter) {
+  static T read_body(const ControlMessage& message) {
     T body{};
-    std::memcpy(&body, letter.body(), std::min(sizeof body, letter.bytes - sizeof(Letter)));
+    std::memcpy(&body, message.body(),
+                std::min(sizeof body, message.bytes - sizeof(ControlMessage)));
     return body;
   }
 
-  void file(const Notice& notice, int from) {
+  void record(const FailureMessage& failure, int from) {
     peers_[from].failed = true;
-    fewest_steps_ = std::min(fewest_steps_, notice.steps);
+    fewest_steps_ = std::min(fewest_steps_, failure.steps);
     if (failure_) return;
-    failure_ = relayed(notice.report.error(), from, rank_);
+    failure_ = relayed(failure.report.error(), from, rank_);
     heard_ = Clock::now();
   }
 

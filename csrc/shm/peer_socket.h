@@ -12,7 +12,7 @@
 
 namespace goc10d::shm {
 
-class Lifeline {
+class PeerSocket {
  public:
   // The kernel vouches for the sender's name and user.
   struct Message {
@@ -21,7 +21,7 @@ class Lifeline {
     Descriptor file;
   };
 
-  Lifeline();
+  PeerSocket();
 
   const std::string& name() const { return name_; }
 

@@ -6,23 +6,23 @@
 #include <cstdint>
 #include <thread>
 
-#include "core/watch.h"
+#include "core/wait.h"
 
 namespace goc10d::local {
 
-// An event count that works across processes. Ringing it makes no system call unless someone
+// An event count that works across processes. Notifying it makes no system call unless someone
 // sleeps.
-class Bell {
+class EventCount {
  public:
   // Call after the change that sleepers wait for.
-  void ring() {
+  void notify_all() {
     // Pairs with the sleeper's fetch_or: either it sees the change, or we see its bit.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     uint32_t word = word_.load(std::memory_order_relaxed);
     if ((word & kSleepers) && word_.compare_exchange_strong(word, word + 1)) wake_all();
   }
 
-  // Sleeps until the next ring or for `most`, unless ready() holds. It may return early.
+  // Sleeps until the next notification or for `most`, unless ready() holds. It may return early.
   template <class Ready>
   void sleep_unless(Ready ready, std::chrono::nanoseconds most) {
     uint32_t word = word_.fetch_or(kSleepers) | kSleepers;
@@ -31,7 +31,7 @@ class Bell {
   }
 
  private:
-  static constexpr uint32_t kSleepers = 1;  // adding 1 clears it and counts a ring
+  static constexpr uint32_t kSleepers = 1;  // adding 1 clears it and counts a notification
 
   void sleep(uint32_t word, std::chrono::nanoseconds most);
   void wake_all();
@@ -56,7 +56,7 @@ inline void prefetch_for_writing(const void* address) {
 }
 
 // Polls for about as long as a sleep and a wake-up could cost. One thread at a time may use it.
-class Poller {
+class SpinWait {
  public:
   // Returns whether ready() held. When ranks outnumber cores the awaited rank may need this very
   // core, so it does not spin.

@@ -1,9 +1,10 @@
 // Sends and receives, for any backend that can carry small frames between two ranks in order.
 //
-// A send starts as an offer. The receiver matches it with the oldest fitting receive, compares
-// length and dtype, and accepts; only then does the data flow. So nothing is buffered for a receive
-// that is not there yet, and a transfer that waits for its match holds up no other. A receipt ends
-// it, so that a sender whose call has returned owes the wire nothing, and may stop driving it.
+// It is MPI's rendezvous protocol. A send starts with a request to send (RTS). The receiver matches
+// that with the oldest fitting receive, compares length and dtype, and answers with a clear to send
+// (CTS); only then does the data flow. So nothing is buffered for a receive that is not posted yet,
+// and a transfer that waits for its match holds up no other. An acknowledgement ends it, so that a
+// sender whose call has returned has no frame left to deliver.
 #pragma once
 
 #include <cstddef>
@@ -13,34 +14,30 @@
 #include <optional>
 #include <vector>
 
+#include "core/presence.h"
 #include "core/process_group.h"
 
 namespace goc10d {
 
 // Followed in memory by its payload.
 struct alignas(64) Frame {
-  enum Type : uint8_t { kOffer, kAccept, kData, kReceipt };
+  enum Type : uint8_t { kRts, kCts, kData, kAck };
 
   Type type;
   DType dtype;
   int64_t tag;
-  uint64_t offer;  // the sender's number for the transfer
-  uint64_t count;  // elements in the tensor of an offer, or in the payload of data
+  uint64_t rts;    // the sender's number for the transfer
+  uint64_t count;  // elements in the tensor of an RTS, or in the payload of data
 
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
   const std::byte* payload() const { return reinterpret_cast<const std::byte*>(this + 1); }
   size_t bytes() const { return sizeof(Frame) + (type == kData ? count * size_of(dtype) : 0); }
 };
 
-enum class Presence : uint8_t { kPresent, kClosed, kDead };
-
-// The kPeerLost error for a peer that is not present.
-Error lost(int peer, Presence presence);
-
 // Ordered frames to and from each rank, this one included. Only wake may come from another thread.
-class Wire {
+class FrameChannel {
  public:
-  virtual ~Wire() = default;
+  virtual ~FrameChannel() = default;
 
   virtual size_t payload_bytes() const = 0;
 
@@ -62,20 +59,21 @@ class Wire {
 };
 
 // Implements ProcessGroup::post and await.
-class Courier {
+class P2PEngine {
  public:
-  Courier(Wire& wire, int rank, int size) : wire_(wire), rank_(rank), size_(size) {}
+  P2PEngine(FrameChannel& channel, int rank, int size)
+      : channel_(channel), rank_(rank), size_(size) {}
 
   void post(const Transfer& transfer);
-  Completion await(const Watch& watch);
+  Completion await(const WaitContext& ctx);
 
  private:
-  struct Parcel {
-    enum State : uint8_t { kPosted, kOffered, kMatched, kFlowing, kMoved };
+  struct Request {
+    enum State : uint8_t { kPosted, kRtsSent, kMatched, kFlowing, kMoved };
 
     Transfer transfer;
     State state = kPosted;
-    uint64_t offer = 0;
+    uint64_t rts = 0;
     size_t moved = 0;                        // elements
     std::optional<Clock::time_point> stuck;  // since when it has been seen not to move
 
@@ -84,26 +82,26 @@ class Courier {
       if (moved == transfer.tensor.count) state = kMoved;
     }
   };
-  struct Offer {
+  struct Rts {
     int peer;
     int64_t tag;
     uint64_t number;
     uint64_t count;
     DType dtype;
   };
-  using Parcels = std::list<Parcel>;
+  using Requests = std::list<Request>;
 
-  bool advance(const Watch& watch);
-  bool admit_posted(const Watch& watch);
+  bool advance(const WaitContext& ctx);
+  bool take_posted(const WaitContext& ctx);
   void read(int peer, const Frame& frame);
-  void match(Parcel& receive, const Offer& offer) const;
-  bool is_long(const Parcel& parcel) const;
-  bool write(Parcels::iterator parcel);
-  void complete(Parcels::iterator parcel);
-  void check_peers(const Watch& watch);
+  void match(Request& receive, const Rts& rts) const;
+  bool is_long(const Request& request) const;
+  bool write(Requests::iterator request);
+  void complete(Requests::iterator request);
+  void check_peers(const WaitContext& ctx);
   std::optional<Error> find_lost_peer();
 
-  Wire& wire_;
+  FrameChannel& channel_;
   int rank_;
   int size_;
 
@@ -111,12 +109,12 @@ class Courier {
   std::vector<Transfer> posted_;
 
   // The rest belongs to the thread in await.
-  Parcels parcels_;  // oldest first
-  std::list<Offer> unmatched_;
+  Requests requests_;  // oldest first
+  std::list<Rts> unmatched_;
   std::list<Completion> completed_;
   std::vector<bool> full_;                               // by peer, within one pass
   std::vector<bool> flowed_ = std::vector<bool>(size_);  // by peer, since the last check
-  uint64_t offers_ = 0;
+  uint64_t last_rts_ = 0;
   Clock::time_point next_check_;
 };
 

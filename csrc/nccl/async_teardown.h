@@ -13,20 +13,20 @@
 #include <vector>
 
 #include "core/os.h"
-#include "core/watch.h"
+#include "core/wait.h"
 
 namespace goc10d::nccl {
 
 // Its destructor waits. Any thread may call start.
-class Endings {
+class AsyncTeardown {
  public:
-  Endings() = default;
-  Endings(const Endings&) = delete;
-  Endings& operator=(const Endings&) = delete;
+  AsyncTeardown() = default;
+  AsyncTeardown(const AsyncTeardown&) = delete;
+  AsyncTeardown& operator=(const AsyncTeardown&) = delete;
 
-  ~Endings() {
-    Clock::time_point until = Clock::now() + kPatience;
-    for (auto& [done, thread] : endings_) {
+  ~AsyncTeardown() {
+    Clock::time_point until = Clock::now() + kTimeout;
+    for (auto& [done, thread] : threads_) {
       done.wait_until(until) == std::future_status::ready ? thread.join() : thread.detach();
     }
   }
@@ -35,17 +35,17 @@ class Endings {
   void start(std::function<void()> end) {
     std::packaged_task<void()> task(std::move(end));
     std::lock_guard lock(mutex_);
-    endings_.reserve(endings_.size() + 1);
+    threads_.reserve(threads_.size() + 1);
     SignalsBlocked inherited;
     std::future<void> done = task.get_future();
-    endings_.emplace_back(std::move(done), std::thread(std::move(task)));
+    threads_.emplace_back(std::move(done), std::thread(std::move(task)));
   }
 
  private:
-  static constexpr std::chrono::seconds kPatience{3};
+  static constexpr std::chrono::seconds kTimeout{3};
 
   std::mutex mutex_;
-  std::vector<std::pair<std::future<void>, std::thread>> endings_;
+  std::vector<std::pair<std::future<void>, std::thread>> threads_;
 };
 
 }  // namespace goc10d::nccl

@@ -17,12 +17,12 @@ struct Interrupt {
   uintptr_t user = 0;
 };
 
-class Watch {
+class WaitContext {
  public:
-  // How long a waiting call sleeps between two looks at its watch and its peers.
+  // How long a waiting call sleeps between two looks at its WaitContext and its peers.
   static constexpr std::chrono::milliseconds kTick{20};
 
-  Watch(const FirstError& failure, Clock::duration timeout, Interrupt interrupt)
+  WaitContext(const FirstError& failure, Clock::duration timeout, Interrupt interrupt)
       : failure_(failure), timeout_(timeout), interrupt_(interrupt) {}
 
   // Throws once the group has been aborted from another thread.

@@ -1,4 +1,4 @@
-#include "shm/lifeline.h"
+#include "shm/peer_socket.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -60,7 +60,7 @@ std::string random_name() {
 
 }  // namespace
 
-Lifeline::Lifeline() : name_(random_name()), socket_(open_socket()), probe_(open_socket()) {
+PeerSocket::PeerSocket() : name_(random_name()), socket_(open_socket()), probe_(open_socket()) {
   int on = 1;
   Address address(name_);
   if (setsockopt(socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
@@ -69,12 +69,12 @@ Lifeline::Lifeline() : name_(random_name()), socket_(open_socket()), probe_(open
   }
 }
 
-bool Lifeline::reaches(const std::string& name) const {
+bool PeerSocket::reaches(const std::string& name) const {
   Address address(name);
   return connect(probe_.get(), address.get(), address.length) == 0 || errno != ECONNREFUSED;
 }
 
-bool Lifeline::send(const std::string& name, int fd) const {
+bool PeerSocket::send(const std::string& name, int fd) const {
   Address address(name);
   Envelope envelope(address.un, address.length);
   cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
@@ -90,7 +90,7 @@ bool Lifeline::send(const std::string& name, int fd) const {
   throw os_error("sending on a Unix socket");
 }
 
-std::optional<Lifeline::Message> Lifeline::receive(std::chrono::milliseconds most) const {
+std::optional<PeerSocket::Message> PeerSocket::receive(std::chrono::milliseconds most) const {
   pollfd readable{socket_.get(), POLLIN, 0};
   poll(&readable, 1, static_cast<int>(most.count()));
   sockaddr_un from{};

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/tensor.h"
-#include "core/watch.h"
+#include "core/wait.h"
 #include "device/device.h"
 
 namespace goc10d {
@@ -35,20 +35,20 @@ class Buffer {
 };
 
 // Queues work on streams that it borrows, one for each device. All of it is done when finish
-// returns, and no copy is pending once the Mover is gone. Work on the host alone is done at once.
-// One thread at a time may use it.
-class Mover {
+// returns, and no copy is pending once the CopyEngine is gone. Work on the host alone is done at
+// once. One thread at a time may use it.
+class CopyEngine {
  public:
-  Mover() = default;
-  Mover(const Mover&) = delete;
-  Mover& operator=(const Mover&) = delete;
-  ~Mover() {
-    if (lanes_ != nullptr) give_back();
+  CopyEngine() = default;
+  CopyEngine(const CopyEngine&) = delete;
+  CopyEngine& operator=(const CopyEngine&) = delete;
+  ~CopyEngine() {
+    if (slots_ != nullptr) release_slots();
   }
 
   // Holds back finish, and later copies of the tensor, until the work that its owner has queued so
   // far is done.
-  void follow(const Tensor& tensor);
+  void wait_stream(const Tensor& tensor);
 
   // Copies that are queued together may run in any order.
   void pack(device::Place flat, const Slice& slice) { move(slice, flat, true); }
@@ -57,25 +57,25 @@ class Mover {
   void zero(device::Place dst, size_t bytes) { stream(dst.device).zero(dst.data, bytes); }
 
   // These come after all earlier work, and are done when they return.
-  void relay(const Slice& dst, const Slice& src);  // of equal dtype and count
+  void copy_staged(const Slice& dst, const Slice& src);  // of equal dtype and count
   void reduce(Device device, const Reduction& reduction);
 
-  // With a watch, it gives up as any other wait does.
-  void finish(const Watch* watch = nullptr) {
-    if (lanes_ != nullptr) wait_for_lanes(watch);
+  // With a WaitContext, it gives up as any other wait does.
+  void finish(const WaitContext* ctx = nullptr) {
+    if (slots_ != nullptr) wait_for_slots(ctx);
   }
 
  private:
-  struct Lane;
+  struct StreamSlot;
   class Pool;
 
-  Lane& lane(Device device);
+  StreamSlot& slot(Device device);
   device::Stream& stream(Device device);
   void move(const Slice& slice, device::Place flat, bool packing);
-  void wait_for_lanes(const Watch* watch);
-  void give_back() noexcept;
+  void wait_for_slots(const WaitContext* ctx);
+  void release_slots() noexcept;
 
-  Lane* lanes_ = nullptr;  // a linked list, so that a Mover for the host costs nothing
+  StreamSlot* slots_ = nullptr;  // a linked list, so that a CopyEngine for the host costs nothing
 };
 
 }  // namespace goc10d

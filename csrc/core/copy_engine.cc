@@ -1,4 +1,4 @@
-#include "core/mover.h"
+#include "core/copy_engine.h"
 
 #include <algorithm>
 #include <cstring>
@@ -15,27 +15,28 @@ namespace {
 using device::Place;
 
 // Long enough to hide the cost of a copy, and short enough to stay in cache.
-constexpr size_t kRelayBytes = 1 << 20;
+constexpr size_t kStagingBytes = 1 << 20;
 
 // Whether one stream can copy from one to the other.
 bool linked(Device a, Device b) { return a.host() || b.host() || a.type == b.type; }
 
-void wait_for(device::Event& event, Device device, const Watch& watch) {
+void wait_for(device::Event& event, Device device, const WaitContext& ctx) {
   constexpr std::chrono::microseconds kSpin{200};
   Clock::time_point since = Clock::now();
-  Clock::time_point tick = since + Watch::kTick;
+  Clock::time_point tick = since + WaitContext::kTick;
   while (!event.done()) {
     Clock::time_point now = Clock::now();
     if (now >= tick) {
-      tick = now + Watch::kTick;
-      watch.throw_if_aborted();
-      if (Code why = watch.expired(since); why != Code::kOk) {
+      tick = now + WaitContext::kTick;
+      ctx.throw_if_aborted();
+      if (Code why = ctx.expired(since); why != Code::kOk) {
         throw Error(why, text("waiting for the work queued on ", describe(device)));
       }
     }
     // Naps in proportion to the wait so far add little to it.
     if (now - since > kSpin) {
-      std::this_thread::sleep_for(std::min<Clock::duration>((now - since) / 16, Watch::kTick));
+      std::this_thread::sleep_for(
+          std::min<Clock::duration>((now - since) / 16, WaitContext::kTick));
     }
   }
 }
@@ -75,81 +76,81 @@ std::byte* Buffer::reserve(size_t bytes, Device device, Device partner) {
   return block->data.get();
 }
 
-struct Mover::Lane {
+struct CopyEngine::StreamSlot {
   Device device;
   std::unique_ptr<device::Stream> stream;
-  Buffer relay;
-  Lane* next = nullptr;
+  Buffer staging;
+  StreamSlot* next = nullptr;
   bool busy = false;
   bool touches_memory = false;
 };
 
-// Idle lanes, because making a stream or pinning memory takes far longer than a small copy.
-class Mover::Pool {
+// Idle slots, because making a stream or pinning memory takes far longer than a small copy.
+class CopyEngine::Pool {
  public:
   static Pool& instance() {
     static auto* pool = new Pool();  // never destroyed: threads may outlive main
     return *pool;
   }
 
-  Lane* take(Device device) {
+  StreamSlot* take(Device device) {
     std::lock_guard lock(mutex_);
-    for (Lane** link = &idle_; *link != nullptr; link = &(*link)->next) {
+    for (StreamSlot** link = &idle_; *link != nullptr; link = &(*link)->next) {
       if ((*link)->device == device) return std::exchange(*link, (*link)->next);
     }
-    return new Lane{device, nullptr, {}};
+    return new StreamSlot{device, nullptr, {}};
   }
 
-  void put(Lane* lane) {
+  void put(StreamSlot* slot) {
     std::lock_guard lock(mutex_);
-    lane->next = std::exchange(idle_, lane);
+    slot->next = std::exchange(idle_, slot);
   }
 
  private:
   std::mutex mutex_;
-  Lane* idle_ = nullptr;
+  StreamSlot* idle_ = nullptr;
 };
 
-Mover::Lane& Mover::lane(Device device) {
-  Lane* lane = lanes_;
-  while (lane != nullptr && lane->device != device) lane = lane->next;
-  if (lane == nullptr) {
-    lane = Pool::instance().take(device);
-    lane->next = std::exchange(lanes_, lane);
+CopyEngine::StreamSlot& CopyEngine::slot(Device device) {
+  StreamSlot* slot = slots_;
+  while (slot != nullptr && slot->device != device) slot = slot->next;
+  if (slot == nullptr) {
+    slot = Pool::instance().take(device);
+    slot->next = std::exchange(slots_, slot);
   }
-  if (!lane->stream) lane->stream = device::open(device).new_stream();
-  return *lane;
+  if (!slot->stream) slot->stream = device::open(device).new_stream();
+  return *slot;
 }
 
-device::Stream& Mover::stream(Device device) {
-  Lane& used = lane(device);
+device::Stream& CopyEngine::stream(Device device) {
+  StreamSlot& used = slot(device);
   used.busy = used.touches_memory = true;
   return *used.stream;
 }
 
-void Mover::follow(const Tensor& tensor) {
+void CopyEngine::wait_stream(const Tensor& tensor) {
   if (tensor.device.host()) return;
-  Lane& used = lane(tensor.device);
+  StreamSlot& used = slot(tensor.device);
   used.busy = true;
-  used.stream->follow(tensor.stream);
+  used.stream->wait_stream(tensor.stream);
 }
 
-void Mover::copy(Place dst, Place src, size_t bytes) {
+void CopyEngine::copy(Place dst, Place src, size_t bytes) {
   if (dst.data == src.data && dst.device == src.device) return;
   Tensor from{src.data, bytes, DType::kUint8, src.device};
   pack(dst, {&from, 0, bytes});
 }
 
-void Mover::move(const Slice& slice, Place flat, bool packing) {
+void CopyEngine::move(const Slice& slice, Place flat, bool packing) {
   if (slice.count == 0) return;
   Device device = slice.tensor->device;
   if (device.host() && flat.device.host()) {
     return packing ? slice.pack(flat.data) : slice.unpack(flat.data);
   }
   if (!linked(device, flat.device)) {
-    Tensor adjacent{flat.data, slice.count, slice.tensor->dtype, flat.device};
-    Slice all{&adjacent, 0, slice.count};
-    return packing ? relay(all, slice) : relay(slice, all);
+    Tensor contiguous{flat.data, slice.count, slice.tensor->dtype, flat.device};
+    Slice all{&contiguous, 0, slice.count};
+    return packing ? copy_staged(all, slice) : copy_staged(slice, all);
   }
   device::Stream& queue = stream(device.host() ? flat.device : device);
   for_each_grid(slice, [&](const Grid& grid) {
@@ -160,7 +161,7 @@ void Mover::move(const Slice& slice, Place flat, bool packing) {
   });
 }
 
-void Mover::relay(const Slice& dst, const Slice& src) {
+void CopyEngine::copy_staged(const Slice& dst, const Slice& src) {
   finish();
   Device to = dst.tensor->device;
   Device from = src.tensor->device;
@@ -175,10 +176,10 @@ void Mover::relay(const Slice& dst, const Slice& src) {
 
   Device partner = from.host() ? to : from;
   Buffer plain;
-  Place between{partner.host() ? plain.reserve(std::min(src.bytes(), kRelayBytes), {})
-                               : lane(partner).relay.reserve(kRelayBytes, {}, partner),
+  Place between{partner.host() ? plain.reserve(std::min(src.bytes(), kStagingBytes), {})
+                               : slot(partner).staging.reserve(kStagingBytes, {}, partner),
                 {}};
-  size_t chunk = kRelayBytes / size_of(src.tensor->dtype);
+  size_t chunk = kStagingBytes / size_of(src.tensor->dtype);
   for (size_t at = 0; at < src.count; at += chunk) {
     size_t count = std::min(chunk, src.count - at);
     pack(between, {src.tensor, src.first + at, count});
@@ -188,7 +189,7 @@ void Mover::relay(const Slice& dst, const Slice& src) {
   }
 }
 
-void Mover::reduce(Device device, const Reduction& reduction) {
+void CopyEngine::reduce(Device device, const Reduction& reduction) {
   finish();
   if (reduction.count == 0) return;
   if (device.host()) return goc10d::reduce(reduction);
@@ -196,29 +197,29 @@ void Mover::reduce(Device device, const Reduction& reduction) {
   finish();
 }
 
-void Mover::wait_for_lanes(const Watch* watch) {
-  for (Lane* lane = lanes_; lane != nullptr; lane = lane->next) {
-    if (!lane->busy) continue;
-    if (watch != nullptr) {
-      wait_for(*lane->stream->record(), lane->device, *watch);
+void CopyEngine::wait_for_slots(const WaitContext* ctx) {
+  for (StreamSlot* slot = slots_; slot != nullptr; slot = slot->next) {
+    if (!slot->busy) continue;
+    if (ctx != nullptr) {
+      wait_for(*slot->stream->record(), slot->device, *ctx);
     } else {
-      lane->stream->synchronize();
+      slot->stream->synchronize();
     }
-    lane->busy = lane->touches_memory = false;
+    slot->busy = slot->touches_memory = false;
   }
 }
 
-void Mover::give_back() noexcept {
-  while (lanes_ != nullptr) {
-    Lane* lane = std::exchange(lanes_, lanes_->next);
+void CopyEngine::release_slots() noexcept {
+  while (slots_ != nullptr) {
+    StreamSlot* slot = std::exchange(slots_, slots_->next);
     try {
-      if (lane->touches_memory) lane->stream->synchronize();
+      if (slot->touches_memory) slot->stream->synchronize();
     } catch (...) {  // NOLINT(bugprone-empty-catch): an earlier error is on its way
     }
-    // A stream that is left busy has failed, or follows one that may never move again.
-    if (lane->busy) lane->stream.reset();
-    lane->busy = lane->touches_memory = false;
-    Pool::instance().put(lane);
+    // A stream that is left busy has failed, or waits for one that may never move again.
+    if (slot->busy) slot->stream.reset();
+    slot->busy = slot->touches_memory = false;
+    Pool::instance().put(slot);
   }
 }
 

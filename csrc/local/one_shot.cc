@@ -1,0 +1,111 @@
+// Each rank copies out what it gives, waits for the others, and takes what it needs.
+//
+// One wait per chunk. A rank writes its src once and reads each part of its dst once, which is the
+// least possible through a shared buffer, except when it reduces in place: then it reads P - 1
+// copies of the whole tensor, which pays only for a short tensor.
+#include "local/algorithms.h"
+
+namespace goc10d::local {
+namespace {
+
+// Calls give(at, chunk), waits for the others, and takes from(peer), for each chunk.
+template <class Give, class From>
+void exchange(Workspace& workspace, const Step& step, const WaitContext& ctx, size_t chunk,
+              Give give, From from) {
+  int rank = workspace.barrier.rank();
+  size_t at = 0;
+  do {
+    if (step.gives(rank)) give(at);
+    workspace.barrier.arrive_and_wait(step, ctx);
+    if (step.takes(rank)) workspace.take(step, at, chunk, from);
+    at += chunk;
+  } while (at < step.longest);
+}
+
+// Spares the call of memcpy for a scalar or two.
+void copy_inline(std::byte* dst, const std::byte* src, size_t bytes) {
+  if (dst == src) return;
+  if (bytes == 4) {
+    std::memcpy(dst, src, 4);
+  } else if (bytes == 8) {
+    std::memcpy(dst, src, 8);
+  } else if (bytes != 0) {
+    std::memcpy(dst, src, bytes);
+  }
+}
+
+// What exchange would do in host memory, spelled out because here every instruction shows.
+void exchange_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) {
+  FlagBarrier& barrier = workspace.barrier;
+  int rank = barrier.rank();
+  int size = barrier.size();
+  size_t stride = src_per_rank(step.kind) ? step.longest : 0;
+  if (step.gives(rank)) {
+    for (int part = 0; part < (stride != 0 ? size : 1); part++) {
+      copy_inline(barrier.inline_out() + part * stride, step.src[part].data, step.src[part].bytes);
+    }
+  }
+  barrier.arrive_and_wait(step, ctx);
+  if (!step.takes(rank)) return;
+  for (int peer = 0; peer < size; peer++) {
+    const std::byte* src =
+        peer == rank ? step.src[rank].data : barrier.inline_in(peer) + rank * stride;
+    if (reduces(step.kind)) {
+      workspace.srcs[peer] = src;
+    } else if (step.gives(peer)) {
+      copy_inline(step.dst[peer].data, src, step.dst[peer].bytes);
+    }
+  }
+  if (!reduces(step.kind)) return;
+  workspace.dsts[0] = step.dst[rank].data;
+  workspace.reduce(step, step.dst[rank].bytes, 1);
+}
+
+}  // namespace
+
+// For a src so small that it fits beside the flag: the wait is the only cache miss.
+void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) {
+  FlagBarrier& barrier = workspace.barrier;
+  if (step.device.host()) return exchange_inline(workspace, step, ctx);
+  bool per_rank = src_per_rank(step.kind);
+  int parts = per_rank ? barrier.size() : 1;
+  size_t ours = per_rank ? barrier.rank() * step.longest : 0;
+  exchange(
+      workspace, step, ctx, step.longest,
+      [&](size_t) {
+        for (int i = 0; i < parts; i++) {
+          Workspace::copy(barrier.inline_out() + i * step.longest, step.src[i]);
+        }
+      },
+      [&](int peer) { return barrier.inline_in(peer) + ours; });
+}
+
+// For a src that is the same for every peer.
+void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitContext& ctx) {
+  FlagBarrier& barrier = workspace.barrier;
+  constexpr size_t kChunk = Segment::kBcastBytes;
+  bool unread = barrier.size() == 1 || (to_root(step.kind) && barrier.rank() == step.root);
+  exchange(
+      workspace, step, ctx, kChunk,
+      [&](size_t at) {
+        if (!unread) Workspace::copy(barrier.bcast_out(), step.src[0].cut(at, kChunk));
+      },
+      [&](int peer) { return barrier.bcast_in(peer); });
+}
+
+// For a src with a part for each peer.
+void run_in_mailboxes(Workspace& workspace, const Step& step, const WaitContext& ctx) {
+  FlagBarrier& barrier = workspace.barrier;
+  size_t chunk = barrier.mailbox_bytes();
+  exchange(
+      workspace, step, ctx, chunk,
+      [&](size_t at) {
+        for (int peer = 0; peer < barrier.size(); peer++) {
+          if (peer == barrier.rank()) continue;
+          Workspace::copy(barrier.outbox(peer), step.src[peer].cut(at, chunk));
+        }
+      },
+      [&](int peer) { return barrier.inbox(peer); });
+}
+
+}  // namespace goc10d::local

@@ -1,0 +1,62 @@
+#include "local/peer_table.h"
+
+#include <utility>
+
+namespace goc10d::local {
+
+PeerTable::PeerTable(std::unique_ptr<Host> host, int rank, int size)
+    : host_(std::move(host)), rank_(rank), size_(size), segment_(size, host_->memory()) {
+  segment_.rank_state(rank).cores = usable_cores();
+}
+
+PeerTable::~PeerTable() {
+  segment_.rank_state(rank_).closed.store(true);
+  wake_all();
+}
+
+void PeerTable::count_cores() {
+  CoreSet cores;
+  for (int peer = 0; peer < size_; peer++) cores |= segment_.rank_state(peer).cores;
+  crowded_ = cores.count() < static_cast<size_t>(size_) + host_->neighbours();
+}
+
+Presence PeerTable::presence(int peer) const {
+  // A rank that leaves in order marks its RankState first, so ask in the opposite order.
+  bool alive = host_->alive(peer);
+  if (segment_.rank_state(peer).closed.load()) return Presence::kClosed;
+  return alive ? Presence::kPresent : Presence::kDead;
+}
+
+void PeerTable::check_present(int peer) const {
+  Presence where = presence(peer);
+  if (where == Presence::kPresent && !segment_.rank_state(peer).gave_up.load()) return;
+  throw_if_failed();
+  throw lost(label(peer), where);
+}
+
+void PeerTable::report(const Error& cause) {
+  std::lock_guard lock(report_mutex_);
+  if (!failed()) {
+    segment_.rank_state(rank_).report = Report::of(cause);
+    int32_t nobody = 0;
+    segment_.header().first_to_fail.compare_exchange_strong(nobody, rank_ + 1);
+  }
+  segment_.rank_state(rank_).gave_up.store(true);
+  wake_all();
+}
+
+Error PeerTable::first_failure() const {
+  int origin = segment_.header().first_to_fail.load() - 1;
+  Error cause = segment_.rank_state(origin).report.error();
+  return origin == rank_ ? cause : relayed(cause, label(origin), label(rank_));
+}
+
+void PeerTable::wake_all() const {
+  segment_.header().barrier_event.notify_all();
+  for (int peer = 0; peer < size_; peer++) {
+    segment_.rank_state(peer).frame_changes.fetch_add(1);
+    segment_.rank_state(peer).frame_event.notify_all();
+  }
+}
+
+}  // namespace goc10d::local

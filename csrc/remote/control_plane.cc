@@ -1,0 +1,132 @@
+#include "remote/control_plane.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <thread>
+#include <utility>
+
+namespace goc10d::remote {
+
+void ControlPlane::SendLock::post(const Members& members, ControlMessage::Type type,
+                                  const void* body, size_t bytes) const {
+  for (int peer : members) {
+    if (peer != control_.rank_) post(peer, type, body, bytes);
+  }
+}
+
+uint64_t ControlPlane::SendLock::release_frame(int peer) const {
+  Outbox& outbox = control_.outboxes_[peer];
+  return ++outbox.released - outbox.credited;
+}
+
+ControlPlane::ControlPlane(std::unique_ptr<Transport> transport, int rank, int size)
+    : transport_(std::move(transport)),
+      rank_(rank),
+      everyone_(size),
+      outboxes_(size),
+      states_(rank, size) {
+  std::iota(everyone_.begin(), everyone_.end(), 0);
+  transport_->start(*this);
+}
+
+ControlPlane::~ControlPlane() {
+  try {
+    SendLock(*this).post(everyone_, ControlMessage::kGoodbye);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the peers will see a lost link instead
+  }
+  transport_->stop();
+}
+
+// Needs sending_mutex_.
+void ControlPlane::post(int peer, ControlMessage::Type type, const void* body, size_t bytes) {
+  Outbox& outbox = outboxes_[peer];
+  if (outbox.told_goodbye) return;
+  outbox.told_goodbye = type == ControlMessage::kGoodbye;
+  outbox.credited = outbox.released;
+
+  ControlMessage& message = transport_->next_message(peer);
+  message = {type, rank_, static_cast<uint32_t>(sizeof(ControlMessage) + bytes), outbox.released};
+  if (bytes != 0) std::memcpy(message.body(), body, bytes);
+  if (peer == rank_) return record(message);
+  transport_->send_message(peer);
+}
+
+void ControlPlane::deliver(const ControlMessage& message) {
+  record(message);
+  if (message.type != ControlMessage::kGoodbye && message.type != ControlMessage::kPing) return;
+  // The answer to a goodbye tells the peer that we have all its control messages, so that it can
+  // close the link.
+  std::unique_lock sending(sending_mutex_, std::defer_lock);
+  if (!transport_->needs_progress()) sending.lock();  // progress holds it already
+  post(message.from,
+       message.type == ControlMessage::kPing ? ControlMessage::kPong : ControlMessage::kGoodbye);
+}
+
+template <class Change>
+void ControlPlane::change_states(Change change) {
+  std::lock_guard lock(mutex_);
+  change();
+  states_.changes++;
+  changed_.notify_all();
+}
+
+void ControlPlane::record(const ControlMessage& message) {
+  Frames frames;  // copied outside the lock
+  if (message.type == ControlMessage::kFrame) {
+    size_t bytes = message.bytes - sizeof(ControlMessage);
+    frames.resize(bytes / sizeof(Frame) + 1);
+    std::memcpy(frames.data(), message.body(), bytes);
+  }
+  change_states([&] { states_.record(message, std::move(frames)); });
+}
+
+void ControlPlane::disconnect(int peer) {
+  change_states([&] {
+    if (states_[peer].presence == Presence::kPresent) states_[peer].presence = Presence::kDead;
+  });
+}
+
+void ControlPlane::wake() {
+  change_states([] {});
+}
+
+void ControlPlane::progress() {
+  if (!transport_->needs_progress()) return;
+  SendLock send_lock(*this);
+  transport_->progress();
+}
+
+bool ControlPlane::arrivals_pending() {
+  if (!transport_->needs_progress()) return false;
+  SendLock send_lock(*this);
+  return transport_->arrivals_pending();
+}
+
+// A transport that must be polled with progress is looked at ever more rarely, so that its delay
+// stays a fraction of the wait so far.
+void ControlPlane::pause(Clock::time_point since, uint64_t seen) {
+  constexpr std::chrono::microseconds kYieldFor{500};
+  Clock::duration most = WaitContext::kTick;
+  if (transport_->needs_progress()) {
+    Clock::duration waited = Clock::now() - since;
+    most = waited < kYieldFor ? Clock::duration::zero() : std::min(most / 2, waited / 8);
+  }
+  if (most == Clock::duration::zero()) {
+    std::this_thread::yield();
+  } else {
+    await(most, [&](const PeerStates& states) { return states.changes != seen; });
+  }
+  progress();
+}
+
+void ControlPlane::report(const Error& cause) {
+  if (cause.code() != Code::kClosed) {
+    FailureMessage failure{Report::of(cause), steps_};
+    SendLock(*this).post(everyone_, ControlMessage::kFailure, &failure, sizeof failure);
+    transport_->give_up();
+  }
+  wake();
+}
+
+}  // namespace goc10d::remote

@@ -1,0 +1,106 @@
+// The control messages between ranks of different hosts. They travel apart from the bulk data and
+// on our own memory, so any wait for one can end. call_check.h, root_cause.h and control_channel.h
+// are their three uses.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "remote/peer_states.h"
+#include "remote/transport.h"
+
+namespace goc10d::remote {
+
+// Any thread may use it.
+class ControlPlane final : Inbox {
+ public:
+  // Lets one thread at a time send. A thread that also needs the states takes this lock first.
+  class SendLock {
+   public:
+    explicit SendLock(ControlPlane& control)
+        : control_(control), sending_(control.sending_mutex_) {}
+
+    void post(int peer, ControlMessage::Type type, const void* body = nullptr,
+              size_t bytes = 0) const {
+      control_.post(peer, type, body, bytes);
+    }
+    // To each of the members but this rank.
+    void post(const Members& members, ControlMessage::Type type, const void* body = nullptr,
+              size_t bytes = 0) const;
+    // Counts a frame of the peer as done with, and returns how many it has yet to be told of.
+    uint64_t release_frame(int peer) const;
+
+   private:
+    ControlPlane& control_;
+    std::lock_guard<std::mutex> sending_;
+  };
+
+  ControlPlane(std::unique_ptr<Transport> transport, int rank, int size);
+  ControlPlane(const ControlPlane&) = delete;
+  ControlPlane& operator=(const ControlPlane&) = delete;
+  ~ControlPlane();
+
+  Transport& transport() const { return *transport_; }
+  int rank() const { return rank_; }
+  const Members& everyone() const { return everyone_; }
+
+  // Returns use(states), during which no control message is recorded.
+  template <class Use>
+  auto with_states(Use use) {
+    std::lock_guard lock(mutex_);
+    return use(states_);
+  }
+
+  // Waits until holds(states), for at most `most`. It does not call progress.
+  template <class Holds>
+  void await(Clock::duration most, Holds holds) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, most, [&] { return holds(states_); });
+  }
+
+  // Fetches the control messages that have come, where the transport does not hand them in unasked.
+  void progress();
+  bool arrivals_pending();
+  // Waits a little for the states' changes to pass `seen`, in a wait that began at `since`.
+  void pause(Clock::time_point since, uint64_t seen);
+  // Counts as a change of the states.
+  void wake();
+
+  // All ranks run the same steps, so their number tells which of two ranks is ahead.
+  void count_step() { steps_++; }
+  uint64_t steps() const { return steps_; }
+
+  // Tells the peers why this rank gives up.
+  void report(const Error& cause);
+
+ private:
+  struct Outbox {
+    uint64_t released = 0;  // the peer's frames that we are done with
+    uint64_t credited = 0;  // as it was last told
+    bool told_goodbye = false;
+  };
+
+  void deliver(const ControlMessage& message) override;
+  void disconnect(int peer) override;
+  void record(const ControlMessage& message);
+  void post(int peer, ControlMessage::Type type, const void* body = nullptr, size_t bytes = 0);
+  template <class Change>
+  void change_states(Change change);
+
+  std::unique_ptr<Transport> transport_;
+  int rank_;
+  Members everyone_;
+  std::atomic<uint64_t> steps_{0};
+
+  std::mutex sending_mutex_;  // held while the transport is called
+  std::vector<Outbox> outboxes_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  PeerStates states_;
+};
+
+}  // namespace goc10d::remote
