@@ -17,8 +17,9 @@ import (
 type native struct {
 	name string
 
-	alive sync.RWMutex    // held for reading during each call of the library, and by a backendRef
-	group *bindings.Group // nil once closed
+	alive   sync.RWMutex    // held for reading during each call of the library, and by a backendRef
+	group   *bindings.Group // nil once closed
+	expired sync.Once
 
 	mu        sync.Mutex
 	transfers map[uint64]*posted
@@ -174,7 +175,22 @@ func (n *native) take(id uint64, all bool) (ended []*posted, more bool) {
 	return ended, n.awaiting
 }
 
-// checkPresent returns an error once the peer has died, left or given up.
+// expire breaks the group over a deadline that passed while waiting for the peer,
+// and returns the group's first failure. Many transfers can share one deadline,
+// so only the first enters the library, where it would hold a thread.
+func (n *native) expire(peer int, while string) error {
+	n.expired.Do(func() {
+		n.alive.RLock()
+		defer n.alive.RUnlock()
+		if n.group != nil {
+			n.group.Abort(bindings.Deadline, peer, while)
+		}
+	})
+	return n.checkPresent(0)
+}
+
+// checkPresent returns an error once the peer has died, left or given up. On
+// a broken group it returns the first failure.
 func (n *native) checkPresent(peer int) error {
 	n.alive.RLock()
 	defer n.alive.RUnlock()

@@ -2,6 +2,7 @@ package c10d
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/goc10d/goc10d/tensor"
@@ -56,9 +57,7 @@ func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 	if refusal != nil {
 		return work.finish(refusal)
 	}
-	giveUp := func() error {
-		return g.fail(call.Kind.String(), blame(call.Peer, interrupted(ctx, call.waitingFor())))
-	}
+	giveUp := func() error { return g.fail(call.Kind.String(), g.blameTransfer(ctx, call)) }
 	if ctx.Err() != nil {
 		release()
 		return work.finish(g.endTransfer(number, noRank, giveUp()))
@@ -84,6 +83,18 @@ func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 		done(noRank, err)
 	}
 	return work
+}
+
+// blameTransfer returns the error of a transfer whose context has ended. After a
+// deadline the peer may be waiting itself, and only the library can tell for whom.
+func (g *Group) blameTransfer(ctx context.Context, call *Call) error {
+	if builtIn, ok := g.backend.(*native); ok && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if explained := builtIn.expire(call.Peer, call.waitingFor()); errors.Is(explained, context.DeadlineExceeded) {
+			failure := g.opError("", explained)
+			return blame(failure.Peer, withCause(ctx, failure.Err))
+		}
+	}
+	return blame(call.Peer, interrupted(ctx, call.waitingFor()))
 }
 
 func (c *Call) waitingFor() string {

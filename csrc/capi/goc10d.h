@@ -187,7 +187,8 @@ GOC10D_API const char* goc10d_group_backend(const goc10d_group* group);
 GOC10D_API goc10d_error* goc10d_group_check_present(goc10d_group* group, int32_t peer);
 
 /* Breaks the group, and makes its running calls return. With GOC10D_CLOSED this rank merely leaves;
- * with any other code the peers fail too, and see the message. `peer` is at fault, or -1. */
+ * with any other code the peers fail too, and see the message. `peer` is at fault, or -1.
+ * For GOC10D_DEADLINE it first spends up to half a second on finding whom `peer` waits for. */
 GOC10D_API void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer,
                                    const char* message);
 

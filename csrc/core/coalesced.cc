@@ -213,7 +213,7 @@ void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, In
   require(replicas.count > 0, "at least one replica is needed");
   check_replicas(replicas.params, replicas.count);
   check_replicas(replicas.buffers, replicas.count);
-  WaitContext ctx = group.ctx(interrupt);
+  WaitContext ctx = group.wait_context(interrupt);
   ctx.throw_if_aborted();
   // This comes first because the backend may yet refuse it, and a refused call changes nothing.
   if (replicas.buffers.size > 0) {

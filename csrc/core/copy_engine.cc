@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "core/rows.h"
@@ -21,24 +20,12 @@ constexpr size_t kStagingBytes = 1 << 20;
 bool linked(Device a, Device b) { return a.host() || b.host() || a.type == b.type; }
 
 void wait_for(device::Event& event, Device device, const WaitContext& ctx) {
-  constexpr std::chrono::microseconds kSpin{200};
-  Clock::time_point since = Clock::now();
-  Clock::time_point tick = since + WaitContext::kTick;
-  while (!event.done()) {
-    Clock::time_point now = Clock::now();
-    if (now >= tick) {
-      tick = now + WaitContext::kTick;
-      ctx.throw_if_aborted();
-      if (Code why = ctx.expired(since); why != Code::kOk) {
-        throw Error(why, text("waiting for the work queued on ", describe(device)));
-      }
-    }
-    // Naps in proportion to the wait so far add little to it.
-    if (now - since > kSpin) {
-      std::this_thread::sleep_for(
-          std::min<Clock::duration>((now - since) / 16, WaitContext::kTick));
-    }
-  }
+  auto on_tick = [&](Code why) {
+    if (why != Code::kOk)
+      throw Error(why, text("waiting for the work queued on ", describe(device)));
+  };
+  wait_until(
+      ctx, [&] { return event.done(); }, on_tick);
 }
 
 }  // namespace

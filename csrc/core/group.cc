@@ -9,6 +9,7 @@ namespace goc10d {
 
 Group::Group(std::unique_ptr<ProcessGroup> backend, int rank, int size, Clock::duration timeout)
     : backend_(std::move(backend)),
+      graph_(backend_->wait_graph()),
       rank_(rank),
       size_(size),
       timeout_(timeout),
@@ -40,7 +41,7 @@ void Group::run(const Call& call) {
   step.op = step.signature.op = reduces(call.kind) ? call.op : ReduceOp::kSum;
   step.root = step.signature.root = rooted(call.kind) ? call.root : 0;
   step.factor = call.factor;
-  WaitContext ctx(failure_, timeout_, call.interrupt);
+  WaitContext ctx = wait_context(call.interrupt);
   breaking_on_error([&] {
     if (call.kind == Kind::kBarrier) return backend_->run(step, ctx);
     step.signature.form = call.form;
@@ -56,7 +57,7 @@ std::shared_ptr<std::byte> Group::allocate(size_t bytes, bool wanted, Interrupt 
   barrier.signature.sequence = sequence_;
   barrier.signature.count = bytes;
   barrier.signature.dtype = DType::kUint8;
-  WaitContext ctx(failure_, timeout_, interrupt);
+  WaitContext ctx = wait_context(interrupt);
   return breaking_on_error([&] {
     backend_->run(barrier, ctx);
     return bytes == 0 ? nullptr : backend_->allocate(bytes, wanted, barrier, ctx);
@@ -73,7 +74,8 @@ void Group::post(const Transfer& transfer) {
 }
 
 Completion Group::await(Interrupt interrupt) try {
-  return breaking_on_error([&] { return backend_->await({failure_, timeout_, interrupt}); });
+  WaitContext ctx(failure_, timeout_, interrupt, graph_, &WaitNode::transfer);
+  return breaking_on_error([&] { return backend_->await(ctx); });
 } catch (...) {
   backend_->drop_transfers();
   throw;
@@ -86,7 +88,9 @@ void Group::check_present(int peer) {
 }
 
 void Group::abort(const Error& cause) {
-  if (failure_.set(cause)) backend_->abort(cause);
+  if (failure_.is_set()) return;
+  Error explained = wait_context({}).explain(cause);
+  if (failure_.set(explained)) backend_->abort(explained);
 }
 
 }  // namespace goc10d

@@ -34,16 +34,20 @@ class Group {
   // Breaks nothing, whatever it throws; see ProcessGroup::check_present.
   void check_present(int peer);
 
+  // A deadline is explained first, which may take timeouts::kRootCause.
   void abort(const Error& cause);
 
-  // For a wait on behalf of this group.
-  WaitContext ctx(Interrupt interrupt) const { return {failure_, timeout_, interrupt}; }
+  // For a wait in a collective of this group.
+  WaitContext wait_context(Interrupt interrupt) const {
+    return {failure_, timeout_, interrupt, graph_};
+  }
 
  private:
   template <class Body>
   auto breaking_on_error(Body body);
 
   std::unique_ptr<ProcessGroup> backend_;
+  WaitGraph* graph_;
   int rank_;
   int size_;
   Clock::duration timeout_;

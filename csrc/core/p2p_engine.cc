@@ -38,9 +38,11 @@ Completion P2PEngine::await(const WaitContext& ctx) {
     if (Clock::now() >= next_check_) {
       check_peers(ctx);
     } else if (!moved) {
+      ctx.set_awaited(newest_peer());
       channel_.wait();
     }
   }
+  ctx.set_awaited(kNoRank);
   Completion completion = completed_.front();
   completed_.pop_front();
   return completion;
@@ -180,9 +182,16 @@ void P2PEngine::complete(Requests::iterator request) {
   requests_.erase(request);
 }
 
+// The newest transfer is the likeliest one for the program to be blocked on.
+int P2PEngine::newest_peer() const {
+  static_assert(kAnySource == kNoRank);
+  return requests_.back().transfer.peer;
+}
+
 void P2PEngine::check_peers(const WaitContext& ctx) {
+  ctx.heartbeat();
   Clock::time_point now = Clock::now();
-  next_check_ = now + WaitContext::kTick;
+  next_check_ = now + timeouts::kTick;
   if (std::optional<Error> error = find_lost_peer()) {
     // What the peer wrote before it left may yet complete the transfer.
     if (!advance(ctx)) throw Error(*error);

@@ -98,6 +98,7 @@ class P2PEngine {
   bool is_long(const Request& request) const;
   bool write(Requests::iterator request);
   void complete(Requests::iterator request);
+  int newest_peer() const;
   void check_peers(const WaitContext& ctx);
   std::optional<Error> find_lost_peer();
 

@@ -167,6 +167,9 @@ class ProcessGroup {
   // does not block, and may come from any thread.
   virtual void check_present(int /*peer*/) {}
 
+  // Null if the backend cannot tell whom its ranks wait for.
+  virtual WaitGraph* wait_graph() { return nullptr; }
+
   // Tells the peers why this rank gives up, and wakes its own waiting calls. Only the first cause
   // counts.
   virtual void abort(const Error& cause) = 0;

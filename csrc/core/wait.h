@@ -1,10 +1,14 @@
-// The reasons for which a waiting call gives up.
+// The loop in which every call waits, and the reasons for which it gives up.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <thread>
 
 #include "core/errors.h"
+#include "core/timeouts.h"
+#include "core/wait_graph.h"
 
 namespace goc10d {
 
@@ -19,11 +23,11 @@ struct Interrupt {
 
 class WaitContext {
  public:
-  // How long a waiting call sleeps between two looks at its WaitContext and its peers.
-  static constexpr std::chrono::milliseconds kTick{20};
-
-  WaitContext(const FirstError& failure, Clock::duration timeout, Interrupt interrupt)
-      : failure_(failure), timeout_(timeout), interrupt_(interrupt) {}
+  // `edge` tells a wait in a collective from one in a transfer. Without a graph, nothing is
+  // published.
+  WaitContext(const FirstError& failure, Clock::duration timeout, Interrupt interrupt,
+              WaitGraph* graph = nullptr, WaitNode::Edge WaitNode::*edge = &WaitNode::collective)
+      : failure_(failure), timeout_(timeout), interrupt_(interrupt), graph_(graph), edge_(edge) {}
 
   // Throws once the group has been aborted from another thread.
   void throw_if_aborted() const { failure_.throw_if_set(); }
@@ -40,10 +44,67 @@ class WaitContext {
   bool timed_out(Clock::time_point since) const { return Clock::now() - since >= timeout_; }
   Clock::duration timeout() const { return timeout_; }
 
+  // These three use the group's WaitGraph.
+  void set_awaited(int peer) const {
+    if (graph_) (graph_->own_node().*edge_).store(peer + 1, std::memory_order_relaxed);
+  }
+  void heartbeat() const {
+    if (graph_) graph_->own_node().heartbeat++;
+  }
+  Error explain(const Error& error) const { return graph_ ? graph_->explain(error) : error; }
+
  private:
   const FirstError& failure_;
   Clock::duration timeout_;
   Interrupt interrupt_;
+  WaitGraph* graph_;
+  WaitNode::Edge WaitNode::*edge_;
 };
+
+// How long to sleep between two looks, after waiting for so long. It is zero at first and then a
+// small fraction of the wait, which bounds both the delay and the cost of polling.
+inline Clock::duration backoff_after(Clock::duration waited) {
+  constexpr std::chrono::microseconds kYieldFor{500};
+  if (waited < kYieldFor) return Clock::duration::zero();
+  return std::min<Clock::duration>(waited / 64, timeouts::kTick / 2);
+}
+
+// The pause of a wait that no event can end.
+inline void nap(Clock::duration backoff) {
+  backoff == Clock::duration::zero() ? std::this_thread::yield()
+                                     : std::this_thread::sleep_for(backoff);
+}
+
+// Returns whether ready() held within `most`. Between two looks it calls pause(backoff). A pause
+// that an event can end may sleep for a tick instead.
+template <class Ready, class Pause = decltype(&nap)>
+bool poll_for(Clock::duration most, Ready ready, Pause pause = nap) {
+  for (Clock::time_point since = Clock::now(); !ready();) {
+    Clock::duration waited = Clock::now() - since;
+    if (waited >= most) return false;
+    pause(backoff_after(waited));
+  }
+  return true;
+}
+
+// Waits until ready() holds or the group is aborted. On each tick it calls on_tick(why), which
+// checks the peers, and says what was awaited by throwing if `why` is not kOk.
+template <class Ready, class OnTick, class Pause = decltype(&nap)>
+void wait_until(const WaitContext& ctx, Ready ready, OnTick on_tick, Pause pause = nap) {
+  Clock::time_point since = Clock::now();
+  Clock::time_point tick = since + timeouts::kTick;
+  auto ready_or_throw = [&] {
+    if (ready()) return true;
+    ctx.throw_if_aborted();
+    if (Clock::time_point now = Clock::now(); now >= tick) {
+      tick = now + timeouts::kTick;
+      ctx.heartbeat();
+      on_tick(ctx.expired(since));
+    }
+    return false;
+  };
+  poll_for(Clock::duration::max(), ready_or_throw, pause);
+  ctx.set_awaited(kNoRank);
+}
 
 }  // namespace goc10d

@@ -19,9 +19,6 @@
 namespace goc10d::gloo {
 namespace {
 
-// Two ranks that link are both known to be there, so only a fault makes Gloo wait this long.
-constexpr std::chrono::seconds kLinkTimeout{30};
-
 class StoreAdapter final : public ::gloo::rendezvous::Store {
  public:
   StoreAdapter(goc10d::Store& store, const std::string& prefix) : store_(store, prefix) {}
@@ -144,7 +141,7 @@ Device open_device(const std::string& address) {
 Context connect(const Membership& membership, Device device, const std::string& prefix) {
   auto context = std::make_shared<::gloo::rendezvous::Context>(membership.rank, membership.size);
   context->setTimeout(std::chrono::ceil<std::chrono::milliseconds>(
-      std::min<Clock::duration>(membership.ctx.timeout(), kLinkTimeout)));
+      std::min<Clock::duration>(membership.ctx.timeout(), timeouts::kGlooConnect)));
   try {
     link_all(*context, membership, std::move(device), prefix);
   } catch (const Error&) {
@@ -173,7 +170,7 @@ Ticker::~Ticker() {
 
 void Ticker::run() {
   std::unique_lock lock(mutex_);
-  while (!changed_.wait_for(lock, WaitContext::kTick, [&] { return stopping_; })) {
+  while (!changed_.wait_for(lock, timeouts::kTick, [&] { return stopping_; })) {
     if (tick_) {
       tick_();
     } else {

@@ -29,9 +29,6 @@ constexpr size_t kStepBytes = 4 << 20;
 constexpr uint64_t kSlot = 0;
 constexpr uint64_t kUnusedSlot = 1;
 
-// How long a leaving rank waits for its peers to answer its goodbye.
-constexpr std::chrono::seconds kGoodbyeTimeout{1};
-
 // The control messages to and from one peer. Receives are posted ahead, so a control message needs
 // no handshake. Gloo can wait on only one buffer at a time, hence a thread for each peer.
 struct Link {
@@ -103,7 +100,7 @@ class Links final : public remote::Transport {
   void stop() override {
     {
       std::unique_lock lock(mutex_);
-      reader_ended_.wait_for(lock, kGoodbyeTimeout,
+      reader_ended_.wait_for(lock, timeouts::kGoodbye,
                              [&] { return readers_ended_ == readers_started_; });
     }
     stopping_ = true;

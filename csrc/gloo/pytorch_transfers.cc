@@ -57,17 +57,19 @@ void Transfers::post(const Transfer& transfer) {
 
 Completion Transfers::await(const WaitContext& ctx) {
   std::unique_lock lock(mutex_);
-  while (true) {
-    for (auto each = pending_.begin(); each != pending_.end(); ++each) {
-      if (!each->done) continue;
-      Completion completion = each->finish();
-      pending_.erase(each);
-      return completion;
-    }
-    ctx.throw_if_aborted();
+  auto done = pending_.end();
+  auto any_done = [&] {
+    done = std::find_if(pending_.begin(), pending_.end(), [](const Pending& p) { return p.done; });
+    return done != pending_.end();
+  };
+  auto on_tick = [&](Code /*why*/) {  // Gloo keeps the timeout
     if (Code why = ctx.interrupted(); why != Code::kOk) throw Error(why, "in a transfer");
-    changed_.wait_for(lock, WaitContext::kTick);
-  }
+  };
+  wait_until(ctx, any_done, on_tick,
+             [&](Clock::duration /*backoff*/) { changed_.wait_for(lock, timeouts::kTick); });
+  Completion completion = done->finish();
+  pending_.erase(done);
+  return completion;
 }
 
 void Transfers::wait_for(Pending& pending) {

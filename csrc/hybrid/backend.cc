@@ -58,25 +58,23 @@ class HybridGroup final : public ProcessGroup {
 
   void run(const Step& step, const WaitContext& ctx) override {
     bool narrow = step.dtype == DType::kFloat16 || step.dtype == DType::kBFloat16;
-    if (step.kind == Kind::kAllReduce && !narrow) {
-      remote_->as_one_step([&] { all_reduce(step, ctx); });
-    } else if (step.kind == Kind::kBroadcast) {
-      remote_->as_one_step([&] { broadcast(step, ctx); });
-    } else {
-      remote_->run(step, ctx);
-    }
+    bool by_host = step.kind == Kind::kBroadcast || (step.kind == Kind::kAllReduce && !narrow);
+    if (!by_host) return remote_->run(step, ctx);
+    step.kind == Kind::kBroadcast ? broadcast(step, ctx) : all_reduce(step, ctx);
+    remote_->count_step();
   }
 
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& barrier,
                                       const WaitContext& ctx) override {
-    std::shared_ptr<std::byte> memory;
-    remote_->as_one_step([&] { memory = local_->allocate(bytes, wanted, barrier, ctx); });
+    std::shared_ptr<std::byte> memory = local_->allocate(bytes, wanted, barrier, ctx);
+    remote_->count_step();
     return memory;
   }
 
   void post(const Transfer& transfer) override { remote_->post(transfer); }
   Completion await(const WaitContext& ctx) override { return remote_->await(ctx); }
   void check_present(int peer) override { remote_->check_present(peer); }
+  WaitGraph* wait_graph() override { return remote_->wait_graph(); }
 
   void abort(const Error& cause) override {
     local_->abort(cause);

@@ -4,8 +4,6 @@
 // One wait to learn where the tensors are, and one to know that everybody has let go of them.
 // A rank that reduces in place does one shard for all, so it reads and writes the tensor's bytes
 // once; in the other kinds it fetches its own dst.
-#include <thread>
-
 #include "local/algorithms.h"
 
 namespace goc10d::local {
@@ -33,16 +31,16 @@ class PeerAccessGuard {
 // Reports the exception being handled, which lets no new access begin, and waits for those under
 // way. Accesses wait for no rank, so that takes one step, unless a process is stopped in an access:
 // it returns false if one is still there after `most`.
-bool end_peer_access(PeerTable& peers, Clock::duration most) {
-  peers.report(current_error());
-  Clock::time_point since = Clock::now();
-  for (int peer = 0; peer < peers.size(); peer++) {
-    while (peers.segment().rank_state(peer).accessing_peers.load() && peers.host().alive(peer)) {
-      if (Clock::now() - since > most) return false;
-      std::this_thread::yield();
+bool end_peer_access(PeerTable& peers, const WaitContext& ctx, Clock::duration most) {
+  peers.report(ctx.explain(current_error()));
+  int next = 0;
+  return poll_for(most, [&] {
+    for (; next < peers.size(); next++) {
+      if (peers.segment().rank_state(next).accessing_peers && peers.host().alive(next))
+        return false;
     }
-  }
-  return true;
+    return true;
+  });
 }
 
 // Whether the parts are equally long and equally far apart.
@@ -147,14 +145,13 @@ void run_directly(Workspace& workspace, const Step& step, const WaitContext& ctx
     }
     barrier.arrive_and_wait(step, ctx);
   } catch (...) {
-    end_peer_access(barrier.peers(), Clock::duration::max());
+    end_peer_access(barrier.peers(), ctx, Clock::duration::max());
     throw;
   }
 }
 
 bool run_in_region(Workspace& workspace, const Regions& regions, const Step& step,
                    const WaitContext& ctx) {
-  constexpr std::chrono::milliseconds kLongestAccess{100};
   FlagBarrier& barrier = workspace.barrier;
   RegionOffset ours;
   std::shared_ptr<Region> region = locate(regions, step, barrier.rank(), barrier.size(), ours);
@@ -176,7 +173,7 @@ bool run_in_region(Workspace& workspace, const Regions& regions, const Step& ste
   } catch (...) {
     // Peers only read in the other kinds, and a stopped one's result is void by now.
     bool written = reduces(step.kind) && in_place(step.kind);
-    if (region && !end_peer_access(barrier.peers(), kLongestAccess) && written) {
+    if (region && !end_peer_access(barrier.peers(), ctx, timeouts::kPeerAccess) && written) {
       Region::cut_off(step.dst[0]);
     }
     throw;

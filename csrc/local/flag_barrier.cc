@@ -58,25 +58,24 @@ bool FlagBarrier::all_arrived(const Signature& ours, int& next) const {
 
 void FlagBarrier::sleep_until_all_arrive(const Signature& ours, int next,
                                          const WaitContext& ctx) const {
-  Clock::time_point since = Clock::now();
-  Clock::time_point tick = since + WaitContext::kTick;
-  while (true) {
+  auto ready = [&] {
     // A rank may fail right after its part in this epoch, which is then no reason to fail here.
     bool failed = peers_.failed();
-    if (all_arrived(ours, next)) return;
+    if (all_arrived(ours, next)) return true;
     ctx.throw_if_aborted();
     if (failed) peers_.throw_if_failed();
-
-    Clock::time_point now = Clock::now();
-    check_peers(ours, next, now >= tick);
-    if (now >= tick) {
-      tick = now + WaitContext::kTick;
-      Code why = ctx.expired(since);
-      if (why != Code::kOk && !all_arrived(ours, next)) throw late_error(why, late_ranks());
-    }
+    check_peers(ours, next, /*probe=*/false);
+    ctx.set_awaited(peers_.label(next));
+    return false;
+  };
+  auto on_tick = [&](Code why) {
+    check_peers(ours, next, /*probe=*/true);
+    if (why != Code::kOk && !all_arrived(ours, next)) throw late_error(why, late_ranks());
+  };
+  wait_until(ctx, ready, on_tick, [&](Clock::duration /*backoff*/) {
     segment_.header().barrier_event.sleep_unless(
-        [&] { return all_arrived(ours, next) || peers_.failed(); }, tick - now);
-  }
+        [&] { return all_arrived(ours, next) || peers_.failed(); }, timeouts::kTick);
+  });
 }
 
 // Looks past the first late rank for one that disagrees or will never come. Finding out that a

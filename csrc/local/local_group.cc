@@ -76,6 +76,7 @@ class LocalGroup final : public ProcessGroup {
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
 
   void check_present(int peer) override { peers_.check_present(peer); }
+  WaitGraph* wait_graph() override { return &peers_; }
 
   void abort(const Error& cause) override {
     if (cause.code() != Code::kClosed) return peers_.report(cause);

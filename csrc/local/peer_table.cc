@@ -45,6 +45,25 @@ void PeerTable::report(const Error& cause) {
   wake_all();
 }
 
+// A stopped rank leaves its edges as they were, so an edge counts only once its rank's heartbeat
+// has risen.
+std::vector<int> PeerTable::probe() {
+  std::vector<uint32_t> before(size_);
+  for (int peer = 0; peer < size_; peer++) before[peer] = segment_.rank_state(peer).waits.heartbeat;
+  std::vector<int> awaited(size_);
+  poll_for(timeouts::kRootCause, [&] {
+    own_node().heartbeat++;
+    for (int peer = 0; peer < size_; peer++) {
+      const WaitNode& node = segment_.rank_state(peer).waits;
+      int edge = node.awaited();
+      awaited[peer] = edge == kNoRank || node.heartbeat != before[peer] ? edge : kSilent;
+    }
+    return failed() || std::count(awaited.begin(), awaited.end(), kSilent) == 0;
+  });
+  throw_if_failed();
+  return awaited;
+}
+
 Error PeerTable::first_failure() const {
   int origin = segment_.header().first_to_fail.load() - 1;
   Error cause = segment_.rank_state(origin).report.error();

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "core/os.h"
-#include "core/p2p_engine.h"
+#include "core/presence.h"
 #include "local/segment.h"
 
 namespace goc10d::local {
@@ -32,7 +32,7 @@ class Host {
   virtual int label(int rank) const { return rank; }
 };
 
-class PeerTable {
+class PeerTable final : public WaitGraph {
  public:
   PeerTable(std::unique_ptr<Host> host, int rank, int size);
   PeerTable(const PeerTable&) = delete;
@@ -61,7 +61,10 @@ class PeerTable {
   // Publishes this rank's failure unless there is one already, and wakes every rank.
   void report(const Error& cause);
 
+  WaitNode& own_node() override { return segment_.rank_state(rank_).waits; }
+
  private:
+  std::vector<int> probe() override;
   Error first_failure() const;
   void wake_all() const;
 

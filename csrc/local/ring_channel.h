@@ -43,7 +43,7 @@ class RingChannel final : public FrameChannel {
     if (!changed()) {
       if (failed) peers_.throw_if_failed();
       if (idle_ || !spin_wait_.poll(changed, peers_.crowded())) {
-        state.frame_event.sleep_unless(changed, WaitContext::kTick);
+        state.frame_event.sleep_unless(changed, timeouts::kTick);
       }
     }
     uint64_t frame_changes = state.frame_changes.load();

@@ -58,6 +58,7 @@ struct RankState {
   EventCount frame_event;
   alignas(kApart) std::atomic<uint64_t> stalled_epoch;  // the last in which spinning was not enough
   std::atomic<int32_t> stalled_core;
+  alignas(kApart) WaitNode waits;
   alignas(kApart) std::atomic<bool> closed;
   std::atomic<bool> gave_up;
   CoreSet cores;

@@ -19,12 +19,11 @@ void detach(Job job) {
 
 template <class Future>
 auto wait_for(Future& future, const WaitContext& ctx, const char* function) {
-  Clock::time_point since = Clock::now();
-  while (future.wait_for(WaitContext::kTick) != std::future_status::ready) {
-    if (Code why = ctx.expired(since); why != Code::kOk) {
-      throw Error(why, text("waiting for the other ranks in ", function));
-    }
-  }
+  wait_until(
+      ctx, [&] { return future.wait_for(timeouts::kTick) == std::future_status::ready; },
+      [&](Code why) {
+        if (why != Code::kOk) throw Error(why, text("waiting for the other ranks in ", function));
+      });
   return future.get();
 }
 

@@ -25,7 +25,7 @@ class AsyncTeardown {
   AsyncTeardown& operator=(const AsyncTeardown&) = delete;
 
   ~AsyncTeardown() {
-    Clock::time_point until = Clock::now() + kTimeout;
+    Clock::time_point until = Clock::now() + timeouts::kNcclTeardown;
     for (auto& [done, thread] : threads_) {
       done.wait_until(until) == std::future_status::ready ? thread.join() : thread.detach();
     }
@@ -42,8 +42,6 @@ class AsyncTeardown {
   }
 
  private:
-  static constexpr std::chrono::seconds kTimeout{3};
-
   std::mutex mutex_;
   std::vector<std::pair<std::future<void>, std::thread>> threads_;
 };

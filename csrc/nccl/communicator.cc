@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <thread>
 
 #include "core/shared_library.h"
 #include "core/text.h"
@@ -10,20 +9,6 @@
 
 namespace goc10d::nccl {
 namespace {
-
-using std::chrono::milliseconds;
-
-// No event tells of a launch that has finished and of an error alike, so waiting is polling. A nap
-// is a small share of the time waited so far, which bounds both the delay and the cost.
-constexpr milliseconds kYieldFor{2};
-constexpr milliseconds kLongestNap{2};
-constexpr int kNapsPerWait = 64;
-
-// A peer may finish its part of a call, and leave, a little before this rank's part is done.
-constexpr milliseconds kGraceAfterLeaving{2000};
-
-// How long the host may take to tell why a connection broke.
-constexpr milliseconds kRootCauseDelay{250};
 
 Library load() {
   SharedLibrary file({kLibrary});
@@ -143,31 +128,20 @@ bool Communicator::settled() const {
   return state == kSuccess;
 }
 
+// No event tells of a launch that has finished and of an error alike, so this wait polls.
 void Communicator::wait(const std::function<bool()>& done, const char* what,
                         const WaitContext& ctx) {
-  Clock::time_point since = Clock::now();
-  Clock::time_point tick = since + WaitContext::kTick;
-  Clock::time_point all_present = since;
-  while (!done()) {
-    ctx.throw_if_aborted();
-    Clock::time_point now = Clock::now();
-    Clock::duration waited = now - since;
-    if (now >= tick) {
-      tick = now + WaitContext::kTick;
-      std::optional<Error> loss = find_lost_peer();
-      if (!loss) {
-        all_present = now;
-      } else if (loss->code() != Code::kPeerLost || now - all_present >= kGraceAfterLeaving) {
-        throw Error(*loss);
-      }
-      if (Code why = ctx.expired(since); why != Code::kOk) throw Error(why, what);
+  Clock::time_point all_present = Clock::now();
+  wait_until(ctx, done, [&](Code why) {
+    // A peer may finish its part of a call, and leave, a little before this rank's part is done.
+    if (std::optional<Error> loss = find_lost_peer(); !loss) {
+      all_present = Clock::now();
+    } else if (loss->code() != Code::kPeerLost ||
+               Clock::now() - all_present >= timeouts::kFinishCall) {
+      throw Error(*loss);
     }
-    if (waited < kYieldFor) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::min<Clock::duration>(waited / kNapsPerWait, kLongestNap));
-    }
-  }
+    if (why != Code::kOk) throw Error(why, what);
+  });
 }
 
 // Aborts, and throws the error being handled.
@@ -191,15 +165,11 @@ std::optional<Error> Communicator::find_lost_peer() const try {
 Error Communicator::explain(const Error& error) const {
   bool vague = error.code() == Code::kPeerLost || error.code() == Code::kInternal;
   if (!vague || error.peer() != kNoRank) return error;
-  for (auto until = Clock::now() + kRootCauseDelay; Clock::now() < until;) {
-    if (std::optional<Error> loss = find_lost_peer()) {
-      if (error.code() == Code::kPeerLost) return *loss;
-      return {loss->code(), text(loss->what(), "; this rank then met ", error.what()), loss->peer(),
-              loss->origin()};
-    }
-    std::this_thread::sleep_for(kLongestNap);
-  }
-  return error;
+  std::optional<Error> loss;
+  poll_for(timeouts::kRootCause, [&] { return (loss = find_lost_peer()).has_value(); });
+  if (!loss || error.code() == Code::kPeerLost) return loss.value_or(error);
+  return {loss->code(), text(loss->what(), "; this rank then met ", error.what()), loss->peer(),
+          loss->origin()};
 }
 
 void Communicator::abort() noexcept {

@@ -160,7 +160,10 @@ class Transfers::PeerQueue {
 };
 
 Transfers::Transfers(CommContext& context, int rank, Clock::duration timeout)
-    : context_(context), rank_(rank), host_p2p_(context.host), ctx_(failure_, timeout, {}) {}
+    : context_(context),
+      rank_(rank),
+      host_p2p_(context.host),
+      ctx_(failure_, timeout, {}, context.host.wait_graph(), &WaitNode::transfer) {}
 
 Transfers::~Transfers() { drop(); }
 
@@ -200,8 +203,8 @@ Completion Transfers::await(const WaitContext& ctx) {
   std::unique_lock lock(mutex_);
   require(unreported_ > 0, "no transfer is queued");
   auto ready = [&] { return !completed_.empty() || failure_.is_set(); };
-  while (!completion_or_failure_.wait_for(lock, WaitContext::kTick, ready)) {
-    // The host puts no limit on a receive, and a queue's later receives need one.
+  auto on_tick = [&](Code /*why*/) {
+    // Only the caller limits an unmatched receive, so the timeout counts from each match.
     for (const auto& [key, queue] : queues_) {
       if (queue->matched && ctx.timed_out(*queue->matched)) {
         throw Error(Code::kDeadline, text("in a transfer with rank ", key.first), key.first);
@@ -210,7 +213,10 @@ Completion Transfers::await(const WaitContext& ctx) {
     if (Code why = ctx.interrupted(); why != Code::kOk) {
       throw Error(why, "waiting for a send or a receive");
     }
-  }
+  };
+  wait_until(ctx, ready, on_tick, [&](Clock::duration /*backoff*/) {
+    completion_or_failure_.wait_for(lock, timeouts::kTick);
+  });
   if (completed_.empty()) failure_.rethrow();
   Completion completion = completed_.front();
   completed_.pop_front();

@@ -11,25 +11,23 @@ void CallCheck::arrive_and_wait(const Members& members, const Signature& signatu
     control_.with_states([](const PeerStates& states) { states.throw_if_failed(); });
     send_lock.post(members, ControlMessage::kArrival, &signature, sizeof signature);
   }
-  Clock::time_point since = Clock::now();
-  for (Clock::time_point tick = since + WaitContext::kTick;;) {
+  std::vector<LateRank> late;
+  uint64_t seen = 0;
+  auto all_arrived = [&] {
     // Nobody may call progress after this call, so the peers would never learn that we came.
     bool pending = control_.arrivals_pending();
-    std::vector<LateRank> late;
-    uint64_t seen = 0;
-    bool complete = control_.with_states([&](PeerStates& states) {
+    return control_.with_states([&](PeerStates& states) {
       late = find_late(states, members, signature);
       seen = states.changes;
+      if (!late.empty()) ctx.set_awaited(late[0].rank);
       return late.empty() && (!pending || states.any_failed());
     });
-    if (complete) break;
-    ctx.throw_if_aborted();
-    if (Clock::now() >= tick) {
-      tick = Clock::now() + WaitContext::kTick;
-      if (Code why = ctx.expired(since); why != Code::kOk) throw late_error(why, late);
-    }
-    control_.pause(since, seen);
-  }
+  };
+  auto on_tick = [&](Code why) {
+    if (why != Code::kOk) throw late_error(why, late);
+  };
+  wait_until(ctx, all_arrived, on_tick,
+             [&](Clock::duration backoff) { control_.pause(backoff, seen); });
   control_.with_states([&](PeerStates& states) {
     for (int peer : members) {
       if (peer == control_.rank()) continue;
@@ -70,8 +68,9 @@ void CallCheck::commit(const Members& members, const WaitContext& ctx) {
     seen = states.changes;
     return take_commits(states, members);
   };
-  for (Clock::time_point since = Clock::now(); !control_.with_states(committed);)
-    control_.pause(since, seen);
+  poll_for(
+      Clock::duration::max(), [&] { return control_.with_states(committed); },
+      [&](Clock::duration backoff) { control_.pause(backoff, seen); });
 }
 
 // Takes one from each other member, or none. Throws if one will never come.

@@ -46,7 +46,7 @@ class ControlChannel final : public FrameChannel {
       if (states.changes == seen_) states.throw_if_failed();  // what came before it is read first
       return states.changes;
     });
-    if (changes == seen_) return control_.pause(idle_since_, seen_);
+    if (changes == seen_) return control_.pause(backoff_after(Clock::now() - idle_since_), seen_);
     seen_ = changes;
     idle_since_ = Clock::now();
   }

@@ -59,8 +59,9 @@ void ControlPlane::deliver(const ControlMessage& message) {
   // close the link.
   std::unique_lock sending(sending_mutex_, std::defer_lock);
   if (!transport_->needs_progress()) sending.lock();  // progress holds it already
-  post(message.from,
-       message.type == ControlMessage::kPing ? ControlMessage::kPong : ControlMessage::kGoodbye);
+  if (message.type == ControlMessage::kGoodbye) return post(message.from, ControlMessage::kGoodbye);
+  int32_t awaited = node_.awaited();
+  post(message.from, ControlMessage::kPong, &awaited, sizeof awaited);
 }
 
 template <class Change>
@@ -103,21 +104,34 @@ bool ControlPlane::arrivals_pending() {
   return transport_->arrivals_pending();
 }
 
-// A transport that must be polled with progress is looked at ever more rarely, so that its delay
-// stays a fraction of the wait so far.
-void ControlPlane::pause(Clock::time_point since, uint64_t seen) {
-  constexpr std::chrono::microseconds kYieldFor{500};
-  Clock::duration most = WaitContext::kTick;
-  if (transport_->needs_progress()) {
-    Clock::duration waited = Clock::now() - since;
-    most = waited < kYieldFor ? Clock::duration::zero() : std::min(most / 2, waited / 8);
-  }
+void ControlPlane::pause(Clock::duration backoff, uint64_t seen) {
+  Clock::duration most = transport_->needs_progress() ? backoff : timeouts::kTick;
   if (most == Clock::duration::zero()) {
     std::this_thread::yield();
   } else {
-    await(most, [&](const PeerStates& states) { return states.changes != seen; });
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, most, [&] { return states_.changes != seen; });
   }
   progress();
+}
+
+std::vector<int> ControlPlane::probe() {
+  // Where messages need progress, only a rank that waits can answer, so silence proves no fault.
+  int unanswered = transport_->needs_progress() ? kNoRank : kSilent;
+  std::vector<int> awaited(everyone_.size());
+  SendLock(*this).post(everyone_, ControlMessage::kPing);
+  await_root_cause([&](PeerStates& states) {
+    states[rank_].awaited = node_.awaited();
+    bool all_answered = true;
+    for (int peer : everyone_) {
+      bool due = !states[peer].awaited && states[peer].presence == Presence::kPresent;
+      awaited[peer] = states[peer].awaited.value_or(due ? unanswered : kNoRank);
+      all_answered = all_answered && !due;
+    }
+    return all_answered;
+  });
+  with_states([](const PeerStates& states) { states.throw_if_failed(); });
+  return awaited;
 }
 
 void ControlPlane::report(const Error& cause) {

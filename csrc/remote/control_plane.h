@@ -1,6 +1,6 @@
 // The control messages between ranks of different hosts. They travel apart from the bulk data and
-// on our own memory, so any wait for one can end. call_check.h, root_cause.h and control_channel.h
-// are their three uses.
+// on our own memory, so any wait for one can end. They compare calls (call_check.h), carry sends
+// (control_channel.h), spread failures, and tell whom each rank waits for.
 #pragma once
 
 #include <atomic>
@@ -15,7 +15,7 @@
 namespace goc10d::remote {
 
 // Any thread may use it.
-class ControlPlane final : Inbox {
+class ControlPlane final : public WaitGraph, Inbox {
  public:
   // Lets one thread at a time send. A thread that also needs the states takes this lock first.
   class SendLock {
@@ -54,18 +54,24 @@ class ControlPlane final : Inbox {
     return use(states_);
   }
 
-  // Waits until holds(states), for at most `most`. It does not call progress.
+  // Waits until holds(states), for at most timeouts::kRootCause.
   template <class Holds>
-  void await(Clock::duration most, Holds holds) {
-    std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, most, [&] { return holds(states_); });
+  void await_root_cause(Holds holds) {
+    uint64_t seen = 0;
+    auto ready = [&](PeerStates& states) {
+      seen = states.changes;
+      return states.any_failed() || holds(states);
+    };
+    poll_for(
+        timeouts::kRootCause, [&] { return with_states(ready); },
+        [&](Clock::duration backoff) { pause(backoff, seen); });
   }
 
   // Fetches the control messages that have come, where the transport does not hand them in unasked.
   void progress();
   bool arrivals_pending();
-  // Waits a little for the states' changes to pass `seen`, in a wait that began at `since`.
-  void pause(Clock::time_point since, uint64_t seen);
+  // The pause of a wait for the states to change, whose count of changes was `seen`.
+  void pause(Clock::duration backoff, uint64_t seen);
   // Counts as a change of the states.
   void wake();
 
@@ -76,6 +82,8 @@ class ControlPlane final : Inbox {
   // Tells the peers why this rank gives up.
   void report(const Error& cause);
 
+  WaitNode& own_node() override { return node_; }
+
  private:
   struct Outbox {
     uint64_t released = 0;  // the peer's frames that we are done with
@@ -83,6 +91,7 @@ class ControlPlane final : Inbox {
     bool told_goodbye = false;
   };
 
+  std::vector<int> probe() override;
   void deliver(const ControlMessage& message) override;
   void disconnect(int peer) override;
   void record(const ControlMessage& message);
@@ -94,6 +103,7 @@ class ControlPlane final : Inbox {
   int rank_;
   Members everyone_;
   std::atomic<uint64_t> steps_{0};
+  WaitNode node_{};
 
   std::mutex sending_mutex_;  // held while the transport is called
   std::vector<Outbox> outboxes_;

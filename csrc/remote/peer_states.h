@@ -24,8 +24,8 @@ class PeerStates {
  public:
   struct Peer {
     std::deque<Signature> arrivals;
-    uint64_t commits = 0;  // received and not yet used
-    bool answered = false;
+    uint64_t commits = 0;        // received and not yet used
+    std::optional<int> awaited;  // whom it waits for, once it has answered a ping
     bool failed = false;
     Presence presence = Presence::kPresent;
     std::deque<Frames> frames;
@@ -52,7 +52,7 @@ class PeerStates {
       case ControlMessage::kPing:
         return;
       case ControlMessage::kPong:
-        from.answered = true;
+        from.awaited = read_body<int32_t>(message);
         return;
       case ControlMessage::kFailure:
         return record(read_body<FailureMessage>(message), message.from);
@@ -72,7 +72,7 @@ class PeerStates {
   // The same for a rank in the step that follows `finished` others. A peer that failed only after
   // that step has done its part in it, so the step gets time to finish.
   void throw_if_step_failed(uint64_t finished) const {
-    if (failure_ && (fewest_steps_ <= finished || Clock::now() - heard_ >= kTimeToFinish)) {
+    if (failure_ && (fewest_steps_ <= finished || Clock::now() - heard_ >= timeouts::kFinishCall)) {
       throw Error(*failure_);
     }
   }
@@ -87,8 +87,6 @@ class PeerStates {
   uint64_t changes = 0;
 
  private:
-  static constexpr std::chrono::seconds kTimeToFinish{2};
-
   template <class T>
   static T read_body(const ControlMessage& message) {
     T body{};

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "core/text.h"
-#include "remote/root_cause.h"
 
 namespace goc10d::remote {
 namespace {
@@ -16,7 +15,8 @@ class StepAbortCheck final : public AbortCheck {
     ctx_.throw_if_aborted();
     control_.with_states(
         [&](const PeerStates& states) { states.throw_if_step_failed(control_.steps()); });
-    if (broken) explain_broken_link(control_, peer);
+    if (broken) explain_broken_link(peer);
+    ctx_.set_awaited(peer);
     if (!since_) since_ = Clock::now();
     if (Code why = ctx_.expired(*since_); why != Code::kOk) {
       throw Error(why, text("waiting for rank ", peer, " in the middle of the transfer"), peer);
@@ -24,6 +24,16 @@ class StepAbortCheck final : public AbortCheck {
   }
 
  private:
+  [[noreturn]] void explain_broken_link(int peer) {
+    control_.await_root_cause(
+        [&](PeerStates& states) { return states[peer].presence != Presence::kPresent; });
+    control_.with_states([&](const PeerStates& states) {
+      states.throw_if_failed();
+      states.throw_if_gone(peer);
+    });
+    throw Error(Code::kPeerLost, text("the link to rank ", peer, " broke"), peer);
+  }
+
   ControlPlane& control_;
   const WaitContext& ctx_;
   std::optional<Clock::time_point> since_;
@@ -54,11 +64,6 @@ void RemoteGroup::check_present(int peer) {
   });
 }
 
-void RemoteGroup::explain(const Error& error) {
-  if (error.code() != Code::kDeadline || error.origin() != kNoRank) throw error;
-  explain_deadline(control_, error);
-}
-
 void RemoteGroup::compare(const Step& step, const WaitContext& ctx) {
   bool due = compare_calls_ && step.signature.sequence != compared_;
   if (due || step.kind == Kind::kBarrier)
@@ -69,10 +74,9 @@ void RemoteGroup::compare(const Step& step, const WaitContext& ctx) {
 void RemoteGroup::run(const Step& step, const WaitContext& ctx) {
   // Where run_among waits for all anyway, that compares the calls too.
   bool moves = step.kind != Kind::kBarrier && step.longest != 0;
-  as_one_step([&] {
-    if (!moves || control_.transport().interruptible()) compare(step, ctx);
-    if (moves) run_among(control_.everyone(), step, ctx);
-  });
+  if (!moves || control_.transport().interruptible()) compare(step, ctx);
+  if (moves) run_among(control_.everyone(), step, ctx);
+  count_step();
 }
 
 void RemoteGroup::run_among(const Members& members, const Step& step, const WaitContext& ctx) {
@@ -84,6 +88,7 @@ void RemoteGroup::run_among(const Members& members, const Step& step, const Wait
   if (members == control_.everyone() && transport.run_natively(step)) return;
   StepAbortCheck abort_check(control_, ctx);
   exchanger_.run(members, step, abort_check);
+  ctx.set_awaited(kNoRank);
 }
 
 }  // namespace goc10d::remote

@@ -23,6 +23,7 @@ class RemoteGroup final : public ProcessGroup {
   void post(const Transfer& transfer) override { p2p_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
   void check_present(int peer) override;
+  WaitGraph* wait_graph() override { return &control_; }
   void abort(const Error& cause) override { control_.report(cause); }
 
   // The two halves of run, for `hybrid`. All ranks compare a call, at its first step. Then some of
@@ -30,20 +31,10 @@ class RemoteGroup final : public ProcessGroup {
   void compare(const Step& step, const WaitContext& ctx);
   void run_among(const Members& members, const Step& step, const WaitContext& ctx);
 
-  // Runs all that a step does, and finds the rank at fault if a deadline passes in it.
-  template <class Body>
-  void as_one_step(Body body) {
-    try {
-      body();
-    } catch (const Error& error) {
-      explain(error);
-    }
-    control_.count_step();
-  }
+  // Follows each step that was made of those two.
+  void count_step() { control_.count_step(); }
 
  private:
-  [[noreturn]] void explain(const Error& error);
-
   ControlPlane control_;
   CallCheck call_check_{control_};
   ControlChannel channel_{control_};

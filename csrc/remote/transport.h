@@ -23,7 +23,7 @@ struct alignas(64) ControlMessage {
     kFrame,    // of the P2PEngine
     kCredit,   // nothing but `released`
     kPing,     // from a rank that is about to give up
-    kPong,     // the answer of a process that still runs
+    kPong,     // the answer, with the rank that the sender waits for
     kFailure,  // with a FailureMessage
     kGoodbye,  // the last control message
   };

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -99,27 +98,31 @@ class ShmHost final : public local::Host {
   }
 
   void send(int peer, int fd, const WaitContext& ctx) const {
-    for (Clock::time_point since = Clock::now(); !socket_.send(names_[peer], fd);) {
-      check_wait({peer}, since, ctx);
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    wait_until(
+        ctx, [&] { return socket_.send(names_[peer], fd); },
+        [&](Code why) { check_peers({peer}, why); });
   }
 
-  // Ignores strangers.
+  // Ignores messages from anyone else.
   std::pair<int, Descriptor> receive_from(const std::vector<int>& peers,
                                           const WaitContext& ctx) const {
-    for (Clock::time_point since = Clock::now();; check_wait(peers, since, ctx)) {
-      std::optional<PeerSocket::Message> message = socket_.receive(WaitContext::kTick);
-      if (!message) continue;
-      for (int peer : peers) {
-        if (message->sender != names_[peer]) continue;
-        if (message->same_user) return {peer, std::move(message->file)};
-        throw Error(Code::kUnavailable,
-                    text("backend shm needs all ranks to run as one user, but rank ", peer,
-                         " runs as another"),
-                    peer);
-      }
-    }
+    std::optional<PeerSocket::Message> message;
+    auto sender = peers.end();
+    auto is_sender = [&](int peer) { return message && message->sender == names_[peer]; };
+    wait_until(
+        ctx,
+        [&] {
+          ctx.set_awaited(label(peers[0]));
+          message = socket_.receive(timeouts::kTick);
+          sender = std::find_if(peers.begin(), peers.end(), is_sender);
+          return sender != peers.end();
+        },
+        [&](Code why) { check_peers(peers, why); });
+    if (message->same_user) return {*sender, std::move(message->file)};
+    throw Error(Code::kUnavailable,
+                text("backend shm needs all ranks to run as one user, but rank ", label(*sender),
+                     " runs as another"),
+                label(*sender));
   }
 
   bool group_failed() const {
@@ -128,16 +131,14 @@ class ShmHost final : public local::Host {
     return segment.header().first_to_fail.load() != 0;
   }
 
-  void check_wait(const std::vector<int>& peers, Clock::time_point since,
-                  const WaitContext& ctx) const {
-    ctx.throw_if_aborted();
+  void check_peers(const std::vector<int>& peers, Code why) const {
     if (group_failed()) throw Error(Code::kAborted, "the group failed while memory was shared");
     for (int peer : peers) {
       if (alive(peer)) continue;
       throw Error(Code::kPeerLost,
                   text("rank ", label(peer), " left while memory was being shared"), label(peer));
     }
-    if (Code why = ctx.expired(since); why != Code::kOk) {
+    if (why != Code::kOk) {
       throw Error(why, text("waiting for rank ", label(peers[0]), " to share memory"),
                   label(peers[0]));
     }

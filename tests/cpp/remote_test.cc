@@ -210,7 +210,7 @@ TEST(Remote, UnreadMessagesNeverOutnumberTheSlots) {
     std::vector received(kTransfers, std::vector<std::byte>(sent.size()));
     int previous = (rank + kSize - 1) % kSize;
     if (rank == 1)
-      std::this_thread::sleep_for(2 * WaitContext::kTick);  // control messages pile up meanwhile
+      std::this_thread::sleep_for(2 * timeouts::kTick);  // control messages pile up meanwhile
     for (uint64_t i = 0; i < kTransfers; i++) {
       group.post({2 * i, true, (rank + 1) % kSize, 0, bytes_of(sent)});
       group.post({2 * i + 1, false, previous, 0, bytes_of(received[i])});

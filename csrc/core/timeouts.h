@@ -1,0 +1,32 @@
+// Every fixed time limit of the C++ library, the shortest first. docs/failures.md explains them
+// together with those of the Go side, in internal/timeouts.
+#pragma once
+
+#include <chrono>
+
+namespace goc10d::timeouts {
+
+// How often a waiting call looks at its peers, its deadline and its caller's interrupt.
+constexpr std::chrono::milliseconds kTick{20};
+
+// How long a failed call waits for a peer to stop touching its tensor, before it unmaps the tensor
+// from that peer.
+constexpr std::chrono::milliseconds kPeerAccess{100};
+
+// How long a rank waits to learn the cause of a failure: for the message that explains a broken
+// link, or for the answers of its peers after a deadline. It spans many ticks.
+constexpr std::chrono::milliseconds kRootCause{500};
+
+// How long a leaving rank waits for its peers to answer its goodbye.
+constexpr std::chrono::seconds kGoodbye{1};
+
+// How long a call may go on after a peer, which had done its part in it, has failed or left.
+constexpr std::chrono::seconds kFinishCall{2};
+
+// How long closing a group waits for NCCL to destroy its communicators.
+constexpr std::chrono::seconds kNcclTeardown{3};
+
+// How long Gloo may take to connect two ranks that are both known to be there.
+constexpr std::chrono::seconds kGlooConnect{30};
+
+}  // namespace goc10d::timeouts

@@ -1,0 +1,55 @@
+// The wait-for graph of a group, from which a deadline learns the rank at fault.
+//
+// The rank that a call waited for is often only waiting itself. So each rank publishes whom it
+// waits for, and a rank whose deadline has passed follows those edges to their end.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "core/errors.h"
+
+namespace goc10d {
+
+// One rank's edges. Zeros mean that it waits for nobody, so it may lie in fresh shared memory.
+struct WaitNode {
+  using Edge = std::atomic<int32_t>;  // the awaited rank plus one
+
+  // A collective counts first, because a receive may be posted long before anyone needs it.
+  int awaited() const {
+    int32_t in_collective = collective;
+    return (in_collective != 0 ? in_collective : transfer.load()) - 1;
+  }
+
+  Edge collective;
+  Edge transfer;
+  std::atomic<uint32_t> heartbeat;  // rises at each tick of a wait
+};
+
+class WaitGraph {
+ public:
+  static constexpr int kSilent = -2;
+
+  virtual WaitNode& own_node() = 0;
+
+  // For a deadline that this rank met in waiting for a peer, returns one that names the rank at
+  // fault, or the failure of a peer that got there first. Any other error is returned as it is.
+  // The peers are asked only once, and any thread may call it.
+  Error explain(const Error& error);
+
+ protected:
+  ~WaitGraph() = default;
+
+  // Returns whom each rank waits for: kNoRank for nobody, and kSilent if a rank that should answer
+  // does not within timeouts::kRootCause. Throws the failure of a peer, if there is one by then.
+  virtual std::vector<int> probe() = 0;
+
+ private:
+  std::mutex mutex_;
+  std::optional<Error> explained_;
+};
+
+}  // namespace goc10d
