@@ -13,6 +13,7 @@
 #include "core/call.h"
 #include "core/copy_engine.h"
 #include "core/process_group.h"
+#include "core/worker_thread.h"
 
 namespace goc10d {
 
@@ -42,6 +43,8 @@ class Chunker {
 
   // One of two, which are free between calls.
   Buffer& buffer(size_t i) { return scratch_[i].buffer; }
+  // Fills or empties one of them while the backend works on the other.
+  WorkerThread& copy_thread() { return copy_thread_; }
 
   // Runs a checked call of form kFlat or kList. `step` comes with the call's kind, op and root.
   void run(const Call& call, Step& step, const WaitContext& ctx);
@@ -76,6 +79,7 @@ class Chunker {
   int rank_;
   int size_;
   std::array<Scratch, 2> scratch_;
+  WorkerThread copy_thread_;
 };
 
 // Counts the bytes of a long call, to notice cancellation even though no peer keeps it waiting.

@@ -1,8 +1,6 @@
 #include "core/coalesced.h"
 
 #include <algorithm>
-#include <exception>
-#include <thread>
 #include <vector>
 
 #include "core/buckets.h"
@@ -11,8 +9,8 @@
 namespace goc10d {
 namespace {
 
-// Below this, copying a buffer takes less time than starting a thread to do it.
-constexpr size_t kHelperBytes = 256 << 10;
+// Below this, copying a buffer takes less time than waking a thread to do it.
+constexpr size_t kOverlapBytes = 256 << 10;
 
 // Below this, copying a tensor twice takes less time than a step on any backend.
 constexpr size_t kLeastAloneBytes = 64 << 10;
@@ -110,39 +108,6 @@ void copy_fused(const FusedBuffer& fused, bool filling) {
   engine.finish();
 }
 
-// Joins its thread on every way out, so that a failed call has let go of the tensors.
-class Helper {
- public:
-  template <class Job>
-  Helper(Job job, bool worth_a_thread) {
-    if (!worth_a_thread) {
-      job();
-      return;
-    }
-    thread_ = std::thread([this, job] {
-      try {
-        job();
-      } catch (...) {
-        failure_ = std::current_exception();
-      }
-    });
-  }
-  Helper(const Helper&) = delete;
-  Helper& operator=(const Helper&) = delete;
-  ~Helper() {
-    if (thread_.joinable()) thread_.join();
-  }
-
-  void finish() {
-    if (thread_.joinable()) thread_.join();
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
- private:
-  std::exception_ptr failure_;
-  std::thread thread_;
-};
-
 void check_replicas(Tensors tensors, size_t replicas) {
   require(tensors.size % replicas == 0, "the replicas need equal numbers of tensors");
   for (size_t i = 0; i < tensors.size; i++) {
@@ -191,20 +156,22 @@ void run_coalesced(Chunker& chunker, const Call& call, Step& step, const WaitCon
   for (size_t i = 0; i < buffers.size(); i++) {
     const FusedBuffer* last = writes && i > 0 ? &buffers[i - 1] : nullptr;
     const FusedBuffer* next = reads && i + 1 < buffers.size() ? &buffers[i + 1] : nullptr;
-    Helper other_buffer(
-        [=] {
-          if (last) copy_fused(*last, false);
-          if (next) copy_fused(*next, true);
-        },
-        (last ? last->buffered_bytes : 0) + (next ? next->buffered_bytes : 0) >= kHelperBytes);
+    auto copy_others = [=] {
+      if (last) copy_fused(*last, false);
+      if (next) copy_fused(*next, true);
+    };
     const FusedBuffer& fused = buffers[i];
     step.dtype = fused.first().dtype;
     step.longest = fused.bytes;
     step.device = fused.span.device;
     step.dst = step.src = Parts(fused.span, 0);
     poller.add(fused.bytes);
-    backend.run(step, ctx);
-    other_buffer.finish();
+    if ((last ? last->buffered_bytes : 0) + (next ? next->buffered_bytes : 0) >= kOverlapBytes) {
+      chunker.copy_thread().overlap(copy_others, [&] { backend.run(step, ctx); });
+    } else {
+      copy_others();
+      backend.run(step, ctx);
+    }
   }
   if (writes) copy_fused(buffers.back(), false);
 }

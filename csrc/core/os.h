@@ -23,6 +23,10 @@ class Descriptor {
   int fd_;
 };
 
+// Throws kUnavailable unless the process can open `count` more descriptors. It comes before code
+// that would report running out of them as something else, as Gloo does.
+void require_descriptors(int count);
+
 // Equal for processes that can share memory through `shm`, and reach each other over loopback.
 std::string host_id();
 

@@ -1,11 +1,15 @@
 #include "core/os.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
+#include <vector>
 
+#include "core/errors.h"
 #include "core/text.h"
 
 namespace goc10d {
@@ -14,8 +18,18 @@ Descriptor::~Descriptor() {
   if (fd_ >= 0) close(fd_);
 }
 
+void require_descriptors(int count) {
+  std::vector<Descriptor> opened;
+  while (static_cast<int>(opened.size()) < count) {
+    if (opened.emplace_back(eventfd(0, EFD_CLOEXEC)).get() >= 0) continue;
+    if (errno != EMFILE && errno != ENFILE) return;
+    throw os_error(text("raise ulimit -n: this rank needs ", count, " more file descriptors"));
+  }
+}
+
 // Abstract socket names belong to a network namespace of one running kernel.
 std::string host_id() {
+  require_descriptors(1);
   std::array<char, 37> boot{};
   Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
   if (file.get() < 0 || read(file.get(), boot.data(), boot.size() - 1) <= 0) {

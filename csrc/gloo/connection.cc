@@ -2,6 +2,7 @@
 
 #include "gloo/connection.h"
 
+#include <fcntl.h>
 #include <gloo/config.h>
 #include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
@@ -9,6 +10,8 @@
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
+#include <filesystem>
+#include <set>
 #include <utility>
 
 #include "core/os.h"
@@ -109,6 +112,18 @@ void link_all(::gloo::rendezvous::Context& context, const Membership& membership
 
 #endif
 
+// The sockets that a child process would inherit. Go and this library open none such, but Gloo
+// does.
+std::set<int> inheritable_sockets() {
+  std::set<int> sockets;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    int fd = std::stoi(entry.path().filename());
+    if (fcntl(fd, F_GETFD) == 0 && entry.is_socket(ignored)) sockets.insert(fd);
+  }
+  return sockets;
+}
+
 }  // namespace
 
 bool built() { return true; }
@@ -120,6 +135,7 @@ std::string version() {
 }
 
 Device open_device(const std::string& address) {
+  require_descriptors(3);  // for its event loop, its listener and the look-up of its address
   const char* variable = std::getenv("GLOO_SOCKET_IFNAME");  // NOLINT(concurrency-mt-unsafe)
   std::string names = variable != nullptr ? variable : "";
   size_t start = std::min(names.find_first_not_of(" \t\r\n"), names.size());
@@ -139,9 +155,11 @@ Device open_device(const std::string& address) {
 }
 
 Context connect(const Membership& membership, Device device, const std::string& prefix) {
+  require_descriptors(membership.size + 1);  // a socket for each peer, and a spare for accepting
   auto context = std::make_shared<::gloo::rendezvous::Context>(membership.rank, membership.size);
   context->setTimeout(std::chrono::ceil<std::chrono::milliseconds>(
       std::min<Clock::duration>(membership.ctx.timeout(), timeouts::kGlooConnect)));
+  std::set<int> before = inheritable_sockets();
   try {
     link_all(*context, membership, std::move(device), prefix);
   } catch (const Error&) {
@@ -150,6 +168,11 @@ Context connect(const Membership& membership, Device device, const std::string& 
     throw Error(Code::kPeerLost,
                 text("Gloo could not link the ranks; check the firewall and GLOO_SOCKET_IFNAME: ",
                      error.what()));
+  }
+  // A child that kept these sockets open would hide this rank's death from its peers. Gloo does not
+  // give out their descriptors.
+  for (int fd : inheritable_sockets()) {
+    if (before.count(fd) == 0) fcntl(fd, F_SETFD, FD_CLOEXEC);
   }
   return context;
 }

@@ -25,8 +25,11 @@ constexpr int kDataTag = 1;
 
 class Communicator final : public remote::Transport {
  public:
-  Communicator(std::unique_ptr<Channel> channel, int size)
-      : channel_(std::move(channel)), comm_(channel_->comm()), size_(size) {}
+  Communicator(Runtime::Reference runtime, std::unique_ptr<Channel> channel, int size)
+      : runtime_(std::move(runtime)),
+        channel_(std::move(channel)),
+        comm_(channel_->comm()),
+        size_(size) {}
 
   const char* name() const override { return "mpi"; }
   size_t step_bytes() const override { return kStepBytes; }
@@ -106,6 +109,7 @@ class Communicator final : public remote::Transport {
   }
 
   const Library& mpi_ = library();
+  Runtime::Reference runtime_;
   std::unique_ptr<Channel> channel_;
   Handle comm_;
   int size_;
@@ -113,11 +117,18 @@ class Communicator final : public remote::Transport {
   std::vector<Handle> requests_;
 };
 
-std::unique_ptr<remote::RemoteGroup> open(const Membership& membership,
+int world_rank() {
+  int rank = 0;
+  library().check(library().comm_rank(library().comm_world, &rank), "MPI_Comm_rank");
+  return rank;
+}
+
+std::unique_ptr<remote::RemoteGroup> open(const Runtime::Reference& runtime,
+                                          const Membership& membership,
                                           const std::vector<int>& world_ranks, int tag) {
-  std::unique_ptr<Channel> channel = Runtime::instance().open(world_ranks, tag, membership.ctx);
+  std::unique_ptr<Channel> channel = Runtime::instance().open(world_ranks, tag, membership);
   return std::make_unique<remote::RemoteGroup>(
-      std::make_unique<Communicator>(std::move(channel), membership.size), membership);
+      std::make_unique<Communicator>(runtime, std::move(channel), membership.size), membership);
 }
 
 }  // namespace
@@ -133,9 +144,9 @@ bool usable() {
 }
 
 std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
-  int world_rank = Runtime::instance().start(membership);
+  Runtime::Reference runtime = Runtime::instance().start(membership);
   // Rank 0's random number is the tag, which keeps apart groups that form at the same time.
-  std::string ours = text(world_rank, " ", 1 + std::random_device()() % kMaxTag);
+  std::string ours = text(world_rank(), " ", 1 + std::random_device()() % kMaxTag);
   std::vector<std::string> all =
       all_gather(membership.store, "mpi", membership.rank, membership.size, ours);
   std::vector<int> world_ranks(all.size());
@@ -147,11 +158,12 @@ std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
                      "MPI rank; does ",
                      version(), " go with the launcher?"));
   }
-  return open(membership, world_ranks, std::stoi(all[0].substr(all[0].find(' '))));
+  return open(runtime, membership, world_ranks, std::stoi(all[0].substr(all[0].find(' '))));
 }
 
 std::unique_ptr<remote::RemoteGroup> join_world(const Membership& membership) {
-  int rank = Runtime::instance().start(membership);
+  Runtime::Reference runtime = Runtime::instance().start(membership);
+  int rank = world_rank();
   int size = 0;
   library().comm_size(library().comm_world, &size);
   if (rank != membership.rank || size != membership.size) {
@@ -162,7 +174,7 @@ std::unique_ptr<remote::RemoteGroup> join_world(const Membership& membership) {
   }
   std::vector<int> world_ranks(size);
   std::iota(world_ranks.begin(), world_ranks.end(), 0);
-  return open(membership, world_ranks, 0);
+  return open(runtime, membership, world_ranks, 0);
 }
 
 void finalize(Clock::duration timeout) { Runtime::instance().finalize(timeout); }

@@ -34,6 +34,14 @@ void Channel::send_message(int peer) {
              "MPI_Isend");
 }
 
+void Channel::send_goodbyes(int rank) {
+  for (int peer = 0; peer < static_cast<int>(outboxes_.size()); peer++) {
+    if (peer == rank) continue;
+    next_message(peer) = {ControlMessage::kGoodbye, rank, sizeof(ControlMessage), 0};
+    send_message(peer);
+  }
+}
+
 bool Channel::arrivals_pending() {
   for (Outbox& outbox : outboxes_) {
     for (size_t slot = 0; slot < ControlMessage::kSlots; slot++) {

@@ -21,6 +21,8 @@ class Channel {
   remote::ControlMessage& next_message(int peer);
   void send_message(int peer);
   bool arrivals_pending();
+  // For a channel that no ControlPlane has used, which otherwise sends them.
+  void send_goodbyes(int rank);
 
   // Hands the control messages that have come to the inbox, or drops them if it is null.
   void progress(remote::Inbox* inbox);

@@ -80,7 +80,7 @@ void Runtime::own_mpi() {
   });
 }
 
-int Runtime::start(const Membership& membership) {
+Runtime::Reference Runtime::start(const Membership& membership) {
   const Library& mpi = library();
   std::unique_lock lock(mutex_);
   if (ending_ || asks(mpi.finalized)) {
@@ -94,6 +94,7 @@ int Runtime::start(const Membership& membership) {
   }
   if (!running) own_mpi();
   std::shared_future<void> started = started_;
+  Reference reference = references_;
   lock.unlock();
   if (started.valid()) wait_for(started, membership.ctx, "MPI_Init_thread");
 
@@ -104,58 +105,67 @@ int Runtime::start(const Membership& membership) {
                 "MPI runs without MPI_THREAD_MULTIPLE, which goroutines need: ask for it in "
                 "MPI_Init_thread");
   }
-  int rank = 0;
-  mpi.check(mpi.comm_rank(mpi.comm_world, &rank), "MPI_Comm_rank");
-  return rank;
+  return reference;
 }
 
 std::unique_ptr<Channel> Runtime::open(const std::vector<int>& world_ranks, int tag,
-                                       const WaitContext& ctx) {
-  {
-    std::lock_guard lock(mutex_);
-    sweep();
-    open_++;  // for good if the call is abandoned, because MPI is then still in use
-  }
+                                       const Membership& membership) {
   std::packaged_task<Handle()> create([=] { return create_communicator(world_ranks, tag); });
   std::future<Handle> comm = create.get_future();
   detach(std::move(create));
-  return std::make_unique<Channel>(wait_for(comm, ctx, "MPI_Comm_create_group"),
-                                   static_cast<int>(world_ranks.size()));
+  try {
+    return std::make_unique<Channel>(wait_for(comm, membership.ctx, "MPI_Comm_create_group"),
+                                     membership.size);
+  } catch (...) {
+    std::lock_guard lock(mutex_);
+    if (comm.valid()) abandoned_.push_back({std::move(comm), membership.rank, membership.size});
+    throw;
+  }
 }
 
 void Runtime::close(std::unique_ptr<Channel> channel) {
   std::lock_guard lock(mutex_);
-  open_--;
   closing_.push_back(std::move(channel));
   sweep();
 }
 
 // Returns whether all channels that were taken back are closed. Needs mutex_.
 bool Runtime::sweep() {
+  for (auto call = abandoned_.begin(); call != abandoned_.end();) {
+    auto current = call++;
+    if (current->comm.wait_for(Clock::duration::zero()) != std::future_status::ready) continue;
+    // The peers may have the communicator, and would wait for this rank's goodbye on it.
+    Abandoned returned = std::move(*current);
+    abandoned_.erase(current);
+    closing_.push_back(std::make_unique<Channel>(returned.comm.get(), returned.size));
+    closing_.back()->send_goodbyes(returned.rank);
+  }
   closing_.remove_if([](const std::unique_ptr<Channel>& channel) { return channel->try_close(); });
-  return closing_.empty();
+  return closing_.empty() && abandoned_.empty();
 }
 
 void Runtime::finalize(Clock::duration timeout) {
-  constexpr std::chrono::milliseconds kPause{2};
-  Clock::time_point deadline = Clock::now() + timeout;
-  auto late = [] {
-    return Error(Code::kDeadline, "waiting for the other ranks to close, so MPI is not finalised");
+  Clock::time_point since = Clock::now();
+  auto late = [](const char* awaited) {
+    return Error(Code::kDeadline, text("waiting for ", awaited, ", so MPI is not finalised"));
   };
+  bool last = false;
   // Waiting for the goodbyes first costs no processor time, unlike waiting in MPI_Finalize.
-  std::unique_lock lock(mutex_);
-  while (open_ == 0 && !ending_ && !sweep()) {
-    if (Clock::now() >= deadline) throw late();
-    lock.unlock();
-    std::this_thread::sleep_for(kPause);
-    lock.lock();
+  bool idle = poll_for(timeout, [&] {
+    std::lock_guard lock(mutex_);
+    if (references_.use_count() > 1 || ending_) return true;
+    if (sweep()) {
+      ending_ = last = started_.valid();
+      return true;
+    }
+    if (abandoned_.empty() || Clock::now() - since < timeouts::kFinishCall) return false;
+    throw late("the MPI_Comm_create_group of a group that failed to form");
+  });
+  if (last) end_.set_value();
+  if (!idle || (last && ended_.wait_until(since + timeout) != std::future_status::ready)) {
+    throw late("the other ranks to close");
   }
-  if (open_ != 0 || ending_ || !started_.valid()) return;
-  ending_ = true;
-  lock.unlock();
-  end_.set_value();
-  if (ended_.wait_until(deadline) != std::future_status::ready) throw late();
-  ended_.get();
+  if (last) ended_.get();
 }
 
 }  // namespace goc10d::mpi

@@ -16,26 +16,37 @@ class Runtime {
  public:
   static Runtime& instance();
 
-  // Initialises MPI unless the program has, and returns this process's rank in MPI_COMM_WORLD.
-  int start(const Membership& membership);
+  // MPI is not finalised while a Reference exists.
+  using Reference = std::shared_ptr<void>;
+
+  // Initialises MPI unless the program has.
+  Reference start(const Membership& membership);
 
   // Makes a communicator of the given ranks of MPI_COMM_WORLD, which alone call. Concurrent calls
   // need different tags.
   std::unique_ptr<Channel> open(const std::vector<int>& world_ranks, int tag,
-                                const WaitContext& ctx);
+                                const Membership& membership);
   // Takes back a channel whose goodbyes have been sent.
   void close(std::unique_ptr<Channel> channel);
 
   void finalize(Clock::duration timeout);
 
  private:
+  // An MPI_Comm_create_group that its caller has stopped waiting for.
+  struct Abandoned {
+    std::future<Handle> comm;
+    int rank;
+    int size;
+  };
+
   Runtime() = default;
 
   void own_mpi();
   bool sweep();
 
   std::mutex mutex_;
-  int open_ = 0;
+  Reference references_ = std::make_shared<char>();
+  std::list<Abandoned> abandoned_;
   std::list<std::unique_ptr<Channel>> closing_;
 
   // Set once we have begun to initialise MPI.

@@ -156,6 +156,7 @@ class ShmHost final : public local::Host {
 
 std::unique_ptr<ProcessGroup> join(const Membership& membership, OuterGroup outer) {
   local::check_size(membership.size);
+  require_descriptors(3);  // the two of the PeerSocket, and the segment
   return local::join(std::make_unique<ShmHost>(membership, std::move(outer)), membership);
 }
 

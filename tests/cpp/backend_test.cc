@@ -34,11 +34,7 @@ int32_t past_deadline(uintptr_t /*user*/) { return GOC10D_DEADLINE; }
 
 class BackendTest : public ::testing::TestWithParam<const char*> {
  protected:
-  void SetUp() override {
-    std::array<char, 256> detail{};
-    Outcome probe = goc10d_backend_probe(GetParam(), detail.data(), detail.size());
-    if (probe.code != GOC10D_OK) GTEST_SKIP() << probe.message;
-  }
+  void SetUp() override { NEED(GetParam()); }
 
   static void on(int size, const std::function<void(Rank&)>& body) {
     run_ranks(GetParam(), size, body);

@@ -17,17 +17,6 @@ namespace {
 
 using ::testing::ElementsAre;
 
-Outcome probe(const char* backend) {
-  std::array<char, 256> detail{};
-  return goc10d_backend_probe(backend, detail.data(), detail.size());
-}
-
-#define NEED(backend)                                                         \
-  if (Outcome found = probe(backend); found.code != GOC10D_OK) {              \
-    ASSERT_EQ(std::getenv("GOC10D_TEST_NO_SKIPS"), nullptr) << found.message; \
-    GTEST_SKIP() << found.message;                                            \
-  }
-
 auto count_entries(const char* folder) {
   return std::distance(std::filesystem::directory_iterator(folder), {});
 }
@@ -115,14 +104,41 @@ TEST(Gloo, AFailedReceiveOfAPyTorchGroupLeavesItsTensorAlone) {
 }
 
 // ctest gives each case a process, and MPI starts only once in each.
-TEST(Mpi, ASingletonStartsServesGroupsAndEnds) {
+class Mpi : public ::testing::Test {
+ protected:
+  void SetUp() override {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "MPI libraries leak, and hook the allocator as the sanitizers do";
+    GTEST_SKIP() << "MPI libraries leak, and hook the allocator as the sanitizers do";
 #endif
-  NEED("mpi");
-  // Open MPI would start a daemon, and listen on every interface.
-  setenv("OMPI_MCA_ess_singleton_isolated", "1", 1);  // NOLINT(concurrency-mt-unsafe)
-  setenv("OMPI_MCA_btl", "self", 1);                  // NOLINT(concurrency-mt-unsafe)
+    NEED("mpi");
+    // Open MPI would start a daemon, and listen on every interface.
+    setenv("OMPI_MCA_ess_singleton_isolated", "1", 1);  // NOLINT(concurrency-mt-unsafe)
+    setenv("OMPI_MCA_btl", "self", 1);                  // NOLINT(concurrency-mt-unsafe)
+  }
+};
+
+// The store is called between the start of MPI and the making of the communicator.
+TEST_F(Mpi, IsNotFinalisedWhileAGroupForms) {
+  goc10d_config config{};
+  config.struct_size = sizeof config;
+  config.backend = "mpi";
+  config.size = 1;
+  config.timeout_ns = 120'000'000'000;
+  config.store.get = [](uintptr_t, const char*, void**, size_t*) -> int32_t {
+    return GOC10D_INTERNAL;
+  };
+  config.store.set = [](uintptr_t, const char*, const void*, size_t) -> int32_t {
+    return Outcome(goc10d_mpi_finalize(120'000'000'000)).code;
+  };
+  Rank rank{nullptr, 0, 1};
+  EXPECT_OK(goc10d_group_create(&config, &rank.group));
+  EXPECT_OK(rank.run(GOC10D_BARRIER));
+  rank.close();
+  EXPECT_OK(goc10d_mpi_finalize(config.timeout_ns));
+  EXPECT_CODE(GOC10D_UNAVAILABLE, goc10d_group_create(&config, &rank.group));
+}
+
+TEST_F(Mpi, ASingletonStartsServesGroupsAndEnds) {
   for (int group = 0; group < 2; group++) {
     run_ranks("mpi", 1, [](Rank& rank) {
       std::vector<float> values{1, 2};

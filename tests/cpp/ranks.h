@@ -4,6 +4,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
+#include <cstdlib>
 #include <functional>
 #include <string>
 #include <thread>
@@ -35,6 +37,18 @@ struct Outcome {
     EXPECT_EQ(outcome.code, expected) << outcome.message; \
   } while (false)
 #define EXPECT_OK(call) EXPECT_CODE(GOC10D_OK, call)
+
+inline Outcome probe(const char* backend) {
+  std::array<char, 256> detail{};
+  return goc10d_backend_probe(backend, detail.data(), detail.size());
+}
+
+// Skips the test without the backend, or fails it where everything must be installed.
+#define NEED(backend)                                                         \
+  if (Outcome found = probe(backend); found.code != GOC10D_OK) {              \
+    ASSERT_EQ(std::getenv("GOC10D_TEST_NO_SKIPS"), nullptr) << found.message; \
+    GTEST_SKIP() << found.message;                                            \
+  }
 
 template <class T>
 goc10d_tensor view(T* data, size_t count) {
