@@ -7,6 +7,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -63,7 +64,7 @@ func (g *Group) shareOutcome(ctx context.Context, op string, ours error) error {
 		return g.opError(op, ours)
 	}
 	if peer := slices.Index(failed, true); peer >= 0 {
-		return g.opError(op, blame(peer, fmt.Errorf("%w: rank %d could not have its tensor", ErrUnavailable, peer)))
+		return g.opError(op, fault.Blame(peer, fmt.Errorf("%w: rank %d could not have its tensor", ErrUnavailable, peer)))
 	}
 	return nil
 }

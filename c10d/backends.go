@@ -36,11 +36,17 @@ func probe(name string) BackendInfo {
 	return BackendInfo{Name: name, Detail: detail, Err: err}
 }
 
+// maxLocalRanks is as many as one shared segment holds: kMaxRanks in csrc/local/segment.h.
+const maxLocalRanks = 1024
+
 // checkBackend refuses a backend that cannot work, before any rank waits for another.
-func checkBackend(name, source string) error {
+func checkBackend(name string, size int, source string) error {
 	known := append([]string{"auto"}, bindings.BackendNames()...)
 	if !slices.Contains(known, name) {
 		return invalid("%s is %q, and the backends are %s", source, name, strings.Join(known, ", "))
+	}
+	if size > maxLocalRanks && (name == "shm" || name == "threaded") {
+		return invalid("one host holds at most %d ranks, not %d", maxLocalRanks, size)
 	}
 	needed := name
 	if name == "auto" {

@@ -42,7 +42,7 @@ func (g *Group) ReduceMultiAsync(ctx context.Context, ts []tensor.Tensor, op Red
 }
 
 // AllGatherMulti fills each of dst with all src tensors of all ranks: rank k's
-// src[j] is part k*L+w. Both lists have L tensors, and none may overlap.
+// src[j] is part k*L+j. Both lists have L tensors, and none may overlap.
 func (g *Group) AllGatherMulti(ctx context.Context, dst, src []tensor.Tensor) error {
 	return g.run(ctx, &Call{Kind: KindAllGatherMulti, DstList: dst, SrcList: src})
 }

@@ -35,7 +35,7 @@ func errAborted() error     { return fault.ErrAborted }
 func errClosed() error      { return fault.ErrClosed }
 func errUnavailable() error { return fault.ErrUnavailable }
 
-const noRank = -1
+const noRank = fault.NoRank
 
 // OpError says which call failed, and where.
 type OpError struct {
@@ -55,22 +55,28 @@ func (e *OpError) Error() string {
 // Unwrap returns the cause.
 func (e *OpError) Unwrap() error { return e.Err }
 
-// newOpError fills in what a backend left out of its error.
 func newOpError(op, group string, rank int, err error) *OpError {
-	if partial, ok := err.(*OpError); ok && partial.Op == "" { //nolint:errorlint // a wrapped one is another call's
-		return &OpError{op, group, rank, partial.Peer, partial.Err}
-	}
-	return &OpError{op, group, rank, noRank, err}
+	peer, cause := blamed(err)
+	return &OpError{op, group, rank, peer, cause}
 }
 
-func blame(peer int, err error) error { return &OpError{Peer: peer, Err: err} }
+// blamed is [fault.Blamed], also for the partial OpError with which a custom backend names a peer.
+func blamed(err error) (peer int, cause error) {
+	if partial, ok := err.(*OpError); ok && partial.Op == "" { //nolint:errorlint // a wrapped one is another call's
+		return partial.Peer, partial.Err
+	}
+	return fault.Blamed(err)
+}
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: "+format, append([]any{ErrInvalid}, args...)...)
 }
 
-// refused reports whether a backend turned a call down without starting it.
-func refused(err error) bool { return errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnavailable) }
+// refused reports whether a call was turned down without starting. The error of a
+// broken group wraps its cause, which may be another call's refusal.
+func refused(err error) bool {
+	return (errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnavailable)) && !errors.Is(err, ErrAborted)
+}
 
 // interruption is the end of a call's context, noticed outside the backend.
 type interruption struct {

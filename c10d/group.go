@@ -8,7 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/membership"
 )
 
 // Group is one rank's handle on a set of ranks that communicate. Roots and
@@ -18,7 +19,7 @@ type Group struct {
 	rank       int
 	worldRanks []int // by rank
 	world      *world
-	store      store.Store // where its subgroups meet
+	round      *membership.Round // in which it formed
 	backend    Backend
 	queue      queue
 	recorder   recorder
@@ -33,8 +34,8 @@ type Group struct {
 	closeErr error
 }
 
-func newGroup(m Membership, worldRanks []int, backend Backend, w *world) *Group {
-	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, world: w, backend: backend, ended: make(chan struct{})}
+func newGroup(m Membership, worldRanks []int, backend Backend, w *world, round *membership.Round) *Group {
+	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, world: w, round: round, backend: backend, ended: make(chan struct{})}
 	g.queue.calls.Reserve()
 	g.queue.ref = newBackendRef(backend)
 	return g
@@ -121,7 +122,7 @@ func (g *Group) unusable(op string) error {
 	}
 	g.reportFailure()
 	first := g.failure.Load()
-	return g.opError(op, blame(first.Peer, fmt.Errorf("%w by %s: %w", ErrAborted, first.Op, first.Err)))
+	return g.opError(op, fault.Blame(first.Peer, fmt.Errorf("%w by %s: %w", ErrAborted, first.Op, first.Err)))
 }
 
 // fail breaks the group, and returns the error for the call that met err.
@@ -141,5 +142,5 @@ func (g *Group) mapError(ctx context.Context, kind Kind, err error) error {
 	if refused(err) {
 		return failure
 	}
-	return g.fail(failure.Op, blame(failure.Peer, withCause(ctx, failure.Err)))
+	return g.fail(failure.Op, fault.Blame(failure.Peer, withCause(ctx, failure.Err)))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/golang/mock/gomock"
@@ -123,15 +124,32 @@ func TestCloseReportsTheBackendsError(t *testing.T) {
 }
 
 func TestARunningCallReportsASharedDeadlineHoweverSlowly(t *testing.T) {
-	g, backend := mocked(t)
-	started, result := blockRun(backend)
-	backend.EXPECT().Close(failure)
-	ctx, cancel := context.WithCancel(t.Context())
-	running, waiting := g.BarrierAsync(ctx), g.BarrierAsync(ctx)
-	<-started
-	cancel()
-	time.Sleep(300 * time.Millisecond) // longer than a waiting call's grace
-	result <- &c10d.OpError{Peer: 2, Err: context.Canceled}
-	assert.Equal(t, 2, opError(t, running.Wait()).Peer)
-	assert.Equal(t, 2, opError(t, waiting.Wait()).Peer)
+	synctest.Test(t, func(t *testing.T) {
+		g, backend := mocked(t)
+		started, result := blockRun(backend)
+		backend.EXPECT().Close(failure)
+		ctx, cancel := context.WithCancel(t.Context())
+		running, waiting := g.BarrierAsync(ctx), g.BarrierAsync(ctx)
+		<-started
+		cancel()
+		time.Sleep(time.Minute)
+		result <- &c10d.OpError{Peer: 2, Err: context.Canceled}
+		assert.Equal(t, 2, opError(t, running.Wait()).Peer)
+		assert.Equal(t, 2, opError(t, waiting.Wait()).Peer)
+	})
+}
+
+// A backend that is built on another group passes on that group's errors.
+func TestTheErrorOfABrokenGroupIsNoRefusal(t *testing.T) {
+	for _, cause := range []error{c10d.ErrInvalid, c10d.ErrUnavailable} {
+		inner, innerBackend := mocked(t)
+		innerBackend.EXPECT().Close(failure)
+		inner.Abort(cause)
+
+		g, backend := mocked(t)
+		backend.EXPECT().Run(anything, anything).Return(inner.Barrier(t.Context()))
+		backend.EXPECT().Close(failure)
+		require.ErrorIs(t, g.Barrier(t.Context()), c10d.ErrAborted)
+		assertBroken(t, g, cause)
+	}
 }

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/membership"
 	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 // Config says how a rank finds the others. What it leaves zero comes from the
@@ -34,7 +36,7 @@ type Config struct {
 	// version it gives: "1.13" or "2.14". The default is C10D_PYTORCH. Such a group
 	// offers fewer calls and cannot compare them: see docs/mixed-groups.md.
 	PyTorch string
-	// Store is where the ranks meet, in place of InitMethod. It stays the caller's to close.
+	// Store is where the ranks find each other, in place of InitMethod. It stays the caller's to close.
 	Store store.Store
 	// NewBackend makes the backend of the group and of each subgroup, in place of Backend.
 	NewBackend func(context.Context, Membership) (Backend, error)
@@ -87,53 +89,52 @@ func resolve(cfg Config) (rendezvous.Plan, error) {
 	case cfg.NewBackend != nil:
 		plan.Backend = "custom"
 	case strings.TrimSpace(cfg.Backend) != "":
-		err = checkBackend(plan.Backend, "Config.Backend")
+		err = checkBackend(plan.Backend, plan.Size, "Config.Backend")
 	default:
-		err = checkBackend(plan.Backend, "C10D_BACKEND")
+		err = checkBackend(plan.Backend, plan.Size, "C10D_BACKEND")
 	}
 	if err != nil {
 		return plan, err
 	}
-	return plan, checkMeetingPlace(plan)
+	return plan, checkStore(plan)
 }
 
 func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Group, error) {
 	ctx, cancel := context.WithTimeout(ctx, plan.Timeout)
 	defer cancel()
-	s, err := connect(ctx, plan)
+	w := newWorld(plan, t)
+	conn, err := connect(ctx, plan)
 	if err != nil {
-		return nil, err
+		return nil, w.storeError(err, 0)
 	}
-	w := &world{newBackend: cfg.NewBackend, timeout: plan.Timeout, session: s, tracer: t}
-	var g *Group
-	if plan.PyTorch != 0 {
-		g, err = w.joinPyTorch(ctx, plan)
-	} else {
-		g, err = w.formWorld(ctx, cfg, plan)
+	w.conn, w.library.address, w.library.skipCallCheck = conn, conn.LocalAddr, cfg.SkipCallCheck
+
+	group := membership.Config{Store: conn.Store, Name: worldName, Rank: plan.Rank, Settings: "backend " + plan.Backend, LastWill: true}
+	if cfg.SkipCallCheck {
+		group.Settings += " with SkipCallCheck"
 	}
+	if cfg.NewBackend != nil {
+		w.newBackend = cfg.NewBackend
+	} else if plan.PyTorch != 0 {
+		w.library.backend, w.newBackend, group.Store = pytorchBackend(plan.PyTorch), w.joinPyTorch, nil
+	}
+	g, err := w.form(ctx, worldName, firstRanks(plan.Size), group)
 	if err != nil {
-		_ = w.end(false) // the first error says more
-		if s.lostRankZero(err) {
-			err = blameServer(0, err)
-		}
-		return nil, err
+		_ = w.close(false) // the first error says more
+		return nil, w.storeError(err, 0)
 	}
+	t.attempt = g.round.ID
 	return g, nil
 }
 
-func (w *world) formWorld(ctx context.Context, cfg Config, plan rendezvous.Plan) (*Group, error) {
-	s := w.session
-	if w.newBackend == nil {
-		w.newBackend = library{plan.Backend, s.address, cfg.SkipCallCheck}.joinAfterMeeting
+// connect goes on for a moment after ctx has ended, so that the rank can tell the others of that.
+func connect(ctx context.Context, plan rendezvous.Plan) (*rendezvous.Conn, error) {
+	if !plan.HasAddress() {
+		return connectThroughMPI(ctx, plan)
 	}
-	terms := "backend " + plan.Backend
-	if cfg.SkipCallCheck {
-		terms += " with SkipCallCheck"
-	}
-	return w.form(ctx, formation{
-		meet: rendezvous.MeetAndLink, store: s.store, meeting: worldName, terms: terms,
-		name: worldName, rank: plan.Rank, worldRanks: firstRanks(plan.Size),
-	})
+	ctx, cancel := timeouts.Extend(ctx, timeouts.RootCause)
+	defer cancel()
+	return plan.Connect(ctx)
 }
 
 func firstRanks(n int) []int {

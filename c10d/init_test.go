@@ -1,7 +1,6 @@
 package c10d_test
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -13,9 +12,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/testing/mocks"
+	"github.com/goc10d/goc10d/internal/testing/storetest"
 )
 
 func TestInitRefusesBadSettingsBeforeItUsesTheStore(t *testing.T) {
@@ -52,46 +53,36 @@ func TestInitRefusesBadSettingsBeforeItUsesTheStore(t *testing.T) {
 	assert.ErrorContains(t, err, `C10D_BACKEND is "pigeon"`)
 }
 
-// failingStore forwards to a store in memory, until all requests from the given one on fail.
-func failingStore(t *testing.T, from int) (s store.Store, failed func() bool) {
-	mock, memory, requests := mocks.NewMockStore(gomock.NewController(t)), store.NewMemory(), 0
-	fault := func() error {
-		if requests++; requests > from {
-			return errBoom
-		}
-		return nil
-	}
-	mock.EXPECT().Set(anything, anything, anything).AnyTimes().DoAndReturn(func(ctx context.Context, key string, value []byte) error {
-		return cmp.Or(fault(), memory.Set(ctx, key, value))
-	})
-	mock.EXPECT().Get(anything, anything).AnyTimes().DoAndReturn(func(ctx context.Context, key string) ([]byte, error) {
-		value, err := memory.Get(ctx, key)
-		return value, cmp.Or(fault(), err)
-	})
-	mock.EXPECT().Add(anything, anything, anything).AnyTimes().DoAndReturn(func(ctx context.Context, key string, delta int64) (int64, error) {
-		sum, err := memory.Add(ctx, key, delta)
-		return sum, cmp.Or(fault(), err)
-	})
-	mock.EXPECT().CompareAndSet(anything, anything, anything, anything).AnyTimes().DoAndReturn(
-		func(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
-			held, err := memory.CompareAndSet(ctx, key, expected, desired)
-			return held, cmp.Or(fault(), err)
-		})
-	return mock, func() bool { return requests > from }
-}
-
 // The later requests are those of the C++ library, whose errors come back through it.
 func TestInitReportsAStoreThatFailsAtAnyRequest(t *testing.T) {
-	for from := 0; ; from++ {
-		s, failed := failingStore(t, from)
+	for from := int64(1); ; from++ {
+		s := storetest.NewSpy(store.NewMemory())
+		s.Before = func(string) error {
+			if s.Requests.Load() >= from {
+				return errBoom
+			}
+			return nil
+		}
 		g, err := c10d.Init(t.Context(), c10d.Config{Backend: "shm", Store: s, Size: 1})
-		if !failed() {
-			require.NoError(t, err)
+		if err == nil {
+			// The one request that Init can do without repeats the outcome.
+			require.LessOrEqual(t, s.Requests.Load(), from)
+			require.Greater(t, from, int64(10))
 			require.NoError(t, g.Close())
-			require.Greater(t, from, 3)
 			return
 		}
 		assert.ErrorIs(t, err, errBoom, "from request %d", from)
+	}
+}
+
+func TestTooManyRanksForOneHostAreRefusedAtOnce(t *testing.T) {
+	untouched := mocks.NewMockStore(gomock.NewController(t))
+	for _, backend := range []string{"shm", "threaded"} {
+		_, err := c10d.Init(t.Context(), c10d.Config{Backend: backend, Store: untouched, Size: 1025})
+		require.ErrorIs(t, err, c10d.ErrInvalid)
+		// The library has the same limit.
+		_, inLibrary := bindings.NewGroup(t.Context(), bindings.Config{Backend: backend, Size: 1025, Timeout: time.Second})
+		assert.ErrorContains(t, err, inLibrary.Error())
 	}
 }
 
@@ -117,7 +108,7 @@ func (s stallingStore) Set(ctx context.Context, key string, value []byte) error 
 }
 
 // The fake clock brings the deadline only once every rank has gone as far as it can.
-func TestInitNamesARankThatStallsBetweenMeetingAndLinking(t *testing.T) {
+func TestInitNamesARankThatStallsWhileItConnects(t *testing.T) {
 	const size = 4
 	for _, backend := range []string{"threaded", "shm"} {
 		for victim := range size {
@@ -147,10 +138,10 @@ func TestInitNamesARankThatStallsBetweenMeetingAndLinking(t *testing.T) {
 }
 
 func TestInitTellsRanksThatDisagree(t *testing.T) {
-	meeting, errs := store.NewMemory(), make(chan error)
+	shared, errs := store.NewMemory(), make(chan error)
 	for rank, backend := range []string{"shm", "threaded"} {
 		go func() {
-			_, err := c10d.Init(t.Context(), c10d.Config{Backend: backend, Store: meeting, Rank: rank, Size: 2})
+			_, err := c10d.Init(t.Context(), c10d.Config{Backend: backend, Store: shared, Rank: rank, Size: 2})
 			errs <- err
 		}()
 	}

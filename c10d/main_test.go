@@ -41,16 +41,16 @@ func using(backend c10d.Backend) func(context.Context, c10d.Membership) (c10d.Ba
 const mockedRank, mockedSize = 1, 3
 
 // mocked returns one rank of a group, and its backend. The other ranks only
-// come to the meeting. The backend expects nothing yet, not even Close.
+// form it. The backend expects nothing yet, not even Close.
 func mocked(t *testing.T) (*c10d.Group, *mocks.MockBackend) {
-	controller, meeting := gomock.NewController(t), store.NewMemory()
+	controller, shared := gomock.NewController(t), store.NewMemory()
 	groups, backends := make([]*c10d.Group, mockedSize), make([]*mocks.MockBackend, mockedSize)
 	var ranks errgroup.Group
 	for rank := range mockedSize {
 		backends[rank] = mocks.NewMockBackend(controller)
 		ranks.Go(func() (err error) {
 			groups[rank], err = c10d.Init(t.Context(), c10d.Config{
-				Store: meeting, Rank: rank, Size: mockedSize, NewBackend: using(backends[rank]),
+				Store: shared, Rank: rank, Size: mockedSize, NewBackend: using(backends[rank]),
 			})
 			return err
 		})

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
@@ -32,21 +33,30 @@ type posted struct {
 	done func(peer int, err error)
 }
 
-// library holds a job's settings for the C++ library.
+// library holds a world's settings for the C++ library.
 type library struct {
 	backend, address string
 	skipCallCheck    bool
+	usedMPI          atomic.Bool
 }
 
-func (l library) join(ctx context.Context, m Membership) (Backend, error) {
+func (l *library) join(ctx context.Context, m Membership) (Backend, error) {
 	group, err := bindings.NewGroup(ctx, bindings.Config{
 		Backend: l.backend, Rank: m.Rank, Size: m.Size, Timeout: m.Timeout, Store: m.Store,
 		Address: l.address, SkipCallCheck: l.skipCallCheck,
 	})
+	name := l.backend
+	if err == nil {
+		name = group.Backend()
+	}
+	// If auto has failed, and under nccl, the name does not say whether MPI was started.
+	if strings.HasSuffix(name, "mpi") || name == "auto" || name == "nccl" {
+		l.usedMPI.Store(true)
+	}
 	if err != nil {
 		return nil, fromLibrary(err)
 	}
-	return &native{name: group.Backend(), group: group, transfers: map[uint64]*posted{}}, nil
+	return &native{name: name, group: group, transfers: map[uint64]*posted{}}, nil
 }
 
 func fromLibrary(err error) error {
@@ -54,7 +64,7 @@ func fromLibrary(err error) error {
 		return nil
 	}
 	if e, ok := errors.AsType[*bindings.Error](err); ok {
-		return blame(e.Peer, fault.FromLibrary(err))
+		return fault.Blame(e.Peer, fault.FromLibrary(err))
 	}
 	return err
 }

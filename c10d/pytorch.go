@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 
 	"github.com/goc10d/goc10d/internal/rendezvous"
 )
@@ -22,27 +21,23 @@ func checkPyTorch(cfg Config, plan rendezvous.Plan) error {
 	return nil
 }
 
-// joinPyTorch stands in for [world.form], whose meeting Python ranks would not attend.
-func (w *world) joinPyTorch(ctx context.Context, plan rendezvous.Plan) (*Group, error) {
-	s := w.session
-	m := Membership{Group: worldName, Rank: plan.Rank, Size: plan.Size, Store: plan.PyTorch.GlooStore(s.store), Timeout: w.timeout}
-	backend, err := library{backend: pytorchBackend(plan.PyTorch), address: s.address}.join(ctx, m)
+// joinPyTorch makes the backend as init_process_group does, under PyTorch's keys.
+func (w *world) joinPyTorch(ctx context.Context, m Membership) (Backend, error) {
+	m.Store = w.plan.PyTorch.GlooStore(w.conn.Store)
+	backend, err := w.library.join(ctx, m)
 	if err != nil {
-		return nil, fmt.Errorf("joining the PyTorch group: %w", fromRendezvous(err))
+		return nil, fmt.Errorf("joining the PyTorch group: %w", err)
 	}
-	if err := plan.PyTorch.Conclude(ctx, s.store, plan.Rank, plan.Size); err != nil {
-		return nil, errors.Join(fromRendezvous(err), backend.Close(nil))
+	if err := w.plan.PyTorch.Conclude(ctx, w.conn.Store, m.Rank, m.Size); err != nil {
+		return nil, errors.Join(err, backend.Close(nil))
 	}
-	g := newGroup(m, firstRanks(plan.Size), backend, w)
-	g.log(slog.LevelInfo, "joined the PyTorch group", "size", plan.Size)
-	w.withPyTorch, w.groups = true, []*Group{g}
-	return g, nil
+	return backend, nil
 }
 
 // requireGoPeers refuses, before it sends anything, an operation that is made
 // of calls that no Python rank would answer. The backend refuses single calls.
 func (g *Group) requireGoPeers(op string) error {
-	if g.world.withPyTorch {
+	if g.world.plan.PyTorch != 0 {
 		return g.opError(op, invalid("a PyTorch group does not offer this call, which only Go ranks could answer"))
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 // queue keeps a group's collectives in order. A blocking call that finds it
@@ -166,12 +167,11 @@ func (g *Group) enqueue(ctx context.Context, call *Call) *Work {
 // cancelQueued breaks the group for a waiting call whose context has ended. It leaves
 // that to a running call whose context ends too: only that one can name the late ranks.
 func (g *Group) cancelQueued(q *queued) {
-	const grace = 100 * time.Millisecond
 	for yield := true; yield; {
 		select {
 		case <-q.started:
 			return
-		case <-time.After(grace):
+		case <-time.After(timeouts.Poll):
 		}
 		g.queue.mu.Lock()
 		running := g.queue.running

@@ -21,7 +21,6 @@ const kindAlloc Kind = 255
 // recorder keeps a group's sends and receives. Its collectives are in the
 // queue's ring, where the queue's lock covers them for free.
 type recorder struct {
-	id       string // the same on all members
 	reported sync.Once
 	failedAt atomic.Int64 // by [flight.Now]
 
@@ -119,7 +118,7 @@ func (g *Group) record(reason flight.Reason) *flight.Record {
 	when := flight.Calendar()
 	host, _ := os.Hostname() // a record is of use without it
 	r := &flight.Record{
-		Attempt: g.world.tracer.attempt, GroupID: g.recorder.id, Group: g.name, Rank: g.rank, WorldRanks: g.worldRanks,
+		Attempt: g.world.tracer.attempt, GroupID: g.round.ID, Group: g.name, Rank: g.rank, WorldRanks: g.worldRanks,
 		Backend: g.Backend(), Host: host, PID: os.Getpid(), Written: when(flight.Now()), Reason: reason,
 	}
 	if at := g.recorder.failedAt.Load(); at != 0 {
@@ -162,7 +161,7 @@ func toFlightCall(e flight.Entry, unfinished flight.State, failure *flight.Failu
 	switch {
 	case e.Err != nil:
 		c.State, c.Error = flight.Failed, e.Err.Error()
-		if refused(e.Err) && !errors.Is(e.Err, ErrAborted) {
+		if refused(e.Err) {
 			c.State = flight.Refused
 		}
 		if failure, ok := errors.AsType[*OpError](e.Err); ok {

@@ -3,10 +3,12 @@ package c10d
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
+	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/membership"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -55,7 +57,8 @@ func (g *Group) checkSubgroup(ctx context.Context, name string, members []int) e
 
 // Split is a collective that forms a group of the ranks of each color, numbered
 // by key and then by their rank in g. A rank with a negative color joins none,
-// and gets a nil group.
+// and gets a nil group. The groups of g's second Split are named "split 2 color 0",
+// "split 2 color 1" and so on.
 func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	const op = "Split"
 	if err := g.requireGoPeers(op); err != nil {
@@ -80,49 +83,58 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 		return cmp.Compare(all[a*fields+keyAt], all[b*fields+keyAt])
 	})
 	// Rank 0's count names this split, so the ranks need not have counted alike.
-	return g.formChild(ctx, op, fmt.Sprintf("split %d %d", all[serialAt], color), "color "+strconv.Itoa(color), members)
+	name := fmt.Sprintf("split %d color %d", all[serialAt], color)
+	return g.formChild(ctx, op, name, name, members)
 }
 
-func (g *Group) formChild(ctx context.Context, op, meeting, name string, members []int) (*Group, error) {
+// formChild takes a key that tells the new group from g's other subgroups, and its members as g numbers them.
+func (g *Group) formChild(ctx context.Context, op, key, name string, members []int) (*Group, error) {
 	if !g.usable() {
 		return nil, g.unusable(op)
 	}
-	ctx, cancel := context.WithTimeout(ctx, g.world.timeout)
+	ctx, cancel := context.WithTimeout(ctx, g.world.plan.Timeout)
 	defer cancel()
-	go func() {
-		select {
-		case <-g.ended:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-
 	worldRanks := make([]int, len(members))
 	for i, rank := range members {
 		worldRanks[i] = g.worldRanks[rank]
 	}
-	watch := &lookout{parent: g, members: members}
-	child, err := g.world.form(ctx, formation{
-		meet:  watch.meet,
-		store: g.store, meeting: meeting, terms: fmt.Sprint("members ", members),
-		name: g.name + "/" + name, rank: slices.Index(members, g.rank), worldRanks: worldRanks,
+	_, builtIn := g.backend.(*native)
+	child, err := g.world.form(ctx, g.name+"/"+name, worldRanks, membership.Config{
+		Store: g.world.conn.Store, Name: g.round.ID + "/" + key,
+		Rank: slices.Index(members, g.rank), Settings: fmt.Sprint("members ", members),
+		LastWill: !builtIn,
+		FindLost: func() int {
+			return slices.IndexFunc(members, func(rank int) bool { return g.checkPresent(rank) != nil })
+		},
 	})
-	switch {
-	case err == nil:
+	if err == nil {
 		return child, nil
-	case !g.usable():
+	}
+
+	// The error numbers the ranks within the new group.
+	peer, cause := fault.Blamed(err)
+	if peer >= 0 && peer < len(members) {
+		peer = members[peer]
+	}
+	peer, cause = fault.Blamed(g.world.storeError(fault.Blame(peer, cause), g.GroupRank(0)))
+	if errors.Is(cause, ErrPeerLost) && slices.Contains(members, peer) {
+		if loss := g.checkPresent(peer); loss != nil {
+			return nil, g.fail(op, loss)
+		}
+	}
+	if !g.usable() {
 		return nil, g.unusable(op)
-	case watch.loss != nil:
-		// Through g, members that come later learn who was first to go.
-		return nil, g.fail(op, watch.loss)
-	case g.world.session.lostRankZero(err):
-		return nil, g.opError(op, blameServer(g.GroupRank(0), err))
 	}
-	// The meeting numbers ranks within the new group.
-	failure := g.opError(op, err)
-	failure.Err = fmt.Errorf("among ranks %v, numbered from 0: %w", members, failure.Err)
-	if failure.Peer >= 0 && failure.Peer < len(members) {
-		failure.Peer = members[failure.Peer]
+	return nil, g.opError(op, fault.Blame(peer, fmt.Errorf("among ranks %v, numbered from 0: %w", members, cause)))
+}
+
+// checkPresent returns an error if the rank is known to have died, left or given up.
+func (g *Group) checkPresent(rank int) error {
+	if rank == g.rank && !g.usable() {
+		return ErrAborted
 	}
-	return nil, failure
+	if builtIn, ok := g.backend.(*native); ok && rank != g.rank && g.usable() {
+		return builtIn.checkPresent(rank)
+	}
+	return nil
 }

@@ -12,12 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
-
-// dumpTimeout bounds how long a stalled file system holds up a failing call, or Close.
-const dumpTimeout = 5 * time.Second
 
 // tracer is where a job's logs and flight records go. The zero tracer drops both.
 type tracer struct {
@@ -43,19 +40,6 @@ func (t *tracer) log(level slog.Level, message, group string, rank int, args ...
 
 func (g *Group) log(level slog.Level, message string, args ...any) {
 	g.world.tracer.log(level, message, g.name, g.rank, args...)
-}
-
-// agreeOnID returns what ties together the members' records of a group, and
-// keeps them apart from those of an earlier attempt or a group of the same name.
-func (t *tracer) agreeOnID(ctx context.Context, own store.Store) (string, error) {
-	if t.dir == "" {
-		return "", nil
-	}
-	id, err := own.CompareAndSet(ctx, "trace", nil, []byte(flight.NewID()))
-	if t.attempt == "" { // the world forms first, and alone
-		t.attempt = string(id)
-	}
-	return string(id), err
 }
 
 // DumpTrace writes this rank's last calls, in this group and the job's other
@@ -95,7 +79,7 @@ func (g *Group) reportClose() {
 	g.log(slog.LevelDebug, "closing the group")
 	if dir := g.world.tracer.dir; dir != "" {
 		_ = withDumpTimeout(func() error { // logged
-			if !flight.Recorded(dir, g.recorder.id) {
+			if !flight.Recorded(dir, g.round.ID) {
 				return nil
 			}
 			return g.dump(flight.OnClose, []*Group{g})
@@ -131,13 +115,14 @@ func (g *Group) dump(reason flight.Reason, groups []*Group) error {
 	return nil
 }
 
+// withDumpTimeout keeps a stalled file system from holding up a failing call, or Close.
 func withDumpTimeout(useFiles func() error) error {
 	result := make(chan error, 1)
 	go func() { result <- useFiles() }()
 	select {
 	case err := <-result:
 		return err
-	case <-time.After(dumpTimeout):
-		return fmt.Errorf("the file system has not answered in %v", dumpTimeout)
+	case <-time.After(timeouts.File):
+		return fmt.Errorf("the file system has not answered in %v", timeouts.File)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -90,11 +91,11 @@ func (g *Group) transfer(ctx context.Context, call *Call) *Work {
 func (g *Group) blameTransfer(ctx context.Context, call *Call) error {
 	if builtIn, ok := g.backend.(*native); ok && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		if explained := builtIn.expire(call.Peer, call.waitingFor()); errors.Is(explained, context.DeadlineExceeded) {
-			failure := g.opError("", explained)
-			return blame(failure.Peer, withCause(ctx, failure.Err))
+			peer, cause := blamed(explained)
+			return fault.Blame(peer, withCause(ctx, cause))
 		}
 	}
-	return blame(call.Peer, interrupted(ctx, call.waitingFor()))
+	return fault.Blame(call.Peer, interrupted(ctx, call.waitingFor()))
 }
 
 func (c *Call) waitingFor() string {

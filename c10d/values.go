@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -101,13 +102,13 @@ func beginValues[T any](ctx context.Context, g *Group, op string, v T, giving bo
 		return nil, renamed(op, err)
 	}
 	if peer := slices.IndexFunc(x.lengths, func(n int) bool { return n < -1 || n > maxValueBytes }); peer >= 0 {
-		return nil, g.fail(op, blame(peer, fmt.Errorf("%w: rank %d is in %s, but rank %d in an AllGather", ErrMismatch, g.rank, op, peer)))
+		return nil, g.fail(op, fault.Blame(peer, fmt.Errorf("%w: rank %d is in %s, but rank %d in an AllGather", ErrMismatch, g.rank, op, peer)))
 	}
 	if encodeErr != nil {
 		return nil, g.opError(op, invalid("cannot encode a %T: %w", v, encodeErr))
 	}
 	if peer := slices.Index(x.lengths, -1); peer >= 0 {
-		return nil, g.opError(op, blame(peer, invalid("rank %d cannot encode its value", peer)))
+		return nil, g.opError(op, fault.Blame(peer, invalid("rank %d cannot encode its value", peer)))
 	}
 	return x, nil
 }
@@ -155,7 +156,7 @@ func (x *values[T]) decode(data []byte, from int) (T, error) {
 	var got boxed[T]
 	var zero T
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&got); err != nil {
-		return zero, x.g.fail(x.op, blame(from, fmt.Errorf("%w: rank %d cannot read the value of rank %d as a %T: %w",
+		return zero, x.g.fail(x.op, fault.Blame(from, fmt.Errorf("%w: rank %d cannot read the value of rank %d as a %T: %w",
 			ErrMismatch, x.g.rank, from, zero, err)))
 	}
 	if len(got.Value) == 0 {

@@ -3,74 +3,73 @@ package c10d
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/membership"
+	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
-
-// linger is how long a leaving rank waits for others that may still need it.
-const linger = 2 * time.Second
 
 // world is what the group from one Init shares with all that are made from it.
 type world struct {
-	newBackend  func(context.Context, Membership) (Backend, error)
-	timeout     time.Duration
-	session     *session
-	tracer      *tracer
-	withPyTorch bool // the peers may be Python
+	plan       rendezvous.Plan
+	conn       *rendezvous.Conn
+	library    library
+	newBackend func(context.Context, Membership) (Backend, error)
+	tracer     *tracer
 
 	mu     sync.Mutex
-	groups []*Group // the open ones, the world first
+	groups []*Group // the open ones, the one from Init first
 	closed bool
+
+	// Closed groups release their keys in the background, one at a time, so a slow store holds up no Close.
+	releasing     sync.Mutex
+	releases      sync.WaitGroup
+	releaseCtx    context.Context //nolint:containedctx // it lasts as long as the world
+	stopReleasing context.CancelFunc
 }
 
-// meetFunc gathers a group's members in s, and calls link with the part of s that is theirs.
-type meetFunc func(ctx context.Context, s store.Store, name string, rank, size int, terms string,
-	link func(context.Context, store.Store) error) error
-
-// formation describes a group to be formed.
-type formation struct {
-	meet       meetFunc
-	store      store.Store
-	meeting    string // its name in the store
-	terms      string // what all members must agree on
-	name       string
-	rank       int
-	worldRanks []int
+// newWorld returns a world on the plan's backend, which has no store yet.
+func newWorld(plan rendezvous.Plan, t *tracer) *world {
+	w := &world{plan: plan, tracer: t, conn: &rendezvous.Conn{Close: func(context.Context) error { return nil }}}
+	w.library.backend, w.newBackend = plan.Backend, w.library.join
+	w.releaseCtx, w.stopReleasing = context.WithCancel(context.Background())
+	return w
 }
 
-func (w *world) form(ctx context.Context, f formation) (g *Group, err error) {
-	err = f.meet(ctx, f.store, f.meeting, f.rank, len(f.worldRanks), f.terms, func(ctx context.Context, own store.Store) (err error) {
-		g, err = w.link(ctx, f, own)
-		return err
+// form makes every group: that of Init, a subgroup, one with PyTorch's ranks,
+// and the one that carries the store over MPI.
+func (w *world) form(ctx context.Context, name string, worldRanks []int, cfg membership.Config) (*Group, error) {
+	cfg.Size = len(worldRanks)
+	m := Membership{Group: name, Rank: cfg.Rank, Size: cfg.Size, Timeout: w.plan.Timeout}
+	var backend Backend
+	round, err := membership.Form(ctx, cfg, func(ctx context.Context, own store.Store) error {
+		m.Store = own
+		made, err := w.newBackend(ctx, m)
+		if err != nil {
+			return fault.Blame(blamed(err))
+		}
+		if backend = made; made == nil {
+			return invalid("Config.NewBackend returned neither a backend nor an error")
+		}
+		return nil
 	})
-	return g, fromRendezvous(err)
-}
-
-// link makes the group of members that have met.
-func (w *world) link(ctx context.Context, f formation, own store.Store) (*Group, error) {
-	size := len(f.worldRanks)
-	id, err := w.tracer.agreeOnID(ctx, own)
 	if err != nil {
+		if backend != nil {
+			_ = backend.Close(newOpError("Init", name, m.Rank, err)) // the first error says more
+		}
 		return nil, err
 	}
-	m := Membership{Group: f.name, Rank: f.rank, Size: size, Store: store.Prefixed(own, "backend"), Timeout: w.timeout}
-	backend, err := w.newBackend(ctx, m)
-	if err != nil {
-		return nil, err
-	}
-	if backend == nil {
-		return nil, invalid("Config.NewBackend returned neither a backend nor an error")
-	}
-	g := newGroup(m, f.worldRanks, backend, w)
-	g.store = store.Prefixed(own, "groups")
-	g.recorder.id = id
-	g.log(slog.LevelInfo, "joined the group", "size", size, "backend", g.Backend())
+	g := newGroup(m, worldRanks, backend, w, round)
+	g.log(slog.LevelInfo, "joined the group", "size", m.Size, "backend", g.Backend())
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -82,45 +81,84 @@ func (w *world) link(ctx context.Context, f formation, own store.Store) (*Group,
 	return g, nil
 }
 
-// leave forgets a closed group, and ends the job with the world.
+// storeError gives a failure of the store its kind. rankZero is the number that
+// the world's rank 0 has in the caller's group.
+func (w *world) storeError(err error, rankZero int) error {
+	peer, cause := fault.Blamed(err)
+	switch {
+	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE):
+		return fmt.Errorf("%w: %w", ErrUnavailable, cause)
+	case !errors.Is(err, store.ErrLost) || peer != noRank:
+		return err
+	case w.plan.RankZeroServes():
+		return fault.Blame(rankZero, fmt.Errorf("%w: %w; the job's rank 0 served it", ErrPeerLost, cause))
+	}
+	return fmt.Errorf("%w: %w", ErrPeerLost, cause)
+}
+
+// leave forgets a closed group. With the one from Init it closes all others, and the world.
 func (w *world) leave(g *Group) error {
 	w.mu.Lock()
 	i := slices.Index(w.groups, g)
 	if i != 0 {
 		if i > 0 {
 			w.groups = slices.Delete(w.groups, i, i+1)
+			w.release(g)
 		}
 		w.mu.Unlock()
 		return nil
 	}
-	subgroups := w.groups[1:]
+	groups := w.groups
 	w.groups, w.closed = nil, true
 	w.mu.Unlock()
 
-	var errs []error
-	for _, subgroup := range slices.Backward(subgroups) {
-		errs = append(errs, subgroup.Close())
+	errs := make([]error, len(groups))
+	var closing sync.WaitGroup
+	for i := len(groups) - 1; i > 0; i-- {
+		if _, builtIn := groups[i].backend.(*native); builtIn {
+			closing.Go(func() { errs[i] = groups[i].Close() }) // each may wait for a stopped peer
+		} else {
+			errs[i] = groups[i].Close()
+		}
 	}
-	return errors.Join(append(errs, w.end(g.failure.Load() == nil))...)
+	closing.Wait()
+	for _, g := range groups {
+		w.release(g)
+	}
+	return errors.Join(append(errs, w.close(g.failure.Load() == nil))...)
 }
 
-// end gives up the store, and MPI if the job started it. mpirun fails a job
-// whose ranks do not finalise MPI together, so an orderly end waits for them.
-func (w *world) end(orderly bool) error {
-	storeWait, mpiWait := linger, linger
+func (w *world) release(g *Group) {
+	round := g.round
+	w.releases.Go(func() {
+		w.releasing.Lock()
+		defer w.releasing.Unlock()
+		round.Release(w.releaseCtx)
+	})
+}
+
+// close gives up the store, and MPI if this world used it. mpirun fails a job whose
+// ranks do not finalise MPI together, so an orderly end waits for them.
+func (w *world) close(orderly bool) error {
+	overdue := time.AfterFunc(timeouts.Leave, w.stopReleasing)
+	w.releases.Wait()
+	overdue.Stop()
+	w.stopReleasing()
+
+	storeWait, mpiWait, storeOnMPI := timeouts.Leave, timeouts.Leave, !w.plan.HasAddress()
 	if orderly {
-		mpiWait = max(w.timeout, linger)
+		mpiWait = max(w.plan.Timeout, timeouts.Leave)
 	}
-	if w.session.throughMPI {
+	if storeOnMPI {
 		storeWait = mpiWait
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
 	defer cancel()
-	if err := w.session.close(ctx); err != nil {
+	if err := w.conn.Close(ctx); err != nil || !storeOnMPI && !w.library.usedMPI.Load() {
 		return err
 	}
-	if w.session.throughMPI && ctx.Err() != nil {
-		mpiWait = linger
+	if storeOnMPI && ctx.Err() != nil {
+		mpiWait = timeouts.Leave
 	}
 	return fault.FromLibrary(bindings.FinalizeMPI(mpiWait))
 }

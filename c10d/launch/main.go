@@ -9,11 +9,11 @@ import (
 	"os/signal"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/launcher"
 	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 // The copies repeat whatever the program did before Main, so they start where it did.
@@ -80,20 +80,12 @@ func runRank(fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error
 	return err
 }
 
-// signalSkew is how much later than its peers a rank may get the job's signal.
-const signalSkew = 250 * time.Millisecond
-
 // isEffectOfSignal also recognises the error that a peer was stopped first.
 func isEffectOfSignal(signalled context.Context, err error) bool {
 	if !errors.Is(err, context.Canceled) && !errors.Is(err, c10d.ErrAborted) && !errors.Is(err, c10d.ErrPeerLost) {
 		return false
 	}
-	select {
-	case <-signalled.Done():
-		return true
-	case <-time.After(signalSkew):
-		return false
-	}
+	return timeouts.Sleep(signalled, timeouts.RootCause) != nil
 }
 
 func joinAndRun(ctx context.Context, fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error {

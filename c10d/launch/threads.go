@@ -15,7 +15,7 @@ var errGoexit = errors.New("its goroutine exited without returning (runtime.Goex
 
 // Threads runs fn as n ranks, each a goroutine of this process, and returns
 // when all have ended and their groups are closed. Unless [WithConfig] says
-// otherwise, they meet in a fresh memory store and use the "threaded" backend.
+// otherwise, they use a fresh memory store and the "threaded" backend.
 //
 // When a rank returns an error, panics or calls [runtime.Goexit], its group is
 // aborted and every rank's context is cancelled. The result wraps that rank's
@@ -35,6 +35,9 @@ func Threads(ctx context.Context, n int, fn func(context.Context, *c10d.Group) e
 	}
 	if cfg.Store == nil && cfg.InitMethod == "" {
 		cfg.Store = store.NewMemory()
+	}
+	if _, err := cfg.Explain(); err != nil { // before n goroutines each find the same
+		return fmt.Errorf("launch: %w", err)
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 // backoff spaces out retries: pauses double from a millisecond up to limit,
@@ -12,9 +14,5 @@ type backoff struct{ pause, limit time.Duration }
 
 func (b *backoff) sleep(ctx context.Context) error {
 	b.pause = min(max(2*b.pause, time.Millisecond), b.limit)
-	select {
-	case <-time.After(b.pause/2 + rand.N(b.pause/2)):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
+	return timeouts.Sleep(ctx, b.pause/2+rand.N(b.pause/2))
 }

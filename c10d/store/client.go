@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"net"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 const (
-	// dialTimeout bounds one attempt, so that a name is looked up afresh and a
-	// silent listener does not use up the caller's whole deadline.
-	dialTimeout  = 30 * time.Second
 	maxDialPause = 500 * time.Millisecond
 	// workerCountKey is where PyTorch's server counts its clients.
 	workerCountKey = "init/"
@@ -38,13 +37,14 @@ func Dial(ctx context.Context, address string, opts ...Option) (*Client, error) 
 	token := newOptions(opts).token
 	var cause error
 	for pause := (backoff{limit: maxDialPause}); ; {
-		attempt, cancel := context.WithTimeout(ctx, dialTimeout)
+		// Each attempt looks the name up afresh, and a silent listener does not use up the whole deadline.
+		attempt, cancel := context.WithTimeout(ctx, timeouts.Handshake)
 		conn, err := connect(attempt, address, token)
 		cancel()
 		if err == nil {
 			return &Client{pool: newPool(conn, token), local: conn.LocalAddr()}, nil
 		}
-		if errors.Is(err, ErrToken) {
+		if errors.Is(err, ErrToken) || outOfDescriptors(err) {
 			return nil, fmt.Errorf("connect to %s: %w", address, err)
 		}
 		if _, malformed := errors.AsType[*net.AddrError](err); malformed || errors.Is(err, errNotAStore) {

@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
-	"time"
-)
 
-// closeTimeout bounds Close when a stopped process holds the file's lock.
-const closeTimeout = 5 * time.Second
+	"github.com/goc10d/goc10d/internal/timeouts"
+)
 
 // File is a [Store] in a file that all ranks can reach and lock. Processes may
 // share it with PyTorch's FileStore.
@@ -44,7 +42,7 @@ func OpenFile(ctx context.Context, path string, users int) (*File, error) {
 
 // Close ends pending calls with [ErrClosed] and gives up the file. It may be repeated.
 func (f *File) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), timeouts.File)
 	defer cancel()
 	f.mu.Lock()
 	log := f.log

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"syscall"
+	"time"
+
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 // maxIdleConns is how many connections a client keeps after a burst of calls.
@@ -97,16 +101,31 @@ func (p *pool) lost(cause error) error {
 	return fmt.Errorf("%w at %s: %w", ErrLost, p.address, cause)
 }
 
+// acquire waits a little if the process is out of descriptors: a call whose
+// context has just ended is about to release its connection.
 func (p *pool) acquire(ctx context.Context) (*clientConn, error) {
-	p.mu.Lock()
-	if last := len(p.idle) - 1; last >= 0 {
-		c := p.idle[last]
-		p.idle = p.idle[:last]
-		p.mu.Unlock()
-		return c, nil
+	for since, pause := time.Now(), (backoff{limit: maxPollPause}); ; {
+		if c := p.takeIdle(); c != nil {
+			return c, nil
+		}
+		c, err := p.connect(ctx)
+		if !outOfDescriptors(err) || time.Since(since) >= timeouts.Poll || pause.sleep(ctx) != nil {
+			return c, err
+		}
 	}
-	p.mu.Unlock()
-	return p.connect(ctx)
+}
+
+func outOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+func (p *pool) takeIdle() (c *clientConn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		c, p.idle = p.idle[last], p.idle[:last]
+	}
+	return c
 }
 
 func (p *pool) connect(ctx context.Context) (*clientConn, error) {
@@ -122,6 +141,8 @@ func (p *pool) connect(ctx context.Context) (*clientConn, error) {
 		return nil, context.Cause(p.ctx)
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
+	case outOfDescriptors(err):
+		return nil, fmt.Errorf("raise ulimit -n: %w", err)
 	}
 	return nil, p.lost(err)
 }

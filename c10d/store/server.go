@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 // acceptPause lets descriptors come free after a failed accept.
@@ -27,7 +29,7 @@ var defaultServerLimits = serverLimits{
 	requestBytes: 1 << 30,
 	connections:  1 << 18,
 	strangers:    4096,
-	greeting:     30 * time.Second,
+	greeting:     timeouts.Handshake,
 }
 
 // Server holds a store for clients that connect with [Dial] or with PyTorch's

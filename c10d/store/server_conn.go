@@ -20,9 +20,9 @@ type serverConn struct {
 	// reserved is the current request's share of the server's requestBytes.
 	reserved int64
 	// endWait cancels the pending wait, if any, and returns once it is over.
-	endWait func()
-	will    *will
-	writing sync.Mutex
+	endWait  func()
+	lastWill *lastWill
+	writing  sync.Mutex
 }
 
 func serveConn(s *Server, conn net.Conn) {
@@ -31,7 +31,7 @@ func serveConn(s *Server, conn net.Conn) {
 	defer func() {
 		_ = conn.Close()
 		c.endWait()
-		c.executeWill()
+		c.executeLastWill()
 		c.release()
 	}()
 	if !c.handshake() {
@@ -89,7 +89,7 @@ func (c *serverConn) sendValue(m message, value []byte) error {
 
 func (c *serverConn) answer(r request) error {
 	var reply message
-	if c.amendWill(r) {
+	if c.updateLastWill(r) {
 		if r.op == opDelete {
 			return c.send(reply.count(1))
 		}

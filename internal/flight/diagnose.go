@@ -6,6 +6,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/fault"
 )
 
 // noticeable is the least lateness worth a line. Scheduling alone causes less.
@@ -35,7 +37,7 @@ func (a *Attempt) Diagnose() []string {
 func (g *group) report(findings []string) []string {
 	title := fmt.Sprintf("group %q, size %d, on %s", g.name, len(g.worldRanks), oneLine(g.records[0].Backend))
 	if first := g.records[0]; first.GroupID != first.Attempt {
-		title += ", made of world " + rankList(g.worldRanks)
+		title += ", made of world " + fault.Ranks(g.worldRanks)
 	}
 	lines := []string{title + ":"}
 	for _, finding := range slices.Concat(findings, g.missing(), g.firstError()) {
@@ -85,7 +87,7 @@ func (a *Attempt) standstill(g *group, rounds []round) []string {
 				r.Rank, rounded(stuck[j].Start.Sub(first.Start)), first.record.Rank))
 		}
 	}
-	heading := fmt.Sprintf("%s, %s on %s", numbered(first.Call), outcome, rankList(stuck.ranks()))
+	heading := fmt.Sprintf("%s, %s on %s", numbered(first.Call), outcome, fault.Ranks(stuck.ranks()))
 	return slices.Concat([]string{heading}, firstFew(absent, "ranks did not make it"), firstFew(late, "ranks came late"))
 }
 
@@ -184,7 +186,7 @@ func (g *group) missing() []string {
 	if ranks == nil {
 		return nil
 	}
-	return []string{rankList(ranks) + " left no record (killed, exited first, still running, or on another file system)"}
+	return []string{fault.Ranks(ranks) + " left no record (killed, exited first, still running, or on another file system)"}
 }
 
 // firstFailed returns nil if no rank saw the group fail.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/fault"
 )
 
 const second = Time(time.Second)
@@ -87,7 +89,7 @@ func TestDiagnoseStaysShortForManyRanks(t *testing.T) {
 		}
 	}
 	assert.Less(t, len(strings.Join(assemble(records)[0].Diagnose(), "\n")), 600)
-	assert.Equal(t, "ranks 0-3, 5, 6, 9", rankList([]int{0, 1, 2, 3, 5, 6, 9}))
+	assert.Equal(t, "ranks 0-3, 5, 6, 9", fault.Ranks([]int{0, 1, 2, 3, 5, 6, 9}))
 }
 
 func TestWriteTakesAnyGroupName(t *testing.T) {
@@ -95,7 +97,7 @@ func TestWriteTakesAnyGroupName(t *testing.T) {
 	names := []string{"../../up", "a/b", "a\\b", "\x00\xff", strings.Repeat("長n", 500), "same", "same"}
 	for _, name := range names {
 		r := record(0)
-		r.Group, r.GroupID = name, NewID()
+		r.Group, r.GroupID = name, "20261226T120309.614Z-mi4t6lmc"
 		assert.False(t, Recorded(dir, r.GroupID))
 		for range 2 {
 			path, err := r.Write(dir)

@@ -10,15 +10,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 )
 
 const extension = ".c10d.json"
-
-// NewID returns a name for one forming of a group. IDs sort by age.
-func NewID() string {
-	return time.Now().UTC().Format("20060102T150405.000Z-") + strings.ToLower(rand.Text()[:8])
-}
 
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9.-]+`)
 

@@ -1,5 +1,5 @@
 // Package launcher is the launcher behind launch.Main and c10d run. It serves the
-// job's store, meets the launchers of the other nodes, gives each rank the
+// job's store, finds the launchers of the other nodes, gives each rank the
 // variables that torchrun would, and leaves the processes to package supervise.
 package launcher
 

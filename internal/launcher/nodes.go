@@ -4,18 +4,17 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
 	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 // The launchers of a job agree through these keys of node 0's store.
@@ -25,11 +24,6 @@ const (
 	arrivedKey = "arrived/" // + node rank: a nodeRecord
 	failureKey = "failure"  // the first nodeFailure
 	doneKey    = "done/"    // + node rank
-
-	// requestTimeout bounds requests that the store answers at once.
-	requestTimeout = 10 * time.Second
-	// rootCauseTimeout is how long a node whose ranks lost a peer waits for that peer's node to say why.
-	rootCauseTimeout = 5 * time.Second
 )
 
 type jobRecord struct {
@@ -61,7 +55,7 @@ type node struct {
 func runAmongNodes(ctx context.Context, spec Spec) error {
 	timeout := spec.NodeTimeout
 	if spec.NodeRank == 0 {
-		timeout = requestTimeout // the store is its own
+		timeout = timeouts.Request // the store is its own
 	}
 	joining, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -93,7 +87,7 @@ func runAmongNodes(ctx context.Context, spec Spec) error {
 func (n node) join(ctx context.Context) (runID string, err error) {
 	job := jobRecord{RunID: cmp.Or(n.RunID, rand.Text()), Nodes: n.Nodes, MaxRestarts: n.MaxRestarts}
 	if n.NodeRank == 0 {
-		job, err = claim(ctx, n.store, jobKey, job)
+		job, err = rendezvous.Claim(ctx, n.store, jobKey, job)
 	} else {
 		job, err = get[jobRecord](ctx, n.store, jobKey)
 	}
@@ -109,7 +103,7 @@ func (n node) join(ctx context.Context) (runID string, err error) {
 	}
 
 	mine := nodeRecord{Launcher: rand.Text(), Ranks: n.Ranks}
-	if held, err := claim(ctx, n.store, arrivedKey+strconv.Itoa(n.NodeRank), mine); err != nil {
+	if held, err := rendezvous.Claim(ctx, n.store, arrivedKey+strconv.Itoa(n.NodeRank), mine); err != nil {
 		return "", err
 	} else if held != mine {
 		return "", fmt.Errorf("another launcher has taken --node-rank %d", n.NodeRank)
@@ -143,17 +137,15 @@ func (n node) runUntilAnyNodeFails(ctx context.Context, place placement) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watcher.Go(func() {
-		// Losing the store is no reason to stop: ranks that have met do not need it.
+		// Losing the store is no reason to stop: ranks that have joined do not need it.
 		if failure, err := get[nodeFailure](ctx, n.store, failureKey); err == nil {
 			cancel(&failure)
 		}
 	})
 	err := runRanks(ctx, n.Spec, place)
 	if local, ok := errors.AsType[*supervise.RankError](err); ok && blamesPeer(local.LastLine) {
-		select {
-		case <-ctx.Done():
+		if timeouts.Sleep(ctx, timeouts.OtherNodes) != nil {
 			return context.Cause(ctx)
-		case <-time.After(rootCauseTimeout):
 		}
 	}
 	return err
@@ -161,11 +153,11 @@ func (n node) runUntilAnyNodeFails(ctx context.Context, place placement) error {
 
 // leave tells the other nodes how this one ended, if they are still there to hear it.
 func (n node) leave(ctx context.Context, outcome error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeouts.Request)
 	defer cancel()
 	if outcome != nil {
 		failure := nodeFailure{Node: n.NodeRank, Code: ExitCode(outcome), Message: outcome.Error()}
-		_, _ = claim(ctx, n.store, failureKey, failure)
+		_, _ = rendezvous.Claim(ctx, n.store, failureKey, failure)
 	}
 	_, _ = n.store.Add(ctx, doneKey+strconv.Itoa(n.NodeRank), 1)
 }
@@ -212,7 +204,7 @@ func (n node) keys(kind string) []string {
 
 // missing returns the nodes that have not set their key of one kind.
 func (n node) missing(ctx context.Context, kind string) []int {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeouts.Request)
 	defer cancel()
 	var nodes []int
 	for rank, key := range n.keys(kind) {
@@ -223,22 +215,6 @@ func (n node) missing(ctx context.Context, kind string) []int {
 	return nodes
 }
 
-// claim stores record unless key is set already, and returns what key then holds.
-func claim[T any](ctx context.Context, s store.Store, key string, record T) (T, error) {
-	data, err := json.Marshal(record)
-	if err != nil {
-		return record, err
-	}
-	return decode[T](s.CompareAndSet(ctx, key, nil, data))
-}
-
 func get[T any](ctx context.Context, s store.Store, key string) (T, error) {
-	return decode[T](s.Get(ctx, key))
-}
-
-func decode[T any](data []byte, err error) (record T, _ error) {
-	if err == nil {
-		err = json.Unmarshal(data, &record)
-	}
-	return record, err
+	return rendezvous.Decode[T](s.Get(ctx, key))
 }

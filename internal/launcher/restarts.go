@@ -3,15 +3,15 @@ package launcher
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/vigil"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 // deservesRestart holds for a rank's failure, here or on another node, unless somebody has asked the job to stop.
@@ -41,17 +41,16 @@ func runAlone(ctx context.Context, spec Spec, place placement) error {
 // job's own failure key is final.
 func (n node) runAttempts(ctx context.Context, place placement) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	will, _ := json.Marshal(nodeFailure{Node: n.NodeRank, Code: 1, Message: "its launcher died or was cut off"})
-	endVigil, err := vigil.Keep(ctx, n.store, failureKey, will, func(value []byte) {
-		if failure, err := decode[nodeFailure](value, nil); err == nil {
+	lastWill := nodeFailure{Node: n.NodeRank, Code: 1, Message: "its launcher died or was cut off"}
+	awaitFailure := store.Watch(ctx, n.store, failureKey, rendezvous.Encode(lastWill))
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		if failure, err := rendezvous.Decode[nodeFailure](awaitFailure()); err == nil {
 			cancel(&failure)
 		}
 	})
-	if err != nil {
-		return fmt.Errorf("watch the other nodes: %w", err)
-	}
-	defer endVigil()
+	defer watcher.Wait()
+	defer cancel(nil)
 	defer func() { n.leave(context.WithoutCancel(ctx), err) }()
 
 	for ; place.restarts < n.MaxRestarts; place.restarts++ {

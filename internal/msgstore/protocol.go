@@ -1,17 +1,44 @@
 // Package msgstore is a store that rank 0 keeps and the others reach by messages.
-// It lets ranks meet that can talk already, as under mpirun, but have no address.
+// It serves ranks that can talk already, as under mpirun, but have no address.
 package msgstore
 
 import (
 	"context"
 
+	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/tensor"
 )
 
 // Messenger is the part of a c10d.Group that the store uses.
 type Messenger interface {
+	Rank() int
+	Size() int
 	Send(ctx context.Context, t tensor.Tensor, peer, tag int) error
 	Recv(ctx context.Context, t tensor.Tensor, peer, tag int) (from int, err error)
+}
+
+// Open returns the store. Before m is closed, drain must be called: on rank 0 it
+// serves until the others have left, and elsewhere it waits for the replies that
+// are due, in both cases at most until ctx ends.
+func Open(m Messenger) (s store.Store, drain func(ctx context.Context)) {
+	if m.Rank() != server {
+		client := NewClient(m)
+		return client, client.Close
+	}
+	s = store.NewMemory()
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		if m.Size() > 1 {
+			Serve(m, s)
+		}
+	}()
+	return s, func(ctx context.Context) {
+		select {
+		case <-served:
+		case <-ctx.Done():
+		}
+	}
 }
 
 const (

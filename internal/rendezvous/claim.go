@@ -3,33 +3,50 @@ package rendezvous
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
 )
 
-// claimant says which process, and which call in it, holds a rank's seat.
-type claimant string
+// Claim stores record as JSON unless key is set already, and returns what key then holds.
+func Claim[T any](ctx context.Context, s store.Store, key string, record T) (T, error) {
+	return Decode[T](s.CompareAndSet(ctx, key, nil, Encode(record)))
+}
 
-func newClaimant() claimant {
+// Encode takes a record of numbers and strings, which cannot fail.
+func Encode(record any) []byte {
+	data, _ := json.Marshal(record)
+	return data
+}
+
+// Decode takes the results of a call to a store.
+func Decode[T any](data []byte, err error) (record T, _ error) {
+	if err != nil {
+		return record, err
+	}
+	if err := json.Unmarshal(data, &record); err != nil {
+		return record, fmt.Errorf("the store holds %.40q where a record of ours belongs: %w", data, err)
+	}
+	return record, nil
+}
+
+// Owner says which process, and which call in it, has claimed a rank.
+type Owner struct{ Process, Call string }
+
+// NewOwner returns an owner that differs from every other.
+func NewOwner() Owner {
 	host, _ := os.Hostname() // it only adorns an error
-	return claimant(fmt.Sprintf("process %d on %q#%s", os.Getpid(), host, rand.Text()))
+	return Owner{fmt.Sprintf("process %d on %q", os.Getpid(), host), rand.Text()}
 }
 
-// claim takes the seat under key if it is free, and returns who holds it.
-func (c claimant) claim(ctx context.Context, s store.Store, key string) (claimant, error) {
-	holder, err := s.CompareAndSet(ctx, key, nil, []byte(c))
-	return claimant(holder), err
-}
-
-func (c claimant) String() string {
-	process, _, _ := strings.Cut(string(c), "#")
-	return process
-}
-
-func describeRivals(rank int, first, second claimant) string {
-	return fmt.Sprintf("both %v and %v claim rank %d: give each process its own rank, "+
-		"and each job its own store", first, second, rank)
+// Conflict returns an error unless first, who has claimed the rank, is o.
+func (o Owner) Conflict(first Owner, rank int) error {
+	if first == o {
+		return nil
+	}
+	return fmt.Errorf("%w: both %s and %s claim rank %d: give each process its own rank, and each job its own store",
+		fault.ErrMismatch, first.Process, o.Process, rank)
 }

@@ -1,7 +1,6 @@
-// Package rendezvous brings the ranks of a job together, in three steps.
+// Package rendezvous finds the job's store.
 //
 // [Resolve] reads the caller's settings and the launcher's variables into a
-// [Plan], without touching the network. [Plan.Connect] reaches the job's store,
-// and serves it if that falls to this rank. [Meet] is the barrier at which the
-// members of one group find that all are there and agree.
+// [Plan], without touching the network. [Plan.Connect] reaches the store, and
+// serves it if that falls to this rank. Package membership then forms groups in it.
 package rendezvous

@@ -8,10 +8,9 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
-)
 
-const lookupPause = 100 * time.Millisecond
+	"github.com/goc10d/goc10d/internal/timeouts"
+)
 
 // These are variables for the tests' sake.
 var (
@@ -71,10 +70,8 @@ func lookup(ctx context.Context, host string) ([]netip.Addr, error) {
 		if err == nil {
 			return ips, nil
 		}
-		select {
-		case <-time.After(lookupPause):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: %w", err, ctx.Err())
+		if ended := timeouts.Sleep(ctx, timeouts.Poll); ended != nil {
+			return nil, fmt.Errorf("%w: %w", err, ended)
 		}
 	}
 }

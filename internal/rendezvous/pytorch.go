@@ -37,7 +37,7 @@ func (p *Plan) resolvePyTorch(given string, env environment) error {
 	case p.Backend != "auto" && p.Backend != "gloo":
 		return fmt.Errorf("%v needs the backend gloo, not %.100q", s, p.Backend)
 	case p.PyTorch == pytorch1 && p.store == nil && p.path == "":
-		return fmt.Errorf("%v: the TCPStore of that version speaks an older protocol, so meet in a file: "+
+		return fmt.Errorf("%v: the TCPStore of that version speaks an older protocol, so use a file store: "+
 			"give all ranks the same file:///PATH, as Config.InitMethod and as init_method", s)
 	case !p.HasAddress():
 		return p.NoAddress()
@@ -61,7 +61,7 @@ func parsePyTorch(version string) PyTorch {
 }
 
 // joinPyTorch reaches the store that PyTorch's rank 0 serves, which waits until all ranks have announced themselves.
-func (p Plan) joinPyTorch(ctx context.Context) (*Session, error) {
+func (p Plan) joinPyTorch(ctx context.Context) (*Conn, error) {
 	client, err := p.dial(ctx)
 	if err != nil {
 		return nil, err
@@ -69,13 +69,13 @@ func (p Plan) joinPyTorch(ctx context.Context) (*Session, error) {
 	if err := client.Announce(ctx); err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
-	return p.session(client, func(context.Context) error { return client.Close() }), nil
+	return p.conn(client, func(context.Context) error { return client.Close() }), nil
 }
 
 // pytorchPrefix is the one that init_process_group gives the keys of the default group.
 const pytorchPrefix = "default_pg"
 
-// GlooStore returns the part of a session's store in which the group's Gloo ranks leave their addresses.
+// GlooStore returns the part of the job's store in which the group's Gloo ranks leave their addresses.
 func (v PyTorch) GlooStore(s store.Store) store.Store {
 	if v == pytorch1 {
 		return store.Prefixed(s, "0/0") // the group, and its Gloo context

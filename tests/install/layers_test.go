@@ -18,7 +18,7 @@ var layers = []struct {
 	{"core", []string{"csrc/", "third_party"}},
 	{"bindings", []string{"bindings", "internal/fault"}},
 	{"memory", []string{"tensor", "internal/raw", "internal/tensorutil"}},
-	{"membership", []string{"c10d/store", "internal/rendezvous", "internal/msgstore", "internal/vigil"}},
+	{"membership", []string{"c10d/store", "internal/rendezvous", "internal/msgstore", "internal/membership", "internal/timeouts"}},
 	{"facade", []string{"c10d", "internal/flight"}},
 	{"training", []string{"c10d/ddp", "c10d/ddp/internal/", "c10d/checkpoint", "c10d/launch", "internal/launcher", "internal/launcher/"}},
 	{"adapters", []string{"c10d/ddp/gorgoniaddp", "tensor/dense"}},

@@ -4,17 +4,22 @@ package integration_test
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/testing/scenario"
+	"github.com/goc10d/goc10d/internal/testing/storetest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -67,4 +72,39 @@ func TestManyRanks(t *testing.T) {
 			})
 		})
 	}
+}
+
+func liveHeap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestClosedGroupsLeaveTheStoreAndTheHeapFlat(t *testing.T) {
+	const groups, warmUp = 20_000, 1000
+	s := storetest.NewSpy(store.NewMemory())
+	c10dtest.RunConfig(t, c10d.Config{Size: 2, Store: s, Timeout: 10 * time.Minute}, func(t testing.TB, g *c10d.Group) {
+		var before int
+		for i := range groups {
+			if i == warmUp {
+				before = liveHeap()
+			}
+			var child *c10d.Group
+			var err error
+			switch i % 3 {
+			case 0:
+				child, err = g.Split(t.Context(), 0, 0)
+			case 1:
+				child, err = g.Subgroup(t.Context(), "again", []int{0, 1})
+			default:
+				child, err = g.Subgroup(t.Context(), fmt.Sprint(i), []int{0, 1})
+			}
+			require.NoError(t, err)
+			require.NoError(t, child.Close())
+		}
+		assert.Less(t, liveHeap()-before, 16*groups, "bytes")
+		assert.Less(t, len(s.Keys()), 500, "the last few groups may not be released yet")
+	})
+	assert.Empty(t, s.Keys())
 }

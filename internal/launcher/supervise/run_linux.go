@@ -10,11 +10,9 @@ import (
 	"slices"
 	"syscall"
 	"time"
-)
 
-// rootCauseWait is how long the other ranks are left alone after a failure, so that
-// the one that caused it ends with its own exit code and not by our signal.
-const rootCauseWait = time.Second
+	"github.com/goc10d/goc10d/internal/timeouts"
+)
 
 // scanInterval paces the search for process groups that the ranks have made, of which no event tells.
 const scanInterval = 200 * time.Millisecond
@@ -147,7 +145,7 @@ func (s *supervisor) noteExit(p *process) {
 		return
 	}
 	if s.failed = append(s.failed, p); len(s.failed) == 1 {
-		s.rootCauseDue = time.After(rootCauseWait)
+		s.rootCauseDue = time.After(timeouts.OtherRanks)
 	}
 }
 

@@ -4,13 +4,11 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
-const (
-	// maxStderrDelay outlasts the time in which the other ranks fail and stop after a failure.
-	maxStderrDelay = 3 * time.Second
-	maxHeldBytes   = 64 << 10
-)
+const maxHeldBytes = 64 << 10
 
 // A stderrDelay holds back a rank's standard error from the first line that
 // blames a peer, so that the cause of a failure is read before its effects. It
@@ -29,7 +27,7 @@ func (g *stderrDelay) Write(lines []byte) (int, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.timer == nil && !g.opened && g.blamesPeer != nil && g.blamesPeer(string(lines)) {
-		g.timer = time.AfterFunc(maxStderrDelay, g.open)
+		g.timer = time.AfterFunc(timeouts.HoldStderr, g.open)
 	}
 	if g.held = append(g.held, lines...); g.timer == nil || g.opened || len(g.held) > maxHeldBytes {
 		g.flush()

@@ -5,17 +5,63 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	// testTimeout bounds what must happen; brief is a deadline that is meant to pass.
+	testTimeout = time.Minute
+	brief       = 50 * time.Millisecond
+)
+
+func within(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func background(f func() error) <-chan error {
+	done := make(chan error, 1)
+	go func() { done <- f() }()
+	return done
+}
+
+// together runs n ranks at once and returns their errors.
+func together(n int, rank func(int) error) []error {
+	errs := make([]error, n)
+	var ranks sync.WaitGroup
+	for i := range n {
+		ranks.Go(func() { errs[i] = rank(i) })
+	}
+	ranks.Wait()
+	return errs
+}
+
+// barrier fails unless its keys are new, and shared by all ranks.
+func barrier(ctx context.Context, s store.Store, name any, rank, size int) error {
+	var keys []string
+	for each := range size {
+		keys = append(keys, fmt.Sprint(name, "/", each))
+	}
+	if visits, err := s.Add(ctx, keys[rank], 1); visits != 1 {
+		return errors.Join(errors.New("the keys are not new"), err)
+	}
+	return s.Wait(ctx, keys...)
+}
 
 var jobs atomic.Int32
 
@@ -47,7 +93,7 @@ func planOf(t *testing.T, job string, rank int) Plan {
 	return resolve(t, Request{}, fmt.Sprint(job, ";RANK=", rank))
 }
 
-func connect(t *testing.T, p Plan) *Session {
+func connect(t *testing.T, p Plan) *Conn {
 	t.Helper()
 	s, err := p.Connect(within(t, testTimeout))
 	require.NoError(t, err)
@@ -55,16 +101,16 @@ func connect(t *testing.T, p Plan) *Session {
 	return s
 }
 
-// run is the life of a rank that does nothing but meet.
-func run(ctx context.Context, p Plan) error {
+// run is the life of a rank that does nothing but pass a barrier.
+func run(ctx context.Context, p Plan, name any) error {
 	s, err := p.Connect(ctx)
 	if err != nil {
 		return err
 	}
-	return errors.Join(checkIn(ctx, s.Store, "world", p.Rank, p.Size), s.Close(ctx))
+	return errors.Join(barrier(ctx, s.Store, name, p.Rank, p.Size), s.Close(ctx))
 }
 
-func TestRanksMeetRepeatedlyByEveryMethod(t *testing.T) {
+func TestRanksConnectRepeatedlyByEveryMethod(t *testing.T) {
 	const size = 3
 	dir := t.TempDir()
 	for name, c := range map[string]struct {
@@ -83,7 +129,7 @@ func TestRanksMeetRepeatedlyByEveryMethod(t *testing.T) {
 				r.Rank, r.Size, r.Getenv = rank, size, variables(c.env)
 				p, err := Resolve(r)
 				for i := 0; i < 5 && err == nil; i++ {
-					err = run(ctx, p)
+					err = run(ctx, p, i)
 				}
 				return err
 			})...))
@@ -95,57 +141,35 @@ func TestRanksMeetRepeatedlyByEveryMethod(t *testing.T) {
 	assert.Empty(t, left)
 }
 
-func TestRequestsPerRankDoNotGrowWithTheJob(t *testing.T) {
-	for _, size := range []int{16, 64, 256, 1000} {
-		ctx, job := within(t, 2*testTimeout), newJob(t, size)
-		p := planOf(t, job, 0)
-		require.NoError(t, errors.Join(together(size, func(rank int) error {
-			p := p
-			p.Rank = rank
-			s, err := p.Connect(ctx)
-			if err != nil {
-				return err
-			}
-			counter := spyOn(s.Store)
-			err = meet(ctx, counter, rank, size, "")
-			assert.LessOrEqual(t, counter.requests.Load(), int64(7))
-			return errors.Join(err, s.Close(ctx))
-		})...))
-	}
-}
-
 func TestRankZeroMayBeLateWithinTheDeadline(t *testing.T) {
 	ctx, job := within(t, testTimeout), newJob(t, 2)
 	early := planOf(t, job, 1)
-	done := background(func() error { return run(ctx, early) })
+	done := background(func() error { return run(ctx, early, 0) })
 
 	_, err := early.Connect(within(t, brief))
-	assertMissing(t, err, context.DeadlineExceeded, 0)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	peer, _ := fault.Blamed(err)
+	require.Zero(t, peer)
 	require.ErrorContains(t, err, early.address.String())
 
-	assert.NoError(t, errors.Join(run(ctx, planOf(t, job, 0)), <-done))
+	assert.NoError(t, errors.Join(run(ctx, planOf(t, job, 0), 0), <-done))
 }
 
-func TestOthersLearnWhoWasMissingWhenRankZeroGivesUp(t *testing.T) {
-	ctx, job := within(t, testTimeout), newJob(t, 3)
+func TestRankZeroServesUntilTheOthersHaveLeft(t *testing.T) {
+	ctx, job := within(t, testTimeout), newJob(t, 2)
 	zero, one := connect(t, planOf(t, job, 0)), connect(t, planOf(t, job, 1))
-	impatient, cancel := context.WithCancel(ctx)
-	first, second := arrive(impatient, zero.Store, 0, 3, ""), arrive(ctx, one.Store, 1, 3, "")
-	cancel()
-	assertMissing(t, <-first, context.Canceled, 2)
 	closed := background(func() error { return zero.Close(ctx) })
-	assertMissing(t, <-second, context.Canceled, 2)
-
-	assert.Empty(t, closed, "rank 0 lingers")
+	require.NoError(t, one.Store.Set(ctx, "key", nil))
+	assert.Empty(t, closed)
 	assert.NoError(t, errors.Join(one.Close(ctx), <-closed, ctx.Err()))
 }
 
-func TestLosingTheServerEndsAMeeting(t *testing.T) {
+func TestLosingTheServerEndsAWait(t *testing.T) {
 	job := newJob(t, 2)
 	zero, one := connect(t, planOf(t, job, 0)), connect(t, planOf(t, job, 1))
-	waiting := arrive(within(t, testTimeout), one.Store, 1, 2, "")
+	waiting := background(func() error { return one.Store.Wait(within(t, testTimeout), "absent") })
 	require.NoError(t, zero.Close(within(t, brief)))
-	assert.ErrorIs(t, <-waiting, ErrStoreLost)
+	assert.ErrorIs(t, <-waiting, store.ErrLost)
 }
 
 func TestSecondClaimToARankIsRefusedOnConnecting(t *testing.T) {
@@ -153,7 +177,7 @@ func TestSecondClaimToARankIsRefusedOnConnecting(t *testing.T) {
 	connect(t, planOf(t, job, 0))
 	connect(t, planOf(t, job, 1))
 	_, err := planOf(t, job, 1).Connect(within(t, testTimeout))
-	require.ErrorIs(t, err, ErrDisagree)
+	require.ErrorIs(t, err, fault.ErrMismatch)
 	assert.ErrorContains(t, err, "claim rank 1")
 }
 
@@ -187,7 +211,7 @@ func TestRunsAndRestartsShareNoKeys(t *testing.T) {
 func TestCallersStoreStaysOpen(t *testing.T) {
 	client, err := store.Dial(within(t, testTimeout), planOf(t, newAgentJob(t, 1), 0).address.String())
 	require.NoError(t, err)
-	require.NoError(t, run(within(t, testTimeout), resolve(t, Request{Store: client, Size: 1}, "")))
+	require.NoError(t, run(within(t, testTimeout), resolve(t, Request{Store: client, Size: 1}, ""), 0))
 	assert.NoError(t, errors.Join(client.Set(t.Context(), "k", nil), client.Close()))
 }
 
@@ -197,7 +221,7 @@ func TestConnectWithoutAnAddressSaysWhatToSet(t *testing.T) {
 }
 
 func TestLocalAddrIsThisEndOfTheStoreConnection(t *testing.T) {
-	assert.Equal(t, netip.MustParseAddr("127.0.0.1"), connect(t, planOf(t, newJob(t, 1), 0)).LocalAddr)
+	assert.Equal(t, "127.0.0.1", connect(t, planOf(t, newJob(t, 1), 0)).LocalAddr)
 	assert.Zero(t, connect(t, resolve(t, Request{Store: store.NewMemory(), Size: 1}, "")).LocalAddr)
 }
 
@@ -244,7 +268,7 @@ func TestRanksOnIPv4AndIPv6ShareOneStore(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		return errors.Join(checkIn(ctx, client, "world", rank, 2), client.Close())
+		return errors.Join(barrier(ctx, client, "world", rank, 2), client.Close())
 	})...))
 	assert.NoError(t, server.Close())
 }

@@ -1,0 +1,183 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+
+	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/timeouts"
+)
+
+const (
+	keyPrefix = "goc10d/"
+	// attemptKey names the attempt whose rank 0 serves this store.
+	attemptKey = keyPrefix + "attempt"
+)
+
+// departed owns a rank that has closed its connection.
+var departed = Owner{Process: "departed"}
+
+// errOldStore marks a store that this rank has already left, and that rank 0 is about to replace.
+var errOldStore = errors.New("rank 0 still serves the store of an earlier Init")
+
+// Conn is one rank's access to the job's store.
+type Conn struct {
+	// Store holds the keys of this attempt of this job.
+	Store store.Store
+	// LocalAddr is the IP address of this end of the connection, if there is one.
+	LocalAddr string
+	// Close gives up the store, but never closes one that the caller supplied. A rank that
+	// serves it goes on doing so until the others have left or ctx ends, which is no error.
+	Close func(ctx context.Context) error
+}
+
+// Connect reaches the plan's store, waiting for its server until ctx ends.
+func (p Plan) Connect(ctx context.Context) (*Conn, error) {
+	switch {
+	case p.store != nil:
+		return p.conn(p.store, func(context.Context) error { return nil }), nil
+	case p.path != "":
+		// Init returns on no rank before all have the file open, so the last
+		// to close it may remove it, whether or not all came.
+		users := 0
+		if p.PyTorch != 0 {
+			users = p.Size // PyTorch has no such barrier, and counts those that have left
+		}
+		file, err := store.OpenFile(ctx, p.path, users)
+		if err != nil {
+			return nil, err
+		}
+		return p.conn(file, func(context.Context) error { return file.Close() }), nil
+	case !p.HasAddress():
+		return nil, p.NoAddress()
+	case p.agentServes:
+		client, err := p.dial(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("TORCHELASTIC_USE_AGENT_STORE says that the launcher serves the store: %w", err)
+		}
+		return p.conn(client, func(context.Context) error { return client.Close() }), nil
+	case p.Rank == 0:
+		return p.serve(ctx)
+	case p.PyTorch != 0:
+		return p.joinPyTorch(ctx)
+	}
+	return p.join(ctx)
+}
+
+func (p Plan) dial(ctx context.Context) (*store.Client, error) {
+	client, err := store.Dial(ctx, p.address.String(), store.WithToken(p.token))
+	if errors.Is(err, store.ErrToken) {
+		err = fault.Newf(fault.ErrInvalid, "%w: give the store's server and all ranks the same %s, or none", err, TokenVariable)
+	}
+	return client, err
+}
+
+// NoAddress is the error for a plan that leads to no store.
+func (p Plan) NoAddress() error {
+	const problem = "MASTER_ADDR and MASTER_PORT are not set: set them to the host of rank 0 and a free port on it"
+	if p.launcher != nil && p.launcher.addressHint != "" {
+		return fmt.Errorf("%s, as in %s", problem, p.launcher.addressHint)
+	}
+	return errors.New(problem + ", or set Config.InitMethod")
+}
+
+func (p Plan) conn(s store.Store, release func(context.Context) error) *Conn {
+	prefix := keyPrefix + p.attempt
+	if p.PyTorch != 0 {
+		prefix = pytorchPrefix
+	}
+	conn := &Conn{Store: store.Prefixed(s, prefix), Close: release}
+	if client, ok := s.(interface{ LocalAddr() net.Addr }); ok {
+		if local, ok := client.LocalAddr().(*net.TCPAddr); ok {
+			conn.LocalAddr = local.AddrPort().Addr().Unmap().String()
+		}
+	}
+	return conn
+}
+
+// serve is rank 0's part.
+func (p Plan) serve(ctx context.Context) (*Conn, error) {
+	listener, err := p.listen(ctx)
+	if err != nil {
+		return nil, err
+	}
+	server := store.Serve(listener, store.WithToken(p.token))
+	client, err := p.dial(ctx)
+	if err != nil {
+		return nil, errors.Join(err, server.Close())
+	}
+	if err := client.Set(ctx, attemptKey, []byte(p.attempt)); err != nil {
+		return nil, errors.Join(err, client.Close(), server.Close())
+	}
+	return p.conn(client, func(ctx context.Context) error {
+		err := client.Close()
+		if shutdownErr := server.Shutdown(ctx); ctx.Err() == nil {
+			err = errors.Join(err, shutdownErr)
+		}
+		return err
+	}), nil
+}
+
+// join is the part of every rank but 0. A rank that closes one connection and
+// opens the next may get ahead of rank 0, and must then wait for the new store.
+func (p Plan) join(ctx context.Context) (*Conn, error) {
+	for {
+		conn, err := p.joinOnce(ctx)
+		if err == nil {
+			return conn, nil
+		}
+		if errors.Is(err, errOldStore) || errors.Is(err, store.ErrLost) {
+			ended := timeouts.Sleep(ctx, timeouts.Poll)
+			if ended == nil {
+				continue
+			}
+			err = fmt.Errorf("%w: %w", err, ended)
+		}
+		if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+			err = fault.Blame(0, fmt.Errorf("rank 0 never arrived to serve the store: %w", err))
+		}
+		return nil, err
+	}
+}
+
+func (p Plan) joinOnce(ctx context.Context) (*Conn, error) {
+	client, err := p.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	key := keyPrefix + "rank/" + strconv.Itoa(p.Rank)
+	if err := p.register(ctx, client, key); err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return p.conn(client, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeouts.Leave)
+		defer cancel()
+		_ = client.Set(ctx, key, Encode(departed)) // needless if the server has gone
+		return client.Close()
+	}), nil
+}
+
+// register makes sure that the store is this job's, and that this rank has not used it before.
+func (p Plan) register(ctx context.Context, s store.Store, key string) error {
+	attempt, err := s.Get(ctx, attemptKey)
+	if err != nil {
+		return err
+	}
+	if string(attempt) != p.attempt {
+		return fmt.Errorf("the store at %v belongs to another job (%.100s, and this is %s): choose another MASTER_PORT",
+			p.address, attempt, p.attempt)
+	}
+	self := NewOwner()
+	switch owner, err := Claim(ctx, s, key, self); {
+	case err != nil:
+		return err
+	case owner == departed:
+		return errOldStore
+	default:
+		return self.Conflict(owner, p.Rank)
+	}
+}

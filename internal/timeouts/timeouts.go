@@ -1,0 +1,74 @@
+// Package timeouts holds the fixed time limits with which ranks and launchers
+// handle failures, the shortest first. Those of the C++ library are in
+// csrc/core/timeouts.h, and docs/failures.md explains both.
+package timeouts
+
+import (
+	"cmp"
+	"context"
+	"time"
+)
+
+const (
+	// Poll is the interval of every check that no event triggers. It spans several
+	// ticks of the C++ library, so that a running call notices a deadline first.
+	Poll = 100 * time.Millisecond
+	// RootCause is how long a rank that has met the effect of a failure waits to
+	// learn its cause. It spans several polls.
+	RootCause = 500 * time.Millisecond
+	// OtherRanks is how long a launcher leaves the other ranks alone after one has
+	// failed, so that those which fail over a lost peer can say so.
+	OtherRanks = time.Second
+	// Leave bounds each thing that a leaving rank does for the others: revoking its
+	// last will, deleting its keys, serving the store, and finalising MPI after a failure.
+	Leave = 2 * time.Second
+	// Report is how long a rank may go on using the store after its group has failed
+	// to form. It exceeds RootCause, which is spent within it.
+	Report = 3 * time.Second
+	// HoldStderr is the longest that a launcher holds back a rank's report of a lost
+	// peer. It exceeds OtherRanks, so that the cause is printed first.
+	HoldStderr = 3 * time.Second
+	// OtherNodes is how long a launcher whose ranks lost a peer waits for the node
+	// of that peer to say why. It exceeds OtherRanks, which that node spends first.
+	OtherNodes = 5 * time.Second
+	// File bounds the writing of a flight record, and the closing of a file store.
+	File = 5 * time.Second
+	// Request bounds a launcher's request that the store answers at once.
+	Request = 10 * time.Second
+	// Handshake bounds the start of one connection to the store, on both sides.
+	Handshake = 30 * time.Second
+)
+
+// Extend returns a context that ends d after ctx does, with the error of ctx.
+func Extend(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		_ = Sleep(later, d)
+		cancel()
+	})
+	return extended{later, ctx}, func() {
+		stop()
+		cancel()
+	}
+}
+
+type extended struct {
+	context.Context
+	parent context.Context
+}
+
+func (e extended) Err() error {
+	if err := e.Context.Err(); err != nil {
+		return cmp.Or(e.parent.Err(), err)
+	}
+	return nil
+}
+
+// Sleep waits for d or until ctx ends, and returns the error of ctx.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
