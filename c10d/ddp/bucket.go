@@ -56,7 +56,7 @@ const maxStagedBytes = 64 << 20
 // On shm, two copies cost less than the hundreds of waits in which private memory would travel.
 func (d *DDP) needsMemory(b *bucket) bool {
 	first := b.slots[0].grad
-	staged := d.group.Backend() == "shm" && d.group.Size() > 1 && first.Device() == tensor.CPU &&
+	staged := d.group.Backend() == "shm" && d.group.Size() > 1 && d.onHost &&
 		b.length*first.DType().Size() <= maxStagedBytes
 	return staged || d.cfg.BucketViews || d.cfg.Hook != nil
 }

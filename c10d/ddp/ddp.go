@@ -19,6 +19,7 @@ type DDP struct {
 	group  *c10d.Group
 	module Module // without what is ignored, and without the gradients, which may move
 	cfg    Config
+	onHost bool // all ranks have their gradients there, so all choose the same collectives
 
 	mu      sync.Mutex
 	slots   []*slot   // by parameter; nil for a frozen or ignored one
@@ -64,6 +65,11 @@ func build(ctx context.Context, g *c10d.Group, m Module, cfg Config, localErr er
 	if !cfg.BucketViews {
 		d.rebuildTries = rebuildTries
 	}
+	onDevice, err := d.vote(ctx, slices.ContainsFunc(m.grads(), func(t tensor.Tensor) bool { return t.Device() != tensor.CPU }))
+	if err != nil {
+		return nil, fmt.Errorf("ddp: %w", err)
+	}
+	d.onHost = !onDevice
 	d.slots, d.order = newSlots(m.grads())
 	for i := range m.Params {
 		m.Params[i].Grad = tensor.Tensor{}
@@ -130,6 +136,9 @@ func (d *DDP) abort(doing string, err error) error {
 	}
 	cause := fmt.Errorf("ddp: %s: %w", doing, err)
 	d.group.Abort(cause)
+	if errors.Is(err, c10d.ErrInvalid) || errors.Is(err, c10d.ErrUnavailable) {
+		return fault.Newf(c10d.ErrAborted, "%w", cause) // alone, those two promise a usable group
+	}
 	return cause
 }
 

@@ -58,7 +58,7 @@ func (d *DDP) reduceFlat(ctx context.Context, b *bucket, divisor int) (bytes int
 // reduceInPlace reduces each large gradient where it lies, and all the small ones together.
 func (d *DDP) reduceInPlace(ctx context.Context, b *bucket, divisor int) (bytes int, err error) {
 	g, op, large := d.group, d.average(divisor), aloneBytes
-	if backend := g.Backend(); (backend == "shm" || backend == "threaded") && b.slots[0].grad.Device() == tensor.CPU {
+	if backend := g.Backend(); (backend == "shm" || backend == "threaded") && d.onHost {
 		large = aloneBytesOnHost
 	}
 	var small []tensor.Tensor

@@ -9,8 +9,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -197,5 +199,19 @@ func TestCompressionSpansChunks(t *testing.T) {
 		assert.Equal(t, []float32{256}, slices.Compact(gradOf(d, 0)))
 		assert.Equal(t, 2*(chunkLen+9)+8, d.Stats().Bytes)
 		return d.Close()
+	})
+}
+
+func TestARefusalThatBreaksTheGroupIsAlsoAnAbort(t *testing.T) {
+	c10dtest.Run(t, 1, func(t testing.TB, g *c10d.Group) {
+		module := Module{Params: []Param{{Name: "w", Value: tensor.Of([]float32{0}), Grad: tensor.Of([]float32{0})}}}
+		d, err := New(t.Context(), g, module, Config{
+			Hook: func(context.Context, *c10d.Group, Bucket) (int, error) { return 0, c10d.ErrUnavailable },
+		})
+		require.NoError(t, err)
+		err = d.Sync(t.Context())
+		assert.ErrorIs(t, err, c10d.ErrUnavailable)
+		assert.ErrorIs(t, err, c10d.ErrAborted)
+		require.NoError(t, d.Close())
 	})
 }

@@ -26,7 +26,7 @@ func startWorker(d *DDP) *worker {
 	w := &worker{buckets: make(chan *bucket, len(d.buckets)), cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(w.done)
-		w.err = w.run(relayedContext{ctx}, d)
+		w.err = w.run(syncContext{ctx}, d)
 	}()
 	return w
 }
@@ -60,11 +60,11 @@ func (w *worker) finish(ctx context.Context) (progress, error) {
 	return w.progress, w.err
 }
 
-// A relayedContext ends for the reason that the context of Sync did, although the buckets started
+// A syncContext ends for the reason that the context of Sync did, although the buckets started
 // before there was one.
-type relayedContext struct{ context.Context }
+type syncContext struct{ context.Context }
 
-func (c relayedContext) Err() error {
+func (c syncContext) Err() error {
 	err := c.Context.Err()
 	if err != nil && errors.Is(context.Cause(c.Context), context.DeadlineExceeded) {
 		return context.DeadlineExceeded
