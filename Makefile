@@ -69,6 +69,7 @@ test-backends: ## Test gloo, mpi and auto across hosts; ARGS go to go test
 	@scripts/install-packages.sh libgloo-dev iproute2 hostname
 	@scripts/install-mpi.sh
 	tests/mpi/run.sh
+	GOC10D_TEST_NO_SKIPS=1 $(MAKE) test-cpp
 	GOC10D_TEST_NO_SKIPS=1 go test -count=1 -timeout 30m -tags backends,gloo \
 		-exec 'unshare --map-root-user' -skip '$(ABOVE_BACKENDS)' ./tests/integration $(ARGS)
 

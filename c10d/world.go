@@ -86,7 +86,7 @@ func (w *world) form(ctx context.Context, name string, worldRanks []int, cfg mem
 func (w *world) storeError(err error, rankZero int) error {
 	peer, cause := fault.Blamed(err)
 	switch {
-	case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE):
+	case errors.Is(err, syscall.EMFILE):
 		return fmt.Errorf("%w: %w", ErrUnavailable, cause)
 	case !errors.Is(err, store.ErrLost) || peer != noRank:
 		return err

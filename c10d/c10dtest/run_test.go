@@ -82,33 +82,33 @@ func TestRankThatReturnsEarlyLeavesNobodyWaiting(t *testing.T) {
 	assert.Empty(t, r.errors)
 }
 
-// relay is a backend that hands each call to a threaded group.
-type relay struct {
+// forwarder is a backend that hands each call to a threaded group.
+type forwarder struct {
 	*c10d.Group
 	tamper func(*c10d.Call)
 }
 
-func relaying(tamper func(*c10d.Call)) c10d.Config {
+func forwarding(tamper func(*c10d.Call)) c10d.Config {
 	return c10d.Config{Size: 3, NewBackend: func(ctx context.Context, m c10d.Membership) (c10d.Backend, error) {
 		g, err := c10d.Init(ctx, c10d.Config{Backend: "threaded", Store: m.Store, Rank: m.Rank, Size: m.Size})
-		return relay{g, tamper}, err
+		return forwarder{g, tamper}, err
 	}}
 }
 
-func (r relay) Run(ctx context.Context, call c10d.Call) error {
+func (r forwarder) Run(ctx context.Context, call c10d.Call) error {
 	r.tamper(&call)
 	return scenario.Run(ctx, r.Group, call)
 }
 
-func (r relay) Post(c10d.Call, func(int, error)) error { return c10d.ErrUnavailable }
-func (r relay) Close(error) error                      { return r.Group.Close() }
+func (r forwarder) Post(c10d.Call, func(int, error)) error { return c10d.ErrUnavailable }
+func (r forwarder) Close(error) error                      { return r.Group.Close() }
 
 func only(name string) c10dtest.Suite {
 	return c10dtest.Suite{Skip: func(each string) bool { return each != name }}
 }
 
 func TestSuitePassesASoundCustomBackend(t *testing.T) {
-	only("reductions/ops").Test(t, relaying(func(*c10d.Call) {}))
+	only("reductions/ops").Test(t, forwarding(func(*c10d.Call) {}))
 }
 
 func TestSuiteCatchesFaultyBackends(t *testing.T) {
@@ -130,8 +130,40 @@ func TestSuiteCatchesFaultyBackends(t *testing.T) {
 		},
 	} {
 		r := &recorder{TB: t}
-		c10dtest.RunConfig(r, relaying(tamper), only(name).TestRank)
+		c10dtest.RunConfig(r, forwarding(tamper), only(name).TestRank)
 		assert.True(t, r.stopped, name)
 		assert.Regexp(t, `(?s)in `+name+`.*(element \d+ of|memory around)`, fmt.Sprint(r.errors))
 	}
+}
+
+func TestSuiteExpectsWhatABackendLacksToBeRefused(t *testing.T) {
+	suite := only("reductions/ops")
+	suite.Lacks = func(op c10d.ReduceOp, _ tensor.DType) bool { return op == c10d.BitXor }
+	suite.Test(t, forwarding(func(call *c10d.Call) {
+		if call.Op == c10d.BitXor {
+			call.Dst = tensor.Tensor{} // which the inner group refuses
+		}
+	}))
+
+	r := &recorder{TB: t}
+	c10dtest.RunConfig(r, forwarding(func(*c10d.Call) {}), suite.TestRank)
+	assert.True(t, r.stopped, "a backend that has the op does not lack it")
+}
+
+type logRecorder struct {
+	testing.TB
+	lines []string
+}
+
+func (r *logRecorder) Logf(format string, args ...any) {
+	r.lines = append(r.lines, fmt.Sprintf(format, args...))
+}
+
+func TestSuiteReportsTheCasesThatItSkips(t *testing.T) {
+	c10dtest.Run(t, 1, func(t testing.TB, g *c10d.Group) {
+		r := &logRecorder{TB: t}
+		only("groups/split").TestRank(r, g)
+		assert.Contains(t, r.lines, "skipped reductions/ops: Suite.Skip leaves it out")
+		assert.NotContains(t, fmt.Sprint(r.lines), "groups/split")
+	})
 }

@@ -25,7 +25,7 @@ type Suite struct {
 	NoTags bool
 	// Lacks names the reductions that a backend refuses, with [c10d.ErrInvalid].
 	Lacks func(op c10d.ReduceOp, dtype tensor.DType) bool
-	// Skip leaves out cases by their names, such as "failures/deadline".
+	// Skip leaves out cases by their names, such as "failures/deadline". Each is reported as skipped.
 	Skip func(name string) bool
 }
 
@@ -40,6 +40,9 @@ func (s Suite) Test(t *testing.T, cfg c10d.Config) {
 	for _, cfg.Size = range sizes {
 		for _, c := range s.cases(cfg.Size) {
 			t.Run(fmt.Sprintf("ranks=%d/%s", cfg.Size, c.name), func(t *testing.T) {
+				if s.skips(c) {
+					t.Skip("Suite.Skip leaves it out")
+				}
 				RunConfig(t, cfg, func(t testing.TB, g *c10d.Group) { s.run(t, g, c) })
 			})
 		}
@@ -54,9 +57,15 @@ func (s Suite) Test(t *testing.T, cfg c10d.Config) {
 func (s Suite) TestRank(t testing.TB, g *c10d.Group) {
 	t.Helper()
 	for _, c := range s.cases(g.Size()) {
-		s.runLabelled(t, g, c)
+		if !s.skips(c) {
+			s.runLabelled(t, g, c)
+		} else if g.Rank() == 0 {
+			t.Logf("skipped %s: Suite.Skip leaves it out", c.name)
+		}
 	}
 }
+
+func (s Suite) skips(c testCase) bool { return s.Skip != nil && s.Skip(c.name) }
 
 // runLabelled puts the rank and the case in front of each message.
 func (s Suite) runLabelled(t testing.TB, g *c10d.Group, c testCase) {
@@ -86,7 +95,7 @@ const maxRanks = 16
 
 func (s Suite) cases(size int) []testCase {
 	all := slices.Concat(collectiveCases(), s.reductionCases(), s.transferCases(), groupCases(), refusalCases(), failureCases())
-	return slices.DeleteFunc(all, func(c testCase) bool { return size < c.minRanks || s.Skip != nil && s.Skip(c.name) })
+	return slices.DeleteFunc(all, func(c testCase) bool { return size < c.minRanks })
 }
 
 func (s Suite) run(t testing.TB, g *c10d.Group, c testCase) {

@@ -12,8 +12,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// The suite runs on each backend in tests/integration. Here it runs with all of its options.
-func TestSuiteWithEveryOption(t *testing.T) {
+// The suite runs on each backend in tests/integration. Here it runs with its options.
+func TestSuiteWithEveryOptionButLacks(t *testing.T) {
 	suite := c10dtest.Suite{
 		Device: tensor.Virtual, AnyOrder: true, NoTags: true,
 		Skip: func(name string) bool { return name == "transfers/ring" },

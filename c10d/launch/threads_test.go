@@ -85,3 +85,13 @@ func TestThreadsRefusesBadSettings(t *testing.T) {
 	assert.ErrorIs(t, launch.Threads(t.Context(), 2, unreached, launch.WithConfig(c10d.Config{Size: 3})), c10d.ErrInvalid)
 	assert.ErrorContains(t, launch.Threads(t.Context(), 2, unreached, launch.WithConfig(c10d.Config{Backend: "pigeon"})), "pigeon")
 }
+
+func TestTooManyThreadsAreRefusedBeforeAnyStarts(t *testing.T) {
+	var err error
+	allocations := testing.AllocsPerRun(1, func() {
+		err = launch.Threads(t.Context(), 10_000, func(context.Context, *c10d.Group) error { return nil })
+	})
+	require.ErrorIs(t, err, c10d.ErrInvalid)
+	assert.ErrorContains(t, err, "at most 1024 ranks")
+	assert.Less(t, allocations, 1000.0)
+}

@@ -25,8 +25,6 @@ namespace goc10d::local {
 
 class FlagBarrier {
  public:
-  static constexpr size_t kInlineBytes = sizeof(Flag::inline_data);
-
   explicit FlagBarrier(PeerTable& peers)
       : peers_(peers), segment_(peers.segment()), rank_(peers.rank()), size_(peers.size()) {}
 

@@ -37,7 +37,7 @@ class LocalGroup final : public ProcessGroup {
     if (step.kind == Kind::kBarrier) return workspace_.barrier.arrive_and_wait(step, ctx);
     size_t size = peers_.size();
     bool per_rank = src_per_rank(step.kind);
-    if (step.longest * (per_rank ? size : 1) <= FlagBarrier::kInlineBytes) {
+    if (step.longest * (per_rank ? size : 1) <= kInlineBytes) {
       return run_inline(workspace_, step, ctx);
     }
     size_t wait_bytes = peers_.crowded() ? 8 * kBytesPerWait : kBytesPerWait;

@@ -39,12 +39,14 @@ int current_core();
 // Moves the calling thread to another of its cores, and leaves its affinity as it was.
 void leave_core(int core);
 
+constexpr size_t kInlineBytes = 88;
+
 // A rank's arrival at an epoch. The call's signature and a tiny payload ride in the same cache
 // line, so checking the call and moving the data cost no more than the wait itself.
 struct alignas(kApart) Flag {
   std::atomic<uint64_t> epoch;
   Signature signature;
-  std::array<std::byte, 88> inline_data;
+  std::array<std::byte, kInlineBytes> inline_data;
   double factor;
 };
 static_assert(sizeof(Flag) == kApart);
@@ -87,7 +89,7 @@ class Segment {
   explicit Segment(int size, std::byte* base = nullptr)
       : base_(base),
         size_(size),
-        mailbox_bytes_(share_of(512 << 10, kPage, kBcastBytes)),
+        mailbox_bytes_(share_of(kMailboxesBytes, kPage, kBcastBytes)),
         frame_bytes_(share_of(256 << 10, kPage, 64 << 10)),
         rings_(sizeof(Header) + size_ * sizeof(RankState)),
         bcast_buffers_((rings_ + size_ * size_ * sizeof(Ring) + kPage - 1) / kPage * kPage),
@@ -118,6 +120,7 @@ class Segment {
 
  private:
   static constexpr size_t kPage = 4096;
+  static constexpr size_t kMailboxesBytes = 512 << 10;  // of one rank together
 
   size_t pair(int from, int to) const { return to * size_ + from; }
   size_t share_of(size_t total, size_t least, size_t most) const {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/rendezvous"
@@ -46,6 +47,8 @@ func (r *Round) outcomeOf(err error) outcome {
 	o.Peer, _ = fault.Blamed(err)
 	if i := slices.IndexFunc(kindErrors, func(kind error) bool { return errors.Is(err, kind) }); i >= 0 {
 		o.Kind = kind(i)
+	} else if errors.Is(err, syscall.EMFILE) {
+		o.Kind = unavailable
 	}
 	return o
 }

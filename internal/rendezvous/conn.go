@@ -101,6 +101,13 @@ func (p Plan) conn(s store.Store, release func(context.Context) error) *Conn {
 
 // serve is rank 0's part.
 func (p Plan) serve(ctx context.Context) (*Conn, error) {
+	needed := 3 + 2*p.Size // the listener, and two connections for each rank, of which its own count twice
+	if p.PyTorch != 0 {
+		needed = 2 + p.Size
+	}
+	if err := checkDescriptors(needed); err != nil {
+		return nil, err
+	}
 	listener, err := p.listen(ctx)
 	if err != nil {
 		return nil, err

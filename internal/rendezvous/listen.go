@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
 	"syscall"
 )
@@ -35,6 +36,19 @@ func (p Plan) listen(ctx context.Context) (net.Listener, error) {
 			"(behind a proxy or NAT, give rank 0 alone the address 0.0.0.0)", p.address.origin, p.address.host)
 	}
 	return merge(listeners), nil
+}
+
+// checkDescriptors makes sure that rank 0 can open so many more. Otherwise
+// the ranks that it could not accept would seem never to have arrived.
+func checkDescriptors(count int) error {
+	for range count {
+		file, err := os.Open(os.DevNull)
+		if errors.Is(err, syscall.EMFILE) {
+			return fmt.Errorf("raise ulimit -n: rank 0 needs %d more file descriptors to serve the store: %w", count, syscall.EMFILE)
+		}
+		defer file.Close() //nolint:errcheck // nothing was written
+	}
+	return nil
 }
 
 func (p Plan) clients() Clients {

@@ -3,8 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <csignal>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <numeric>
+#include <set>
 
 #include "core/buckets.h"
 #include "core/group.h"
@@ -114,7 +118,7 @@ TEST_F(BroadcastCoalescedTest, ALargeTensorTravelsAlone) {
               ElementsAre(Pair(DType::kFloat32, 20), Pair(DType::kFloat32, 400'000)));
 }
 
-TEST_F(BroadcastCoalescedTest, TwoBuffersTakeTurns) {
+TEST_F(BroadcastCoalescedTest, TwoBuffersAlternate) {
   constexpr size_t kTensorBytes = 32 << 10;
   std::vector<std::vector<uint8_t>> memory(64, std::vector<uint8_t>(kTensorBytes));
   std::vector<Tensor> tensors;
@@ -132,6 +136,36 @@ TEST_F(BroadcastCoalescedTest, TwoBuffersTakeTurns) {
   for (size_t i = 0; i < memory.size(); i++) {
     EXPECT_TRUE(memory[i] == std::vector<uint8_t>(kTensorBytes, 1 + i / 16)) << i;
   }
+}
+
+TEST_F(BroadcastCoalescedTest, OneThreadCopiesAndTakesNoSignal) {
+  constexpr size_t kTensorBytes = 32 << 10;
+  std::vector<uint8_t> memory(256 * kTensorBytes);
+  std::vector<Tensor> tensors;
+  for (size_t at = 0; at < memory.size(); at += kTensorBytes) {
+    tensors.push_back({reinterpret_cast<std::byte*>(&memory[at]), kTensorBytes, DType::kUint8, {}});
+  }
+  std::thread([] {}).join();  // a sanitizer starts its own thread with the first
+  auto threads = [] {
+    return std::set<std::filesystem::path>(std::filesystem::directory_iterator("/proc/self/task"),
+                                           {});
+  };
+  std::set<std::filesystem::path> before = threads();
+  std::set<std::filesystem::path> started;
+  backend_->on_step = [&](const Step& /*step*/) {
+    for (const auto& thread : threads()) {
+      if (before.count(thread) == 0) started.insert(thread);
+    }
+  };
+  broadcast(tensors, 0, 16 * kTensorBytes);
+  ASSERT_EQ(started.size(), 1);
+  std::ifstream status(*started.begin() / "status");
+  std::string field;
+  while (status >> field && field != "SigBlk:") {
+  }
+  uint64_t blocked = 0;
+  status >> std::hex >> blocked;
+  EXPECT_NE(blocked & uint64_t{1} << (SIGPIPE - 1), 0);
 }
 
 TEST(BroadcastCoalescedAmongRanks, DeliversMixedDtypesFromAnyRoot) {

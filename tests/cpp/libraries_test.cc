@@ -98,7 +98,7 @@ TEST(Gloo, AFailedReceiveOfAPyTorchGroupLeavesItsTensorAlone) {
     EXPECT_CODE(GOC10D_CLOSED, self.await(&done));
     failed.set_value();
     sent.get_future().wait();
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    self.close();  // which waits for Gloo's I/O thread, to which the data has come by now
     EXPECT_THAT(values, ElementsAre(0));
   });
 }

@@ -6,6 +6,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	runsEverywhere(t)
 	onEach(t, func(t *testing.T, p platform) {
 		if p.sizes == nil {
 			p.sizes = []int{1, 2, 3, 8}

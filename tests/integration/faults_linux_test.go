@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"syscall"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -49,6 +51,7 @@ func survivors(t testing.TB, g *c10d.Group, victim int) *c10d.Group {
 }
 
 func TestSurvivorsNameARankKilledInAnAllReduce(t *testing.T) {
+	runsEverywhere(t)
 	for victim := range 2 { // rank 0 owns the shared memory
 		t.Run(fmt.Sprint("victim=", victim), func(t *testing.T) {
 			losing(t, 3, victim, func(t testing.TB, g *c10d.Group) {
@@ -172,4 +175,97 @@ func TestPeersFinishAfterARankExitsStraightFromItsLastCall(t *testing.T) {
 			}, killable)
 		})
 	}
+}
+
+func TestAChildProcessDoesNotHideADeath(t *testing.T) {
+	losing(t, 3, 1, func(t testing.TB, g *c10d.Group) {
+		var childPID int
+		if g.Rank() == 1 {
+			child := exec.Command("sleep", "600")
+			require.NoError(t, child.Start())
+			childPID = child.Process.Pid
+		}
+		childPID, err := c10d.BroadcastValue(t.Context(), g, childPID, 1)
+		require.NoError(t, err)
+		others := survivors(t, g, 1)
+		if others == nil {
+			die()
+		}
+		if g.Rank() == 0 {
+			defer syscall.Kill(childPID, syscall.SIGKILL) //nolint:errcheck // it ends by itself too
+		}
+		requireFault(t, g.Barrier(t.Context()), c10d.ErrPeerLost, 1)
+		require.NoError(t, others.Barrier(t.Context()))
+	})
+}
+
+// Rank 0 is in a collective that rank 1 has not reached. Each later rank waits for
+// the next in a transfer, but for the last. Only one rank's deadline passes.
+func TestADeadlineNamesTheEndOfAChainOfWaits(t *testing.T) {
+	const size, last = 4, 3
+	chain := func(impatient int, stall func()) rankFunc {
+		return func(t testing.TB, world *c10d.Group) {
+			others := survivors(t, world, last)
+			g, err := world.Subgroup(t.Context(), "chain", []int{0, 1, 2, last})
+			require.NoError(t, err)
+			require.NoError(t, world.Barrier(t.Context()))
+			ctx, x := t.Context(), tensor.Of(make([]byte, 1000))
+			if g.Rank() == impatient {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, 2*time.Second)
+				defer cancel()
+			}
+			switch g.Rank() {
+			case 0:
+				err = g.AllReduce(ctx, x, c10d.Sum)
+			case 1:
+				_, err = g.Recv(ctx, x, 2, 0)
+			case 2:
+				err = g.Send(ctx, x, last, 0)
+			case last:
+				if stall != nil {
+					stall()
+				}
+				require.NoError(t, world.Barrier(ctx))
+				return
+			}
+			requireFault(t, err, context.DeadlineExceeded, last)
+			require.NoError(t, others.Barrier(t.Context()))
+			if stall == nil {
+				require.NoError(t, world.Barrier(t.Context()))
+			}
+		}
+	}
+	for impatient, name := range []string{"collective", "receive"} {
+		t.Run("busy-"+name, func(t *testing.T) { onAll(t, size, chain(impatient, nil)) })
+		t.Run("stopped-"+name, func(t *testing.T) {
+			losing(t, size, last, chain(impatient, func() { time.AfterFunc(200*time.Millisecond, func() { signalSelf(syscall.SIGSTOP) }) }))
+		})
+	}
+}
+
+// On Gloo each group waits a second for the stopped rank's goodbye.
+func TestCloseWithAStoppedPeerHasOneBoundForAllSubgroups(t *testing.T) {
+	const subgroups = 30
+	losing(t, 2, 1, func(t testing.TB, g *c10d.Group) {
+		for i := range subgroups {
+			_, err := g.Subgroup(t.Context(), fmt.Sprint(i), []int{0, 1})
+			require.NoError(t, err)
+		}
+		pid, err := c10d.BroadcastValue(t.Context(), g, os.Getpid(), 1)
+		require.NoError(t, err)
+		if g.Rank() == 1 {
+			signalSelf(syscall.SIGSTOP)
+			select {}
+		}
+		proctest.AwaitState(t, 'T', pid)
+		closed := make(chan error, 1)
+		go func() { closed <- g.Close() }()
+		select {
+		case err := <-closed:
+			require.NoError(t, err)
+		case <-time.After(subgroups * time.Second * 2 / 3):
+			require.FailNow(t, "Close waits for one subgroup after another")
+		}
+	})
 }

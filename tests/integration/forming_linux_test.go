@@ -7,10 +7,12 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
@@ -18,9 +20,9 @@ import (
 )
 
 // beforeInit is a job of processes that call Init themselves.
-func beforeInit(t *testing.T, launch func(*testing.T, int, []string) []*exec.Cmd, n int, victims []int, fn func(rank string)) {
+func (p platform) beforeInit(t *testing.T, n int, victims []int, fn func(rank string)) {
 	if !isRank() {
-		superviseJob(t, launch(t, n, rankArgv(t)), n, victims)
+		superviseJob(t, p.launch(t, n, rankArgv(t)), n, victims)
 		return
 	}
 	fn(os.Getenv("RANK"))
@@ -38,12 +40,30 @@ func servedByRankZero(t *testing.T, n int, argv []string) []*exec.Cmd {
 
 func jobAddress() string { return net.JoinHostPort(os.Getenv("MASTER_ADDR"), os.Getenv("MASTER_PORT")) }
 
-// dieOnceArrived watches the first meeting of the world until n ranks wait in it.
+// arrivalHook is the job's store. It calls back each time this rank has arrived where a group forms.
+type arrivalHook struct {
+	*store.Client
+	arrived func()
+}
+
+func (s arrivalHook) Add(ctx context.Context, key string, delta int64) (int64, error) {
+	sum, err := s.Client.Add(ctx, key, delta)
+	if strings.HasSuffix(key, "/arrived") {
+		s.arrived()
+	}
+	return sum, err
+}
+
+// dieOnceArrived watches the world's first round until n ranks wait in it.
 func dieOnceArrived(ctx context.Context, n int64) {
 	client, err := store.Dial(ctx, jobAddress())
-	world := sha256.Sum256([]byte("world"))
+	if err != nil {
+		panic(err)
+	}
+	job, name := store.Prefixed(client, "goc10d/run=none/restart=0"), sha256.Sum256([]byte("world"))
+	id, err := job.Get(ctx, fmt.Sprintf("group/%x", name[:16]))
 	for arrived := int64(0); err == nil && arrived < n; {
-		arrived, err = client.Add(ctx, fmt.Sprintf("goc10d/run=none/restart=0/group/%x/0/arrived", world[:16]), 0)
+		arrived, err = job.Add(ctx, fmt.Sprintf("round/%s/arrived", id), 0)
 	}
 	die()
 }
@@ -58,7 +78,7 @@ func TestInitNamesARankKilledWhileAnotherIsLate(t *testing.T) {
 		"server dies":     {servedByRankZero, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			beforeInit(t, c.launch, 3, []int{c.victim}, func(rank string) {
+			platform{launch: c.launch}.beforeInit(t, 3, []int{c.victim}, func(rank string) {
 				t.Setenv("WORLD_SIZE", "4")
 				if rank == fmt.Sprint(c.victim) {
 					go dieOnceArrived(t.Context(), 3)
@@ -70,15 +90,15 @@ func TestInitNamesARankKilledWhileAnotherIsLate(t *testing.T) {
 	}
 }
 
-func TestInitNamesARankKilledBetweenMeetingAndLinking(t *testing.T) {
-	beforeInit(t, onThisHost, 3, []int{1}, func(string) {
-		link := func(ctx context.Context, m c10d.Membership) (c10d.Backend, error) {
+func TestInitNamesARankKilledWhileItConnects(t *testing.T) {
+	shm.beforeInit(t, 3, []int{1}, func(string) {
+		connect := func(ctx context.Context, m c10d.Membership) (c10d.Backend, error) {
 			if m.Rank == 1 {
 				die()
 			}
 			return nil, m.Store.Wait(ctx, "address of rank 1")
 		}
-		_, err := c10d.Init(t.Context(), c10d.Config{NewBackend: link, Timeout: testTimeout})
+		_, err := c10d.Init(t.Context(), c10d.Config{NewBackend: connect, Timeout: testTimeout})
 		requireFault(t, err, c10d.ErrPeerLost, 1)
 	})
 }
@@ -104,29 +124,18 @@ func TestSubgroupNamesTheDeadMemberToOneThatComesLate(t *testing.T) {
 
 func TestSplitNamesARankKilledAfterItsColorWasGathered(t *testing.T) {
 	onEach(t, func(t *testing.T, p platform) {
-		beforeInit(t, p.launch, 3, []int{1}, func(rank string) {
-			s := &fatalStore{Store: dialJob(t)}
+		p.beforeInit(t, 3, []int{1}, func(rank string) {
+			s := &arrivalHook{dialJob(t), func() {}}
 			g, err := c10d.Init(t.Context(), c10d.Config{Backend: p.backend, Timeout: testTimeout, Store: s})
 			require.NoError(t, err)
-			s.armed = rank == "1"
+			if rank == "1" {
+				s.arrived = die
+			}
 			_, err = g.Split(t.Context(), 0, -g.Rank())
 			requireFault(t, err, c10d.ErrPeerLost, 1)
 			require.NoError(t, g.Close())
 		})
 	}, killable)
-}
-
-// fatalStore kills its process at the first Set once armed, which is in the middle of forming a group.
-type fatalStore struct {
-	store.Store
-	armed bool
-}
-
-func (s *fatalStore) Set(ctx context.Context, key string, value []byte) error {
-	if s.armed {
-		die()
-	}
-	return s.Store.Set(ctx, key, value)
 }
 
 func dialJob(t *testing.T) *store.Client {
@@ -153,16 +162,64 @@ func TestShmRefusesARankOfAnotherUser(t *testing.T) {
 	if err := trial.Run(); err != nil {
 		t.Skip("only root, outside a user namespace, can become another user:", err)
 	}
-	beforeInit(t, onThisHost, 2, nil, func(rank string) {
+	shm.beforeInit(t, 2, nil, func(rank string) {
 		if rank == "1" {
 			require.NoError(t, syscall.Setuid(nobody))
 		}
 		_, err := shm.join(t.Context())
-		if rank == "1" {
-			require.ErrorIs(t, err, c10d.ErrPeerLost)
-			return
-		}
 		requireFault(t, err, c10d.ErrUnavailable, 1)
 		require.ErrorContains(t, err, "run as one user")
+	})
+}
+
+// limitDescriptors lets the process open only so many more, until restore is called.
+func limitDescriptors(t testing.TB, spare int) (restore func()) {
+	var before syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &before))
+	limit := before
+	for limit.Cur = 0; ; limit.Cur++ {
+		if _, err := unix.FcntlInt(uintptr(limit.Cur), unix.F_GETFD, 0); err != nil {
+			if spare--; spare < 0 {
+				break
+			}
+		}
+	}
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	return func() { require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &before)) }
+}
+
+// The victim has one more descriptor in each attempt, so it runs out at every step in turn.
+func TestAllRanksLearnThatOneIsOutOfDescriptors(t *testing.T) {
+	const victim = 1
+	onEach(t, func(t *testing.T, p platform) {
+		p.beforeInit(t, 3, nil, func(rank string) {
+			for spare := 0; ; spare++ {
+				s, restore := dialJob(t), func() {}
+				if rank == fmt.Sprint(victim) {
+					restore = limitDescriptors(t, spare)
+				}
+				g, err := c10d.Init(t.Context(), c10d.Config{Backend: p.backend, Timeout: testTimeout, Store: s})
+				if restore(); err == nil {
+					require.Greater(t, spare, 1)
+					require.NoError(t, g.Close())
+					return
+				}
+				require.Regexp(t, "(?i)ulimit -n.*too many open files", err.Error())
+				if rank != fmt.Sprint(victim) {
+					requireFault(t, err, c10d.ErrAborted, victim)
+				}
+				require.ErrorIs(t, err, c10d.ErrUnavailable)
+			}
+		})
+	}, killable)
+}
+
+func TestRankZeroRefusesToServeWithTooFewDescriptors(t *testing.T) {
+	platform{launch: servedByRankZero}.beforeInit(t, 1, nil, func(string) {
+		t.Setenv("WORLD_SIZE", "100")
+		defer limitDescriptors(t, 50)()
+		_, err := shm.join(t.Context())
+		require.ErrorIs(t, err, c10d.ErrUnavailable)
+		require.ErrorContains(t, err, "raise ulimit -n")
 	})
 }

@@ -44,6 +44,7 @@ func descriptors(t testing.TB) (targets []string) {
 
 // The first group lets the Go runtime and the backend's library set up what they keep for good.
 func TestClosedGroupsLeaveNothingBehind(t *testing.T) {
+	runsEverywhere(t)
 	onEach(t, func(t *testing.T, p platform) {
 		p.run(t, 3, func(t testing.TB, first *c10d.Group) {
 			goroutines, fds, mappings := goleak.IgnoreCurrent(), descriptors(t), sharedMappings(t)

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -44,8 +45,8 @@ type platform struct {
 	suite c10dtest.Suite
 	// sizes are the numbers of ranks for the suite, if the usual ones would take too long.
 	sizes []int
-	// tests is a pattern for the tests that onEach runs on a platform much like another.
-	tests string
+	// brief marks a platform so much like another that it runs only the tests that call runsEverywhere.
+	brief bool
 	// killable says that each rank has its own command, and that the others outlive its death.
 	killable bool
 }
@@ -57,15 +58,21 @@ var (
 	platforms = []platform{threaded, shm}
 )
 
-// onEach runs a subtest for each platform that all the filters accept.
+var everywhere sync.Map // of the names of tests
+
+// runsEverywhere makes onEach include the brief platforms in this test.
+func runsEverywhere(t *testing.T) { everywhere.Store(t.Name(), nil) }
+
+// onEach runs a subtest for each platform that all the filters accept, and fails if there is none.
 func onEach(t *testing.T, test func(*testing.T, platform), filters ...func(platform) bool) {
-	for _, p := range platforms {
-		if !regexp.MustCompile(p.tests).MatchString(t.Name()) {
-			continue
-		}
-		if !slices.ContainsFunc(filters, func(accepts func(platform) bool) bool { return !accepts(p) }) {
-			t.Run(p.name, func(t *testing.T) { test(t, p) })
-		}
+	top, _, _ := strings.Cut(t.Name(), "/")
+	_, includeBrief := everywhere.Load(top)
+	chosen := slices.DeleteFunc(slices.Clone(platforms), func(p platform) bool {
+		return p.brief && !includeBrief || slices.ContainsFunc(filters, func(accepts func(platform) bool) bool { return !accepts(p) })
+	})
+	require.NotEmpty(t, chosen, "the platforms of this build that the test runs on")
+	for _, p := range chosen {
+		t.Run(p.name, func(t *testing.T) { test(t, p) })
 	}
 }
 

@@ -138,7 +138,8 @@ func TestRanksKilledDuringInitLeaveNoFile(t *testing.T) {
 	if !isRank() {
 		t.Setenv("TMPDIR", t.TempDir())
 	}
-	shm.runLosing(t, 2, []int{0, 1}, func(t testing.TB, _ *c10d.Group) {
+	shm.runLosing(t, 2, []int{0, 1}, func(t testing.TB, world *c10d.Group) {
+		require.NoError(t, world.Barrier(t.Context()))
 		go func() {
 			for !slices.ContainsFunc(descriptors(t), func(target string) bool { return strings.Contains(target, "memfd:goc10d") }) {
 				time.Sleep(10 * time.Microsecond)
@@ -148,9 +149,12 @@ func TestRanksKilledDuringInitLeaveNoFile(t *testing.T) {
 		for {
 			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 			g, err := shm.join(ctx)
-			if cancel(); err != nil || g.Close() != nil {
-				die()
+			cancel()
+			if err != nil && errors.Is(world.Barrier(t.Context()), c10d.ErrPeerLost) {
+				die() // the other rank has died first
 			}
+			require.NoError(t, err)
+			require.NoError(t, g.Close())
 		}
 	})
 	for _, pattern := range []string{os.TempDir() + "/*", "/dev/shm/*c10d*"} {

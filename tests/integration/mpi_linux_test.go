@@ -4,11 +4,13 @@ package integration_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -17,7 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/launcher/procfs"
+	"github.com/goc10d/goc10d/c10d/launch"
+	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -25,6 +28,7 @@ func onMPI(p platform) bool { return p.backend == "mpi" }
 
 // The late rank finds the others' arrivals, and would wait for good in a collective that they have left.
 func TestALateRankDoesNotEnterTheCollective(t *testing.T) {
+	runsEverywhere(t)
 	onAll(t, 3, func(t testing.TB, world *c10d.Group) {
 		g, err := world.Subgroup(t.Context(), "doomed", []int{0, 1, 2})
 		require.NoError(t, err)
@@ -46,6 +50,7 @@ func TestALateRankDoesNotEnterTheCollective(t *testing.T) {
 }
 
 func TestMPILeavesTheSignalsToGo(t *testing.T) {
+	runsEverywhere(t)
 	before, hangups := signalActions(), make(chan os.Signal, 1)
 	onEach(t, func(t *testing.T, p platform) {
 		if isRank() {
@@ -69,12 +74,14 @@ func TestMPILeavesTheSignalsToGo(t *testing.T) {
 }
 
 func TestARankOutlivesItsPeersAfterClose(t *testing.T) {
+	runsEverywhere(t)
 	onAll(t, 2, func(t testing.TB, g *c10d.Group) {
 		pids, err := c10d.AllGatherValues(t.Context(), g, os.Getpid())
 		require.NoError(t, err)
 		require.NoError(t, g.Close())
 		if g.Rank() == 0 {
-			require.Eventually(t, func() bool { return procfs.State(pids[1]) == procfs.Zombie }, testTimeout, 10*time.Millisecond)
+			require.Eventually(t, func() bool { return syscall.Kill(pids[1], 0) != nil }, testTimeout, 10*time.Millisecond,
+				"mpirun has reaped the other rank")
 			time.Sleep(300 * time.Millisecond) // for mpirun to end this rank, if it wanted to
 
 			_, err = c10d.Init(t.Context(), c10d.Config{Backend: "mpi"})
@@ -108,5 +115,56 @@ func TestMPINeedsItsLauncher(t *testing.T) {
 	platform{backend: "mpi", launch: launch}.refuses(t, 2, func(t *testing.T, err error) {
 		require.ErrorIs(t, err, c10d.ErrUnavailable)
 		require.ErrorContains(t, err, "needs ranks that mpirun or srun started")
+	})
+}
+
+func TestClosingAnotherJobLeavesMPIRunning(t *testing.T) {
+	openMPI4.platform("mpi").beforeInit(t, 2, nil, func(string) {
+		cfg := c10d.Config{Backend: "mpi", InitMethod: "tcp://127.0.0.1:29500", Timeout: testTimeout}
+		broken, err := c10d.Init(t.Context(), cfg)
+		require.NoError(t, err)
+		broken.Abort(nil) // so that no group uses MPI
+		require.NoError(t, launch.Threads(t.Context(), 1, func(context.Context, *c10d.Group) error { return nil }))
+
+		g, err := c10d.Init(t.Context(), c10d.Config{Backend: "mpi", Timeout: testTimeout})
+		require.NoError(t, err)
+		requireSum(t, g)
+		require.NoError(t, errors.Join(broken.Close(), g.Close()))
+	})
+}
+
+// lateReader holds back the ranks' MPI addresses, once it has them, until the context ends.
+type lateReader struct {
+	store.Store
+	armed atomic.Bool
+}
+
+func (s *lateReader) Get(ctx context.Context, key string) ([]byte, error) {
+	value, err := s.Store.Get(ctx, key)
+	if s.armed.Load() && strings.HasSuffix(key, "/backend/mpi") {
+		<-ctx.Done()
+		time.Sleep(200 * time.Millisecond) // rank 0 then has left its wait too
+	}
+	return value, err
+}
+
+// mpirun fails the job unless both ranks do finalise MPI.
+func TestMPIIsFinalisedAfterACommunicatorCameTooLate(t *testing.T) {
+	if !isRank() {
+		t.Setenv("STORE_PATH", filepath.Join(t.TempDir(), "store"))
+	}
+	openMPI4.platform("mpi").beforeInit(t, 2, nil, func(string) {
+		file, err := store.OpenFile(t.Context(), os.Getenv("STORE_PATH"), 2)
+		require.NoError(t, err)
+		s := &lateReader{Store: file}
+		g, err := c10d.Init(t.Context(), c10d.Config{Backend: "mpi", Store: s, Timeout: testTimeout})
+		require.NoError(t, err)
+		s.armed.Store(true)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(1+2*g.Rank())*time.Second)
+		defer cancel()
+		_, err = g.Subgroup(ctx, "late", []int{0, 1})
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		requireSum(t, g)
+		require.NoError(t, errors.Join(g.Close(), file.Close()))
 	})
 }

@@ -83,6 +83,7 @@ type collectiveRecord struct {
 }
 
 func TestOracleCollectives(t *testing.T) {
+	runsEverywhere(t)
 	byWorld := map[int][]collectiveRecord{}
 	for _, record := range readOracle[collectiveRecord](t, "collectives.jsonl") {
 		byWorld[record.World] = append(byWorld[record.World], record)

@@ -48,7 +48,7 @@ func (p platform) on(sizes ...int) platform {
 }
 
 func (p platform) briefly() platform {
-	p.tests = "Conformance|OracleCollectives|MPI|LateRank|Outlives|NothingBehind|Survivors"
+	p.brief = true
 	return p
 }
 

@@ -4,7 +4,9 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -17,20 +19,42 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// switchPoints lists the bytes in a part at which csrc/local changes its algorithm or takes another turn.
-func switchPoints(size int) []int {
-	const note, wait, board, step, page = 88, 8 << 10, 128 << 10, 2 << 20, 4096
-	mailbox := min(max(512<<10/size/page*page, page), board)
-	peers := max(size-1, 1)
-	return []int{
-		0, note / size, note,
-		wait / peers, 8 * wait / peers, // the second is for ranks that outnumber the cores
-		mailbox, board, size * mailbox, step / size, step,
+// sourceConstant reads a size such as "8 << 10" from the C++, so that the tests follow it when it is tuned.
+func sourceConstant(file, name string) int {
+	source, err := os.ReadFile("../../csrc/" + file)
+	match := regexp.MustCompile(`constexpr size_t ` + name + ` = (\d+)(?: << (\d+))?;`).FindSubmatch(source)
+	if match == nil {
+		panic(fmt.Sprint("no constant ", name, " in ", file, ": ", err))
 	}
+	number, _ := strconv.Atoi(string(match[1]))
+	shift, _ := strconv.Atoi(string(match[2])) // 0 if there is none
+	return number << shift
+}
+
+// switchPoints lists the bytes in a part at which the platform changes its algorithm or takes another step.
+func (p platform) switchPoints(size int) []int {
+	local := func(name string) int { return sourceConstant("local/segment.h", name) }
+	inline, bcast, page := local("kInlineBytes"), local("kBcastBytes"), local("kPage")
+	wait, step := sourceConstant("local/local_group.cc", "kBytesPerWait"), sourceConstant("local/local_group.cc", "kStepBytes")
+	mailbox, peers := min(max(local("kMailboxesBytes")/size/page*page, page), bcast), max(size-1, 1)
+	points := []int{
+		0, inline / size, inline,
+		wait / peers, 8 * wait / peers, // the second is for ranks that outnumber the cores
+		mailbox, bcast, size * mailbox, sourceConstant("core/process_group.h", "kAlwaysOneStep"), step / size, step,
+	}
+	if p.backend == "threaded" || p.backend == "shm" {
+		return points
+	}
+	step = sourceConstant("gloo/links.cc", "kStepBytes")
+	if p.backend == "mpi" {
+		step = sourceConstant("mpi/backend.cc", "kStepBytes")
+	}
+	return append(points, sourceConstant("remote/exchanger.cc", "kBytesPerRound")/peers, step/size)
 }
 
 // scenarios draws a call for each of size ranks.
-func scenarios(size int) *rapid.Generator[[]scenario.Scenario] {
+func (p platform) scenarios(size int) *rapid.Generator[[]scenario.Scenario] {
+	points := p.switchPoints(size)
 	return rapid.Custom(func(t *rapid.T) []scenario.Scenario {
 		s := scenario.Scenario{
 			Kind:  rapid.SampledFrom(scenario.Kinds).Draw(t, "kind"),
@@ -40,7 +64,6 @@ func scenarios(size int) *rapid.Generator[[]scenario.Scenario] {
 		}
 		ops := slices.DeleteFunc(slices.Clone(scenario.Ops), func(op c10d.ReduceOp) bool { return !scenario.Defined(op, s.DType) })
 		s.Op = rapid.SampledFrom(ops).Draw(t, "op")
-		points := switchPoints(size)
 		if s.Kind > c10d.KindReduce { // a part for each rank shares the step
 			points = slices.DeleteFunc(points, func(bytes int) bool { return bytes > 2<<20/size })
 		}
@@ -89,7 +112,7 @@ func TestCollectivesHaveTheBitsOfTheReference(t *testing.T) {
 			rapid.Check(t, func(rt *rapid.T) {
 				size := rapid.IntRange(1, 9).Draw(rt, "ranks")
 				// Several in a row, because each finds the buffers as the last one left them.
-				calls := rapid.SliceOfN(scenarios(size), 1, 4).Draw(rt, "calls")
+				calls := rapid.SliceOfN(platform{backend: backend}.scenarios(size), 1, 4).Draw(rt, "calls")
 				p := &property{TB: t}
 				c10dtest.RunConfig(p, c10d.Config{Backend: backend, Size: size}, func(t testing.TB, g *c10d.Group) {
 					for _, call := range calls {
@@ -107,7 +130,7 @@ func TestEverySwitchPoint(t *testing.T) {
 	onEach(t, func(t *testing.T, p platform) {
 		p.run(t, 3, func(t testing.TB, g *c10d.Group) {
 			for _, kind := range scenario.Kinds[:slices.Index(scenario.Kinds, c10d.KindAllGatherList)] {
-				for i, bytes := range switchPoints(g.Size()) {
+				for i, bytes := range p.switchPoints(g.Size()) {
 					for n := bytes / 4; n <= bytes/4+1; n++ {
 						s := scenario.Scenario{
 							Kind: kind, DType: tensor.Float32, Len: n, Root: i % g.Size(),

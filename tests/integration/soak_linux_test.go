@@ -41,10 +41,10 @@ func TestSoak(t *testing.T) {
 	}
 	need(t, glooError(), "")
 	c := newCluster(t)
-	failed, faults := 0, map[fault]int{}
+	failed, faults := 0, map[string]int{}
 	for seed := *soakSeed; seed < *soakSeed+*soakTrials; seed++ {
 		tr := drawTrial(seed)
-		faults[tr.Fault]++
+		faults[fmt.Sprint(tr.Fault, map[int]string{initializing: " in Init", forming: " in Subgroup or Split"}[tr.Step])]++
 		if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { c.run(t, tr) }) {
 			failed++
 		}
@@ -119,10 +119,10 @@ func (w *worker) tell(t *testing.T, m message) {
 	require.NoError(t, json.NewEncoder(w.orders).Encode(m))
 }
 
-func (w *worker) await(t *testing.T, want word) (m message) {
+func (w *worker) await(t *testing.T, want messageKind) (m message) {
 	require.NoError(t, w.reports.SetReadDeadline(time.Now().Add(trialTimeout)))
 	require.NoError(t, w.decoder.Decode(&m), "a worker hangs or has failed before it is %q", want)
-	require.Equal(t, want, m.Word, "%+v", m)
+	require.Equal(t, want, m.Kind, "%+v", m)
 	return m
 }
 
@@ -132,7 +132,7 @@ func (c *cluster) run(t *testing.T, tr trial) {
 	for rank, host := range tr.Hosts {
 		if rank == 0 || tr.Backend != "threaded" {
 			workers = append(workers, c.worker(t, host, rank))
-			workers[rank].tell(t, message{Word: play, Seed: tr.Seed, Rank: rank})
+			workers[rank].tell(t, message{Kind: start, Seed: tr.Seed, Rank: rank})
 		}
 		byRank[rank] = workers[len(workers)-1]
 	}
@@ -170,8 +170,8 @@ func (c *cluster) run(t *testing.T, tr trial) {
 			collect(w)
 		}
 		require.NoError(t, victim.Process.Signal(syscall.SIGCONT))
-		victim.tell(t, message{Word: resume})
-		victim.tell(t, message{Word: expire})
+		victim.tell(t, message{Kind: resume})
+		victim.tell(t, message{Kind: expire})
 		collect(victim)
 	case cutFault:
 		victim.await(t, injected)
@@ -194,7 +194,7 @@ func (c *cluster) run(t *testing.T, tr trial) {
 		living = others
 	}
 	for _, w := range living {
-		w.tell(t, message{Word: finish})
+		w.tell(t, message{Kind: finish})
 	}
 	for _, w := range living {
 		w.await(t, clean)
@@ -225,7 +225,7 @@ func expireOnceStuck(t *testing.T, all, waiting []*worker) {
 		}
 	}
 	for _, w := range waiting {
-		w.tell(t, message{Word: expire})
+		w.tell(t, message{Kind: expire})
 	}
 }
 

@@ -24,11 +24,15 @@ const (
 	stopFault     fault = "stop" // SIGSTOP, or a goroutine that stands still
 	cancelFault   fault = "cancel"
 	mismatchFault fault = "mismatch"
-	cutFault      fault = "cut" // the victim's host loses its link to the other ranks
+	limitFault    fault = "limit" // the victim runs out of file descriptors
+	cutFault      fault = "cut"   // the victim's host loses its link to the other ranks
 )
 
-// forming is the number of the step in which a trial's subgroup forms.
-const forming = -1
+// The steps before the random ones.
+const (
+	initializing = -2
+	forming      = -1 // the trial's subgroup, if it has one
+)
 
 // trial is a job that takes random steps until a fault ends it. Each process
 // derives it from the seed. Only the timing differs from one run to the next.
@@ -37,13 +41,15 @@ type trial struct {
 	Backend  string
 	Hosts    []int // by rank
 	Subgroup bool  // the steps run in a subgroup of all ranks
+	Split    bool  // which Split makes, and not Subgroup
 	Sends    bool  // some steps are sends
 	Hasty    bool  // a rank closes its groups as soon as it has an error
 
 	Fault  fault
 	Victim int
 	Step   int
-	Delay  time.Duration // from the start of that step
+	Delay  time.Duration // from the start of that step, or in Init from the victim's arrival
+	Spare  int           // the descriptors that a limit leaves
 }
 
 func pick[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
@@ -72,9 +78,17 @@ func drawTrial(seed uint64) trial {
 		}
 	}
 	tr.Fault = pick(rng, faults...)
-	if tr.Subgroup && (tr.Fault == killFault || tr.Fault == stopFault) && rng.IntN(3) == 0 {
-		tr.Step = forming
+	if rng.IntN(5) < 2 { // the fault comes while a group forms
+		faults = []fault{stopFault, cancelFault}
+		if tr.Backend != "threaded" {
+			faults = append(faults, killFault, limitFault)
+		}
+		tr.Fault, tr.Step, tr.Spare = pick(rng, faults...), pick(rng, initializing, forming), rng.IntN(4<<rng.IntN(3))
+		tr.Subgroup = tr.Subgroup || tr.Step == forming
+		// It takes some milliseconds, and ten times as many on Gloo.
+		tr.Delay = time.Duration(rng.Int64N(int64(time.Millisecond) << rng.IntN(7)))
 	}
+	tr.Split = rng.IntN(2) == 0
 	return tr
 }
 
@@ -125,14 +139,21 @@ func (tr trial) checkOutcome(t assert.TestingT, rank int, o outcome) {
 		if want, blamed = c10d.ErrAborted, o.Peer == tr.Victim; rank == tr.Victim {
 			want, blamed = context.Canceled, true
 		}
+	case limitFault: // a victim that had enough descriptors cancels afterwards
+		if want, blamed = c10d.ErrAborted, o.Peer == tr.Victim; rank == tr.Victim {
+			assert.Regexp(t, "(?i)too many open files|context canceled", o.Text)
+			return
+		}
 	case stopFault:
 		if rank == tr.Victim {
 			return // it wakes up to whatever the others have left
 		}
-		blamed = blamed || tr.Sends // a transfer names its own peer, who may be waiting for the victim
+		if tr.Step >= 0 { // a group that does not form may list several ranks
+			blamed = o.Peer == tr.Victim
+		}
 	case cutFault:
 		isolated := func(rank int) bool { return tr.Hosts[rank] == tr.Hosts[tr.Victim] }
-		blamed = tr.Sends
+		blamed = false
 		for peer := range tr.Hosts {
 			blamed = blamed || isolated(peer) != isolated(rank) && o.names(peer)
 		}

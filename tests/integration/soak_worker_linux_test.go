@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/pprof"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -19,26 +20,27 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/testing/storetest"
 )
 
-// A worker is a process that plays in one trial after another, so that it is
+// A worker is a process that takes part in one trial after another, so that it is
 // cheap and its leaks add up. Orders come on its input, and reports leave on descriptor 3.
 
-type word string
+type messageKind string
 
 const (
-	play   word = "play"
-	expire word = "expire" // the deadline has come
-	resume word = "resume" // a goroutine that stands still goes on
-	finish word = "finish"
+	start  messageKind = "start"
+	expire messageKind = "expire" // the deadline has come
+	resume messageKind = "resume" // a goroutine that stands still goes on
+	finish messageKind = "finish"
 
-	injected word = "injected" // the fault is due now
-	ended    word = "ended"    // a rank has its error
-	clean    word = "clean"    // the worker has found no leak, and is ready
+	injected messageKind = "injected" // the fault is due now
+	ended    messageKind = "ended"    // a rank has its error
+	clean    messageKind = "clean"    // the worker has found no leak, and is ready
 )
 
 type message struct {
-	Word    word
+	Kind    messageKind
 	Seed    uint64
 	Rank    int
 	Time    time.Time
@@ -110,7 +112,7 @@ func work(t testing.TB) {
 		runTrial(t, order, orders, report)
 		goleak.VerifyNone(t, goroutines)
 		before.requireNoMore(t)
-		report(message{Word: clean})
+		report(message{Kind: clean})
 	}
 }
 
@@ -138,9 +140,9 @@ func runTrial(t testing.TB, order message, orders *json.Decoder, report func(mes
 			ranks.Go(func() { s.runRank(deadline{ctx}, t, cfg) })
 		}
 	}
-	for order.Word != finish {
+	for order.Kind != finish {
 		require.NoError(t, orders.Decode(&order))
-		map[word]func(){expire: expireNow, resume: func() { close(s.resumed) }, finish: func() { close(s.finished) }}[order.Word]()
+		map[messageKind]func(){expire: expireNow, resume: func() { close(s.resumed) }, finish: func() { close(s.finished) }}[order.Kind]()
 	}
 	ranks.Wait()
 }
@@ -148,26 +150,45 @@ func runTrial(t testing.TB, order message, orders *json.Decoder, report func(mes
 func (s trialState) runRank(ctx context.Context, t testing.TB, cfg c10d.Config) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	world, err := c10d.Init(ctx, cfg)
-	require.NoError(t, err)
-	p := &stepRunner{trial: s.trial, t: t, g: world}
-	err = world.Barrier(ctx)
-	for step := forming; err == nil; step++ {
-		if step == s.Step && cfg.Rank == s.Victim {
+	p := &stepRunner{trial: s.trial, t: t}
+	var world *c10d.Group
+	var err error
+	for step := initializing; err == nil; step++ {
+		after := func() {}
+		switch {
+		case step != s.Step || cfg.Rank != s.Victim:
+		case s.Fault == limitFault:
+			after = s.exhaustDescriptors(t, &cfg, cancel)
+		case step == initializing:
+			s.injectOnArrival(t, &cfg, cancel)
+		default:
 			s.injectFault(cancel)
 		}
-		if step != forming {
+		switch {
+		case step == initializing:
+			if world, err = c10d.Init(ctx, cfg); err == nil {
+				p.g, err = world, world.Barrier(ctx)
+			}
+		case step != forming:
 			err = p.step(ctx, step)
-		} else if s.Subgroup {
+		case s.Subgroup && s.Split:
 			p.g, err = world.Split(ctx, 0, 0)
+		case s.Subgroup:
+			p.g, err = world.Subgroup(ctx, "all", []int{0, 1, 2, 3}[:world.Size()])
 		}
+		after()
 	}
-	s.report(message{Word: ended, Rank: cfg.Rank, Outcome: outcomeOf(err)})
-	if s.Hasty {
+	s.report(message{Kind: ended, Rank: cfg.Rank, Outcome: outcomeOf(err)})
+	if !s.Hasty {
+		<-s.finished
+	}
+	if world != nil {
 		require.NoError(t, world.Close())
 	}
 	<-s.finished
-	require.NoError(t, world.Close())
+	if hook, ok := cfg.Store.(arrivalHook); ok {
+		require.NoError(t, hook.Close())
+	}
 	for _, check := range p.returned {
 		check()
 	}
@@ -175,7 +196,7 @@ func (s trialState) runRank(ctx context.Context, t testing.TB, cfg c10d.Config) 
 
 func (s trialState) injectFault(cancel func()) {
 	if s.Fault == stopFault && s.Backend == "threaded" {
-		s.report(message{Word: injected})
+		s.report(message{Kind: injected})
 		<-s.resumed
 		return
 	}
@@ -184,13 +205,48 @@ func (s trialState) injectFault(cancel func()) {
 		case cancelFault:
 			cancel()
 		case killFault:
-			s.report(message{Word: injected})
+			s.report(message{Kind: injected})
 			die()
 		case stopFault:
-			s.report(message{Word: injected})
+			s.report(message{Kind: injected})
 			signalSelf(syscall.SIGSTOP)
 		case cutFault:
-			s.report(message{Word: injected})
+			s.report(message{Kind: injected})
 		}
 	})
+}
+
+// injectOnArrival waits until the victim has arrived. Before that, the others cannot tell it from a late rank.
+func (s trialState) injectOnArrival(t testing.TB, cfg *c10d.Config, cancel func()) {
+	inject := sync.OnceFunc(func() { s.injectFault(cancel) })
+	if cfg.Store == nil {
+		cfg.Store = arrivalHook{dialStore(t), inject}
+		return
+	}
+	spy := storetest.NewSpy(cfg.Store)
+	spy.Before = func(key string) error {
+		if strings.Contains(key, "/backend/") {
+			inject()
+		}
+		return nil
+	}
+	cfg.Store = spy
+}
+
+// exhaustDescriptors leaves the victim the one connection that it needs to tell the others.
+func (s trialState) exhaustDescriptors(t testing.TB, cfg *c10d.Config, cancel func()) (after func()) {
+	if s.Step == initializing {
+		cfg.Store = arrivalHook{dialStore(t), func() {}}
+	}
+	restore := limitDescriptors(t, s.Spare)
+	return func() {
+		restore()
+		cancel()
+	}
+}
+
+func dialStore(t testing.TB) *store.Client {
+	client, err := store.Dial(t.Context(), jobAddress())
+	require.NoError(t, err)
+	return client
 }
