@@ -8,7 +8,7 @@ import (
 	"unsafe"
 )
 
-// Copy copies between tensors of one dtype and count that do not overlap.
+// Copy copies between tensors of one count that do not overlap. Their dtypes may differ as goc10d_copy allows.
 func Copy(dst, src Tensor) error {
 	var pins runtime.Pinner
 	defer pins.Unpin()

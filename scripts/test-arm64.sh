@@ -15,5 +15,5 @@ ctest --test-dir "$build" --output-on-failure --no-tests=error --progress -j "$(
 export GOARCH=arm64 CGO_ENABLED=1 CC=$triple-gcc CXX=$triple-g++ QEMU_LD_PREFIX=/usr/$triple
 go build ./...
 # An emulated test cannot start an arm64 process, so only those whose ranks are goroutines run.
-go test -exec qemu-aarch64 ./tensor ./c10d/ddp/internal/half
+go test -exec qemu-aarch64 ./tensor ./internal/tensorutil
 go test -exec qemu-aarch64 -run '^Test(Conformance|OracleCollectives)$/^threaded$' ./tests/integration

@@ -9,6 +9,7 @@
 #include "core/buckets.h"
 #include "core/coalesced.h"
 #include "core/group.h"
+#include "kernels/reduce.h"
 #include "mpi/backend.h"
 
 using namespace goc10d;        // NOLINT(google-build-using-namespace): C functions are global
@@ -45,10 +46,13 @@ goc10d_error* goc10d_copy(const goc10d_tensor* dst, const goc10d_tensor* src) {
   return guarded([&] {
     Tensor to = to_tensor(required(dst, "dst"));
     Tensor from = to_tensor(required(src, "src"));
-    require(to.dtype == from.dtype && to.count == from.count, "dst and src differ");
+    require(to.count == from.count, "dst and src differ in length");
     check(to);
     check(from);
-    copy(to, from);
+    if (to.dtype == from.dtype) return copy(to, from);
+    bool plain = to.contiguous() && to.device.host() && from.contiguous() && from.device.host();
+    require(plain && convert(to.data, to.dtype, from.data, from.dtype, to.count),
+            "dst and src differ in dtype, and cannot be converted");
   });
 }
 

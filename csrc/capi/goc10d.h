@@ -28,7 +28,7 @@ extern "C" {
 #define GOC10D_API __attribute__((visibility("default")))
 
 /* Rises with each addition. A program needs a library whose version is at least its header's. */
-#define GOC10D_ABI_VERSION 1
+#define GOC10D_ABI_VERSION 2
 GOC10D_API uint32_t goc10d_abi_version(void);
 
 /* Errors */
@@ -92,7 +92,8 @@ typedef struct goc10d_tensor {
   uintptr_t stream;       /* on CUDA, the CUstream whose work a call waits for; 0 is the default */
 } goc10d_tensor;
 
-/* Copies between tensors of one dtype and count that do not overlap, on any devices. */
+/* Copies between tensors of one dtype and count that do not overlap, on any devices. Between
+ * contiguous host tensors it also converts a 16-bit float to or from float32 or float64. */
 GOC10D_API goc10d_error* goc10d_copy(const goc10d_tensor* dst, const goc10d_tensor* src);
 
 /* Groups tensors by dtype and device as PyTorch does: a bucket closes once it reaches its limit,

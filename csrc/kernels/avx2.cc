@@ -19,6 +19,7 @@ namespace {
 
 struct Avx2 {
   static constexpr size_t kBytes = 32;
+  static constexpr bool kInterleaved = false;
 
   static GOC10D_INLINE __m256 widen(const std::byte* from, size_t part) {
     return _mm256_cvtph_ps(load_unaligned<Vector<long long, 16>>(from + part * 16));

@@ -20,6 +20,7 @@ namespace {
 
 struct Avx512 {
   static constexpr size_t kBytes = 64;
+  static constexpr bool kInterleaved = false;
 
   // The unmasked intrinsics make GCC 12 warn of an uninitialised value; the code is the same.
   static constexpr __mmask16 kAll = 0xffff;

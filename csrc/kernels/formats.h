@@ -6,7 +6,8 @@
 //
 // Isa describes an instruction set:
 //   kBytes             the width of its vectors
-//   widen(from, part)  part 0 or 1 of the float16 at from, as floats; it may part them as it likes
+//   widen(from, part)  part 0 or 1 of the float16 at from, as floats
+//   kInterleaved       whether the parts are the even and the odd elements, and not the two halves
 //   narrow(a, b)       both parts together again as float16, rounded to nearest even
 #pragma once
 
@@ -54,6 +55,7 @@ struct Float : Integer<Isa, T> {
 template <typename Isa>
 struct Float16 {
   using Loaded = Values<float, Isa::kBytes, 2>;
+  static constexpr bool kInterleaved = Isa::kInterleaved;
 
   static GOC10D_INLINE Loaded load(const std::byte* from) {
     return {{Isa::widen(from, 0), Isa::widen(from, 1)}};
@@ -70,6 +72,7 @@ struct Float16 {
 template <typename Isa>
 struct BFloat16 {
   using Loaded = Values<float, Isa::kBytes, 2>;
+  static constexpr bool kInterleaved = true;
   static constexpr uint32_t kUpper = 0xffff0000;
 
   static GOC10D_INLINE Loaded load(const std::byte* from) {

@@ -10,6 +10,8 @@ namespace goc10d::kernels {
 
 // Reduces bytes [begin, end) of the arrays.
 using Kernel = void (*)(const Reduction& reduction, size_t begin, size_t end);
+// Converts as many elements as fill whole lines with 16-bit floats.
+using Converter = void (*)(std::byte* dst, const std::byte* src, size_t count);
 
 constexpr size_t kDTypeEnd = static_cast<size_t>(DType::kComplex128) + 1;
 constexpr size_t kReduceOpEnd = static_cast<size_t>(ReduceOp::kPreMulSum) + 1;
@@ -17,6 +19,7 @@ constexpr size_t kReduceOpEnd = static_cast<size_t>(ReduceOp::kPreMulSum) + 1;
 // A kernel for each dtype and op, null where the op is not defined.
 struct KernelTable {
   Kernel kernels[kDTypeEnd][kReduceOpEnd];
+  Converter converters[kDTypeEnd][kDTypeEnd];  // by the dtypes of dst and src
 
   constexpr Kernel at(DType dtype, ReduceOp op) const {
     return kernels[static_cast<size_t>(dtype)][static_cast<size_t>(op)];

@@ -1,8 +1,10 @@
 // The loops that carry an op over the arrays.
 #pragma once
 
+#include <utility>
+
+#include "kernels/formats.h"
 #include "kernels/instruction_set.h"
-#include "kernels/simd.h"
 
 namespace goc10d::kernels {
 
@@ -103,6 +105,51 @@ class LineLoop {
 
   static GOC10D_INLINE auto source(const Reduction& reduction, size_t index, size_t at) {
     return Step::enter(reduction.srcs[index] + at, Step::factor(reduction, index));
+  }
+};
+
+// The Converters between a 16-bit format and Wide, which is float or double.
+template <typename Isa, typename Format, typename Wide,
+          typename Lanes = std::make_index_sequence<Isa::kBytes / sizeof(float)>>
+struct ConvertLoop;
+
+template <typename Isa, typename Format, typename Wide, size_t... kLane>
+struct ConvertLoop<Isa, Format, Wide, std::index_sequence<kLane...>> {
+  static constexpr size_t kLanes = sizeof...(kLane);
+  using Floats = Vector<float, Isa::kBytes>;
+  using Wides = Vector<Wide, kLanes * sizeof(Wide)>;
+
+  static void widen(std::byte* dst, const std::byte* src, size_t count) {
+    for (size_t i = 0; i < count; i += 2 * kLanes) {
+      auto x = Format::load(src + 2 * i);
+      if constexpr (Format::kInterleaved) {
+        x = {{Floats{x.parts[kLane % 2][kLane / 2]...},
+              Floats{x.parts[kLane % 2][(kLanes + kLane) / 2]...}}};
+      }
+      const Wides low = __builtin_convertvector(x.parts[0], Wides);
+      const Wides high = __builtin_convertvector(x.parts[1], Wides);
+      __builtin_memcpy(dst + i * sizeof(Wide), &low, sizeof low);
+      __builtin_memcpy(dst + (i + kLanes) * sizeof(Wide), &high, sizeof high);
+    }
+  }
+
+  static void narrow(std::byte* dst, const std::byte* src, size_t count) {
+    for (size_t i = 0; i < count; i += 2 * kLanes) {
+      typename Format::Loaded x{
+          {load(src + i * sizeof(Wide)), load(src + (i + kLanes) * sizeof(Wide))}};
+      if constexpr (Format::kInterleaved) {
+        x = {{Floats{x.parts[2 * kLane / kLanes][2 * kLane % kLanes]...},
+              Floats{x.parts[2 * kLane / kLanes][2 * kLane % kLanes + 1]...}}};
+      }
+      store_unaligned(dst + 2 * i, Format::encode(x));
+    }
+  }
+
+  // BFloat16 recognises only the NaNs that arithmetic returns, and encode makes all NaNs such.
+  static GOC10D_INLINE Floats load(const std::byte* from) {
+    Wides wides;
+    __builtin_memcpy(&wides, from, sizeof wides);
+    return Float<Isa, float>::encode({{__builtin_convertvector(wides, Floats)}});
   }
 };
 

@@ -14,6 +14,7 @@ namespace {
 
 struct Portable {
   static constexpr size_t kBytes = 16;
+  static constexpr bool kInterleaved = false;
 
   static GOC10D_INLINE Vector<float, kBytes> widen(const std::byte* from, size_t part) {
     return lanes_of<float>(vcvt_f32_f16(load_unaligned<float16x4_t>(from + part * 8)));
@@ -27,6 +28,7 @@ struct Portable {
 
 struct Portable {
   static constexpr size_t kBytes = 16;
+  static constexpr bool kInterleaved = true;  // which takes no shuffle
   using Floats = Vector<float, kBytes>;
   using Words = Vector<int32_t, kBytes>;
 
@@ -34,7 +36,6 @@ struct Portable {
   static constexpr int32_t kExtraBias = (127 - 15) << 23;
   static constexpr int32_t kFloatInfinity = 0x7f800000;
 
-  // The parts are the even and the odd elements, which takes no shuffle.
   static GOC10D_INLINE Floats widen(const std::byte* from, size_t part) {
     return from_halves(load_unaligned<Words>(from) >> (16 * static_cast<int>(part)));
   }

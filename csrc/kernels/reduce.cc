@@ -1,6 +1,8 @@
 #include "kernels/reduce.h"
 
+#include <array>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 
 #if defined(__x86_64__)
@@ -68,6 +70,22 @@ void reduce_with(const KernelTable& lines, const Reduction& reduction) {
 void reduce(const Reduction& reduction) {
   static const kernels::KernelTable& best = kernels::best_kernels();
   kernels::reduce_with(best, reduction);
+}
+
+bool convert(std::byte* dst, DType to, const std::byte* src, DType from, size_t count) {
+  static const kernels::KernelTable& best = kernels::best_kernels();
+  kernels::Converter converter =
+      best.converters[static_cast<size_t>(to)][static_cast<size_t>(from)];
+  if (converter == nullptr) return false;
+  constexpr size_t kPerLine = kernels::kLineBytes / 2;
+  const size_t rest = count % kPerLine, whole = count - rest;
+  converter(dst, src, whole);
+  if (rest == 0) return true;
+  std::array<std::byte, kPerLine * sizeof(double)> in{}, out{};
+  std::memcpy(in.data(), src + whole * size_of(from), rest * size_of(from));
+  converter(out.data(), in.data(), kPerLine);
+  std::memcpy(dst + whole * size_of(to), out.data(), rest * size_of(to));
+  return true;
 }
 
 }  // namespace goc10d

@@ -24,4 +24,8 @@ struct Reduction {
 
 void reduce(const Reduction& reduction);
 
+// Converts between a 16-bit float and float32 or float64, rounding to nearest even by way of
+// float32. Returns false for any other pair.
+bool convert(std::byte* dst, DType to, const std::byte* src, DType from, size_t count);
+
 }  // namespace goc10d

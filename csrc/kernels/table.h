@@ -3,6 +3,7 @@
 
 #include "kernels/formats.h"
 #include "kernels/instruction_set.h"
+#include "kernels/loops.h"
 #include "kernels/ops.h"
 
 namespace goc10d::kernels {
@@ -24,6 +25,10 @@ class TableBuilder {
     builder.add_float<Float<Isa, double>>(DType::kFloat64);
     builder.add_sums<Float<Isa, float>>(DType::kComplex64);
     builder.add_sums<Float<Isa, double>>(DType::kComplex128);
+    builder.add_converters<Float16<Isa>, float>(DType::kFloat16, DType::kFloat32);
+    builder.add_converters<Float16<Isa>, double>(DType::kFloat16, DType::kFloat64);
+    builder.add_converters<BFloat16<Isa>, float>(DType::kBFloat16, DType::kFloat32);
+    builder.add_converters<BFloat16<Isa>, double>(DType::kBFloat16, DType::kFloat64);
     return builder.table_;
   }
 
@@ -79,6 +84,13 @@ class TableBuilder {
     add<Format, Product>(dtype, ReduceOp::kProduct);
     add<Format, FloatMin>(dtype, ReduceOp::kMin);
     add<Format, FloatMax>(dtype, ReduceOp::kMax);
+  }
+
+  template <typename Format, typename Wide>
+  constexpr void add_converters(DType half, DType wide) {
+    using Convert = ConvertLoop<Isa, Format, Wide>;
+    table_.converters[static_cast<size_t>(half)][static_cast<size_t>(wide)] = &Convert::narrow;
+    table_.converters[static_cast<size_t>(wide)][static_cast<size_t>(half)] = &Convert::widen;
   }
 
   KernelTable table_{};
