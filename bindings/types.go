@@ -76,7 +76,7 @@ type Transfer struct {
 	Tensor    Tensor
 }
 
-// Store is the key-value store through which the ranks of a group meet.
+// Store is the key-value store through which the ranks of a group find each other.
 type Store interface {
 	Set(ctx context.Context, key string, value []byte) error
 	Get(ctx context.Context, key string) ([]byte, error)

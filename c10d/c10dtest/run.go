@@ -38,7 +38,7 @@ func Run(t testing.TB, n int, fn func(t testing.TB, g *c10d.Group)) {
 }
 
 // RunConfig is [Run] for cfg.Size ranks that join with cfg. Without a Store or an
-// InitMethod they meet in memory. A Timeout bounds each wait for a peer, and
+// InitMethod they use a memory store. A Timeout bounds each wait for a peer, and
 // extends the two minutes if it is longer.
 func RunConfig(t testing.TB, cfg c10d.Config, fn func(t testing.TB, g *c10d.Group)) {
 	t.Helper()

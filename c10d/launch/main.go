@@ -74,18 +74,11 @@ func runRank(fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error
 	context.AfterFunc(ctx, stop) // a second signal ends a rank that ignores its context
 
 	err := joinAndRun(ctx, fn, cfg)
-	if isEffectOfSignal(ctx, err) {
+	// A peer may have had the job's signal a moment before this rank.
+	if isEffect(err) && timeouts.Sleep(ctx, timeouts.RootCause) != nil {
 		return errors.Join(errSignalled, err)
 	}
 	return err
-}
-
-// isEffectOfSignal also recognises the error that a peer was stopped first.
-func isEffectOfSignal(signalled context.Context, err error) bool {
-	if !errors.Is(err, context.Canceled) && !errors.Is(err, c10d.ErrAborted) && !errors.Is(err, c10d.ErrPeerLost) {
-		return false
-	}
-	return timeouts.Sleep(signalled, timeouts.RootCause) != nil
 }
 
 func joinAndRun(ctx context.Context, fn func(context.Context, *c10d.Group) error, cfg c10d.Config) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
 )
 
 var errGoexit = errors.New("its goroutine exited without returning (runtime.Goexit, as in t.FailNow)")
@@ -105,9 +106,7 @@ func (j *threadJob) record(err error) {
 	}
 }
 
-func isEffect(err error) bool {
-	return errors.Is(err, c10d.ErrPeerLost) || errors.Is(err, c10d.ErrAborted) || errors.Is(err, context.Canceled)
-}
+func isEffect(err error) bool { return fault.IsEffect(err) || errors.Is(err, context.Canceled) }
 
 func panicError(value any) error {
 	if err, ok := value.(error); ok {

@@ -55,26 +55,31 @@ func (f *File) Close() error {
 	return log.exclusively(ctx, func() error { return log.leave(f.users) })
 }
 
-// with runs use on the file's current contents, under its lock.
-func (f *File) with(ctx context.Context, exclusive bool, use func(*fileLog) error) error {
-	return retry(ctx, func() (bool, error) {
+// with runs use on the file's current contents, under its lock, until it reports
+// that it is done. Polling is all that works across hosts.
+func (f *File) with(ctx context.Context, exclusive bool, use func(*fileLog) (done bool, err error)) error {
+	return retry(ctx, func() (done bool, err error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if f.log == nil {
 			return false, ErrClosed
 		}
-		return f.log.ifUnlocked(exclusive, func() error {
-			if err := f.log.refresh(); err != nil {
-				return err
+		_, err = f.log.ifUnlocked(exclusive, func() (err error) {
+			if err = f.log.refresh(); err == nil {
+				done, err = use(f.log)
 			}
-			return use(f.log)
+			return err
 		})
+		return done, err
 	})
 }
 
 // apply makes an edit and returns the value that key holds afterwards.
-func (f *File) apply(ctx context.Context, key string, change edit) (value []byte, err error) {
-	err = f.with(ctx, true, func(l *fileLog) error {
+func (f *File) apply(ctx context.Context, key string, change edit, arguments ...[]byte) (value []byte, err error) {
+	if err := validate(ctx, key, arguments...); err != nil {
+		return nil, err
+	}
+	err = f.with(ctx, true, func(l *fileLog) (bool, error) {
 		held, present := l.values[userPrefix+key]
 		next, write, err := change(held, present)
 		if err == nil && write {
@@ -83,28 +88,14 @@ func (f *File) apply(ctx context.Context, key string, change edit) (value []byte
 		if err == nil {
 			value = next
 		}
-		return err
+		return true, err
 	})
 	return value, err
 }
 
-// poll returns once done reports true. Polling is all that works across hosts.
-func (f *File) poll(ctx context.Context, done func(*fileLog) bool) error {
-	return retry(ctx, func() (finished bool, err error) {
-		err = f.with(ctx, false, func(l *fileLog) error {
-			finished = done(l)
-			return nil
-		})
-		return finished, err
-	})
-}
-
 // Set implements [Store].
 func (f *File) Set(ctx context.Context, key string, value []byte) error {
-	if err := validate(ctx, key, value); err != nil {
-		return err
-	}
-	_, err := f.apply(ctx, key, assign(value))
+	_, err := f.apply(ctx, key, assign(value), value)
 	return err
 }
 
@@ -113,18 +104,15 @@ func (f *File) Get(ctx context.Context, key string) (value []byte, err error) {
 	if err := validate(ctx, key); err != nil {
 		return nil, err
 	}
-	err = f.poll(ctx, func(l *fileLog) (present bool) {
+	err = f.with(ctx, false, func(l *fileLog) (present bool, _ error) {
 		value, present = l.values[userPrefix+key]
-		return present
+		return present, nil
 	})
 	return bytes.Clone(value), err
 }
 
 // Add implements [Store].
 func (f *File) Add(ctx context.Context, key string, delta int64) (int64, error) {
-	if err := validate(ctx, key); err != nil {
-		return 0, err
-	}
 	var sum int64
 	if _, err := f.apply(ctx, key, increment(key, delta, &sum)); err != nil {
 		return 0, err
@@ -134,10 +122,7 @@ func (f *File) Add(ctx context.Context, key string, delta int64) (int64, error) 
 
 // CompareAndSet implements [Store].
 func (f *File) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
-	if err := validate(ctx, key, expected, desired); err != nil {
-		return nil, err
-	}
-	value, err := f.apply(ctx, key, swap(expected, desired))
+	value, err := f.apply(ctx, key, swap(expected, desired), expected, desired)
 	return bytes.Clone(value), err
 }
 
@@ -146,7 +131,7 @@ func (f *File) Wait(ctx context.Context, keys ...string) error {
 	if err := validateKeys(ctx, keys...); err != nil {
 		return err
 	}
-	return f.poll(ctx, func(l *fileLog) bool { return l.hasAll(keys) })
+	return f.with(ctx, false, func(l *fileLog) (bool, error) { return l.hasAll(keys), nil })
 }
 
 // Check implements [Store].
@@ -154,9 +139,9 @@ func (f *File) Check(ctx context.Context, keys ...string) (all bool, err error) 
 	if err := validateKeys(ctx, keys...); err != nil {
 		return false, err
 	}
-	err = f.with(ctx, false, func(l *fileLog) error {
+	err = f.with(ctx, false, func(l *fileLog) (bool, error) {
 		all = l.hasAll(keys)
-		return nil
+		return true, nil
 	})
 	return all, err
 }
@@ -166,11 +151,11 @@ func (f *File) Delete(ctx context.Context, key string) (present bool, err error)
 	if err := validate(ctx, key); err != nil {
 		return false, err
 	}
-	err = f.with(ctx, true, func(l *fileLog) error {
+	err = f.with(ctx, true, func(l *fileLog) (bool, error) {
 		if _, present = l.values[userPrefix+key]; !present {
-			return nil
+			return true, nil
 		}
-		return l.write(appendRecord(nil, deletePrefix+userPrefix+key, nil))
+		return true, l.write(appendRecord(nil, deletePrefix+userPrefix+key, nil))
 	})
 	return present && err == nil, err
 }

@@ -44,13 +44,16 @@ func call[T any](ctx context.Context, p *pool, refusal error, exchange func(*cli
 	var zero, result T
 	var err error
 	done := make(chan struct{})
-	started := p.start(func() {
+	p.mu.Lock()
+	if p.ctx.Err() != nil {
+		p.mu.Unlock()
+		return zero, context.Cause(p.ctx)
+	}
+	p.calls.Go(func() {
 		defer close(done)
 		err = p.use(ctx, refusal, func(c *clientConn) { result = exchange(c) })
 	})
-	if !started {
-		return zero, context.Cause(p.ctx)
-	}
+	p.mu.Unlock()
 	select {
 	case <-done:
 		if err != nil {
@@ -60,16 +63,6 @@ func call[T any](ctx context.Context, p *pool, refusal error, exchange func(*cli
 	case <-ctx.Done():
 		return zero, ctx.Err()
 	}
-}
-
-func (p *pool) start(f func()) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.ctx.Err() != nil {
-		return false
-	}
-	p.calls.Go(f)
-	return true
 }
 
 func (p *pool) use(ctx context.Context, refusal error, exchange func(*clientConn)) error {

@@ -30,7 +30,7 @@ func TestDoctorSaysWhatInitMakesOfTheEnvironment(t *testing.T) {
 		"":                                     "no .*RANK and WORLD_SIZE are not set",
 		second:                                 "no .*MASTER_ADDR and MASTER_PORT are not set",
 		second + address + "C10D_BACKEND=glue": `no .*C10D_BACKEND is "glue"`,
-		second + address + "C10D_TIMEOUT=90":   "ok +rank 1 of 4, backend auto, timeout 1m30s, meeting at 127.0.0.1:29500, which rank 0 serves",
+		second + address + "C10D_TIMEOUT=90":   "ok +rank 1 of 4, backend auto, timeout 1m30s, rendezvous at 127.0.0.1:29500, which rank 0 serves",
 
 		second + address + "TORCHELASTIC_USE_AGENT_STORE=True": "ok .*which the launcher serves",
 	} {

@@ -12,7 +12,7 @@ import (
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
-// reduceThenFail meets and reduces in every attempt. Rank 1 then fails in the first two.
+// reduceThenFail joins and reduces in every attempt. Rank 1 then fails in the first two.
 const reduceThenFail = `"$C10D" bench --sizes 8 --json || exit 9
 	echo attempt $TORCHELASTIC_RESTART_COUNT of $TORCHELASTIC_MAX_RESTARTS
 	[ $RANK = 0 -o $TORCHELASTIC_RESTART_COUNT = 2 ] || exit 7`

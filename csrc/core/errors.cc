@@ -60,10 +60,8 @@ Error Report::error() const {
 
 bool FirstError::set(const Error& error) {
   std::lock_guard lock(mutex_);
-  if (error_) return false;
-  error_ = error;
-  is_set_.store(true, std::memory_order_release);
-  return true;
+  if (!error_) error_ = error;
+  return !is_set_.exchange(true, std::memory_order_release);
 }
 
 void FirstError::rethrow() const { throw Error(error_.value()); }

@@ -34,13 +34,13 @@ class Window {
 
   void load() {
     if (call_.kind == Kind::kAllGather) {
-      for (size_t i = 0; i < locals(); i++) mover_.pack(block(member(i)), part(call_.src[i], 0));
+      for (size_t i = 0; i < locals(); i++) engine_.pack(block(member(i)), part(call_.src[i], 0));
     } else if (reduces(call_.kind)) {
       for (size_t i = 0; i < blocks_; i++) fold(i, in_place(call_.kind) ? call_.dst : call_.src);
     } else if (rank_ == call_.root) {
-      mover_.pack(block(0), part(call_.dst[call_.root_index], 0));
+      engine_.pack(block(0), part(call_.dst[call_.root_index], 0));
     }
-    mover_.finish();
+    engine_.finish();
   }
 
   void exchange(Chunker& chunker, Step& step, const WaitContext& ctx) const {
@@ -62,12 +62,12 @@ class Window {
       const Tensor& dst = call_.dst[i];
       bool is_root = rank_ == call_.root && i == call_.root_index;
       if (call_.kind == Kind::kReduceScatter) {
-        mover_.unpack(part(dst, 0), block(member(i)));
+        engine_.unpack(part(dst, 0), block(member(i)));
       } else if (!rooted(call_.kind) || is_root == to_root(call_.kind)) {
-        for (size_t each = 0; each < blocks_; each++) mover_.unpack(part(dst, each), block(each));
+        for (size_t each = 0; each < blocks_; each++) engine_.unpack(part(dst, each), block(each));
       }
     }
-    mover_.finish();
+    engine_.finish();
   }
 
  private:
@@ -85,13 +85,13 @@ class Window {
       Slice slice = part(tensor, i);
       bool in_reach = slice.direct() && tensor.device == device();
       device::Place room = block(blocks_ + operands.size());
-      if (!in_reach) mover_.pack(room, slice);
+      if (!in_reach) engine_.pack(room, slice);
       operands.push_back(in_reach ? slice.data() : room.data);
     }
     std::vector<double> factors(operands.size(), call_.factor);
     std::byte* result = block(i).data;
-    mover_.reduce(device(), {dtype(), call_.op, count_, operands.data(), operands.size(), &result,
-                             1, factors.data()});
+    engine_.reduce(device(), {dtype(), call_.op, count_, operands.data(), operands.size(), &result,
+                              1, factors.data()});
   }
 
   const Call& call_;
@@ -102,7 +102,7 @@ class Window {
   std::byte* data_;
   size_t first_ = 0;
   size_t count_;
-  CopyEngine mover_;
+  CopyEngine engine_;
 };
 
 }  // namespace

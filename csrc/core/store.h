@@ -32,7 +32,8 @@ class PrefixStore final : public Store {
   std::string prefix_;
 };
 
-// Returns every rank's value, by rank. Rank 0 collects them, so each other rank makes two requests.
+// Returns every rank's value, which holds no zero byte, by rank. Rank 0 collects them, so each
+// other rank makes two requests.
 std::vector<std::string> all_gather(Store& store, const std::string& key, int rank, int size,
                                     const std::string& value);
 

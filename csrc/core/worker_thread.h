@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <future>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -18,7 +19,7 @@ class WorkerThread {
   WorkerThread& operator=(const WorkerThread&) = delete;
   ~WorkerThread() {
     if (!thread_.joinable()) return;
-    change([&] { stopping_ = true; });
+    submit({});
     thread_.join();
   }
 
@@ -31,7 +32,7 @@ class WorkerThread {
     }
     std::packaged_task<void()> job(background);
     std::future<void> done = job.get_future();
-    change([&] { job_ = std::move(job); });
+    submit(std::move(job));
     try {
       foreground();
     } catch (...) {
@@ -42,28 +43,24 @@ class WorkerThread {
   }
 
  private:
-  template <class Change>
-  void change(Change change) {
+  // An empty job ends the thread.
+  void submit(std::packaged_task<void()> job) {
     std::lock_guard lock(mutex_);
-    change();
-    changed_.notify_one();
+    job_ = std::move(job);
+    submitted_.notify_one();
   }
 
   void serve() {
-    while (true) {
-      std::unique_lock lock(mutex_);
-      changed_.wait(lock, [&] { return stopping_ || job_.valid(); });
-      if (stopping_) return;
-      std::packaged_task<void()> job = std::move(job_);
-      lock.unlock();
-      job();
+    for (std::unique_lock lock(mutex_);; job_.reset()) {
+      submitted_.wait(lock, [&] { return job_.has_value(); });
+      if (!job_->valid()) return;
+      (*job_)();
     }
   }
 
   std::mutex mutex_;
-  std::condition_variable changed_;
-  std::packaged_task<void()> job_;
-  bool stopping_ = false;
+  std::condition_variable submitted_;
+  std::optional<std::packaged_task<void()>> job_;
   std::thread thread_;
 };
 

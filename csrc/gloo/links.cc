@@ -14,7 +14,6 @@
 #include <utility>
 
 #include "core/os.h"
-#include "core/text.h"
 #include "gloo/backend.h"
 #include "gloo/connection.h"
 #include "gloo/sigpipe.h"
@@ -47,31 +46,11 @@ struct Link {
   std::thread reader;
 };
 
-// Opens a device on every rank or fails on all, since the others would wait for their timeout.
-Device open_devices(const Membership& membership) {
-  Device device;
-  std::string complaint;
-  try {
-    device = open_device(choose_address(membership));
-  } catch (const Error& error) {
-    if (error.code() != Code::kUnavailable) throw;
-    complaint = error.what();
-  }
-  std::vector<std::string> all =
-      all_gather(membership.store, "device", membership.rank, membership.size, complaint);
-  if (!device) throw Error(Code::kUnavailable, complaint);
-  for (int peer = 0; peer < membership.size; peer++) {
-    if (all[peer].empty()) continue;
-    throw Error(Code::kUnavailable, text("on rank ", peer, ": ", all[peer]), peer);
-  }
-  return device;
-}
-
 class Links final : public remote::Transport {
  public:
   explicit Links(const Membership& membership)
       : rank_(membership.rank),
-        device_(open_devices(membership)),
+        device_(open_device(choose_address(membership))),
         control_(connect(membership, device_, "control/")),
         bulk_(connect(membership, device_, "bulk/")) {
     for (int peer = 0; peer < membership.size; peer++) {
@@ -123,7 +102,7 @@ class Links final : public remote::Transport {
   }
 
   void exchange(const std::vector<PeerBuffer>& sends, const std::vector<PeerBuffer>& receives,
-                remote::AbortCheck& abort_check) override {
+                const remote::AbortCheck& abort_check) override {
     try {
       move(sends, receives, abort_check);
     } catch (...) {
@@ -151,7 +130,7 @@ class Links final : public remote::Transport {
   }
 
   void move(const std::vector<PeerBuffer>& sends, const std::vector<PeerBuffer>& receives,
-            remote::AbortCheck& abort_check) {
+            const remote::AbortCheck& abort_check) {
     SigpipeDropped dropped;
     std::vector<Buffer> buffers;  // once destroyed, Gloo no longer touches their memory
     int peer = kNoRank;
@@ -169,7 +148,7 @@ class Links final : public remote::Transport {
         wait(*buffers[i], sending, peer, abort_check);
       }
     } catch (const ::gloo::IoException&) {
-      abort_check.check(peer, true);
+      abort_check(peer, true);
       throw;
     }
   }
@@ -205,12 +184,12 @@ class Links final : public remote::Transport {
   }
 
   void wait(::gloo::transport::UnboundBuffer& buffer, bool sending, int peer,
-            remote::AbortCheck& abort_check) {
+            const remote::AbortCheck& abort_check) {
     Ticker::Subscription ticks(ticker_,
                                [&] { sending ? buffer.abortWaitSend() : buffer.abortWaitRecv(); });
     // A link that was down before a whole tick without a completion will bring none.
     for (bool broken = false; !(sending ? buffer.waitSend(kNever) : buffer.waitRecv(kNever));) {
-      abort_check.check(peer, broken);
+      abort_check(peer, broken);
       broken = is_broken(peer);
     }
   }

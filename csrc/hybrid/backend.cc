@@ -144,7 +144,7 @@ Hosts find_hosts(const std::vector<std::string>& ids) {
 }
 
 // Gloo comes first, because its calls can be interrupted, unless the job has no network address
-// and so met through MPI.
+// and so found each other through MPI.
 std::unique_ptr<RemoteGroup> join_remote(const Membership& membership, const Hosts& hosts) {
   std::string ours = text(gloo::built() ? "g" : "", mpi::usable() ? "m" : "",
                           membership.address.empty() ? "" : "a");

@@ -9,7 +9,8 @@ namespace {
 
 device::Place place(Span span) { return {span.data, span.device}; }
 
-// Reduces bench.spans on the device of dst: into dst, or into scratch memory if dst has no data.
+// Reduces workspace.spans on the device of dst: into dst, or into scratch memory if dst has no
+// data.
 Span reduce_there(Workspace& workspace, const Step& step, Span dst) {
   size_t size = workspace.spans.size();
   std::byte* scratch = workspace.scratch.reserve((size + 1) * dst.bytes, dst.device);

@@ -50,7 +50,7 @@ class Communicator final : public remote::Transport {
   bool arrivals_pending() override { return channel_->arrivals_pending(); }
 
   void exchange(const std::vector<PeerBuffer>& sends, const std::vector<PeerBuffer>& receives,
-                remote::AbortCheck& /*abort_check*/) override {
+                const remote::AbortCheck& /*abort_check*/) override {
     requests_.assign(sends.size() + receives.size(), 0);
     Handle* next = requests_.data();
     int failure = kSuccess;

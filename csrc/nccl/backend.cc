@@ -219,25 +219,6 @@ class AutoGroup final : public GpuGroup {
   bool any_has_used_gpu_ = false;
 };
 
-// The first rank's reason why `attempt` fails there, if it does anywhere.
-template <class Attempt>
-std::optional<Error> first_failure(ProcessGroup& host, const Membership& membership,
-                                   Attempt attempt) {
-  std::array<char, 256> ours{};
-  try {
-    attempt();
-  } catch (const Error& error) {
-    std::string_view(error.what()).copy(ours.data(), ours.size() - 1);
-  }
-  auto reasons = Rounds(host, membership.size).all_gather(ours, {}, membership.ctx);
-  for (int rank = 0; rank < membership.size; rank++) {
-    if (reasons[rank][0] == 0) continue;
-    return Error(Code::kUnavailable,
-                 text("NCCL cannot run on rank ", rank, ": ", reasons[rank].data()), rank);
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 std::string version() {
@@ -249,19 +230,22 @@ std::string version() {
 
 std::unique_ptr<ProcessGroup> join(std::unique_ptr<ProcessGroup> host,
                                    const Membership& membership) {
-  if (std::optional<Error> failure = first_failure(*host, membership, version)) {
-    throw Error(*failure);
-  }
+  version();
   return std::make_unique<NcclGroup>(std::move(host), membership);
 }
 
 std::unique_ptr<ProcessGroup> accelerate(std::unique_ptr<ProcessGroup> host,
                                          const Membership& membership) {
-  auto load = [] {
+  bool loaded = true;
+  try {
     SharedLibrary driver({cuda::kLibrary});
     library();
-  };
-  if (first_failure(*host, membership, load)) return host;
+  } catch (const Error&) {
+    loaded = false;
+  }
+  std::vector<uint8_t> all =
+      Rounds(*host, membership.size).all_gather<uint8_t>(loaded, {}, membership.ctx);
+  if (std::count(all.begin(), all.end(), 0) != 0) return host;
   return std::make_unique<AutoGroup>(std::move(host), membership);
 }
 

@@ -6,10 +6,10 @@ void CallCheck::arrive_and_wait(const Members& members, const Signature& signatu
                                 const WaitContext& ctx) {
   control_.progress();
   {
-    ControlPlane::SendLock send_lock(control_);
+    ControlPlane::SendLock sending = control_.lock_sending();
     ctx.throw_if_aborted();
     control_.with_states([](const PeerStates& states) { states.throw_if_failed(); });
-    send_lock.post(members, ControlMessage::kArrival, &signature, sizeof signature);
+    control_.post(sending, members, ControlMessage::kArrival, &signature, sizeof signature);
   }
   std::vector<LateRank> late;
   uint64_t seen = 0;
@@ -59,9 +59,9 @@ std::vector<LateRank> CallCheck::find_late(PeerStates& states, const Members& me
 // arrived. So all decide alike, and no deadline is needed, or allowed.
 void CallCheck::commit(const Members& members, const WaitContext& ctx) {
   {
-    ControlPlane::SendLock send_lock(control_);
+    ControlPlane::SendLock sending = control_.lock_sending();
     ctx.throw_if_aborted();
-    send_lock.post(members, ControlMessage::kCommit);
+    control_.post(sending, members, ControlMessage::kCommit);
   }
   uint64_t seen = 0;
   auto committed = [&](PeerStates& states) {

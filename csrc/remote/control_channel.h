@@ -24,8 +24,8 @@ class ControlChannel final : public FrameChannel {
 
   void send(int peer) override {
     sent_[peer]++;
-    ControlPlane::SendLock(control_).post(peer, ControlMessage::kFrame, frame_.data(),
-                                          frame_[0].bytes());
+    control_.post(control_.lock_sending(), peer, ControlMessage::kFrame, frame_.data(),
+                  frame_[0].bytes());
   }
 
   const Frame* peek(int peer) override {
@@ -36,9 +36,9 @@ class ControlChannel final : public FrameChannel {
 
   void release(int peer) override {
     control_.with_states([&](PeerStates& states) { states[peer].frames.pop_front(); });
-    ControlPlane::SendLock send_lock(control_);
-    if (send_lock.release_frame(peer) >= kFramesInFlight / 2)
-      send_lock.post(peer, ControlMessage::kCredit);
+    ControlPlane::SendLock sending = control_.lock_sending();
+    if (control_.release_frame(sending, peer) >= kFramesInFlight / 2)
+      control_.post(sending, peer, ControlMessage::kCredit);
   }
 
   void wait() override {

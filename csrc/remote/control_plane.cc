@@ -8,18 +8,6 @@
 
 namespace goc10d::remote {
 
-void ControlPlane::SendLock::post(const Members& members, ControlMessage::Type type,
-                                  const void* body, size_t bytes) const {
-  for (int peer : members) {
-    if (peer != control_.rank_) post(peer, type, body, bytes);
-  }
-}
-
-uint64_t ControlPlane::SendLock::release_frame(int peer) const {
-  Outbox& outbox = control_.outboxes_[peer];
-  return ++outbox.released - outbox.credited;
-}
-
 ControlPlane::ControlPlane(std::unique_ptr<Transport> transport, int rank, int size)
     : transport_(std::move(transport)),
       rank_(rank),
@@ -32,14 +20,21 @@ ControlPlane::ControlPlane(std::unique_ptr<Transport> transport, int rank, int s
 
 ControlPlane::~ControlPlane() {
   try {
-    SendLock(*this).post(everyone_, ControlMessage::kGoodbye);
+    post(lock_sending(), everyone_, ControlMessage::kGoodbye);
   } catch (...) {  // NOLINT(bugprone-empty-catch): the peers will see a lost link instead
   }
   transport_->stop();
 }
 
-// Needs sending_mutex_.
-void ControlPlane::post(int peer, ControlMessage::Type type, const void* body, size_t bytes) {
+void ControlPlane::post(const SendLock& lock, const Members& members, ControlMessage::Type type,
+                        const void* body, size_t bytes) {
+  for (int peer : members) {
+    if (peer != rank_) post(lock, peer, type, body, bytes);
+  }
+}
+
+void ControlPlane::post(const SendLock& /*lock*/, int peer, ControlMessage::Type type,
+                        const void* body, size_t bytes) {
   Outbox& outbox = outboxes_[peer];
   if (outbox.told_goodbye) return;
   outbox.told_goodbye = type == ControlMessage::kGoodbye;
@@ -59,9 +54,10 @@ void ControlPlane::deliver(const ControlMessage& message) {
   // close the link.
   std::unique_lock sending(sending_mutex_, std::defer_lock);
   if (!transport_->needs_progress()) sending.lock();  // progress holds it already
-  if (message.type == ControlMessage::kGoodbye) return post(message.from, ControlMessage::kGoodbye);
+  if (message.type == ControlMessage::kGoodbye)
+    return post(sending, message.from, ControlMessage::kGoodbye);
   int32_t awaited = node_.awaited();
-  post(message.from, ControlMessage::kPong, &awaited, sizeof awaited);
+  post(sending, message.from, ControlMessage::kPong, &awaited, sizeof awaited);
 }
 
 template <class Change>
@@ -94,13 +90,13 @@ void ControlPlane::wake() {
 
 void ControlPlane::progress() {
   if (!transport_->needs_progress()) return;
-  SendLock send_lock(*this);
+  SendLock sending = lock_sending();
   transport_->progress();
 }
 
 bool ControlPlane::arrivals_pending() {
   if (!transport_->needs_progress()) return false;
-  SendLock send_lock(*this);
+  SendLock sending = lock_sending();
   return transport_->arrivals_pending();
 }
 
@@ -119,7 +115,7 @@ std::vector<int> ControlPlane::probe() {
   // Where messages need progress, only a rank that waits can answer, so silence proves no fault.
   int unanswered = transport_->needs_progress() ? kNoRank : kSilent;
   std::vector<int> awaited(everyone_.size());
-  SendLock(*this).post(everyone_, ControlMessage::kPing);
+  post(lock_sending(), everyone_, ControlMessage::kPing);
   await_root_cause([&](PeerStates& states) {
     states[rank_].awaited = node_.awaited();
     bool all_answered = true;
@@ -137,7 +133,7 @@ std::vector<int> ControlPlane::probe() {
 void ControlPlane::report(const Error& cause) {
   if (cause.code() != Code::kClosed) {
     FailureMessage failure{Report::of(cause), steps_};
-    SendLock(*this).post(everyone_, ControlMessage::kFailure, &failure, sizeof failure);
+    post(lock_sending(), everyone_, ControlMessage::kFailure, &failure, sizeof failure);
     transport_->give_up();
   }
   wake();

@@ -17,27 +17,6 @@ namespace goc10d::remote {
 // Any thread may use it.
 class ControlPlane final : public WaitGraph, Inbox {
  public:
-  // Lets one thread at a time send. A thread that also needs the states takes this lock first.
-  class SendLock {
-   public:
-    explicit SendLock(ControlPlane& control)
-        : control_(control), sending_(control.sending_mutex_) {}
-
-    void post(int peer, ControlMessage::Type type, const void* body = nullptr,
-              size_t bytes = 0) const {
-      control_.post(peer, type, body, bytes);
-    }
-    // To each of the members but this rank.
-    void post(const Members& members, ControlMessage::Type type, const void* body = nullptr,
-              size_t bytes = 0) const;
-    // Counts a frame of the peer as done with, and returns how many it has yet to be told of.
-    uint64_t release_frame(int peer) const;
-
-   private:
-    ControlPlane& control_;
-    std::lock_guard<std::mutex> sending_;
-  };
-
   ControlPlane(std::unique_ptr<Transport> transport, int rank, int size);
   ControlPlane(const ControlPlane&) = delete;
   ControlPlane& operator=(const ControlPlane&) = delete;
@@ -46,6 +25,21 @@ class ControlPlane final : public WaitGraph, Inbox {
   Transport& transport() const { return *transport_; }
   int rank() const { return rank_; }
   const Members& everyone() const { return everyone_; }
+
+  // Lets one thread at a time call the three functions below. A thread that also needs the states
+  // takes this lock first.
+  using SendLock = std::unique_lock<std::mutex>;
+  SendLock lock_sending() { return SendLock(sending_mutex_); }
+
+  void post(const SendLock& lock, int peer, ControlMessage::Type type, const void* body = nullptr,
+            size_t bytes = 0);
+  // To each of the members but this rank.
+  void post(const SendLock& lock, const Members& members, ControlMessage::Type type,
+            const void* body = nullptr, size_t bytes = 0);
+  // Counts a frame of the peer as done with, and returns how many it has yet to be told of.
+  uint64_t release_frame(const SendLock& /*lock*/, int peer) {
+    return ++outboxes_[peer].released - outboxes_[peer].credited;
+  }
 
   // Returns use(states), during which no control message is recorded.
   template <class Use>
@@ -95,7 +89,6 @@ class ControlPlane final : public WaitGraph, Inbox {
   void deliver(const ControlMessage& message) override;
   void disconnect(int peer) override;
   void record(const ControlMessage& message);
-  void post(int peer, ControlMessage::Type type, const void* body = nullptr, size_t bytes = 0);
   template <class Change>
   void change_states(Change change);
 

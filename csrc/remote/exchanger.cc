@@ -61,7 +61,7 @@ void Exchanger::reduce_round(const Step& step, Give give, Span dst) {
           &dst.data, 1, factors_.data()});
 }
 
-void Exchanger::run(const Members& members, const Step& step, AbortCheck& abort_check) {
+void Exchanger::run(const Members& members, const Step& step, const AbortCheck& abort_check) {
   members_ = &members;
   abort_check_ = &abort_check;
   size_ = static_cast<int>(members.size());

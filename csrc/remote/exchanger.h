@@ -20,7 +20,7 @@ class Exchanger {
   Exchanger(Transport& transport, int rank) : transport_(transport), rank_(rank) {}
 
   // The step's root and parts go by the members' positions in `members`.
-  void run(const Members& members, const Step& step, AbortCheck& abort_check);
+  void run(const Members& members, const Step& step, const AbortCheck& abort_check);
 
  private:
   template <class Give, class Take>
@@ -36,7 +36,7 @@ class Exchanger {
 
   // Of the running step.
   const Members* members_ = nullptr;
-  AbortCheck* abort_check_ = nullptr;
+  const AbortCheck* abort_check_ = nullptr;
   int self_ = 0;
   int size_ = 0;
 

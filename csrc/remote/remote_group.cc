@@ -7,37 +7,15 @@
 namespace goc10d::remote {
 namespace {
 
-class StepAbortCheck final : public AbortCheck {
- public:
-  StepAbortCheck(ControlPlane& control, const WaitContext& ctx) : control_(control), ctx_(ctx) {}
-
-  void check(int peer, bool broken) override {
-    ctx_.throw_if_aborted();
-    control_.with_states(
-        [&](const PeerStates& states) { states.throw_if_step_failed(control_.steps()); });
-    if (broken) explain_broken_link(peer);
-    ctx_.set_awaited(peer);
-    if (!since_) since_ = Clock::now();
-    if (Code why = ctx_.expired(*since_); why != Code::kOk) {
-      throw Error(why, text("waiting for rank ", peer, " in the middle of the transfer"), peer);
-    }
-  }
-
- private:
-  [[noreturn]] void explain_broken_link(int peer) {
-    control_.await_root_cause(
-        [&](PeerStates& states) { return states[peer].presence != Presence::kPresent; });
-    control_.with_states([&](const PeerStates& states) {
-      states.throw_if_failed();
-      states.throw_if_gone(peer);
-    });
-    throw Error(Code::kPeerLost, text("the link to rank ", peer, " broke"), peer);
-  }
-
-  ControlPlane& control_;
-  const WaitContext& ctx_;
-  std::optional<Clock::time_point> since_;
-};
+[[noreturn]] void explain_broken_link(ControlPlane& control, int peer) {
+  control.await_root_cause(
+      [&](PeerStates& states) { return states[peer].presence != Presence::kPresent; });
+  control.with_states([&](const PeerStates& states) {
+    states.throw_if_failed();
+    states.throw_if_gone(peer);
+  });
+  throw Error(Code::kPeerLost, text("the link to rank ", peer, " broke"), peer);
+}
 
 }  // namespace
 
@@ -86,8 +64,19 @@ void RemoteGroup::run_among(const Members& members, const Step& step, const Wait
     call_check_.commit(members, ctx);
   }
   if (members == control_.everyone() && transport.run_natively(step)) return;
-  StepAbortCheck abort_check(control_, ctx);
-  exchanger_.run(members, step, abort_check);
+  std::optional<Clock::time_point> since;
+  auto abort_check = [&](int peer, bool broken) {
+    ctx.throw_if_aborted();
+    control_.with_states(
+        [&](const PeerStates& states) { states.throw_if_step_failed(control_.steps()); });
+    if (broken) explain_broken_link(control_, peer);
+    ctx.set_awaited(peer);
+    if (!since) since = Clock::now();
+    if (Code why = ctx.expired(*since); why != Code::kOk) {
+      throw Error(why, text("waiting for rank ", peer, " in the middle of the transfer"), peer);
+    }
+  };
+  exchanger_.run(members, step, std::ref(abort_check));
   ctx.set_awaited(kNoRank);
 }
 

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -72,15 +73,8 @@ class Inbox {
   ~Inbox() = default;
 };
 
-// What may end a bulk exchange early.
-class AbortCheck {
- public:
-  // Throws if the wait for the peer should end. `cut` says that the link to it is down.
-  virtual void check(int peer, bool broken) = 0;
-
- protected:
-  ~AbortCheck() = default;
-};
+// Throws if an exchange should stop waiting for the peer. `broken` says that the link is down.
+using AbortCheck = std::function<void(int peer, bool broken)>;
 
 struct PeerBuffer {
   int peer;
@@ -113,7 +107,7 @@ class Transport {
   // Moves the buffers, at most one each way for each peer. On return or throw it has let go of
   // them.
   virtual void exchange(const std::vector<PeerBuffer>& sends,
-                        const std::vector<PeerBuffer>& receives, AbortCheck& abort_check) = 0;
+                        const std::vector<PeerBuffer>& receives, const AbortCheck& abort_check) = 0;
   // Whether exchange heeds its AbortCheck. If not, all ranks commit before they enter it.
   virtual bool interruptible() const = 0;
 

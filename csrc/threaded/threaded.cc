@@ -14,58 +14,45 @@ namespace {
 
 using local::Mapping;
 
-// The segments of the groups that are being formed, by a ticket that rank 0 puts in the store.
-// A store carries only bytes, and a ticket, unlike an address, is harmless when stale or foreign.
-class SegmentRegistry {
- public:
-  static SegmentRegistry& instance() {
-    static auto* registry = new SegmentRegistry();  // never destroyed: threads may outlive main
-    return *registry;
-  }
-
-  // Shows a segment for as long as it exists.
-  class Entry {
-   public:
-    Entry(const std::string& ticket, const std::shared_ptr<Mapping>& mapping) : ticket_(ticket) {
-      std::lock_guard lock(instance().mutex_);
-      instance().mappings_[ticket] = mapping;
-    }
-    Entry(const Entry&) = delete;
-    Entry& operator=(const Entry&) = delete;
-    ~Entry() {
-      std::lock_guard lock(instance().mutex_);
-      instance().mappings_.erase(ticket_);
-    }
-
-   private:
-    std::string ticket_;
-  };
-
-  std::shared_ptr<Mapping> find(const std::string& ticket) {
-    std::lock_guard lock(mutex_);
-    auto found = mappings_.find(ticket);
-    return found == mappings_.end() ? nullptr : found->second;
-  }
-
-  // Tells this process from any other.
-  const std::string& id() const { return id_; }
-
-  std::string new_ticket() {
-    std::lock_guard lock(mutex_);
-    return text(id_, "/", ++tickets_);
-  }
-
- private:
-  SegmentRegistry() {
-    std::random_device random;
-    id_ = text(random(), "-", random());
-  }
-
-  std::string id_;
-  std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<Mapping>> mappings_;
-  uint64_t tickets_ = 0;
+// The segments of this process, by a name that rank 0 puts in the store. A store carries only
+// bytes, and a name, unlike an address, is harmless when stale or foreign.
+struct SegmentRegistry {
+  const std::string process = text(std::random_device()(), "-", std::random_device()(), "/");
+  std::mutex mutex;
+  std::map<std::string, std::weak_ptr<Mapping>> segments;
+  uint64_t made = 0;
 };
+
+SegmentRegistry& registry() {
+  static auto* instance = new SegmentRegistry();  // never destroyed: threads may outlive main
+  return *instance;
+}
+
+std::shared_ptr<Mapping> make_segment(size_t bytes, std::string& name) {
+  std::unique_lock lock(registry().mutex);
+  name = text(registry().process, ++registry().made);
+  lock.unlock();
+  std::shared_ptr<Mapping> segment(new Mapping(bytes, -1), [name](Mapping* mapping) {
+    delete mapping;
+    std::lock_guard erasing(registry().mutex);
+    registry().segments.erase(name);
+  });
+  lock.lock();
+  registry().segments[name] = segment;
+  return segment;
+}
+
+std::shared_ptr<Mapping> find_segment(const std::string& name, int rank) {
+  if (name.rfind(registry().process, 0) != 0) {
+    throw Error(Code::kUnavailable,
+                text("backend threaded needs all ranks in one process, but ranks 0 and ", rank,
+                     " are not; use shm"),
+                rank);
+  }
+  std::lock_guard lock(registry().mutex);
+  auto found = registry().segments.find(name);
+  return found == registry().segments.end() ? nullptr : found->second.lock();
+}
 
 class Process final : public local::Host {
  public:
@@ -83,27 +70,15 @@ class Process final : public local::Host {
 }  // namespace
 
 std::unique_ptr<ProcessGroup> join(const Membership& membership) {
-  int rank = membership.rank;
-  int size = membership.size;
-  Store& store = membership.store;
-  local::check_size(size);
-  SegmentRegistry& registry = SegmentRegistry::instance();
-  std::vector<std::string> processes = all_gather(store, "process", rank, size, registry.id());
-  for (int peer = 0; peer < size; peer++) {
-    if (processes[peer] == processes[0]) continue;
-    throw Error(Code::kUnavailable,
-                text("backend threaded needs all ranks in one process, but ranks 0 and ", peer,
-                     " are not; use shm"),
-                peer);
+  local::check_size(membership.size);
+  std::shared_ptr<Mapping> mapping;
+  if (membership.rank == 0) {
+    std::string name;
+    mapping = make_segment(local::Segment(membership.size).bytes(), name);
+    membership.store.set("segment", name);
+  } else {
+    mapping = find_segment(membership.store.get("segment"), membership.rank);
   }
-  if (rank == 0) {
-    auto mapping = std::make_shared<Mapping>(local::Segment(size).bytes(), -1);
-    std::string ticket = registry.new_ticket();
-    SegmentRegistry::Entry entry(ticket, mapping);
-    store.set("ticket", ticket);
-    return local::join(std::make_unique<Process>(mapping), membership);
-  }
-  std::shared_ptr<Mapping> mapping = registry.find(store.get("ticket"));
   if (!mapping) throw Error(Code::kPeerLost, "rank 0 gave up before all ranks had joined", 0);
   return local::join(std::make_unique<Process>(mapping), membership);
 }

@@ -16,7 +16,7 @@ import (
 func main() {
 	var cfg c10d.Config // the rank and the size come from RANK and WORLD_SIZE
 	flag.StringVar(&cfg.PyTorch, "pytorch", "1.13", "the Python rank's torch.__version__")
-	flag.StringVar(&cfg.InitMethod, "init-method", "env://", "where the ranks meet")
+	flag.StringVar(&cfg.InitMethod, "init-method", "env://", "where the ranks find each other")
 	flag.Parse()
 	if err := run(context.Background(), cfg); err != nil {
 		log.Fatal(err)

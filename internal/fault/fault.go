@@ -57,3 +57,6 @@ func FromLibrary(err error) error {
 	// Internal, and any code that a newer library has added, breaks the group.
 	return fmt.Errorf("%w: %s", cmp.Or(kinds[e.Code], ErrAborted), e.Message)
 }
+
+// IsEffect reports whether err may only follow from another rank's failure.
+func IsEffect(err error) bool { return errors.Is(err, ErrPeerLost) || errors.Is(err, ErrAborted) }

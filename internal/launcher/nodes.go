@@ -89,7 +89,7 @@ func (n node) join(ctx context.Context) (runID string, err error) {
 	if n.NodeRank == 0 {
 		job, err = rendezvous.Claim(ctx, n.store, jobKey, job)
 	} else {
-		job, err = get[jobRecord](ctx, n.store, jobKey)
+		job, err = rendezvous.Decode[jobRecord](n.store.Get(ctx, jobKey))
 	}
 	switch {
 	case err != nil:
@@ -117,7 +117,7 @@ func (n node) awaitOthers(ctx context.Context, runID string) (placement, error) 
 	defer cancel()
 	place := placement{runID: runID}
 	for rank, key := range n.keys(arrivedKey) {
-		other, err := get[nodeRecord](ctx, n.store, key)
+		other, err := rendezvous.Decode[nodeRecord](n.store.Get(ctx, key))
 		if errors.Is(err, context.DeadlineExceeded) {
 			return placement{}, fmt.Errorf("nodes %v did not arrive within %v", n.missing(ctx, arrivedKey), n.NodeTimeout)
 		} else if err != nil {
@@ -138,7 +138,7 @@ func (n node) runUntilAnyNodeFails(ctx context.Context, place placement) error {
 	defer cancel(nil)
 	watcher.Go(func() {
 		// Losing the store is no reason to stop: ranks that have joined do not need it.
-		if failure, err := get[nodeFailure](ctx, n.store, failureKey); err == nil {
+		if failure, err := rendezvous.Decode[nodeFailure](n.store.Get(ctx, failureKey)); err == nil {
 			cancel(&failure)
 		}
 	})
@@ -186,7 +186,7 @@ func (n node) firstFailure(ctx context.Context) error {
 	if failed, _ := n.store.Check(ctx, failureKey); !failed {
 		return nil
 	}
-	failure, err := get[nodeFailure](ctx, n.store, failureKey)
+	failure, err := rendezvous.Decode[nodeFailure](n.store.Get(ctx, failureKey))
 	if err != nil {
 		return fmt.Errorf("read why another node failed: %w", err)
 	}
@@ -213,8 +213,4 @@ func (n node) missing(ctx context.Context, kind string) []int {
 		}
 	}
 	return nodes
-}
-
-func get[T any](ctx context.Context, s store.Store, key string) (T, error) {
-	return rendezvous.Decode[T](s.Get(ctx, key))
 }

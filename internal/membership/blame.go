@@ -3,7 +3,6 @@ package membership
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -12,16 +11,11 @@ import (
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
-// isEffect reports whether err may only follow from another rank's failure.
-func isEffect(err error) bool {
-	return errors.Is(err, fault.ErrPeerLost) || errors.Is(err, fault.ErrAborted)
-}
-
 // blame turns an outcome into this rank's error, which names the rank at fault.
 // own is the error of a step that failed here, if one did.
 func (r *Round) blame(caller context.Context, o outcome, own error) error {
 	switch {
-	case o.Kind <= formed || o.Kind > failed, own != nil && (!isEffect(own) || o.Origin == r.cfg.Rank):
+	case o.Kind <= formed || o.Kind > failed, own != nil && (!fault.IsEffect(own) || o.Origin == r.cfg.Rank):
 		return own
 	case o.Kind == mismatch || o.Kind == lost:
 		return fault.Blame(o.Peer, fault.Newf(kindErrors[o.Kind], "%s", o.Message))
@@ -58,9 +52,10 @@ func (r *Round) findLate(ctx context.Context, o outcome) (late lateRanks) {
 	if o.Kind != deadline && o.Kind != canceled {
 		return late
 	}
+	waiting := r.keys.isWaiting(ctx)
 	if o.Origin != r.cfg.Rank {
 		// Whatever fails here, this rank still has the outcome to report.
-		if r.keys.waits.Load() > 0 {
+		if waiting {
 			_ = r.keys.Set(ctx, r.own(waitingKey), nil)
 		}
 		_ = r.keys.Set(ctx, r.own(aliveKey), nil)
@@ -77,7 +72,7 @@ func (r *Round) findLate(ctx context.Context, o outcome) (late lateRanks) {
 			key = aliveKey
 		}
 		late = lateRanks{r.missing(ctx, key, 0, r.cfg.Size), "arrived but did not finish connecting"}
-		if len(late.Ranks) == 0 && r.keys.waits.Load() == 0 {
+		if len(late.Ranks) == 0 && !waiting {
 			late.Ranks = []int{r.cfg.Rank}
 		}
 	}

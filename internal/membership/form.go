@@ -81,7 +81,7 @@ func Form(ctx context.Context, cfg Config, connect func(context.Context, store.S
 	}
 
 	var own error // of a step that failed by itself, and not because the round had
-	if isEffect(err) {
+	if fault.IsEffect(err) {
 		_ = timeouts.Sleep(waits, timeouts.RootCause) // the rank that caused it gets to propose first
 	}
 	if err != nil && waits.Err() == nil {
@@ -148,7 +148,7 @@ func (r *Round) awaitMembers(waits, requests context.Context) error {
 
 // commit counts this rank as connected. The last one proposes success.
 func (r *Round) commit(ctx context.Context) error {
-	r.keys.waits.Add(1) // from here on, this rank waits only for the others
+	r.keys.awaited.Store(&[]string{lateKey}) // which stays absent while the others are late
 	connected, err := r.keys.Add(ctx, connectedKey, 1)
 	if err == nil && connected == int64(r.cfg.Size) {
 		_, err = r.propose(ctx, outcome{Kind: formed})

@@ -307,6 +307,23 @@ func TestADeadlineNamesTheEndOfAChainOfWaits(t *testing.T) {
 	})
 }
 
+func TestARankThatIsStuckReadingAKeyThatIsSetIsLate(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *storetest.Spy) {
+		victim, resumed := storetest.NewSpy(s), make(chan struct{})
+		var stuck atomic.Bool
+		victim.Before = func(key string) error {
+			if strings.HasSuffix(key, "/backend/0") && !stuck.Swap(true) {
+				<-resumed
+			}
+			return nil
+		}
+		first, second := rankOf(s, 0, 2).start(within(t, time.Minute)), rankOf(victim, 1, 2).start(t.Context())
+		assertBlames(t, <-first, context.DeadlineExceeded, 1, "rank 1 arrived but did not finish connecting")
+		close(resumed)
+		assert.ErrorIs(t, <-second, context.DeadlineExceeded)
+	})
+}
+
 func TestAPolledLossEndsTheRoundForAll(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *storetest.Spy) {
 		unaware, m := rankOf(s, 0, 3).start(t.Context()), rankOf(s, 1, 3)
@@ -322,6 +339,16 @@ func TestANameIsTakenOverFromARankThatDiedFreeingIt(t *testing.T) {
 		require.NoError(t, s.Set(t.Context(), (&Round{cfg: Config{Name: "world"}}).nameKey(), []byte(deleting)))
 		assertAllForm(t, s, 3)
 		assert.Empty(t, s.Keys())
+	})
+}
+
+// The key may hold a newer round by the time that a second delete came.
+func TestARoundDoesNotFreeANameThatAnotherIsFreeing(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *storetest.Spy) {
+		old := &Round{ID: "old", cfg: Config{Store: s, Name: "world"}}
+		require.NoError(t, s.Set(t.Context(), old.nameKey(), []byte(deleting+"new")))
+		require.NoError(t, old.freeName(t.Context()))
+		assert.Len(t, s.Keys(), 1)
 	})
 }
 

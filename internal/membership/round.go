@@ -35,8 +35,8 @@ const (
 	releasedKey = "released"
 )
 
-// deleting stands under a name's key in place of a round's ID, just before the key is deleted.
-const deleting = "deleting"
+// deleting goes before the ID under a name's key, just before the key is deleted.
+const deleting = "deleting "
 
 // A Round is one attempt to form a group.
 //
@@ -88,7 +88,7 @@ func (r *Round) currentID(ctx context.Context, over string) (string, error) {
 	for {
 		fresh := time.Now().UTC().Format("20060102T150405.000Z-") + strings.ToLower(rand.Text()[:8])
 		id, err := r.cfg.Store.CompareAndSet(ctx, r.nameKey(), []byte(over), []byte(fresh))
-		if over = string(id); over == deleting {
+		if over = string(id); strings.HasPrefix(over, deleting) {
 			err = timeouts.Sleep(ctx, timeouts.RootCause) // if it is still there then, its writer has died
 		} else if over != "" {
 			return over, err
@@ -102,8 +102,8 @@ func (r *Round) currentID(ctx context.Context, over string) (string, error) {
 // freeName deletes the name's key if it still holds this round. A store has no
 // conditional delete, so the key is marked first, and nobody else writes it then.
 func (r *Round) freeName(ctx context.Context) error {
-	id, err := r.cfg.Store.CompareAndSet(ctx, r.nameKey(), []byte(r.ID), []byte(deleting))
-	if string(id) == deleting {
+	id, err := r.cfg.Store.CompareAndSet(ctx, r.nameKey(), []byte(r.ID), []byte(deleting+r.ID))
+	if string(id) == deleting+r.ID {
 		_, err = r.cfg.Store.Delete(ctx, r.nameKey())
 	}
 	return err
@@ -137,10 +137,10 @@ func (r *Round) Release(ctx context.Context) {
 // maxTrackedKeys bounds the memory spent on a backend that keeps writing new keys.
 const maxTrackedKeys = 1024
 
-// trackedStore notes which keys a rank writes, and whether it waits for another's.
+// trackedStore notes which keys a rank writes, and which it last waited for.
 type trackedStore struct {
 	store.Store
-	waits atomic.Int32 // that have not succeeded, so one that a deadline ended still counts
+	awaited atomic.Pointer[[]string]
 
 	mu      sync.Mutex
 	written map[string]bool
@@ -174,19 +174,21 @@ func (s *trackedStore) CompareAndSet(ctx context.Context, key string, expected, 
 }
 
 func (s *trackedStore) Get(ctx context.Context, key string) ([]byte, error) {
-	s.waits.Add(1)
-	value, err := s.Store.Get(ctx, key)
-	return value, s.endWait(err)
+	s.awaited.Store(&[]string{key})
+	return s.Store.Get(ctx, key)
 }
 
 func (s *trackedStore) Wait(ctx context.Context, keys ...string) error {
-	s.waits.Add(1)
-	return s.endWait(s.Store.Wait(ctx, keys...))
+	s.awaited.Store(new(slices.Clone(keys)))
+	return s.Store.Wait(ctx, keys...)
 }
 
-func (s *trackedStore) endWait(err error) error {
-	if err == nil {
-		s.waits.Add(-1)
+// isWaiting reports whether a key that the rank last waited for is still absent.
+func (s *trackedStore) isWaiting(ctx context.Context) bool {
+	keys := s.awaited.Load()
+	if keys == nil {
+		return false
 	}
-	return err
+	present, _ := s.Check(ctx, *keys...)
+	return !present
 }

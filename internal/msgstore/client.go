@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
@@ -21,12 +20,12 @@ type Client struct {
 
 	mu      sync.Mutex
 	lastTag int
-	pending map[int]chan struct{} // by tag; closed when that exchange is over
+	pending sync.WaitGroup
 }
 
 // NewClient returns a client, which must be closed before m is.
 func NewClient(m Messenger) *Client {
-	c := &Client{m: m, pending: map[int]chan struct{}{}}
+	c := &Client{m: m}
 	c.open, c.close = context.WithCancel(context.Background())
 	return c
 }
@@ -36,13 +35,20 @@ func NewClient(m Messenger) *Client {
 func (c *Client) Close(ctx context.Context) {
 	c.mu.Lock()
 	c.close()
-	pending := slices.Collect(maps.Values(c.pending))
 	c.mu.Unlock()
-	for _, over := range pending {
-		select {
-		case <-over:
-		case <-ctx.Done():
-		}
+	waitFor(ctx, c.pending.Wait)
+}
+
+// waitFor runs f, and returns once that has or ctx has ended.
+func waitFor(ctx context.Context, f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
 	}
 }
 
@@ -86,14 +92,10 @@ func (c *Client) start(exchange func(tag int)) <-chan struct{} {
 	}
 	c.lastTag++
 	tag, over := c.lastTag, make(chan struct{})
-	c.pending[tag] = over
-	go func() {
+	c.pending.Go(func() {
 		defer close(over)
 		exchange(tag)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.pending, tag)
-	}()
+	})
 	return over
 }
 

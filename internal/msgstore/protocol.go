@@ -4,6 +4,7 @@ package msgstore
 
 import (
 	"context"
+	"sync"
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/tensor"
@@ -26,19 +27,11 @@ func Open(m Messenger) (s store.Store, drain func(ctx context.Context)) {
 		return client, client.Close
 	}
 	s = store.NewMemory()
-	served := make(chan struct{})
-	go func() {
-		defer close(served)
-		if m.Size() > 1 {
-			Serve(m, s)
-		}
-	}()
-	return s, func(ctx context.Context) {
-		select {
-		case <-served:
-		case <-ctx.Done():
-		}
+	var serving sync.WaitGroup
+	if m.Size() > 1 {
+		serving.Go(func() { Serve(m, s) })
 	}
+	return s, func(ctx context.Context) { waitFor(ctx, serving.Wait) }
 }
 
 const (

@@ -113,9 +113,9 @@ func (p Plan) String() string {
 		place = fmt.Sprintf("at %v, which rank 0 serves", p.address)
 	}
 	if p.PyTorch != 0 {
-		place = fmt.Sprintf("PyTorch %d %s", p.PyTorch, place)
+		place = fmt.Sprintf("with PyTorch %d %s", p.PyTorch, place)
 	}
-	return fmt.Sprintf("rank %d of %d, backend %s, timeout %v, meeting %s", p.Rank, p.Size, p.Backend, p.Timeout, place)
+	return fmt.Sprintf("rank %d of %d, backend %s, timeout %v, rendezvous %s", p.Rank, p.Size, p.Backend, p.Timeout, place)
 }
 
 func resolveTimeout(given time.Duration, env environment) (time.Duration, error) {

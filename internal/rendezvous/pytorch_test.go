@@ -32,5 +32,5 @@ func TestAPyTorchGroupRefusesWhatCannotWork(t *testing.T) {
 
 	plan, err := Resolve(Request{InitMethod: file, Size: 2, Getenv: env})
 	require.NoError(t, err)
-	assert.Equal(t, "rank 0 of 2, backend gloo, timeout 30m0s, meeting PyTorch 1 in the file /shared/job", plan.String())
+	assert.Equal(t, "rank 0 of 2, backend gloo, timeout 30m0s, rendezvous with PyTorch 1 in the file /shared/job", plan.String())
 }

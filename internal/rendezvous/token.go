@@ -17,5 +17,5 @@ func CleanToken(value string) string { return strings.Trim(value, " \t\r\n\"'") 
 func NewToken() string { return launcherPrefix + rand.Text() }
 
 // isLauncherToken reports whether [NewToken] made the token. It then guards the
-// launcher's store, and asks nothing of a program that meets elsewhere.
+// launcher's store, and asks nothing of a program that uses another.
 func isLauncherToken(token string) bool { return strings.HasPrefix(token, launcherPrefix) }

@@ -69,7 +69,8 @@ class Port final : public Transport {
   }
 
   void exchange(const std::vector<PeerBuffer>& /*sends*/,
-                const std::vector<PeerBuffer>& /*receives*/, AbortCheck& /*abort_check*/) override {
+                const std::vector<PeerBuffer>& /*receives*/,
+                const AbortCheck& /*abort_check*/) override {
     network_.entries++;
   }
 

@@ -47,6 +47,7 @@ func TestClosedGroupsLeaveNothingBehind(t *testing.T) {
 	runsEverywhere(t)
 	onEach(t, func(t *testing.T, p platform) {
 		p.run(t, 3, func(t testing.TB, first *c10d.Group) {
+			require.NoError(t, first.Barrier(t.Context())) // no rank uses the first group's store any more
 			goroutines, fds, mappings := goleak.IgnoreCurrent(), descriptors(t), sharedMappings(t)
 			for _, broken := range []bool{false, true} {
 				g, err := p.join(t.Context())

@@ -5,6 +5,7 @@ package integration_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -21,6 +22,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/launch"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/launcher/procfs"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -76,12 +78,17 @@ func TestMPILeavesTheSignalsToGo(t *testing.T) {
 func TestARankOutlivesItsPeersAfterClose(t *testing.T) {
 	runsEverywhere(t)
 	onAll(t, 2, func(t testing.TB, g *c10d.Group) {
+		launcherFDs := func() int {
+			links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", os.Getppid())) // the pattern is sound
+			return len(links)
+		}
+		before := launcherFDs()
 		pids, err := c10d.AllGatherValues(t.Context(), g, os.Getpid())
 		require.NoError(t, err)
 		require.NoError(t, g.Close())
 		if g.Rank() == 0 {
-			require.Eventually(t, func() bool { return syscall.Kill(pids[1], 0) != nil }, testTimeout, 10*time.Millisecond,
-				"mpirun has reaped the other rank")
+			require.Eventually(t, func() bool { return procfs.State(pids[1]) == procfs.Zombie && launcherFDs() < before },
+				testTimeout, 10*time.Millisecond, "mpirun has closed the pipes of the other rank")
 			time.Sleep(300 * time.Millisecond) // for mpirun to end this rank, if it wanted to
 
 			_, err = c10d.Init(t.Context(), c10d.Config{Backend: "mpi"})

@@ -28,7 +28,7 @@ type Node struct {
 	Ranks []Rank
 	// Grace is the time from the signal that asks ranks to stop until SIGKILL.
 	Grace time.Duration
-	// BlamesPeer reports whether a rank's last words say that another failed before it.
+	// BlamesPeer reports whether a rank's last line says that another failed before it.
 	BlamesPeer func(lastLine string) bool
 }
 

@@ -232,3 +232,28 @@ func (c *Call) checkTransfer(size int) error {
 	}
 	return c.checkTensor(&c.Dst, func() string { return "the tensor" })
 }
+
+// retain keeps the call's memory from being freed until release.
+func (c *Call) retain() error {
+	lists := [...][]tensor.Tensor{{c.Dst, c.Src}, c.DstList, c.SrcList}
+	for l, list := range lists {
+		for i := range list {
+			if err := raw.Tensor(list[i]).Retain(); err != nil {
+				releaseAll(list[:i])
+				releaseAll(lists[:l]...)
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Call) release() { releaseAll([]tensor.Tensor{c.Dst, c.Src}, c.DstList, c.SrcList) }
+
+func releaseAll(lists ...[]tensor.Tensor) {
+	for _, list := range lists {
+		for i := range list {
+			raw.Tensor(list[i]).Release()
+		}
+	}
+}
