@@ -5,6 +5,7 @@
 #include <random>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "core/text.h"
 #include "local/local_group.h"
@@ -42,16 +43,21 @@ std::shared_ptr<Mapping> make_segment(size_t bytes, std::string& name) {
   return segment;
 }
 
-std::shared_ptr<Mapping> find_segment(const std::string& name, int rank) {
-  if (name.rfind(registry().process, 0) != 0) {
+std::shared_ptr<Mapping> find_segment(const std::string& name) {
+  std::lock_guard lock(registry().mutex);
+  auto found = registry().segments.find(name);
+  return found == registry().segments.end() ? nullptr : found->second.lock();
+}
+
+void check_one_process(const std::vector<std::string>& names) {
+  std::string process = names[0].substr(0, names[0].find('/') + 1);
+  for (int rank = 1; rank < static_cast<int>(names.size()); rank++) {
+    if (names[rank] == process) continue;
     throw Error(Code::kUnavailable,
                 text("backend threaded needs all ranks in one process, but ranks 0 and ", rank,
                      " are not; use shm"),
                 rank);
   }
-  std::lock_guard lock(registry().mutex);
-  auto found = registry().segments.find(name);
-  return found == registry().segments.end() ? nullptr : found->second.lock();
 }
 
 class Process final : public local::Host {
@@ -72,13 +78,13 @@ class Process final : public local::Host {
 std::unique_ptr<ProcessGroup> join(const Membership& membership) {
   local::check_size(membership.size);
   std::shared_ptr<Mapping> mapping;
-  if (membership.rank == 0) {
-    std::string name;
-    mapping = make_segment(local::Segment(membership.size).bytes(), name);
-    membership.store.set("segment", name);
-  } else {
-    mapping = find_segment(membership.store.get("segment"), membership.rank);
-  }
+  std::string name = registry().process;
+  if (membership.rank == 0) mapping = make_segment(local::Segment(membership.size).bytes(), name);
+  // The ranks wait for each other in the store, where a deadline can tell which of them is late.
+  std::vector<std::string> names =
+      all_gather(membership.store, "segment", membership.rank, membership.size, name);
+  check_one_process(names);
+  if (membership.rank != 0) mapping = find_segment(names[0]);
   if (!mapping) throw Error(Code::kPeerLost, "rank 0 gave up before all ranks had joined", 0);
   return local::join(std::make_unique<Process>(mapping), membership);
 }
