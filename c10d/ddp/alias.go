@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -73,26 +74,11 @@ func distinct(ts []tensor.Tensor) []tensor.Tensor {
 
 // partialOverlap finds two tensors that share some of their memory but not all.
 func partialOverlap(ts []tensor.Tensor) (i, j int, found bool) {
-	type entry struct {
-		region
-		index int
-	}
-	var byAddress []entry
-	for index, t := range ts {
-		if r, ok := regionOf(t); ok {
-			byAddress = append(byAddress, entry{r, index})
+	unique := make([]tensor.Tensor, len(ts))
+	for i, first := range originals(ts) {
+		if first == i {
+			unique[i] = ts[i]
 		}
 	}
-	slices.SortStableFunc(byAddress, func(a, b entry) int { return cmp.Compare(a.start, b.start) })
-	for n, a := range byAddress {
-		for _, b := range byAddress[n+1:] {
-			if b.start >= a.end {
-				break
-			}
-			if a.region != b.region && ts[a.index].Overlaps(ts[b.index]) {
-				return min(a.index, b.index), max(a.index, b.index), true
-			}
-		}
-	}
-	return 0, 0, false
+	return tensorutil.FindOverlap(unique, nil)
 }

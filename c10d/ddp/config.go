@@ -3,7 +3,6 @@ package ddp
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -70,7 +69,13 @@ func (c Config) describe() []string {
 	}
 }
 
-func (c Config) ignores(name string) bool { return slices.Contains(c.Ignore, name) }
+func (c Config) ignored() map[string]bool {
+	set := make(map[string]bool, len(c.Ignore))
+	for _, name := range c.Ignore {
+		set[name] = true
+	}
+	return set
+}
 
 func (c Config) bucketLimits() []int {
 	if c.BucketBytes > 0 {

@@ -71,13 +71,14 @@ func (m Module) name(i int) string {
 // without returns a copy of m in which whatever cfg ignores has nothing but its name and place.
 func (m Module) without(cfg Config) Module {
 	m.Params, m.Buffers = slices.Clone(m.Params), slices.Clone(m.Buffers)
+	ignored := cfg.ignored()
 	for i, p := range m.Params {
-		if cfg.ignores(p.Name) {
+		if ignored[p.Name] {
 			m.Params[i] = Param{Name: p.Name}
 		}
 	}
 	for i, b := range m.Buffers {
-		if cfg.ignores(b.Name) {
+		if ignored[b.Name] {
 			m.Buffers[i] = Buffer{Name: b.Name}
 		}
 	}
@@ -86,10 +87,10 @@ func (m Module) without(cfg Config) Module {
 
 // checkPresent makes sure that each entry is either usable or ignored, and each ignored name exists.
 func (m Module) checkPresent(cfg Config) error {
-	names := map[string]bool{}
+	names, ignored := map[string]bool{}, cfg.ignored()
 	for i, value := range m.values() {
 		names[m.name(i)] = true
-		if cfg.ignores(m.name(i)) {
+		if ignored[m.name(i)] {
 			continue
 		}
 		if !isSet(value) {
