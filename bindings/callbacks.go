@@ -12,9 +12,10 @@ import (
 
 // caller is what the library's callbacks reach through a handle.
 type caller struct {
-	ctx      context.Context // of the running call
-	store    Store
-	storeErr error
+	ctx          context.Context // of the running call
+	store        Store
+	storeErr     error
+	onCompletion func(id uint64, peer int)
 }
 
 func callerOf(user C.uintptr_t) *caller { return cgo.Handle(user).Value().(*caller) }
@@ -37,6 +38,11 @@ func goc10dPoll(user C.uintptr_t) C.int32_t {
 	default:
 		return C.GOC10D_CANCELLED
 	}
+}
+
+//export goc10dComplete
+func goc10dComplete(user C.uintptr_t, id C.uint64_t, peer C.int32_t) {
+	callerOf(user).onCompletion(uint64(id), int(peer))
 }
 
 //export goc10dStoreSet

@@ -13,6 +13,11 @@ func takeError(e *C.goc10d_error) error {
 	if e == nil {
 		return nil
 	}
+	return copyError(e)
+}
+
+// copyError stays apart so that takeError is inlined.
+func copyError(e *C.goc10d_error) error {
 	defer C.goc10d_error_free(e)
 	return &Error{Code: Code(e.code), Peer: int(e.peer), Origin: int(e.origin), Message: C.GoString(e.message)}
 }
@@ -24,31 +29,35 @@ func flag(set bool) C.int32_t {
 	return 0
 }
 
-// pin converts a tensor for a struct that C reaches through a pointer.
-func (t *Tensor) pin(pins *runtime.Pinner) C.goc10d_tensor {
-	pins.Pin(t.Data)
-	c := C.goc10d_tensor{data: t.Data, count: C.int64_t(t.Count), dtype: C.int32_t(t.DType)}
-	if t.View == nil {
-		return c
+// describe fills a zeroed struct but for the data's address, and pins the layout of a view.
+func (t *Tensor) describe(c *C.goc10d_tensor, pins *runtime.Pinner) {
+	c.count, c.dtype = C.int64_t(t.Count), C.int32_t(t.DType)
+	if t.View != nil {
+		t.View.describe(c, pins)
 	}
-	c.device_type, c.device_index = C.int32_t(t.View.DeviceType), C.int32_t(t.View.DeviceIndex)
-	c.stream = C.uintptr_t(t.View.Stream)
-	if dims := len(t.View.Layout) / 2; dims > 0 {
-		pins.Pin(&t.View.Layout[0])
-		c.dims = C.int32_t(dims)
-		c.shape = (*C.int64_t)(unsafe.Pointer(&t.View.Layout[0]))
-		c.strides = (*C.int64_t)(unsafe.Pointer(&t.View.Layout[dims]))
-	}
-	return c
 }
 
+func (v *View) describe(c *C.goc10d_tensor, pins *runtime.Pinner) {
+	c.device_type, c.device_index = C.int32_t(v.DeviceType), C.int32_t(v.DeviceIndex)
+	c.stream = C.uintptr_t(v.Stream)
+	if dims := len(v.Layout) / 2; dims > 0 {
+		pins.Pin(&v.Layout[0])
+		c.dims = C.int32_t(dims)
+		c.shape = (*C.int64_t)(unsafe.Pointer(&v.Layout[0]))
+		c.strides = (*C.int64_t)(unsafe.Pointer(&v.Layout[dims]))
+	}
+}
+
+// pinAll converts tensors for a struct that C reaches through a pointer.
 func pinAll(ts []Tensor, pins *runtime.Pinner) (*C.goc10d_tensor, C.size_t) {
 	if len(ts) == 0 {
 		return nil, 0
 	}
 	cs := make([]C.goc10d_tensor, len(ts))
 	for i := range ts {
-		cs[i] = ts[i].pin(pins)
+		pins.Pin(ts[i].Data)
+		cs[i].data = ts[i].Data
+		ts[i].describe(&cs[i], pins)
 	}
 	pins.Pin(&cs[0])
 	return &cs[0], C.size_t(len(cs))

@@ -33,13 +33,6 @@ static goc10d_error* run_plain(uintptr_t address, char* dst, char* src) {
 	c->dst.data = c->src.data = NULL; // C may keep no Go pointer beyond the call
 	return failure;
 }
-
-// The data comes apart from its struct, or cgo would refuse an array in a Go struct with pointers.
-static goc10d_error* post(goc10d_group* group, goc10d_transfer* transfer, char* data) {
-	goc10d_transfer whole = *transfer;
-	whole.tensor.data = data;
-	return goc10d_post(group, &whole);
-}
 */
 import "C"
 
@@ -52,12 +45,13 @@ import (
 )
 
 // Group is a handle on a group of the library. One goroutine at a time may be
-// in Run, and one in Await. Destroy comes after all other calls have returned.
+// in Run, and one in Await or SendRecv. Destroy comes after all other calls have returned.
 type Group struct {
-	c      *C.goc10d_group
-	caller *caller
-	handle cgo.Handle
-	plain  *C.plain_call
+	c         *C.goc10d_group
+	caller    *caller
+	handle    cgo.Handle
+	plain     *C.plain_call
+	transfers transferState
 }
 
 // NewGroup returns once all ranks have joined. An error of the store is returned as it is.
@@ -98,55 +92,18 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 	plain.call = C.goc10d_call{
 		struct_size: C.sizeof_goc10d_call, dst: &plain.dst, src: &plain.src, interrupt: config.interrupt,
 	}
-	return &Group{c: group, caller: joiner, handle: handle, plain: plain}, nil
+	return &Group{c: group, caller: joiner, handle: handle, plain: plain, transfers: newTransferState()}, nil
 }
 
 // Backend names the backend in use.
 func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)) }
 
-// Run runs a collective. With at most one contiguous host tensor on each side it allocates nothing.
+// Run runs a collective.
 func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
-	oneDType := len(dst) == 0 || len(src) == 0 || dst[0].DType == src[0].DType
-	if call.Form == C.GOC10D_FLAT && isPlain(dst) && isPlain(src) && oneDType {
-		plain := PlainCall{Kind: call.Kind, Op: call.Op, Sequence: call.Sequence, Root: call.Root, Factor: call.Factor}
-		if len(dst) > 0 {
-			plain.Dst, plain.DstCount, plain.DType = dst[0].Data, dst[0].Count, dst[0].DType
-		}
-		if len(src) > 0 {
-			plain.Src, plain.SrcCount, plain.DType = src[0].Data, src[0].Count, src[0].DType
-		}
-		return g.RunPlain(ctx, &plain)
-	}
-	g.caller.ctx = ctx
-	defer func() { g.caller.ctx = nil }()
-	return takeError(g.runPinned(call, dst, src))
-}
-
-func isPlain(side []Tensor) bool {
-	return len(side) == 0 || len(side) == 1 && side[0].View == nil
-}
-
-// RunPlain counts as a Run.
-func (g *Group) RunPlain(ctx context.Context, call *PlainCall) error {
-	g.caller.ctx = ctx
-	p := g.plain
-	p.call.kind, p.call.op, p.call.root = C.int32_t(call.Kind), C.int32_t(call.Op), C.int32_t(call.Root)
-	p.call.sequence, p.call.factor = C.uint32_t(call.Sequence), C.double(call.Factor)
-	p.call.dst_len = C.size_t(flag(call.Kind != C.GOC10D_BARRIER))
-	p.call.src_len = C.size_t(flag(call.Kind >= C.GOC10D_ALL_GATHER)) // the earlier kinds work in place
-	p.dst.count, p.dst.dtype = C.int64_t(call.DstCount), C.int32_t(call.DType)
-	p.src.count, p.src.dtype = C.int64_t(call.SrcCount), C.int32_t(call.DType)
-	failure := C.run_plain(C.uintptr_t(uintptr(unsafe.Pointer(p))), (*C.char)(call.Dst), (*C.char)(call.Src))
-	g.caller.ctx = nil
-	if failure == nil {
-		return nil
-	}
-	return takeError(failure)
-}
-
-func (g *Group) runPinned(call *Call, dst, src []Tensor) *C.goc10d_error {
 	var pins runtime.Pinner
 	defer pins.Unpin()
+	g.caller.ctx = ctx
+	defer func() { g.caller.ctx = nil }()
 	c := C.goc10d_call{
 		struct_size:  C.sizeof_goc10d_call,
 		kind:         C.int32_t(call.Kind),
@@ -161,7 +118,25 @@ func (g *Group) runPinned(call *Call, dst, src []Tensor) *C.goc10d_error {
 	}
 	c.dst, c.dst_len = pinAll(dst, &pins)
 	c.src, c.src_len = pinAll(src, &pins)
-	return C.goc10d_run(g.c, &c) //nolint:gocritic // cgo's expansion
+	return takeError(C.goc10d_run(g.c, &c)) //nolint:gocritic // cgo's expansion
+}
+
+// RunPlain counts as a Run, and allocates nothing.
+func (g *Group) RunPlain(ctx context.Context, call *PlainCall) error {
+	g.caller.ctx = ctx
+	p := g.plain
+	p.call.kind, p.call.op, p.call.root = C.int32_t(call.Kind), C.int32_t(call.Op), C.int32_t(call.Root)
+	p.call.sequence, p.call.factor = C.uint32_t(call.Sequence), C.double(call.Factor)
+	p.call.dst_len = C.size_t(flag(call.Kind != C.GOC10D_BARRIER))
+	p.call.src_len = C.size_t(flag(call.Kind >= C.GOC10D_ALL_GATHER)) // the earlier kinds work in place
+	p.dst.count, p.dst.dtype = C.int64_t(call.DstCount), C.int32_t(call.DType)
+	p.src.count, p.src.dtype = C.int64_t(call.SrcCount), C.int32_t(call.DType)
+	failure := C.run_plain(address(p), (*C.char)(call.Dst), (*C.char)(call.Src))
+	g.caller.ctx = nil
+	if failure == nil {
+		return nil
+	}
+	return takeError(failure)
 }
 
 // SyncParams counts as a Run. Of the call, it reads Sequence and BufferBytes.
@@ -193,28 +168,6 @@ func (g *Group) Alloc(ctx context.Context, sequence uint32, bytes int, wanted bo
 	return C.goc10d_memory_data(memory), func() { C.goc10d_memory_free(memory) }, err
 }
 
-// Post queues a transfer. Whatever it returns, the caller unpins pins: at
-// once after an error, else when Await has returned the ID or an error.
-func (g *Group) Post(t Transfer, pins *runtime.Pinner) error {
-	c := C.goc10d_transfer{
-		struct_size: C.sizeof_goc10d_transfer,
-		id:          C.uint64_t(t.ID),
-		sending:     flag(t.Sending),
-		peer:        C.int32_t(t.Peer),
-		tag:         C.int64_t(t.Tag),
-		tensor:      t.Tensor.pin(pins),
-	}
-	c.tensor.data = nil
-	return takeError(C.post(g.c, &c, (*C.char)(t.Tensor.Data))) //nolint:gocritic // cgo's expansion
-}
-
-// Await moves the queued transfers along until one completes. An error ends them all.
-func (g *Group) Await() (id uint64, peer int, err error) {
-	var done C.goc10d_completion
-	err = takeError(C.goc10d_await(g.c, C.goc10d_interrupt{}, &done))
-	return uint64(done.id), int(done.peer), err
-}
-
 // CheckPresent returns an error once the peer has died, left or given up.
 func (g *Group) CheckPresent(peer int) error {
 	return takeError(C.goc10d_group_check_present(g.c, C.int32_t(peer)))
@@ -232,5 +185,6 @@ func (g *Group) Destroy() {
 	C.goc10d_group_destroy(g.c)
 	C.free(unsafe.Pointer(g.plain))
 	g.handle.Delete()
+	g.transfers.free()
 	*g = Group{}
 }

@@ -67,6 +67,12 @@ func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }
 // Await needs cgo.
 func (*Group) Await() (id uint64, peer int, err error) { return 0, 0, errNoCgo }
 
+// OnCompletion needs cgo.
+func (*Group) OnCompletion(func(id uint64, peer int)) {}
+
+// SendRecv needs cgo.
+func (*Group) SendRecv(context.Context, []Transfer) (from int, err error) { return 0, errNoCgo }
+
 // CheckPresent needs cgo.
 func (*Group) CheckPresent(int) error { return nil }
 

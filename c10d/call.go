@@ -1,12 +1,12 @@
 package c10d
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
 
 	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -15,7 +15,6 @@ type argument struct {
 	role    role
 	tensors []tensor.Tensor
 	listed  bool
-	parted  bool // it holds a part for every rank
 }
 
 // role names an argument. As a string field, printing it would move the argument's tensors to the heap.
@@ -49,39 +48,42 @@ func (c *Call) check(rank, size int) error {
 	case info.form == multi:
 		return c.checkMulti(rank, size)
 	case info.dst == many:
-		return c.checkCoalesced()
+		return c.checkCoalesced(rank, size)
 	case info.src == absent:
-		return c.checkTensor(&c.Dst, func() string { return "the tensor" })
+		return c.checkTensor(c.Dst, "the tensor")
 	case info.dst == rootParts && rank != c.Root:
 		c.Dst, c.DstList = tensor.Tensor{}, nil
-		return c.checkTensor(&c.Src, func() string { return "src" })
+		return c.checkTensor(c.Src, "src")
 	case info.src == rootParts && rank != c.Root:
 		c.Src, c.SrcList = tensor.Tensor{}, nil
-		return c.checkTensor(&c.Dst, func() string { return "dst" })
+		return c.checkTensor(c.Dst, "dst")
+	case info.form == flat:
+		return c.checkFlat(rank, size)
 	}
-
-	dst := argument{dstRole, []tensor.Tensor{c.Dst}, false, info.dst != single}
-	if dst.parted && info.form == list {
-		dst.tensors, dst.listed = c.DstList, true
+	dst, src := argument{dstRole, c.DstList, true}, argument{srcRole, c.SrcList, true}
+	if info.dst == single {
+		dst = argument{dstRole, []tensor.Tensor{c.Dst}, false}
 	}
-	src := argument{srcRole, []tensor.Tensor{c.Src}, false, info.src != single}
-	if src.parted && info.form == list {
-		src.tensors, src.listed = c.SrcList, true
+	if info.src == single {
+		src = argument{srcRole, []tensor.Tensor{c.Src}, false}
 	}
-	return c.checkPair(dst, src, rank, size)
+	return c.checkLists(dst, src, rank, size)
 }
 
-func (c *Call) checkTensor(t *tensor.Tensor, label func() string) error {
-	if err := raw.Tensor(*t).Check(); err != nil {
-		return invalid("%s: %w", label(), err)
+func (c *Call) checkTensor(t tensor.Tensor, label string) error {
+	if err := raw.Tensor(t).Check(); err != nil {
+		return invalid("%s: %w", label, err)
+	}
+	if c.Op == Sum {
+		return nil
 	}
 	return c.Op.check(t.DType())
 }
 
 func (c *Call) checkEach(a argument) error {
-	for i := range a.tensors {
-		if err := c.checkTensor(&a.tensors[i], func() string { return a.label(i) }); err != nil {
-			return err
+	for i, t := range a.tensors {
+		if c.checkTensor(t, "") != nil { // a label would cost more than the check
+			return c.checkTensor(t, a.label(i))
 		}
 	}
 	return nil
@@ -94,7 +96,7 @@ func checkBufferBytes(bufferBytes int) error {
 	return nil
 }
 
-func (c *Call) checkCoalesced() error {
+func (c *Call) checkCoalesced(rank, size int) error {
 	if err := checkBufferBytes(c.BufferBytes); err != nil {
 		return err
 	}
@@ -102,10 +104,37 @@ func (c *Call) checkCoalesced() error {
 	if err := c.checkEach(ts); err != nil {
 		return err
 	}
-	return checkApart(ts)
+	return c.checkApart(ts, argument{}, rank, size)
 }
 
-func (c *Call) checkPair(dst, src argument, rank, size int) error {
+func (c *Call) checkFlat(rank, size int) error {
+	if err := c.checkTensor(c.Dst, "dst"); err != nil {
+		return err
+	}
+	if err := c.checkTensor(c.Src, "src"); err != nil {
+		return err
+	}
+	info, dstLen, srcLen := &kinds[c.Kind], c.Dst.Len(), c.Src.Len()
+	switch {
+	case c.Dst.DType() != c.Src.DType():
+		return invalid("dst is %v, but src is %v", c.Dst.DType(), c.Src.DType())
+	case c.Kind == KindAllToAll && (dstLen != srcLen || srcLen%size != 0):
+		return invalid("dst has %d elements and src %d; they need one length that divides among %d ranks",
+			dstLen, srcLen, size)
+	case info.src == single && dstLen != size*srcLen:
+		return invalid("dst has %d elements, and needs %d: %d from each of %d ranks", dstLen, size*srcLen, srcLen, size)
+	case info.dst == single && srcLen != size*dstLen:
+		return invalid("src has %d elements, and needs %d: %d for each of %d ranks", srcLen, size*dstLen, dstLen, size)
+	case !c.Dst.Overlaps(c.Src):
+		return nil
+	}
+	if !info.inPlace(argument{tensors: []tensor.Tensor{c.Dst}}, 0, argument{tensors: []tensor.Tensor{c.Src}}, 0, rank, size) {
+		return errNotInPlace("dst", "src")
+	}
+	return nil
+}
+
+func (c *Call) checkLists(dst, src argument, rank, size int) error {
 	for _, a := range [...]argument{dst, src} {
 		if a.listed && len(a.tensors) != size {
 			return invalid("%s has %d tensors, and needs one for each of %d ranks", a.role, len(a.tensors), size)
@@ -119,54 +148,46 @@ func (c *Call) checkPair(dst, src argument, rank, size int) error {
 			}
 		}
 	}
-	if err := checkLengths(dst, src, rank, size); err != nil {
-		return err
+	// The lengths of the other ranks' parts are compared with theirs later.
+	d, s := min(rank, len(dst.tensors)-1), min(rank, len(src.tensors)-1)
+	if got, sent := dst.tensors[d].Len(), src.tensors[s].Len(); got != sent {
+		return invalid("this rank's own part has %d elements in %s, but %d in %s", sent, src.label(s), got, dst.label(d))
 	}
-	if err := checkApart(dst); err != nil {
-		return err
-	}
-	return c.checkInPlace(dst, src, rank, size)
+	return c.checkApart(dst, src, rank, size)
 }
 
-func checkLengths(dst, src argument, rank, size int) error {
-	if dst.listed || src.listed {
-		// The lengths of the other ranks' parts are compared with theirs later.
-		d, s := min(rank, len(dst.tensors)-1), min(rank, len(src.tensors)-1)
-		if got, sent := dst.tensors[d].Len(), src.tensors[s].Len(); got != sent {
-			return invalid("this rank's own part has %d elements in %s, but %d in %s",
-				sent, src.label(s), got, dst.label(d))
-		}
-		return nil
-	}
-	dstLen, srcLen := dst.tensors[0].Len(), src.tensors[0].Len()
+// checkApart refuses memory that would be written twice, or written and read. The exception is
+// an in-place all-gather or reduce-scatter of one tensor for each rank.
+func (c *Call) checkApart(dst, src argument, rank, size int) error {
+	info, written := &kinds[c.Kind], len(dst.tensors)
+	d, s, found := tensorutil.FindOverlap(slices.Concat(dst.tensors, src.tensors), func(d, s int) bool {
+		return d < written && (s < written || !info.inPlace(dst, d, src, s-written, rank, size))
+	})
 	switch {
-	case dst.parted && src.parted && (dstLen != srcLen || srcLen%size != 0):
-		return invalid("dst has %d elements and src %d; they need one length that divides among %d ranks",
-			dstLen, srcLen, size)
-	case !src.parted && dstLen != size*srcLen:
-		return invalid("dst has %d elements, and needs %d: %d from each of %d ranks", dstLen, size*srcLen, srcLen, size)
-	case !dst.parted && srcLen != size*dstLen:
-		return invalid("src has %d elements, and needs %d: %d for each of %d ranks", srcLen, size*dstLen, dstLen, size)
+	case !found:
+		return nil
+	case s < written:
+		return invalid("%s overlaps %s", dst.label(d), dst.label(s))
+	case info.form == multi:
+		return invalid("%s overlaps %s", dst.label(d), src.label(s-written))
 	}
-	return nil
+	return errNotInPlace(dst.label(d), src.label(s-written))
 }
 
-// checkInPlace allows only the overlap of an in-place all-gather or reduce-scatter.
-func (c *Call) checkInPlace(dst, src argument, rank, size int) error {
-	base := kinds[c.Kind].base
-	for d, to := range dst.tensors {
-		for s, from := range src.tensors {
-			switch {
-			case !to.Overlaps(from):
-			case base == KindAllGather && isOwnPart(from, dst, d, rank, size):
-			case base == KindReduceScatter && isOwnPart(to, src, s, rank, size):
-			default:
-				return invalid("%s overlaps %s; only in an all-gather or a reduce-scatter may one be "+
-					"exactly this rank's part of the other", dst.label(d), src.label(s))
-			}
-		}
+func errNotInPlace(dst, src string) error {
+	return invalid("%s overlaps %s; only in an all-gather or a reduce-scatter may one be "+
+		"exactly this rank's part of the other", dst, src)
+}
+
+// inPlace reports whether the d-th tensor of dst and the s-th of src may share their memory.
+func (info *kindInfo) inPlace(dst argument, d int, src argument, s, rank, size int) bool {
+	switch {
+	case info.form == multi:
+		return false
+	case info.base == KindAllGather:
+		return isOwnPart(src.tensors[s], dst, d, rank, size)
 	}
-	return nil
+	return info.base == KindReduceScatter && isOwnPart(dst.tensors[d], src, s, rank, size)
 }
 
 // isOwnPart reports whether t is the given rank's part of whole, found in its i-th tensor.
@@ -188,72 +209,48 @@ func isOwnPart(t tensor.Tensor, whole argument, i, rank, size int) bool {
 
 func address(t tensor.Tensor) uintptr { return uintptr(t.UnsafePointer()) }
 
-// checkApart refuses tensors that would be written twice.
-func checkApart(a argument) error {
-	if i, j, found := findOverlap(a.tensors); found {
-		return invalid("%s overlaps %s", a.label(i), a.label(j))
-	}
-	return nil
-}
-
-func findOverlap(ts []tensor.Tensor) (first, second int, found bool) {
-	if len(ts) < 2 {
-		return 0, 0, false
-	}
-	order := make([]int, len(ts))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortFunc(order, func(i, j int) int { return cmp.Compare(address(ts[i]), address(ts[j])) })
-	for n, i := range order {
-		t := ts[i]
-		end := uintptr(math.MaxUint)
-		if t.Contiguous() {
-			end = address(t) + uintptr(t.Bytes())
-		}
-		for _, j := range order[n+1:] {
-			if address(ts[j]) >= end {
-				break
-			}
-			if t.Overlaps(ts[j]) {
-				return min(i, j), max(i, j), true
-			}
-		}
-	}
-	return 0, 0, false
-}
-
-func (c *Call) checkTransfer(size int) error {
-	if (c.Peer < 0 || c.Peer >= size) && (c.Kind != KindRecv || c.Peer != AnySource) {
-		return invalid("peer %d is outside the group of %d ranks", c.Peer, size)
-	}
-	if c.Tag < 0 {
-		return invalid("tag %d is negative", c.Tag)
-	}
-	return c.checkTensor(&c.Dst, func() string { return "the tensor" })
-}
-
 // retain keeps the call's memory from being freed until release.
 func (c *Call) retain() error {
-	lists := [...][]tensor.Tensor{{c.Dst, c.Src}, c.DstList, c.SrcList}
-	for l, list := range lists {
-		for i := range list {
-			if err := raw.Tensor(list[i]).Retain(); err != nil {
-				releaseAll(list[:i])
-				releaseAll(lists[:l]...)
-				return err
-			}
+	if c.borrowsAll() {
+		return nil
+	}
+	retained := 0
+	for t := range c.tensors {
+		if err := t.Retain(); err != nil {
+			c.releaseFirst(retained)
+			return err
 		}
+		retained++
 	}
 	return nil
 }
 
-func (c *Call) release() { releaseAll([]tensor.Tensor{c.Dst, c.Src}, c.DstList, c.SrcList) }
+func (c *Call) release() {
+	if !c.borrowsAll() {
+		c.releaseFirst(math.MaxInt)
+	}
+}
 
-func releaseAll(lists ...[]tensor.Tensor) {
-	for _, list := range lists {
-		for i := range list {
-			raw.Tensor(list[i]).Release()
+func (c *Call) releaseFirst(n int) {
+	for t := range c.tensors {
+		if n--; n < 0 {
+			return
+		}
+		t.Release()
+	}
+}
+
+// borrowsAll reports that the call has only Go slices, which nobody can free.
+func (c *Call) borrowsAll() bool {
+	return raw.Tensor(c.Dst).IsSlice() && raw.Tensor(c.Src).IsSlice() && len(c.DstList)+len(c.SrcList) == 0
+}
+
+func (c *Call) tensors(yield func(raw.Tensor) bool) {
+	for _, list := range [...][]tensor.Tensor{{c.Dst, c.Src}, c.DstList, c.SrcList} {
+		for _, t := range list {
+			if !yield(raw.Tensor(t)) {
+				return
+			}
 		}
 	}
 }

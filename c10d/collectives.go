@@ -18,9 +18,6 @@ func (g *Group) BarrierAsync(ctx context.Context) *Work {
 
 // Broadcast copies the root's t to every other rank's.
 func (g *Group) Broadcast(ctx context.Context, t tensor.Tensor, root int) error {
-	if done, err := g.tryInPlaceFast(ctx, KindBroadcast, t, Sum, root); done {
-		return err
-	}
 	return g.run(ctx, &Call{Kind: KindBroadcast, Dst: t, Root: root})
 }
 
@@ -31,9 +28,6 @@ func (g *Group) BroadcastAsync(ctx context.Context, t tensor.Tensor, root int) *
 
 // AllReduce replaces t, on every rank, with the reduction of all ranks' t.
 func (g *Group) AllReduce(ctx context.Context, t tensor.Tensor, op ReduceOp) error {
-	if done, err := g.tryInPlaceFast(ctx, KindAllReduce, t, op, 0); done {
-		return err
-	}
 	return g.run(ctx, &Call{Kind: KindAllReduce, Dst: t, Op: op})
 }
 
@@ -55,9 +49,6 @@ func (g *Group) ReduceAsync(ctx context.Context, t tensor.Tensor, op ReduceOp, r
 // AllGather fills dst with every rank's src, in rank order, so dst has Size times
 // the elements of src. For an in-place call, src is this rank's part of dst.
 func (g *Group) AllGather(ctx context.Context, dst, src tensor.Tensor) error {
-	if done, err := g.tryPartsFast(ctx, KindAllGather, dst, src, Sum); done {
-		return err
-	}
 	return g.run(ctx, &Call{Kind: KindAllGather, Dst: dst, Src: src})
 }
 
@@ -91,9 +82,6 @@ func (g *Group) ScatterAsync(ctx context.Context, dst, src tensor.Tensor, root i
 // ReduceScatter cuts src into Size equal parts, and fills rank i's dst with the
 // reduction of all ranks' part i. For an in-place call, dst is this rank's part of src.
 func (g *Group) ReduceScatter(ctx context.Context, dst, src tensor.Tensor, op ReduceOp) error {
-	if done, err := g.tryPartsFast(ctx, KindReduceScatter, src, dst, op); done {
-		return err
-	}
 	return g.run(ctx, &Call{Kind: KindReduceScatter, Dst: dst, Src: src, Op: op})
 }
 

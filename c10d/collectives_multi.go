@@ -89,7 +89,7 @@ func (c *Call) checkMulti(rank, size int) error {
 	if err := c.checkMultiples(wholes, parts, size*locals); err != nil {
 		return err
 	}
-	return checkWrittenApart(dst, src)
+	return c.checkApart(dst, src, rank, size)
 }
 
 // checkMultiples wants each tensor of a to be as long as n of the first part.
@@ -105,15 +105,4 @@ func (c *Call) checkMultiples(a, parts argument, n int) error {
 		}
 	}
 	return nil
-}
-
-func checkWrittenApart(dst, src argument) error {
-	for d, to := range dst.tensors {
-		for s, from := range src.tensors {
-			if to.Overlaps(from) {
-				return invalid("%s overlaps %s", dst.label(d), src.label(s))
-			}
-		}
-	}
-	return checkApart(dst)
 }

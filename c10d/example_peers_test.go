@@ -23,6 +23,19 @@ func ExampleGroup_SendAsync() {
 	// rank 2: [10] from 1
 }
 
+func ExampleGroup_SendRecv() {
+	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
+		next, previous := (g.Rank()+1)%g.Size(), (g.Rank()+g.Size()-1)%g.Size()
+		got := make([]int, 1)
+		err := g.SendRecv(ctx, tensor.Of(got), previous, tensor.Of([]int{10 * g.Rank()}), next, 0)
+		return got, err
+	})
+	// Output:
+	// rank 0: [20]
+	// rank 1: [0]
+	// rank 2: [10]
+}
+
 // Ranks in a line swap a value with each neighbour, as in a halo exchange.
 func ExampleWaitAll() {
 	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {

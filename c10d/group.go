@@ -20,12 +20,12 @@ type Group struct {
 	worldRanks []int // by rank
 	world      *world
 	round      *membership.Round // in which it formed
-	backend    Backend
+	backend    backend
+	builtIn    *native // the backend, unless that is from Config.NewBackend
 	queue      queue
+	transfers  transfers
 	recorder   recorder
 	splits     atomic.Int64
-
-	pendingTransfers atomic.Int32
 
 	failure  atomic.Pointer[OpError] // the first one
 	closed   atomic.Bool
@@ -34,10 +34,14 @@ type Group struct {
 	closeErr error
 }
 
-func newGroup(m Membership, worldRanks []int, backend Backend, w *world, round *membership.Round) *Group {
+func newGroup(m Membership, worldRanks []int, backend backend, w *world, round *membership.Round) *Group {
 	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, world: w, round: round, backend: backend, ended: make(chan struct{})}
 	g.queue.calls.Reserve()
-	g.queue.ref = newBackendRef(backend)
+	if g.builtIn, _ = backend.(*native); g.builtIn != nil {
+		g.builtIn.group.OnCompletion(g.transfers.completeInSendRecv)
+	}
+	g.queue.g, g.queue.engine = g, &g.queue
+	g.transfers.g, g.transfers.engine = g, &g.transfers
 	return g
 }
 
@@ -90,23 +94,32 @@ func (g *Group) Close() error {
 	if !g.closed.Swap(true) {
 		g.reportClose()
 	}
-	if failure := g.failure.Load(); failure != nil {
-		g.endBackend(failure) // in case the failing call has not got that far
-	}
-	g.endBackend(nil)
+	g.awaitEnd()
 	if err := errors.Join(g.closeErr, g.world.leave(g)); err != nil {
 		return g.opError("Close", err)
 	}
 	return nil
 }
 
+// awaitEnd returns once the backend of an unusable group is closed. It closes that
+// itself if the failing call has not got so far.
+func (g *Group) awaitEnd() {
+	if failure := g.failure.Load(); failure != nil {
+		g.reportFailure()
+		g.endBackend(failure)
+	}
+	g.endBackend(nil)
+}
+
 // endBackend returns once the backend's running calls have.
 func (g *Group) endBackend(cause error) {
 	g.end.Do(func() {
 		close(g.ended)
-		g.queue.mu.Lock()
-		g.queue.ref.revoke()
-		g.queue.mu.Unlock()
+		if g.builtIn != nil {
+			g.builtIn.abort(cause)
+			g.queue.awaitLibrary()
+			g.transfers.awaitLibrary()
+		}
 		g.closeErr = g.backend.Close(cause)
 	})
 }
@@ -137,8 +150,11 @@ func (g *Group) fail(op string, err error) error {
 }
 
 // mapError turns a backend's error into the caller's.
-func (g *Group) mapError(ctx context.Context, kind Kind, err error) error {
-	failure := g.opError(kind.String(), err)
+func (g *Group) mapError(ctx context.Context, op string, err error) error {
+	if g.builtIn != nil {
+		err = fromLibrary(err)
+	}
+	failure := g.opError(op, err)
 	if refused(err) {
 		return failure
 	}

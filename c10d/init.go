@@ -114,7 +114,7 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 		group.Settings += " with SkipCallCheck"
 	}
 	if cfg.NewBackend != nil {
-		w.newBackend = cfg.NewBackend
+		w.newBackend = func(ctx context.Context, m Membership) (backend, error) { return cfg.NewBackend(ctx, m) }
 	} else if plan.PyTorch != 0 {
 		w.library.backend, w.newBackend, group.Store = pytorchBackend(plan.PyTorch), w.joinPyTorch, nil
 	}

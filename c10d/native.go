@@ -3,7 +3,6 @@ package c10d
 import (
 	"context"
 	"errors"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,23 +13,17 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// native is the Backend that the C++ library provides.
+// backend is a [Backend] or a *native.
+type backend interface{ Close(cause error) error }
+
+// native is a group of the C++ library. The drivers of a Group call it without a lock, and
+// the Group sees to it that they have left before it is closed.
 type native struct {
-	name string
-
-	alive   sync.RWMutex    // held for reading during each call of the library, and by a backendRef
-	group   *bindings.Group // nil once closed
+	name    string
+	group   *bindings.Group
+	alive   sync.RWMutex // held for reading by all other callers
+	closed  bool
 	expired sync.Once
-
-	mu        sync.Mutex
-	transfers map[uint64]*posted
-	lastID    uint64
-	awaiting  bool // a goroutine is in awaitAll
-}
-
-type posted struct {
-	pins runtime.Pinner
-	done func(peer int, err error)
 }
 
 // library holds a world's settings for the C++ library.
@@ -40,7 +33,7 @@ type library struct {
 	usedMPI          atomic.Bool
 }
 
-func (l *library) join(ctx context.Context, m Membership) (Backend, error) {
+func (l *library) join(ctx context.Context, m Membership) (backend, error) {
 	group, err := bindings.NewGroup(ctx, bindings.Config{
 		Backend: l.backend, Rank: m.Rank, Size: m.Size, Timeout: m.Timeout, Store: m.Store,
 		Address: l.address, SkipCallCheck: l.skipCallCheck,
@@ -56,13 +49,10 @@ func (l *library) join(ctx context.Context, m Membership) (Backend, error) {
 	if err != nil {
 		return nil, fromLibrary(err)
 	}
-	return &native{name: name, group: group, transfers: map[uint64]*posted{}}, nil
+	return &native{name: name, group: group}, nil
 }
 
 func fromLibrary(err error) error {
-	if err == nil {
-		return nil
-	}
 	if e, ok := errors.AsType[*bindings.Error](err); ok {
 		return fault.Blame(e.Peer, fault.FromLibrary(err))
 	}
@@ -71,118 +61,48 @@ func fromLibrary(err error) error {
 
 func (n *native) String() string { return n.name }
 
-func (n *native) Run(ctx context.Context, call Call) error { return n.run(ctx, &call) }
-
 func (n *native) run(ctx context.Context, call *Call) error {
+	dst, src := raw.Tensor(call.Dst), raw.Tensor(call.Src)
+	if call.Kind > KindAllToAll || !dst.IsPlain() || !src.IsPlain() || call.sharing != nil {
+		return n.runPinned(ctx, call)
+	}
+	var plain bindings.PlainCall
+	plain.Kind, plain.Op, plain.DType = uint8(call.Kind), uint8(min(call.Op, preMulSumCode)), max(dst.DType(), src.DType())
+	plain.Sequence, plain.Root = call.Sequence, call.Root
+	plain.Factor, _ = call.Op.Factor()
+	plain.Dst, plain.DstCount, plain.Src, plain.SrcCount = dst.Data(), dst.Count(), src.Data(), src.Count()
+	return n.group.RunPlain(ctx, &plain)
+}
+
+func (n *native) runPinned(ctx context.Context, call *Call) (err error) {
+	if s := call.sharing; s != nil {
+		s.data, s.free, err = n.group.Alloc(ctx, call.Sequence, s.bytes, s.wanted)
+		return err
+	}
 	info := &kinds[call.Kind]
 	factor, _ := call.Op.Factor()
 	described := &bindings.Call{
 		Kind: uint8(info.base), Form: uint8(info.form), Op: uint8(min(call.Op, preMulSumCode)), Factor: factor,
 		Sequence: call.Sequence, Root: call.Root, RootIndex: call.RootIndex, BufferBytes: call.BufferBytes,
 	}
-	var dstRoom, srcRoom [1]bindings.Tensor
-	dst := describe(&dstRoom, &call.Dst, call.DstList)
-	src := describe(&srcRoom, &call.Src, call.SrcList)
-
-	n.alive.RLock()
-	defer n.alive.RUnlock()
-	if n.group == nil {
-		return ErrClosed
-	}
-	if s := call.sharing; s != nil {
-		var err error
-		s.data, s.free, err = n.group.Alloc(ctx, call.Sequence, s.bytes, s.wanted)
-		return fromLibrary(err)
-	}
+	dst, src := describe(call.Dst, call.DstList), describe(call.Src, call.SrcList)
 	if call.Kind == KindSyncParams {
-		return fromLibrary(n.group.SyncParams(ctx, described, call.Replicas, src, dst))
+		return n.group.SyncParams(ctx, described, call.Replicas, src, dst)
 	}
-	return fromLibrary(n.group.Run(ctx, described, dst, src))
+	return n.group.Run(ctx, described, dst, src)
 }
 
-// describe converts whichever of t and ts the call has, the first into room.
+// describe converts whichever of t and ts the call has.
 // The call retains them, so a Free since it was checked does not matter.
-func describe(room *[1]bindings.Tensor, t *tensor.Tensor, ts []tensor.Tensor) []bindings.Tensor {
+func describe(t tensor.Tensor, ts []tensor.Tensor) []bindings.Tensor {
 	if t.DType() != 0 {
-		room[0], _ = raw.Tensor(*t).Binding()
-		return room[:]
-	}
-	if len(ts) == 0 {
-		return nil
+		ts = []tensor.Tensor{t}
 	}
 	described := make([]bindings.Tensor, len(ts))
 	for i := range ts {
-		described[i], _ = raw.Tensor(ts[i]).Binding()
+		raw.Tensor(ts[i]).Describe(&described[i])
 	}
 	return described
-}
-
-func (n *native) Post(call Call, done func(peer int, err error)) error {
-	n.alive.RLock()
-	defer n.alive.RUnlock()
-	if n.group == nil {
-		return ErrClosed
-	}
-
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.lastID++
-	p := &posted{done: done}
-	transfer := bindings.Transfer{ID: n.lastID, Sending: call.Kind == KindSend, Peer: call.Peer, Tag: call.Tag}
-	transfer.Tensor, _ = raw.Tensor(call.Dst).Binding() // retained, as in describe
-	if err := n.group.Post(transfer, &p.pins); err != nil {
-		p.pins.Unpin()
-		return fromLibrary(err)
-	}
-	n.transfers[n.lastID] = p
-	if !n.awaiting {
-		n.awaiting = true
-		go n.awaitAll()
-	}
-	return nil
-}
-
-// awaitAll drives the transfers until none is left.
-func (n *native) awaitAll() {
-	for more := true; more; {
-		id, peer, err := n.await()
-		var ended []*posted
-		ended, more = n.take(id, err != nil)
-		for _, p := range ended {
-			p.pins.Unpin()
-			p.done(peer, err)
-		}
-		// A goroutine that done has woken would otherwise wait for this
-		// processor while it sits in the library.
-		runtime.Gosched()
-	}
-}
-
-func (n *native) await() (id uint64, peer int, err error) {
-	n.alive.RLock()
-	defer n.alive.RUnlock()
-	if n.group == nil {
-		return 0, noRank, ErrClosed
-	}
-	id, peer, err = n.group.Await()
-	return id, peer, fromLibrary(err)
-}
-
-// take removes one transfer or all of them, and reports whether any remain.
-func (n *native) take(id uint64, all bool) (ended []*posted, more bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if all {
-		for _, p := range n.transfers {
-			ended = append(ended, p)
-		}
-		clear(n.transfers)
-	} else {
-		ended = append(ended, n.transfers[id])
-		delete(n.transfers, id)
-	}
-	n.awaiting = len(n.transfers) > 0
-	return ended, n.awaiting
 }
 
 // expire breaks the group over a deadline that passed while waiting for the peer,
@@ -192,7 +112,7 @@ func (n *native) expire(peer int, while string) error {
 	n.expired.Do(func() {
 		n.alive.RLock()
 		defer n.alive.RUnlock()
-		if n.group != nil {
+		if !n.closed {
 			n.group.Abort(bindings.Deadline, peer, while)
 		}
 	})
@@ -204,18 +124,21 @@ func (n *native) expire(peer int, while string) error {
 func (n *native) checkPresent(peer int) error {
 	n.alive.RLock()
 	defer n.alive.RUnlock()
-	if n.group == nil {
+	if n.closed {
 		return ErrClosed
 	}
 	return fromLibrary(n.group.CheckPresent(peer))
 }
 
+// abort makes the calls that are in the library return.
+func (n *native) abort(cause error) { n.group.Abort(toLibrary(cause)) }
+
 func (n *native) Close(cause error) error {
-	n.group.Abort(toLibrary(cause))
+	n.abort(cause)
 	n.alive.Lock()
 	defer n.alive.Unlock()
 	n.group.Destroy()
-	n.group = nil
+	n.closed = true
 	return nil
 }
 

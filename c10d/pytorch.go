@@ -22,7 +22,7 @@ func checkPyTorch(cfg Config, plan rendezvous.Plan) error {
 }
 
 // joinPyTorch makes the backend as init_process_group does, under PyTorch's keys.
-func (w *world) joinPyTorch(ctx context.Context, m Membership) (Backend, error) {
+func (w *world) joinPyTorch(ctx context.Context, m Membership) (backend, error) {
 	m.Store = w.plan.PyTorch.GlooStore(w.conn.Store)
 	backend, err := w.library.join(ctx, m)
 	if err != nil {

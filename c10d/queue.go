@@ -4,86 +4,119 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/goc10d/goc10d/internal/flight"
 	"github.com/goc10d/goc10d/internal/timeouts"
+	"github.com/goc10d/goc10d/tensor"
 )
 
-// queue keeps a group's collectives in order. A blocking call that finds it
-// idle runs on its own goroutine; all others run on one that lasts until the
-// queue is empty again.
+// queue keeps a group's collectives in order, and is the engine of their progress.
 type queue struct {
-	mu       sync.Mutex
+	progress
+	g        *Group
 	sequence uint32
-	running  context.Context // of the call under way, or nil if the queue is idle
+	running  context.Context // of the call under way, if any
 	waiting  []*queued
 	calls    flight.Ring
-	ref      backendRef
 }
 
 type queued struct {
+	Work
 	ctx     context.Context
 	call    Call
-	work    *Work
-	unwatch func() bool
-	started chan struct{}
+	long    bool
+	unwatch func() // nil unless the call came behind another
 }
 
-// run performs a collective. Its path for an idle queue allocates nothing.
+func (q *queue) idle() bool    { return !q.driving && len(q.waiting) == 0 }
+func (q *queue) pending() bool { return len(q.waiting) > 0 }
+func (q *queue) eager() bool   { return q.pending() && q.waiting[0].long }
+func (q *queue) watch()        {} // the backend watches the running call, and enqueue those behind it
+
+func (q *queue) step() {
+	next := q.waiting[0]
+	if q.waiting[0] = nil; len(q.waiting) == 1 {
+		q.waiting = q.waiting[:0] // keeps the room for the next call
+	} else {
+		q.waiting = q.waiting[1:]
+	}
+	if next.unwatch != nil {
+		next.unwatch()
+	}
+	q.finish(&next.Work, q.perform(next.ctx, &next.call))
+	next.call = Call{} // the caller may keep the Work
+}
+
+// perform runs a numbered call as the driver, and unlocks meanwhile.
+func (q *queue) perform(ctx context.Context, call *Call) (err error) {
+	g := q.g
+	q.running = ctx
+	if g.builtIn != nil && g.usable() && ctx.Err() == nil {
+		q.enterLibrary()
+		err = g.builtIn.run(ctx, call)
+		q.leaveLibrary()
+		if err != nil {
+			q.mu.Unlock()
+			err = g.mapError(ctx, call.Kind.String(), err)
+			q.mu.Lock()
+		}
+	} else {
+		q.mu.Unlock()
+		err = g.performOtherwise(ctx, call)
+		q.mu.Lock()
+	}
+	call.release()
+	q.running = nil
+	q.calls.End(call.Sequence, err)
+	return err
+}
+
+// run performs a collective. On an idle queue it allocates nothing.
 func (g *Group) run(ctx context.Context, call *Call) error {
-	refusal := g.validate(ctx, call)
-	g.queue.mu.Lock()
-	g.number(call, true, refusal)
+	err := g.validate(ctx, call)
+	q := &g.queue
+	q.mu.Lock()
+	e := g.number(call, err)
 	switch {
-	case refusal != nil:
-		g.queue.mu.Unlock()
-		return refusal
-	case g.queue.running != nil:
-		work := g.enqueue(ctx, call)
-		g.queue.mu.Unlock()
+	case err != nil:
+	case q.idle():
+		q.driving = true
+		err = q.perform(ctx, call)
+		q.stopDriving(q.pending())
+	default:
+		work := q.enqueue(ctx, call, e)
+		q.mu.Unlock()
 		return work.Wait()
 	}
-	g.queue.running = ctx
-	g.queue.mu.Unlock()
-
-	err := g.perform(ctx, call)
-	if next := g.queue.next(call.Sequence, err); next != nil {
-		go g.drain(next)
-	}
+	q.mu.Unlock()
 	return err
 }
 
 // start gives a collective its place in the order, and leaves it to run.
 func (g *Group) start(ctx context.Context, call *Call) *Work {
 	refusal := g.validate(ctx, call)
-	g.queue.mu.Lock()
-	defer g.queue.mu.Unlock()
-	if refusal == nil && len(g.queue.waiting) >= maxPending {
-		refusal = g.rejectFull(call, "collectives are queued")
+	q := &g.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if refusal == nil && len(q.waiting) >= maxPending {
+		call.release()
+		refusal = g.opError(call.Kind.String(), errFull("collectives are queued"))
 	}
-	g.number(call, false, refusal)
-	switch {
-	case refusal != nil:
-		return newWork().finish(refusal)
-	case g.queue.running != nil:
-		return g.enqueue(ctx, call)
+	e := g.number(call, refusal)
+	if refusal != nil {
+		return failedWork(refusal)
 	}
-	g.queue.running = ctx
-	first := newQueued(ctx, call)
-	go g.drain(first)
-	return first.work
+	work := q.enqueue(ctx, call, e)
+	q.request(q.eager())
+	return work
 }
 
 // maxPending bounds a group's queued collectives, and likewise its unfinished sends and receives.
 const maxPending = 1 << 16
 
-// rejectFull refuses a validated call for which there is no room.
-func (g *Group) rejectFull(call *Call, what string) error {
-	call.release()
-	return g.opError(call.Kind.String(),
-		fmt.Errorf("%w: %d %s, which is the limit: wait for some to finish", ErrUnavailable, maxPending, what))
+func errFull(what string) error {
+	return fmt.Errorf("%w: %d %s, which is the limit: wait for some to finish", ErrUnavailable, maxPending, what)
 }
 
 var errNilContext = invalid("the context is nil")
@@ -93,13 +126,8 @@ func (g *Group) validate(ctx context.Context, call *Call) error {
 	if !g.usable() {
 		return g.unusable(call.Kind.String())
 	}
-	var err error
-	switch {
-	case ctx == nil:
-		err = errNilContext
-	case call.Kind == KindSend || call.Kind == KindRecv:
-		err = call.checkTransfer(g.Size())
-	default:
+	err := errNilContext
+	if ctx != nil {
 		err = call.check(g.rank, g.Size())
 	}
 	if err == nil {
@@ -119,57 +147,49 @@ func (g *Group) refuse(kind Kind, err error) error {
 	refusal := g.opError(kind.String(), err)
 	g.queue.mu.Lock()
 	defer g.queue.mu.Unlock()
-	g.number(&Call{Kind: kind}, true, refusal)
+	g.number(&Call{Kind: kind}, refusal)
 	return refusal
 }
 
-func (g *Group) perform(ctx context.Context, call *Call) error {
-	defer call.release()
+// performOtherwise is for a custom backend, and for a call that comes too late to start.
+func (g *Group) performOtherwise(ctx context.Context, call *Call) error {
+	op := call.Kind.String()
 	if !g.usable() {
-		return g.unusable(call.Kind.String())
+		return g.unusable(op)
 	}
 	if ctx.Err() != nil {
-		return g.fail(call.Kind.String(), interrupted(ctx, "before the call started"))
+		return g.fail(op, interrupted(ctx, "before the call started"))
 	}
-	var err error
-	if builtIn, ok := g.backend.(*native); ok {
-		err = builtIn.run(ctx, call) // saves copying the call
-	} else {
-		err = g.backend.Run(ctx, *call)
-	}
-	if err != nil {
-		return g.mapError(ctx, call.Kind, err)
+	if err := g.backend.(Backend).Run(ctx, *call); err != nil {
+		return g.mapError(ctx, op, err)
 	}
 	return nil
 }
 
-// nextSequence skips 0, which the library takes for "not given".
-func (q *queue) nextSequence() uint32 {
-	q.sequence = max(q.sequence+1, 1)
-	return q.sequence
-}
-
-func newQueued(ctx context.Context, call *Call) *queued {
-	q := &queued{ctx: ctx, call: *call, work: newWork()}
-	q.call.DstList, q.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
-	return q
-}
-
-// enqueue needs the queue's lock.
-func (g *Group) enqueue(ctx context.Context, call *Call) *Work {
-	q := newQueued(ctx, call)
-	q.started = make(chan struct{})
-	q.unwatch = context.AfterFunc(ctx, func() { g.cancelQueued(q) })
-	g.queue.waiting = append(g.queue.waiting, q)
-	return q.work
+// enqueue copies a call, which the flight recorder has as e.
+func (q *queue) enqueue(ctx context.Context, call *Call, e *flight.Entry) *Work {
+	e.Timed = true
+	next := &queued{Work: Work{progress: &q.progress, source: noRank}, ctx: ctx, call: *call}
+	next.call.DstList, next.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
+	next.long = e.Count*max(tensor.DType(e.DType).Size(), 1) >= eagerBytes
+	if !q.idle() {
+		kind, started := call.Kind, make(chan struct{})
+		stop := context.AfterFunc(ctx, func() { q.g.cancelQueued(ctx, kind, started) })
+		next.unwatch = func() {
+			stop()
+			close(started)
+		}
+	}
+	q.waiting = append(q.waiting, next)
+	return &next.Work
 }
 
 // cancelQueued breaks the group for a waiting call whose context has ended. It leaves
 // that to a running call whose context ends too: only that one can name the late ranks.
-func (g *Group) cancelQueued(q *queued) {
+func (g *Group) cancelQueued(ctx context.Context, kind Kind, started <-chan struct{}) {
 	for yield := true; yield; {
 		select {
-		case <-q.started:
+		case <-started:
 			return
 		case <-time.After(timeouts.Poll):
 		}
@@ -178,33 +198,5 @@ func (g *Group) cancelQueued(q *queued) {
 		g.queue.mu.Unlock()
 		yield = running == nil || running.Err() != nil
 	}
-	_ = g.fail(q.call.Kind.String(), interrupted(q.ctx, "waiting behind an earlier call")) // drain reports it
-}
-
-// next records how a call ended. It then takes the oldest waiting one, or marks the queue as idle.
-func (q *queue) next(ended uint32, err error) *queued {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.ref.endUse()
-	q.calls.End(ended, err)
-	if len(q.waiting) == 0 {
-		q.running = nil
-		return nil
-	}
-	next := q.waiting[0]
-	q.waiting[0], q.waiting = nil, q.waiting[1:]
-	q.running = next.ctx
-	next.unwatch()
-	close(next.started)
-	return next
-}
-
-func (g *Group) drain(q *queued) {
-	for q != nil {
-		err := g.perform(q.ctx, &q.call)
-		// In this order, a blocking call that follows Wait finds the queue idle.
-		next := g.queue.next(q.call.Sequence, err)
-		q.work.finish(err)
-		q = next
-	}
+	_ = g.fail(kind.String(), interrupted(ctx, "waiting behind an earlier call")) // the call reports it
 }

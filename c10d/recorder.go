@@ -18,31 +18,33 @@ const timedBytes = 32 << 10
 // kindAlloc tells, in the recorder alone, the barrier of Alloc from a plain one.
 const kindAlloc Kind = 255
 
-// recorder keeps a group's sends and receives. Its collectives are in the
-// queue's ring, where the queue's lock covers them for free.
+// recorder holds what a flight record says of a group's failure. The calls are in the rings of
+// the queue and of the transfers, whose locks cover them for free.
 type recorder struct {
 	reported sync.Once
 	failedAt atomic.Int64 // by [flight.Now]
+}
 
-	mu        sync.Mutex
-	sequence  uint32
-	transfers flight.Ring
+// nextSequence skips 0, which the library and the rings take for "not given".
+func nextSequence(last *uint32) uint32 {
+	*last = max(*last+1, 1)
+	return *last
 }
 
 // number gives a collective its sequence number, and records it. It needs the
-// queue's lock. Unless the call is refused, [queue.next] records its end.
-func (g *Group) number(call *Call, blocking bool, refusal error) {
-	call.Sequence = g.queue.nextSequence()
+// queue's lock. Unless the call is refused, [queue.perform] records its end.
+func (g *Group) number(call *Call, refusal error) *flight.Entry {
+	call.Sequence = nextSequence(&g.queue.sequence)
 	if refusal != nil && !g.usable() {
-		return // retries must not push out the calls that led to the failure
+		return nil // retries must not push out the calls that led to the failure
 	}
 	e := g.queue.calls.Begin(call.Sequence)
 	e.Peer, e.Op = call.Root, uint64(call.Op)
 	call.summarize(e)
-	e.Timed = e.Timed || !blocking || g.queue.running != nil
 	if refusal != nil {
 		g.queue.calls.End(call.Sequence, refusal)
 	}
+	return e
 }
 
 // summarize notes the kind and the size of a call. The size is that of the
@@ -77,33 +79,27 @@ func summarizeList(e *flight.Entry, ts []tensor.Tensor) {
 	}
 }
 
-// beginTransfer records a send or a receive, and returns the number for endTransfer.
-func (g *Group) beginTransfer(call *Call, refusal error) uint32 {
-	if refusal != nil && !g.usable() {
-		return 0
+// recordStart needs the lock, as does recordEnd.
+func (ts *transfers) recordStart(t *transfer, refusal error) {
+	if refusal != nil && !ts.g.usable() {
+		return
 	}
-	r := &g.recorder
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.sequence = max(r.sequence+1, 1)
-	e := r.transfers.Begin(r.sequence)
-	call.summarize(e)
-	e.Peer, e.Tag, e.Timed = call.Peer, call.Tag, true
+	t.sequence = nextSequence(&ts.sequence)
+	e := ts.calls.Begin(t.sequence)
+	e.Kind, e.Count, e.DType, e.Peer, e.Tag = uint8(t.kind), t.tensor.Len(), uint8(t.tensor.DType()), t.peer, t.tag
 	if refusal != nil {
-		r.transfers.End(r.sequence, refusal)
+		ts.calls.End(t.sequence, refusal)
 	}
-	return r.sequence
 }
 
-// endTransfer also notes whom a receive from any source has heard from. It returns err.
-func (g *Group) endTransfer(number uint32, peer int, err error) error {
-	r := &g.recorder
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if e := r.transfers.End(number, err); e != nil && err == nil && e.Peer == AnySource {
-		e.Peer = peer
+// recordEnd also notes whom a receive from any source has heard from.
+func (ts *transfers) recordEnd(t *transfer, peer int, err error) {
+	if e := ts.calls.End(t.sequence, err); e != nil && err == nil {
+		e.End = ts.calls.RoughlyNow()
+		if e.Peer == AnySource {
+			e.Peer = peer
+		}
 	}
-	return err
 }
 
 // record describes the group as it is now.
@@ -111,9 +107,9 @@ func (g *Group) record(reason flight.Reason) *flight.Record {
 	g.queue.mu.Lock()
 	collectives := g.queue.calls.Entries()
 	g.queue.mu.Unlock()
-	g.recorder.mu.Lock()
-	transfers := g.recorder.transfers.Entries()
-	g.recorder.mu.Unlock()
+	g.transfers.mu.Lock()
+	transfers := g.transfers.calls.Entries()
+	g.transfers.mu.Unlock()
 
 	when := flight.Calendar()
 	host, _ := os.Hostname() // a record is of use without it

@@ -98,11 +98,10 @@ func (g *Group) formChild(ctx context.Context, op, key, name string, members []i
 	for i, rank := range members {
 		worldRanks[i] = g.worldRanks[rank]
 	}
-	_, builtIn := g.backend.(*native)
 	child, err := g.world.form(ctx, g.name+"/"+name, worldRanks, membership.Config{
 		Store: g.world.conn.Store, Name: g.round.ID + "/" + key,
 		Rank: slices.Index(members, g.rank), Settings: fmt.Sprint("members ", members),
-		LastWill: !builtIn,
+		LastWill: g.builtIn == nil,
 		FindLost: func() int {
 			return slices.IndexFunc(members, func(rank int) bool { return g.checkPresent(rank) != nil })
 		},
@@ -133,8 +132,8 @@ func (g *Group) checkPresent(rank int) error {
 	if rank == g.rank && !g.usable() {
 		return ErrAborted
 	}
-	if builtIn, ok := g.backend.(*native); ok && rank != g.rank && g.usable() {
-		return builtIn.checkPresent(rank)
+	if g.builtIn != nil && rank != g.rank && g.usable() {
+		return g.builtIn.checkPresent(rank)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -42,7 +43,7 @@ func checkReplicas(params, buffers [][]tensor.Tensor) error {
 	if err != nil {
 		return err
 	}
-	if i, j, found := findOverlap(slices.Concat(slices.Concat(params, buffers)...)); found {
+	if i, j, found := tensorutil.FindOverlap(slices.Concat(slices.Concat(params, buffers)...), nil); found {
 		labels := slices.Concat(paramLabels, bufferLabels)
 		return invalid("%v overlaps %v", labels[i], labels[j])
 	}

@@ -2,10 +2,10 @@ package c10d
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/bindings"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -17,93 +17,101 @@ const AnySource = -1
 // the same length and dtype. It may block until that receive is made. A rank can
 // send to itself only with [Group.SendAsync].
 func (g *Group) Send(ctx context.Context, t tensor.Tensor, peer, tag int) error {
-	if peer == g.rank && g.usable() {
-		refusal := g.opError("Send", invalid("a blocking send to this rank itself would wait for itself: use SendAsync"))
-		g.beginTransfer(&Call{Kind: KindSend, Dst: t, Peer: peer, Tag: tag}, refusal)
-		return refusal
-	}
-	return g.SendAsync(ctx, t, peer, tag).Wait()
+	_, err := g.transfers.run(ctx, "Send", transfer{kind: KindSend, tensor: t, peer: peer, tag: tag})
+	return err
 }
 
 // SendAsync starts [Group.Send].
 func (g *Group) SendAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *Work {
-	return g.transfer(ctx, &Call{Kind: KindSend, Dst: t, Peer: peer, Tag: tag})
+	return g.transfers.start(ctx, "Send", transfer{kind: KindSend, tensor: t, peer: peer, tag: tag})
 }
 
 // Recv fills t from the peer's oldest send with the same tag, and returns the
 // sender. Only ctx limits the wait for that send; [Config.Timeout] does not.
 func (g *Group) Recv(ctx context.Context, t tensor.Tensor, peer, tag int) (from int, err error) {
-	work := g.RecvAsync(ctx, t, peer, tag)
-	err = work.Wait()
-	return work.Source(), err
+	return g.transfers.run(ctx, "Recv", transfer{kind: KindRecv, tensor: t, peer: peer, tag: tag})
 }
 
 // RecvAsync starts [Group.Recv]. [Work.Source] then tells the sender.
 func (g *Group) RecvAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *Work {
-	return g.transfer(ctx, &Call{Kind: KindRecv, Dst: t, Peer: peer, Tag: tag})
+	return g.transfers.start(ctx, "Recv", transfer{kind: KindRecv, tensor: t, peer: peer, tag: tag})
 }
 
-func (g *Group) transfer(ctx context.Context, call *Call) *Work {
-	work := newWork()
-	refusal := g.validate(ctx, call)
-	if refusal == nil && g.pendingTransfers.Add(1) > maxPending {
-		g.pendingTransfers.Add(-1)
-		refusal = g.rejectFull(call, "sends and receives are pending")
-	}
-	release := func() {
-		call.release()
-		g.pendingTransfers.Add(-1)
-	}
-	number := g.beginTransfer(call, refusal)
-	if refusal != nil {
-		return work.finish(refusal)
-	}
-	giveUp := func() error { return g.fail(call.Kind.String(), g.blameTransfer(ctx, call)) }
-	if ctx.Err() != nil {
-		release()
-		return work.finish(g.endTransfer(number, noRank, giveUp()))
-	}
+// SendRecv sends src to one rank while it fills dst from another, or from the same,
+// so that a ring of such calls cannot deadlock. The two halves match like a [Group.Send]
+// and a [Group.Recv] with that tag. The tensors may differ in length, and must not overlap.
+func (g *Group) SendRecv(ctx context.Context, dst tensor.Tensor, from int, src tensor.Tensor, to, tag int) error {
+	_, err := g.transfers.run(ctx, "SendRecv",
+		transfer{kind: KindSend, tensor: src, peer: to, tag: tag}, transfer{kind: KindRecv, tensor: dst, peer: from, tag: tag})
+	return err
+}
 
-	gaveUp := make(chan error, 1)
-	unwatch := context.AfterFunc(ctx, func() { gaveUp <- giveUp() })
-	done := func(peer int, err error) {
-		release()
-		switch {
-		case !unwatch(): // the group breaks, so this call must not report success
-			go func() { work.finish(g.endTransfer(number, noRank, <-gaveUp)) }()
-		case err != nil:
-			work.finish(g.endTransfer(number, noRank, g.mapError(ctx, call.Kind, err)))
-		default:
-			if call.Kind == KindRecv {
-				work.source = peer
-			}
-			work.finish(g.endTransfer(number, peer, nil))
+// transfer is a send or a receive.
+type transfer struct {
+	kind      Kind
+	sequence  uint32 // in the flight recorder
+	tensor    tensor.Tensor
+	peer, tag int
+}
+
+// validateTransfers checks a send, a receive or both in that order, and retains their tensors if they are good.
+func (g *Group) validateTransfers(ctx context.Context, op string, blocking bool, list []transfer) error {
+	if !g.usable() {
+		return g.unusable(op)
+	}
+	var err error
+	first, last := &list[0], &list[len(list)-1]
+	switch receivesOwn := last.kind == KindRecv && (last.peer == g.rank || last.peer == AnySource); {
+	case ctx == nil:
+		err = errNilContext
+	case blocking && first.kind == KindSend && first.peer == g.rank && !receivesOwn:
+		err = invalid("a blocking send to this rank itself would wait for itself: use SendAsync")
+	case first == last:
+		err = first.retain(g.Size(), "the tensor")
+	case first.tensor.Overlaps(last.tensor):
+		err = invalid("dst overlaps src")
+	default:
+		if err = first.retain(g.Size(), "src"); err != nil {
+			break
+		}
+		if err = last.retain(g.Size(), "dst"); err != nil {
+			first.release()
 		}
 	}
-	if err := g.backend.Post(*call, done); err != nil {
-		done(noRank, err)
+	if err != nil {
+		return g.opError(op, err)
 	}
-	return work
+	return nil
 }
 
-// blameTransfer returns the error of a transfer whose context has ended. After a
-// deadline the peer may be waiting itself, and only the library can tell for whom.
-func (g *Group) blameTransfer(ctx context.Context, call *Call) error {
-	if builtIn, ok := g.backend.(*native); ok && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		if explained := builtIn.expire(call.Peer, call.waitingFor()); errors.Is(explained, context.DeadlineExceeded) {
-			peer, cause := blamed(explained)
-			return fault.Blame(peer, withCause(ctx, cause))
-		}
+// retain checks the transfer, and keeps its memory from being freed until release.
+func (t *transfer) retain(size int, label string) error {
+	if (t.peer < 0 || t.peer >= size) && (t.kind != KindRecv || t.peer != AnySource) {
+		return invalid("peer %d is outside the group of %d ranks", t.peer, size)
 	}
-	return fault.Blame(call.Peer, interrupted(ctx, call.waitingFor()))
+	if t.tag < 0 {
+		return invalid("tag %d is negative", t.tag)
+	}
+	if err := raw.Tensor(t.tensor).Check(); err != nil {
+		return invalid("%s: %w", label, err)
+	}
+	return raw.Tensor(t.tensor).Retain()
 }
 
-func (c *Call) waitingFor() string {
+func (t *transfer) release() { raw.Tensor(t.tensor).Release() }
+
+// describe is for a retained transfer, so a Free since it was checked does not matter.
+func (t *transfer) describe(d *bindings.Transfer) {
+	d.Sending, d.Peer, d.Tag = t.kind == KindSend, t.peer, t.tag
+	raw.Tensor(t.tensor).Describe(&d.Tensor)
+}
+
+func (t *transfer) waitingFor() string {
 	switch {
-	case c.Kind == KindSend:
-		return fmt.Sprintf("waiting for rank %d to receive tag %d", c.Peer, c.Tag)
-	case c.Peer == AnySource:
-		return fmt.Sprintf("waiting for any rank to send tag %d", c.Tag)
+	case t.kind == KindSend:
+		return fmt.Sprintf("waiting for rank %d to receive tag %d", t.peer, t.tag)
+	case t.peer == AnySource:
+		return fmt.Sprintf("waiting for any rank to send tag %d", t.tag)
 	}
-	return fmt.Sprintf("waiting for rank %d to send tag %d", c.Peer, c.Tag)
+	return fmt.Sprintf("waiting for rank %d to send tag %d", t.peer, t.tag)
 }

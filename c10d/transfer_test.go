@@ -10,6 +10,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 func TestReceiveEndsWhenTheBackendSaysSo(t *testing.T) {
@@ -68,14 +69,67 @@ func TestCancelledTransferEndsOnlyOnceTheBackendHasLetGo(t *testing.T) {
 	assert.ErrorContains(t, work.Wait(), "waiting for rank 2 to send tag 9")
 }
 
+func TestBackendMayEndOneTransferWhileItHoldsUpThePostOfAnother(t *testing.T) {
+	g, backend := mocked(t)
+	var done func(int, error)
+	holdPost(backend, anything, &done)
+	first := g.RecvAsync(t.Context(), floats(1), 2, 0)
+	backend.EXPECT().Post(anything, anything).DoAndReturn(func(_ c10d.Call, second func(int, error)) error {
+		go done(2, nil)
+		<-first.Done()
+		go second(2, nil)
+		return nil
+	})
+	require.NoError(t, c10d.WaitAll(first, g.RecvAsync(t.Context(), floats(1), 2, 1)))
+}
+
+func TestSendRecvEndsWithItsLaterHalf(t *testing.T) {
+	g, backend := mocked(t)
+	posted := make(chan func(int, error), 2)
+	backend.EXPECT().Post(anything, anything).Times(2).DoAndReturn(func(_ c10d.Call, done func(int, error)) error {
+		posted <- done
+		return nil
+	})
+	backend.EXPECT().Close(failure)
+	result := make(chan error)
+	go func() { result <- g.SendRecv(t.Context(), floats(1), 0, floats(1), 2, 0) }()
+	sent, received := <-posted, <-posted
+	sent(2, nil)
+	received(0, c10d.ErrPeerLost)
+	err := <-result
+	require.ErrorIs(t, err, c10d.ErrPeerLost)
+	assert.Equal(t, "SendRecv", opError(t, err).Op)
+}
+
+// The send cannot be taken back, so the group cannot go on.
+func TestSendRecvWhoseReceiveIsRefusedBreaksTheGroup(t *testing.T) {
+	g, backend := mocked(t)
+	var sent func(int, error)
+	backend.EXPECT().Close(failure).Do(func(cause error) { go sent(2, cause) })
+	backend.EXPECT().Post(anything, anything).Times(2).DoAndReturn(func(call c10d.Call, done func(int, error)) error {
+		if call.Kind == c10d.KindRecv {
+			return c10d.ErrUnavailable
+		}
+		sent = done
+		return nil
+	})
+	require.ErrorIs(t, g.SendRecv(t.Context(), floats(1), 0, floats(1), 2, 0), c10d.ErrUnavailable)
+	assert.Error(t, g.Barrier(t.Context()))
+}
+
 func TestBadTransfersNeverReachTheBackend(t *testing.T) {
 	g, _ := mocked(t)
+	x := floats(2)
 	for message, err := range map[string]error{
-		"peer 3 is outside":  g.Send(t.Context(), floats(1), 3, 0),
-		"peer -1 is outside": g.Send(t.Context(), floats(1), c10d.AnySource, 0),
-		"peer -2 is outside": g.RecvAsync(t.Context(), floats(1), -2, 0).Wait(),
-		"tag -1 is negative": g.Send(t.Context(), floats(1), 0, -1),
-		"use SendAsync":      g.Send(t.Context(), floats(1), g.Rank(), 0),
+		"dst overlaps src":             g.SendRecv(t.Context(), x, 0, must(x.Narrow(0, 1, 1)), 2, 0),
+		"dst: tensor: the zero Tensor": g.SendRecv(t.Context(), tensor.Tensor{}, 0, x, 2, 0),
+		"peer 4 is outside":            g.SendRecv(t.Context(), floats(1), 4, x, 2, 0),
+		"would wait for itself":        g.SendRecv(t.Context(), floats(1), (g.Rank()+1)%3, x, g.Rank(), 0),
+		"peer 3 is outside":            g.Send(t.Context(), floats(1), 3, 0),
+		"peer -1 is outside":           g.Send(t.Context(), floats(1), c10d.AnySource, 0),
+		"peer -2 is outside":           g.RecvAsync(t.Context(), floats(1), -2, 0).Wait(),
+		"tag -1 is negative":           g.Send(t.Context(), floats(1), 0, -1),
+		"use SendAsync":                g.Send(t.Context(), floats(1), g.Rank(), 0),
 	} {
 		assert.ErrorIs(t, err, c10d.ErrInvalid)
 		assert.ErrorContains(t, err, message)

@@ -1,37 +1,66 @@
 package c10d
 
+import "sync/atomic"
+
 // Work is an Async call. It completes by itself, whether or not anyone waits for it.
 type Work struct {
-	done   chan struct{}
-	err    error
-	source int
+	progress *progress // whose lock guards done and waiters; nil for a refused call
+	done     chan struct{}
+	waiters  int // goroutines that are blocked in Wait
+	finished atomic.Bool
+	err      error
+	source   int
 }
 
-func newWork() *Work { return &Work{done: make(chan struct{}), source: noRank} }
+var closedChannel = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
 
-func (w *Work) finish(err error) *Work {
-	w.err = err
-	close(w.done)
+// failedWork returns a call that has ended without starting.
+func failedWork(err error) *Work {
+	w := &Work{err: err, source: noRank}
+	w.finished.Store(true)
 	return w
 }
 
 // Wait returns the call's result once it is done. The call's own context bounds the wait.
 func (w *Work) Wait() error {
-	<-w.done
+	if !w.finished.Load() {
+		w.progress.wait(w)
+	}
 	return w.err
 }
 
 // Done is closed once the call has completed or failed, and has let go of its tensors.
-func (w *Work) Done() <-chan struct{} { return w.done }
+func (w *Work) Done() <-chan struct{} {
+	if w.finished.Load() {
+		return closedChannel
+	}
+	w.progress.mu.Lock()
+	defer w.progress.mu.Unlock()
+	w.progress.request(true)
+	return w.channel()
+}
+
+// channel needs the lock. Most calls never get one.
+func (w *Work) channel() chan struct{} {
+	switch {
+	case w.finished.Load():
+		return closedChannel
+	case w.done == nil:
+		w.done = make(chan struct{})
+	}
+	return w.done
+}
 
 // Source returns the sender once a receive has succeeded, and -1 otherwise.
 func (w *Work) Source() int {
-	select {
-	case <-w.done:
-		return w.source
-	default:
+	if !w.finished.Load() {
 		return noRank
 	}
+	return w.source
 }
 
 // WaitAll waits for every one of works that is not nil, also after one has failed,

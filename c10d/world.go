@@ -23,7 +23,7 @@ type world struct {
 	plan       rendezvous.Plan
 	conn       *rendezvous.Conn
 	library    library
-	newBackend func(context.Context, Membership) (Backend, error)
+	newBackend func(context.Context, Membership) (backend, error)
 	tracer     *tracer
 
 	mu     sync.Mutex
@@ -50,7 +50,7 @@ func newWorld(plan rendezvous.Plan, t *tracer) *world {
 func (w *world) form(ctx context.Context, name string, worldRanks []int, cfg membership.Config) (*Group, error) {
 	cfg.Size = len(worldRanks)
 	m := Membership{Group: name, Rank: cfg.Rank, Size: cfg.Size, Timeout: w.plan.Timeout}
-	var backend Backend
+	var backend backend
 	round, err := membership.Form(ctx, cfg, func(ctx context.Context, own store.Store) error {
 		m.Store = own
 		made, err := w.newBackend(ctx, m)
@@ -115,7 +115,7 @@ func (w *world) leave(g *Group) error {
 	errs := make([]error, len(groups))
 	var closing sync.WaitGroup
 	for i := len(groups) - 1; i > 0; i-- {
-		if _, builtIn := groups[i].backend.(*native); builtIn {
+		if groups[i].builtIn != nil {
 			closing.Go(func() { errs[i] = groups[i].Close() }) // each may wait for a stopped peer
 		} else {
 			errs[i] = groups[i].Close()

@@ -16,6 +16,7 @@ func (s Suite) transferCases() []testCase {
 		{"transfers/without-wait", 2, finishWithoutWait},
 		{"transfers/beside-collectives", 2, receiveBesideCollectives},
 		{"transfers/ring", 2, longRing},
+		{"transfers/send-recv", 1, shiftAround},
 	}
 	if !s.NoTags {
 		cases = append(cases, testCase{"transfers/tags", 1, tagsSelect}, testCase{"transfers/any-source", 2, anySource})
@@ -56,6 +57,18 @@ func longRing(m *member) {
 		g := m.subgroup(m.Group, "ring", ranks)
 		m.passOn(g, tensor.Int64, 64<<20/8, scenario.Contiguous, scenario.Contiguous)
 		m.leave(g)
+	}
+}
+
+// shiftAround gives each rank its own length, so that the two halves of a call differ.
+func shiftAround(m *member) {
+	for i, n := range []int{0, 3, 1000, 30_000, 700_002} {
+		message := func(rank int) []byte { return scenario.Noise(tensor.Int32, n+6*rank, uint64(rank)) }
+		src := m.buffer(tensor.Int32, scenario.Contiguous, message(m.Rank()))
+		dst := m.buffer(tensor.Int32, m.layout(i), make([]byte, len(message(m.previous()))))
+		require.NoError(m, m.SendRecv(m.ctx, dst.Tensor, m.previous(), src.Tensor, m.next(), 0))
+		src.Expect(m, message(m.Rank()), "src")
+		dst.Expect(m, message(m.previous()), "dst")
 	}
 }
 

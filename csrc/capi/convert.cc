@@ -48,6 +48,8 @@ void check_store(int32_t code, const std::string& key) {
 
 }  // namespace
 
+void refuse_null(const char* name) { throw Error(Code::kInvalid, text(name, " is NULL")); }
+
 goc10d_error* export_current_error() noexcept {
   try {
     Error error = current_error();
@@ -87,6 +89,15 @@ Tensor to_tensor(const goc10d_tensor& tensor) {
   Tensor converted;
   convert(tensor, converted);
   return converted;
+}
+
+void convert(const goc10d_transfer* transfer, Transfer& to) {
+  Sized from(transfer, "transfer");
+  to.id = from->id;
+  to.sending = from->sending != 0;
+  to.peer = from->peer;
+  to.tag = from->tag;
+  convert(from->tensor, to.tensor);
 }
 
 Tensors to_tensors(const goc10d_tensor* tensors, size_t len, std::vector<Tensor>& storage) {

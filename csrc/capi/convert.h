@@ -8,6 +8,7 @@
 #include "capi/goc10d.h"
 #include "core/call.h"
 #include "core/errors.h"
+#include "core/process_group.h"
 #include "core/store.h"
 
 namespace goc10d::capi {
@@ -25,9 +26,11 @@ goc10d_error* guarded(Body body) noexcept {
   }
 }
 
+[[noreturn, gnu::cold]] void refuse_null(const char* name);
+
 template <class T>
 T& required(T* pointer, const char* name) {
-  if (pointer == nullptr) throw Error(Code::kInvalid, std::string(name) + " is NULL");
+  if (pointer == nullptr) refuse_null(name);
   return *pointer;
 }
 
@@ -64,6 +67,7 @@ inline Device to_device(int32_t type, int32_t index) {
 }
 
 Tensor to_tensor(const goc10d_tensor& tensor);
+void convert(const goc10d_transfer* transfer, Transfer& to);
 
 // Converts into `storage`, whose memory serves the next call again.
 Tensors to_tensors(const goc10d_tensor* tensors, size_t len, std::vector<Tensor>& storage);

@@ -1,5 +1,6 @@
 #include "capi/goc10d.h"
 
+#include <array>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -19,6 +20,7 @@ struct goc10d_group {
   Group group;
   std::vector<Tensor> dst;
   std::vector<Tensor> src;
+  std::array<Transfer, 2> transfers;
 };
 
 namespace {
@@ -50,8 +52,8 @@ goc10d_error* goc10d_copy(const goc10d_tensor* dst, const goc10d_tensor* src) {
     check(to);
     check(from);
     if (to.dtype == from.dtype) return copy(to, from);
-    bool plain = to.contiguous() && to.device.host() && from.contiguous() && from.device.host();
-    require(plain && convert(to.data, to.dtype, from.data, from.dtype, to.count),
+    require(to.is_plain() && from.is_plain() &&
+                convert(to.data, to.dtype, from.data, from.dtype, to.count),
             "dst and src differ in dtype, and cannot be converted");
   });
 }
@@ -96,7 +98,7 @@ goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d_group** gr
     std::unique_ptr<ProcessGroup> backend = name == "mpi" && from->store.get == nullptr
                                                 ? mpi::join_world(membership)
                                                 : join(name, membership);
-    *group = new goc10d_group{{std::move(backend), from->rank, from->size, timeout}, {}, {}};
+    *group = new goc10d_group{{std::move(backend), from->rank, from->size, timeout}, {}, {}, {}};
   });
 }
 
@@ -164,9 +166,9 @@ void goc10d_memory_free(goc10d_memory* memory) { delete memory; }
 
 goc10d_error* goc10d_post(goc10d_group* group, const goc10d_transfer* transfer) {
   return guarded([&] {
-    Sized from(transfer, "transfer");
-    required(group, "group")
-        .group.post({from->id, from->sending != 0, from->peer, from->tag, to_tensor(from->tensor)});
+    Transfer converted;
+    convert(transfer, converted);
+    required(group, "group").group.post(converted);
   });
 }
 
@@ -176,5 +178,25 @@ goc10d_error* goc10d_await(goc10d_group* group, goc10d_interrupt interrupt,
     goc10d_completion& result = required(completion, "completion");
     Completion done = required(group, "group").group.await(to_interrupt(interrupt));
     result = {done.id, done.peer};
+  });
+}
+
+goc10d_error* goc10d_send_recv(goc10d_group* group, goc10d_send_recv_call* call) {
+  return guarded([&] {
+    goc10d_group& handle = required(group, "group");
+    Sized<goc10d_send_recv_call> from(call, "call");
+    size_t count = 0;
+    for (const goc10d_transfer* transfer : {from->send, from->receive}) {
+      if (transfer != nullptr) convert(transfer, handle.transfers[count++]);
+    }
+    require((from->send == nullptr || handle.transfers[0].sending) &&
+                (from->receive == nullptr || !handle.transfers[count - 1].sending),
+            "send needs `sending` set, and receive needs it clear");
+    handle.group.run_transfers(handle.transfers.data(), count, to_interrupt(from->interrupt),
+                               [&](Completion done) {
+                                 require(from->on_completion != nullptr, "on_completion is NULL");
+                                 from->on_completion(from->interrupt.user, done.id, done.peer);
+                               });
+    if (from->receive != nullptr) call->source = handle.transfers[count - 1].peer;
   });
 }

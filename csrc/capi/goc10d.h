@@ -306,10 +306,26 @@ typedef struct goc10d_completion {
  * strides stay in use until goc10d_await returns its id or an error. */
 GOC10D_API goc10d_error* goc10d_post(goc10d_group* group, const goc10d_transfer* transfer);
 
-/* Moves the queued transfers along until one completes. They move only within this function.
+/* Moves the queued transfers along until one completes. They may stand still outside this function.
  * An error ends them all; to call it with none queued is one. */
 GOC10D_API goc10d_error* goc10d_await(goc10d_group* group, goc10d_interrupt interrupt,
                                       goc10d_completion* completion);
+
+/* A blocking send, a blocking receive, or both at once. Their ids are ignored. */
+typedef struct goc10d_send_recv_call {
+  size_t struct_size;
+  const goc10d_transfer* send;    /* may be NULL */
+  const goc10d_transfer* receive; /* may be NULL */
+  goc10d_interrupt interrupt;
+  /* Gets each transfer from goc10d_post that completes meanwhile, with the interrupt's `user`.
+   * Those must not have the two highest ids. It may be NULL if none is queued. */
+  void (*on_completion)(uintptr_t user, uint64_t id, int32_t peer);
+  int32_t source; /* is set to the rank that was received from */
+} goc10d_send_recv_call;
+
+/* Returns once the transfers have completed. It counts as a goc10d_await, so any error but a
+ * refusal ends the queued transfers too. */
+GOC10D_API goc10d_error* goc10d_send_recv(goc10d_group* group, goc10d_send_recv_call* call);
 
 #ifdef __cplusplus
 }

@@ -18,20 +18,22 @@ void for_each_used(const Call& call, int rank, Visit visit) {
 }
 
 // Checks a side that has a part for every rank against `own`, the side that has one part.
-void check_parts(Tensors parts, const Tensor& own, const Call& call, int size) {
+inline void check_parts(Tensors parts, const Tensor& own, const Call& call, int size) {
   if (call.form == Form::kList) {
     require(parts.size == static_cast<size_t>(size), "a list needs one tensor per rank");
   } else if (call.kind == Kind::kAllToAll) {
     require(parts.size == 1 && parts[0].count == own.count && own.count % size == 0,
             "dst and src need one length, a multiple of the group's size");
   } else {
-    require(parts.size == 1 && parts[0].count % size == 0 && parts[0].count / size == own.count,
+    size_t whole = 0;
+    require(parts.size == 1 && !__builtin_mul_overflow(own.count, size, &whole) &&
+                parts[0].count == whole,
             "the flat tensor needs one equal part per rank");
   }
   for (const Tensor& part : parts) require(part.dtype == own.dtype, "the dtypes differ");
 }
 
-void check_multi(const Call& call, int rank, int size) {
+[[gnu::noinline]] void check_multi(const Call& call, int rank, int size) {
   bool gathers = call.kind == Kind::kAllGather;
   require(in_place(call.kind) || gathers || call.kind == Kind::kReduceScatter,
           "gather, scatter and all-to-all take no tensor per device");
@@ -54,6 +56,11 @@ void check_multi(const Call& call, int rank, int size) {
   }
 }
 
+[[gnu::noinline]] void check_op(ReduceOp op, DType dtype) {
+  if (supports(dtype, op)) return;
+  throw Error(Code::kInvalid, text(name_of(op), " is not defined on ", name_of(dtype)));
+}
+
 void check_form(const Call& call, int rank, int size) {
   Kind kind = call.kind;
   if (call.form == Form::kMulti) return check_multi(call, rank, size);
@@ -73,23 +80,6 @@ void check_form(const Call& call, int rank, int size) {
   if (dst_per_rank(kind) && takes(kind, call.root, rank)) check_parts(call.dst, own[0], call, size);
 }
 
-// The commonest calls, on the host, if there is nothing wrong with them.
-bool is_plain(const Call& call, int size) {
-  if (call.form != Form::kFlat || call.op != ReduceOp::kSum || call.dst.size != 1) return false;
-  const Tensor& dst = call.dst[0];
-  if (dst.device != Device()) return false;
-  if (in_place(call.kind)) return call.root >= 0 && call.root < size;
-  if (call.src.size != 1 || call.src[0].device != Device() || call.src[0].dtype != dst.dtype) {
-    return false;
-  }
-  size_t whole = 0;
-  if (call.kind == Kind::kAllGather) {
-    return !__builtin_mul_overflow(call.src[0].count, size, &whole) && whole == dst.count;
-  }
-  return call.kind == Kind::kReduceScatter && !__builtin_mul_overflow(dst.count, size, &whole) &&
-         whole == call.src[0].count;
-}
-
 }  // namespace
 
 void check(const Tensor& tensor) {
@@ -103,16 +93,13 @@ void check(const Tensor& tensor) {
 }
 
 bool check(const Call& call, int rank, int size) {
-  if (call.kind == Kind::kBarrier || is_plain(call, size)) return false;
+  if (call.kind == Kind::kBarrier) return false;
   require(!rooted(call.kind) || (call.root >= 0 && call.root < size),
           "the root is outside the group");
   check_form(call, rank, size);
   bool on_devices = false;
   for_each_used(call, rank, [&](const Tensor& tensor) {
-    if (reduces(call.kind) && !supports(tensor.dtype, call.op)) {
-      throw Error(Code::kInvalid,
-                  text(name_of(call.op), " is not defined on ", name_of(tensor.dtype)));
-    }
+    if (call.op != ReduceOp::kSum && reduces(call.kind)) check_op(call.op, tensor.dtype);
     if (tensor.device == Device()) return;
     check(tensor);
     on_devices = true;

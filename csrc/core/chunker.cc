@@ -5,13 +5,6 @@
 #include "core/text.h"
 
 namespace goc10d {
-namespace {
-
-bool is_one_step(const Tensor& tensor) {
-  return tensor.contiguous() && tensor.device.host() && tensor.bytes() <= kAlwaysOneStep;
-}
-
-}  // namespace
 
 Slice Chunker::Side::part(int i) const {
   if (tensors.size == 1) return {&tensors[0], parts == 1 ? 0 : i * part_count, part_count};
@@ -25,18 +18,22 @@ Slice Chunker::Side::window(int i, size_t first, size_t most) const {
 }
 
 void Chunker::run(const Call& call, Step& step, const WaitContext& ctx) {
-  // The commonest calls, small ones on the host, are one step as they stand.
+  // A small call on the host is one step as it stands. A side that this rank ignores may be absent.
+  if (step.signature.form != Form::kFlat) return run_in_general(call, step, ctx);
   Kind kind = call.kind;
-  bool common = in_place(kind) || kind == Kind::kAllGather || kind == Kind::kReduceScatter;
-  if (!common || step.signature.form != Form::kFlat) return run_in_general(call, step, ctx);
-  const Tensor& dst = call.dst[0];
-  const Tensor& src = in_place(kind) ? dst : call.src[0];
-  if (!is_one_step(dst) || !is_one_step(src)) return run_in_general(call, step, ctx);
-
+  const Tensor& dst = kind != Kind::kGather || rank_ == step.root ? call.dst[0] : call.src[0];
+  const Tensor& src = !in_place(kind) && step.gives(rank_) ? call.src[0] : dst;
   const Tensor& part = dst_per_rank(kind) ? src : dst;
+  // All ranks must cut a call alike, so this goes by the whole, which only the root may have.
+  size_t bytes = part.bytes() * (in_place(kind) || kind == Kind::kAllToAll ? 1 : size_);
+  if (bytes > kAlwaysOneStep || !dst.is_plain() || !src.is_plain())
+    return run_in_general(call, step, ctx);
+
   step.dtype = step.signature.dtype = part.dtype;
-  step.signature.count = part.count;
-  step.longest = part.bytes();
+  // A step has few elements, and a narrow division is faster.
+  step.signature.count =
+      kind == Kind::kAllToAll ? static_cast<uint32_t>(part.count) / size_ : part.count;
+  step.longest = step.signature.count * size_of(part.dtype);
   step.dst.assign(dst.data, step.longest, dst_per_rank(kind) ? step.longest : 0);
   step.src.assign(src.data, step.longest, src_per_rank(kind) ? step.longest : 0);
   choose(call, step, ctx).run(step, ctx);
@@ -102,6 +99,7 @@ void Chunker::run_windows(const Side& dst, const Side& src, size_t longest, Step
   size_t window =
       longest * index_bytes <= step_bytes ? longest : std::max<size_t>(step_bytes / index_bytes, 1);
   bool written = step.takes(rank_) && !(step.kind == Kind::kBroadcast && rank_ == step.root);
+  step.stores = stores_for(longest * size * dst.parts);
   CancelPoller poller(ctx);
   for (size_t first = 0;; first += window) {
     size_t count = std::min(window, longest - first);

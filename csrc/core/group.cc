@@ -1,5 +1,6 @@
 #include "core/group.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/coalesced.h"
@@ -35,6 +36,7 @@ void Group::run(const Call& call) {
   Step& step = step_;
   step.signature = {};
   step.longest = 0;
+  step.stores = Stores::kCached;
   step.device = {};
   step.signature.sequence = sequence_;
   step.kind = step.signature.kind = call.kind;
@@ -64,21 +66,57 @@ std::shared_ptr<std::byte> Group::allocate(size_t bytes, bool wanted, Interrupt 
   });
 }
 
-void Group::post(const Transfer& transfer) {
+void Group::validate(const Transfer& transfer) const {
   check(transfer.tensor);
   bool any = !transfer.sending && transfer.peer == kAnySource;
   require(any || (transfer.peer >= 0 && transfer.peer < size_), "the peer is outside the group");
   require(transfer.tag >= 0, "the tag is negative");
   backend_->validate(transfer);
+}
+
+void Group::post(const Transfer& transfer) {
+  validate(transfer);
   breaking_on_error([&] { backend_->post(transfer); });
 }
 
-Completion Group::await(Interrupt interrupt) try {
+template <class Body>
+auto Group::awaiting(Interrupt interrupt, Body body) try {
   WaitContext ctx(failure_, timeout_, interrupt, graph_, &WaitNode::transfer);
-  return breaking_on_error([&] { return backend_->await(ctx); });
+  return breaking_on_error([&] { return body(ctx); });
 } catch (...) {
   backend_->drop_transfers();
   throw;
+}
+
+Completion Group::await(Interrupt interrupt) {
+  return awaiting(interrupt, [&](const WaitContext& ctx) { return backend_->await(ctx); });
+}
+
+void Group::run_transfers(Transfer* transfers, size_t count, Interrupt interrupt,
+                          const std::function<void(Completion)>& on_other) {
+  Transfer* end = transfers + count;
+  for (Transfer* each = transfers; each != end; each++) {
+    validate(*each);
+    each->id = UINT64_MAX - (each - transfers);
+  }
+  awaiting(interrupt, [&](const WaitContext& ctx) {
+    for (Transfer* each = transfers; each != end; each++) backend_->post(*each);
+    for (unsigned pending = (1U << count) - 1; pending != 0;) {  // a bit for each transfer
+      Completion done{};
+      try {
+        done = backend_->await(ctx);
+      } catch (const Error& error) {
+        bool interrupted = error.peer() == kNoRank && error.code() == ctx.interrupted();
+        throw interrupted ? gave_up_on(transfers[__builtin_ctz(pending)], error.code()) : error;
+      }
+      if (uint64_t own = UINT64_MAX - done.id; own < count) {
+        transfers[own].peer = done.peer;
+        pending &= ~(1U << own);
+      } else {
+        on_other(done);
+      }
+    }
+  });
 }
 
 void Group::check_present(int peer) {

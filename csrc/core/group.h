@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "core/call.h"
@@ -30,6 +31,10 @@ class Group {
   // The tensor, with its shape and strides, stays in use until await returns its id or throws.
   void post(const Transfer& transfer);
   Completion await(Interrupt interrupt);
+  // Posts one or two transfers, and awaits until they have completed, passing any other completions
+  // to `on_other`. It gives the transfers the highest ids there are, and sets the peer of each.
+  void run_transfers(Transfer* transfers, size_t count, Interrupt interrupt,
+                     const std::function<void(Completion)>& on_other);
 
   // Breaks nothing, whatever it throws; see ProcessGroup::check_present.
   void check_present(int peer);
@@ -45,6 +50,9 @@ class Group {
  private:
   template <class Body>
   auto breaking_on_error(Body body);
+  template <class Body>
+  auto awaiting(Interrupt interrupt, Body body);
+  void validate(const Transfer& transfer) const;
 
   std::unique_ptr<ProcessGroup> backend_;
   WaitGraph* graph_;

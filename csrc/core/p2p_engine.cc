@@ -1,3 +1,4 @@
+// The life of a request: posting, matching, waiting and giving up.
 #include "core/p2p_engine.h"
 
 #include <algorithm>
@@ -9,227 +10,232 @@
 namespace goc10d {
 namespace {
 
-bool fits(const Transfer& receive, int peer, int64_t tag) {
-  return !receive.sending && receive.tag == tag &&
-         (receive.peer == peer || receive.peer == kAnySource);
-}
+// A busy engine reads the clock once in so many passes.
+constexpr unsigned kPassesPerCheck = 64;
 
-std::string waiting_for(const Transfer& transfer) {
-  return text("waiting for rank ", transfer.peer, transfer.sending ? " to receive" : " to send",
-              " tag ", transfer.tag);
-}
+// A check for timeouts visits every request. Many of them space the checks out.
+constexpr std::chrono::microseconds kCheckIntervalPerRequest{5};
 
 }  // namespace
 
+// Unless a thread is in await, a send goes out at once. A device's stream would have to be waited
+// for.
 void P2PEngine::post(const Transfer& transfer) {
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (transfer.tensor.device.host() && lock.try_lock() && !any_deferred_.load()) {
+    try {
+      if (!failure_) start(transfer);
+    } catch (...) {
+      failure_ = std::current_exception();  // for await, which alone may end the other transfers
+    }
+    return;
+  }
   {
-    std::lock_guard lock(posted_mutex_);
-    posted_.push_back(transfer);
+    std::lock_guard deferring(deferred_mutex_);
+    deferred_.push_back(transfer);
+    any_deferred_.store(true);
   }
   channel_.wake();
 }
 
 Completion P2PEngine::await(const WaitContext& ctx) {
-  while (completed_.empty()) {
+  static_assert(kAnySource == kNoRank);
+  std::lock_guard lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  while (completed_.front() == nullptr) {
     ctx.throw_if_aborted();
-    bool moved = advance(ctx);
-    if (!completed_.empty()) break;
-    require(!requests_.empty(), "no transfer is queued");
-    if (Clock::now() >= next_check_) {
-      check_peers(ctx);
-    } else if (!moved) {
-      ctx.set_awaited(newest_peer());
-      channel_.wait();
+    if (any_deferred_.load()) start_deferred(ctx);
+    require(pending_ > 0, "no transfer is queued");
+    bool brief = progress();
+    if (!brief) {
+      if (newest_ != nullptr) ctx.set_awaited(newest_->transfer.peer);
+      brief = channel_.wait([this] { return progress(); });
     }
+    bool due = !brief || ++passes_ % kPassesPerCheck == 0;
+    if (due && completed_.front() == nullptr) check_peers(ctx);
   }
   ctx.set_awaited(kNoRank);
-  Completion completion = completed_.front();
-  completed_.pop_front();
-  return completion;
+  Request& request = completed_.pop();
+  free_.push(request);
+  return {request.transfer.id, request.transfer.peer};
 }
 
-// Takes at most one frame from each peer and gives at most one for each transfer, so that all move
-// evenly. Returns whether anything happened.
-bool P2PEngine::advance(const WaitContext& ctx) {
-  bool moved = take_posted(ctx);
-  for (int peer = 0; peer < size_; peer++) {
-    if (const Frame* frame = channel_.peek(peer)) {
-      read(peer, *frame);
-      channel_.release(peer);
+void P2PEngine::drop() noexcept {
+  std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = std::make_exception_ptr(Error(Code::kAborted, "a transfer has failed"));
+  channel_.withdraw();
+}
+
+void P2PEngine::start_deferred(const WaitContext& ctx) {
+  std::vector<Transfer> transfers;
+  {
+    std::lock_guard deferring(deferred_mutex_);
+    transfers.swap(deferred_);
+    any_deferred_.store(false);
+  }
+  CopyEngine owners;
+  for (const Transfer& transfer : transfers) owners.wait_stream(transfer.tensor);
+  owners.finish(&ctx);
+  for (const Transfer& transfer : transfers) start(transfer);
+}
+
+void P2PEngine::start(const Transfer& transfer) {
+  Request& request = new_request(transfer);
+  request.state = transfer.sending ? Request::kInProgress : Request::kUnmatched;
+  newest_ = &request;
+  pending_++;
+  count_request(transfer.peer);
+  if (transfer.sending) {
+    IntrusiveQueue<Request>& starting = peers_[transfer.peer].starting;
+    starting.push(request);
+    while (starting.front() == &request && write_start(request)) channel_.notify(transfer.peer);
+  } else if (Request* rts = take_unexpected(transfer)) {
+    const Transfer& send = rts->transfer;
+    match(request, send.peer, rts->theirs, send.tensor.count, send.tensor.dtype);
+    request.source = rts->source;
+    ask_for_data(request);
+    free_.push(*rts);
+  } else {
+    receives_.push(transfer.peer, transfer.tag, request);
+  }
+}
+
+P2PEngine::Request& P2PEngine::new_request(const Transfer& transfer) {
+  if (free_.front() == nullptr) {
+    free_.push(*requests_.emplace_back(std::make_unique<Request>()));
+    requests_.back()->number = requests_.size() - 1;
+  }
+  Request& request = free_.pop();
+  request.transfer = transfer;
+  request.order = ++last_order_;
+  request.moved = 0;
+  request.source.reset();
+  request.stuck.reset();
+  return request;
+}
+
+void P2PEngine::count_request(int peer) {
+  auto activate = [&](int rank) {
+    if (!std::exchange(peers_[rank].active, true)) active_.push_back(rank);
+  };
+  if (peer != kAnySource) {
+    peers_[peer].requests++;
+    return activate(peer);
+  }
+  if (any_source_receives_++ > 0) return;
+  for (int rank = 0; rank < size_; rank++) activate(rank);
+}
+
+// The oldest RTS that fits the receive.
+P2PEngine::Request* P2PEngine::take_unexpected(const Transfer& receive) {
+  if (unexpected_.empty()) return nullptr;
+  bool any = receive.peer == kAnySource;
+  Request* oldest = nullptr;
+  for (int peer = any ? 0 : receive.peer; peer < (any ? size_ : receive.peer + 1); peer++) {
+    Request* rts = unexpected_.front(peer, receive.tag);
+    if (rts != nullptr && (oldest == nullptr || rts->order < oldest->order)) oldest = rts;
+  }
+  if (oldest != nullptr) unexpected_.pop(oldest->transfer.peer, receive.tag);
+  return oldest;
+}
+
+// The oldest receive that fits an RTS.
+P2PEngine::Request* P2PEngine::take_receive(int peer, int64_t tag) {
+  Request* oldest = receives_.front(peer, tag);
+  Request* any = any_source_receives_ > 0 ? receives_.front(kAnySource, tag) : nullptr;
+  if (any != nullptr && (oldest == nullptr || any->order < oldest->order)) oldest = any;
+  if (oldest != nullptr) receives_.pop(oldest->transfer.peer, tag);
+  return oldest;
+}
+
+void P2PEngine::match(Request& receive, int peer, uint32_t theirs, size_t count, DType dtype) {
+  Transfer& transfer = receive.transfer;
+  if (transfer.tensor.count != count || transfer.tensor.dtype != dtype) {
+    throw Error(Code::kMismatch,
+                text("rank ", peer, " sends ", count, " x ", name_of(dtype), " with tag ",
+                     transfer.tag, ", but rank ", rank_, " receives ", transfer.tensor.count, " x ",
+                     name_of(transfer.tensor.dtype)),
+                peer);
+  }
+  if (transfer.peer == kAnySource) {
+    any_source_receives_--;
+    count_request(peer);
+    transfer.peer = peer;
+  }
+  receive.theirs = theirs;
+  receive.state = Request::kInProgress;
+}
+
+void P2PEngine::complete(Request& request) {
+  request.state = Request::kInactive;
+  peers_[request.transfer.peer].requests--;
+  pending_--;
+  if (newest_ == &request) newest_ = nullptr;
+  completed_.push(request);
+}
+
+// Takes at most one frame from each peer, so that all move evenly. Returns whether anything
+// happened.
+bool P2PEngine::progress() {
+  bool moved = false;
+  for (size_t i = 0; i < active_.size();) {
+    int peer = active_[i];
+    if (peers_[peer].requests == 0 && any_source_receives_ == 0) {
+      peers_[peer].active = false;
+      active_[i] = active_.back();
+      active_.pop_back();
+      continue;
+    }
+    bool received = read(peer);
+    if (write(peer) || received) {
+      channel_.notify(peer);
       moved = true;
     }
-  }
-  full_.assign(size_, false);
-  // Long transfers go last, or the oldest would take all the room that a slow peer makes.
-  for (bool long_ones : {false, true}) {
-    for (auto next = requests_.begin(); next != requests_.end();) {
-      auto request = next++;
-      if (is_long(*request) == long_ones) moved |= write(request);
-    }
+    i++;
   }
   return moved;
 }
 
-bool P2PEngine::is_long(const Request& request) const {
-  const Tensor& tensor = request.transfer.tensor;
-  return request.state == Request::kFlowing && tensor.bytes() > channel_.payload_bytes();
-}
-
-bool P2PEngine::take_posted(const WaitContext& ctx) {
-  std::vector<Transfer> posted;
-  {
-    std::lock_guard lock(posted_mutex_);
-    posted.swap(posted_);
-  }
-  CopyEngine owners;
-  for (const Transfer& transfer : posted) {
-    owners.wait_stream(transfer.tensor);
-    Request& request = requests_.emplace_back();
-    request.transfer = transfer;
-    auto rts = std::find_if(unmatched_.begin(), unmatched_.end(),
-                            [&](const Rts& each) { return fits(transfer, each.peer, each.tag); });
-    if (rts == unmatched_.end()) continue;
-    match(request, *rts);
-    unmatched_.erase(rts);
-  }
-  owners.finish(&ctx);
-  return !posted.empty();
-}
-
-void P2PEngine::read(int peer, const Frame& frame) {
-  if (frame.type == Frame::kRts) {
-    Rts rts{peer, frame.tag, frame.rts, frame.count, frame.dtype};
-    for (Request& request : requests_) {
-      if (request.state == Request::kPosted && fits(request.transfer, peer, rts.tag)) {
-        return match(request, rts);
-      }
-    }
-    return unmatched_.push_back(rts);
-  }
-
-  bool data = frame.type == Frame::kData;
-  auto request = std::find_if(requests_.begin(), requests_.end(), [&](const Request& each) {
-    return each.rts == frame.rts && each.transfer.peer == peer && each.transfer.sending != data;
-  });
-  if (request == requests_.end() || frame.count > request->transfer.tensor.count - request->moved) {
-    throw Error(Code::kInternal, text("rank ", peer, " sent a frame that fits no transfer"), peer);
-  }
-  request->stuck.reset();
-  if (data) {
-    flowed_[peer] = true;
-    Slice{&request->transfer.tensor, request->moved, frame.count}.unpack(frame.payload());
-    request->count_moved(frame.count);
-  } else if (frame.type == Frame::kCts) {
-    request->state = Request::kFlowing;
-  } else {
-    complete(request);
-  }
-}
-
-void P2PEngine::match(Request& receive, const Rts& rts) const {
-  const Tensor& tensor = receive.transfer.tensor;
-  if (tensor.count != rts.count || tensor.dtype != rts.dtype) {
-    throw Error(Code::kMismatch,
-                text("rank ", rts.peer, " sends ", rts.count, " x ", name_of(rts.dtype),
-                     " with tag ", rts.tag, ", but rank ", rank_, " receives ", tensor.count, " x ",
-                     name_of(tensor.dtype)),
-                rts.peer);
-  }
-  receive.transfer.peer = rts.peer;
-  receive.rts = rts.number;
-  receive.state = Request::kMatched;
-}
-
-// Writes the request's next frame, if it has one and there is room.
-bool P2PEngine::write(Requests::iterator request) {
-  const Transfer& transfer = request->transfer;
-  const Tensor& tensor = transfer.tensor;
-  Request::State state = request->state;
-  bool sender_writes = state == Request::kPosted || state == Request::kFlowing;
-  bool receiver_writes = state == Request::kMatched || state == Request::kMoved;
-  if (!(transfer.sending ? sender_writes : receiver_writes) || full_[transfer.peer]) return false;
-  Frame* frame = channel_.claim(transfer.peer);
-  if (frame == nullptr) {
-    full_[transfer.peer] = true;  // or a later RTS could overtake this one
-    return false;
-  }
-
-  request->stuck.reset();
-  if (state == Request::kPosted) request->rts = ++last_rts_;
-  *frame = {Frame::kAck, tensor.dtype, transfer.tag, request->rts, 0};
-  if (state == Request::kPosted) {
-    frame->type = Frame::kRts;
-    frame->count = tensor.count;
-    request->state = Request::kRtsSent;
-  } else if (state == Request::kMatched) {
-    frame->type = Frame::kCts;
-    request->state = Request::kFlowing;
-  } else if (state == Request::kFlowing) {
-    flowed_[transfer.peer] = true;
-    frame->type = Frame::kData;
-    frame->count =
-        std::min(tensor.count - request->moved, channel_.payload_bytes() / size_of(tensor.dtype));
-    Slice{&tensor, request->moved, frame->count}.pack(frame->payload());
-    request->count_moved(frame->count);
-  }
-  channel_.send(transfer.peer);
-  if (state == Request::kMoved) complete(request);
-  return true;
-}
-
-void P2PEngine::complete(Requests::iterator request) {
-  completed_.push_back({request->transfer.id, request->transfer.peer});
-  requests_.erase(request);
-}
-
-// The newest transfer is the likeliest one for the program to be blocked on.
-int P2PEngine::newest_peer() const {
-  static_assert(kAnySource == kNoRank);
-  return requests_.back().transfer.peer;
-}
-
 void P2PEngine::check_peers(const WaitContext& ctx) {
-  ctx.heartbeat();
   Clock::time_point now = Clock::now();
-  next_check_ = now + timeouts::kTick;
+  if (now < next_check_) return;
+  ctx.heartbeat();
   if (std::optional<Error> error = find_lost_peer()) {
     // What the peer wrote before it left may yet complete the transfer.
-    if (!advance(ctx)) throw Error(*error);
-    next_check_ = now;
+    if (!progress()) throw Error(*error);
     return;
   }
-  for (Request& request : requests_) {
-    // A receive may wait for its sender as long as its caller likes.
-    if (!request.transfer.sending && request.state == Request::kPosted) continue;
-    bool in_line = request.state == Request::kFlowing && flowed_[request.transfer.peer];
-    if (!request.stuck || in_line) request.stuck = now;
-    if (ctx.timed_out(*request.stuck)) {
-      throw Error(Code::kDeadline, waiting_for(request.transfer), request.transfer.peer);
-    }
-  }
-  flowed_.assign(size_, false);
+  next_check_ = now + timeouts::kTick;
+  if (now >= next_timeout_check_) check_timeouts(ctx, now);
   if (Code why = ctx.interrupted(); why != Code::kOk) {
     throw Error(why, "waiting for a send or a receive");
   }
 }
 
+void P2PEngine::check_timeouts(const WaitContext& ctx, Clock::time_point now) {
+  next_timeout_check_ = now + requests_.size() * kCheckIntervalPerRequest;
+  for (const std::unique_ptr<Request>& request : requests_) {
+    if (request->state == Request::kInactive) continue;
+    if (newest_ == nullptr || request->order > newest_->order) newest_ = request.get();
+    // A receive may wait for its sender as long as its caller likes.
+    if (request->state == Request::kUnmatched) continue;
+    const Transfer& transfer = request->transfer;
+    bool in_line = request->state == Request::kInProgress && peers_[transfer.peer].flowed;
+    if (!request->stuck || in_line) request->stuck = now;
+    if (ctx.timed_out(*request->stuck)) throw gave_up_on(transfer, Code::kDeadline);
+  }
+  for (Peer& peer : peers_) peer.flowed = false;
+}
+
 // A receive from any source fails once a peer has died or the last one has closed the group.
 std::optional<Error> P2PEngine::find_lost_peer() {
-  std::vector<bool> awaited(size_);
-  bool anyone = false;
-  for (const Request& request : requests_) {
-    if (request.transfer.peer == kAnySource) {
-      anyone = true;
-    } else {
-      awaited[request.transfer.peer] = true;
-    }
-  }
   int closed = 0;
-  for (int peer = 0; peer < size_; peer++) {
-    if (peer == rank_ || !(anyone || awaited[peer])) continue;
+  for (int peer : active_) {
+    bool awaited = peers_[peer].requests > 0;
+    if (peer == rank_ || !(awaited || any_source_receives_ > 0)) continue;
     Presence presence = channel_.presence(peer);
     if (presence == Presence::kPresent) continue;
-    if (awaited[peer] || presence == Presence::kDead) return lost(peer, presence);
+    if (awaited || presence == Presence::kDead) return lost(peer, presence);
     if (++closed == size_ - 1) return Error(Code::kPeerLost, "every peer closed the group", peer);
   }
   return std::nullopt;

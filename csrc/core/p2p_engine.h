@@ -1,122 +1,129 @@
-// Sends and receives, for any backend that can carry small frames between two ranks in order.
+// Sends and receives, for any backend that has a FrameChannel. The protocols are MPI's:
 //
-// It is MPI's rendezvous protocol. A send starts with a request to send (RTS). The receiver matches
-// that with the oldest fitting receive, compares length and dtype, and answers with a clear to send
-// (CTS); only then does the data flow. So nothing is buffered for a receive that is not posted yet,
-// and a transfer that waits for its match holds up no other. An acknowledgement ends it, so that a
-// sender whose call has returned has no frame left to deliver.
+//   eager       A short message follows its request to send (RTS) at once.
+//   rendezvous  A long one waits until the receiver answers with a clear to send (CTS).
+//   direct      If the receiver can read the sender's memory, it fetches a long one itself.
+//
+// The receiver matches an RTS with the oldest fitting receive, and compares length and dtype. If
+// no receive is posted yet, it drops an eager message's data and later asks for it with a CTS. So
+// no data is buffered, and a transfer that waits for its match holds up no other. An
+// acknowledgement ends every transfer, which is how a sender learns that the two ends agreed.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <list>
+#include <exception>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "core/presence.h"
-#include "core/process_group.h"
+#include "core/frame_channel.h"
+#include "core/match_queues.h"
 
 namespace goc10d {
 
-// Followed in memory by its payload.
-struct alignas(64) Frame {
-  enum Type : uint8_t { kRts, kCts, kData, kAck };
-
-  Type type;
-  DType dtype;
-  int64_t tag;
-  uint64_t rts;    // the sender's number for the transfer
-  uint64_t count;  // elements in the tensor of an RTS, or in the payload of data
-
-  std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
-  const std::byte* payload() const { return reinterpret_cast<const std::byte*>(this + 1); }
-  size_t bytes() const { return sizeof(Frame) + (type == kData ? count * size_of(dtype) : 0); }
-};
-
-// Ordered frames to and from each rank, this one included. Only wake may come from another thread.
-class FrameChannel {
- public:
-  virtual ~FrameChannel() = default;
-
-  virtual size_t payload_bytes() const = 0;
-
-  // The next frame to fill for the peer, or null while it is too far behind; then send passes it
-  // on.
-  virtual Frame* claim(int peer) = 0;
-  virtual void send(int peer) = 0;
-
-  // The oldest frame from the peer, or null; then release gives it back.
-  virtual const Frame* peek(int peer) = 0;
-  virtual void release(int peer) = 0;
-
-  // Waits, for at most a tick, for a frame, for room or for wake since the last wait.
-  // Throws once a peer has reported a failure.
-  virtual void wait() = 0;
-  virtual void wake() = 0;
-
-  virtual Presence presence(int peer) = 0;
-};
-
-// Implements ProcessGroup::post and await.
+// Implements ProcessGroup::post, await and drop_transfers.
 class P2PEngine {
  public:
   P2PEngine(FrameChannel& channel, int rank, int size)
-      : channel_(channel), rank_(rank), size_(size) {}
+      : channel_(channel), rank_(rank), size_(size), peers_(size) {}
+  P2PEngine(const P2PEngine&) = delete;
+  P2PEngine& operator=(const P2PEngine&) = delete;
+  ~P2PEngine() { drop(); }
 
   void post(const Transfer& transfer);
   Completion await(const WaitContext& ctx);
+  void drop() noexcept;
 
  private:
   struct Request {
-    enum State : uint8_t { kPosted, kRtsSent, kMatched, kFlowing, kMoved };
+    enum State : uint8_t {
+      kInactive,    // free, complete, or an RTS for which no receive was posted
+      kUnmatched,   // a receive
+      kInProgress,  // it moves as soon as there is room, or data
+      kUnanswered,  // a send that waits for a CTS or an acknowledgement
+    };
 
     Transfer transfer;
-    State state = kPosted;
-    uint64_t rts = 0;
+    State state = kInactive;
+    uint32_t number = 0;                     // its place in requests_
+    uint32_t theirs = 0;                     // the peer's number for the transfer
+    uint64_t order = 0;                      // of posting or arriving
     size_t moved = 0;                        // elements
+    std::optional<RemoteAddress> source;     // from which a receive fetches
     std::optional<Clock::time_point> stuck;  // since when it has been seen not to move
+    Request* next = nullptr;                 // in the one queue that it is in
 
-    void count_moved(size_t count) {
-      moved += count;
-      if (moved == transfer.tensor.count) state = kMoved;
-    }
+    size_t left() const { return transfer.tensor.count - moved; }
   };
-  struct Rts {
-    int peer;
-    int64_t tag;
-    uint64_t number;
-    uint64_t count;
-    DType dtype;
-  };
-  using Requests = std::list<Request>;
 
-  bool advance(const WaitContext& ctx);
-  bool take_posted(const WaitContext& ctx);
-  void read(int peer, const Frame& frame);
-  void match(Request& receive, const Rts& rts) const;
-  bool is_long(const Request& request) const;
-  bool write(Requests::iterator request);
-  void complete(Requests::iterator request);
-  int newest_peer() const;
+  struct Peer {
+    IntrusiveQueue<Request> replies;   // receives that owe a CTS or an acknowledgement
+    IntrusiveQueue<Request> starting;  // sends whose RTS or eager data is not all out
+    IntrusiveQueue<Request> moving;    // long transfers, which take turns
+    Request* eager = nullptr;          // the receive to which kMore goes
+    size_t requests = 0;               // that name this peer
+    bool active = false;               // it is in active_
+    bool flowed = false;               // since the last check for a timeout
+  };
+
+  // p2p_engine.cc
+  void start(const Transfer& transfer);
+  void start_deferred(const WaitContext& ctx);
+  Request& new_request(const Transfer& transfer);
+  void count_request(int peer);
+  Request* take_unexpected(const Transfer& receive);
+  Request* take_receive(int peer, int64_t tag);
+  void match(Request& receive, int peer, uint32_t theirs, size_t count, DType dtype);
+  void complete(Request& request);
+  bool progress();
   void check_peers(const WaitContext& ctx);
+  void check_timeouts(const WaitContext& ctx, Clock::time_point now);
   std::optional<Error> find_lost_peer();
+
+  // p2p_protocol.cc
+  bool read(int peer);
+  void read_rts(int peer, FrameView in);
+  void read_data(Request& receive, FrameView in);
+  Request& request_of(int peer, uint32_t number, bool sending);
+  void ask_for_data(Request& receive);
+  bool write(int peer);
+  bool write_start(Request& send);
+  bool write_data(Request& send, Frame::Type type);
+  bool fetch(Request& receive);
+  std::byte* claim(Request& request, Frame::Type type, size_t bytes);
 
   FrameChannel& channel_;
   int rank_;
   int size_;
 
-  std::mutex posted_mutex_;
-  std::vector<Transfer> posted_;
+  // What post could not start itself.
+  std::mutex deferred_mutex_;
+  std::vector<Transfer> deferred_;
+  std::atomic<bool> any_deferred_{false};
 
-  // The rest belongs to the thread in await.
-  Requests requests_;  // oldest first
-  std::list<Rts> unmatched_;
-  std::list<Completion> completed_;
-  std::vector<bool> full_;                               // by peer, within one pass
-  std::vector<bool> flowed_ = std::vector<bool>(size_);  // by peer, since the last check
-  uint64_t last_rts_ = 0;
+  // This guards the rest, and the channel. await holds it throughout.
+  std::mutex mutex_;
+  std::exception_ptr failure_;
+  std::vector<std::unique_ptr<Request>> requests_;
+  IntrusiveQueue<Request> free_;
+  IntrusiveQueue<Request> completed_;
+  size_t pending_ = 0;
+  uint64_t last_order_ = 0;
+  const Request* newest_ = nullptr;  // the likeliest for the program to be blocked on, if known
+
+  MatchQueues<Request> receives_;
+  MatchQueues<Request> unexpected_;
+  size_t any_source_receives_ = 0;
+
+  std::vector<Peer> peers_;
+  std::vector<int> active_;  // the peers to poll
+
+  unsigned passes_ = 0;
   Clock::time_point next_check_;
+  Clock::time_point next_timeout_check_;
 };
 
 }  // namespace goc10d

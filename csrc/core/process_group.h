@@ -16,7 +16,9 @@
 #include "core/signature.h"
 #include "core/store.h"
 #include "core/tensor.h"
+#include "core/text.h"
 #include "core/wait.h"
+#include "kernels/copy.h"
 
 namespace goc10d {
 
@@ -75,8 +77,9 @@ struct Step {
   DType dtype = DType::kUint8;
   ReduceOp op = ReduceOp::kSum;
   int root = 0;
-  double factor = 1;   // this rank's, for kPreMulSum
-  size_t longest = 0;  // bytes in the longest part of any rank
+  double factor = 1;                // this rank's, for kPreMulSum
+  size_t longest = 0;               // bytes in the longest part of any rank
+  Stores stores = Stores::kCached;  // for dst, by its length in the whole call
   // That of the first span that is not on the host, if any. Nothing is pending on device memory
   // when a step starts, and nothing may be when it ends.
   Device device;
@@ -100,6 +103,15 @@ struct Transfer {
   int64_t tag;
   Tensor tensor;  // any view on any device: a CopyEngine reaches it, and waits for its stream
 };
+
+// The error for giving up on a transfer, for the reason `why`.
+inline Error gave_up_on(const Transfer& transfer, Code why) {
+  std::string peer = transfer.peer == kAnySource ? "any rank" : text("rank ", transfer.peer);
+  return {why,
+          text("waiting for ", peer, transfer.sending ? " to receive" : " to send", " tag ",
+               transfer.tag),
+          transfer.peer};
+}
 
 struct Completion {
   uint64_t id;
@@ -153,14 +165,14 @@ class ProcessGroup {
     return nullptr;
   }
 
-  // Queues a transfer behind the earlier ones with the same peer and tag. Never blocks.
+  // Queues a transfer behind the earlier ones with the same peer and tag, and may start it. It
+  // never waits.
   virtual void post(const Transfer& transfer) = 0;
 
   // Moves the queued transfers along until one of them completes.
   virtual Completion await(const WaitContext& ctx) = 0;
 
-  // Follows a failed await, for a backend whose transfers go on between two awaits. Returns once
-  // nothing touches their tensors.
+  // Follows a failed await. Returns once nothing touches the tensors of the transfers.
   virtual void drop_transfers() noexcept {}
 
   // Throws if the peer has left or given up, with the group's first failure if there is one. It

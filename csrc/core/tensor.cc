@@ -4,6 +4,7 @@
 
 #include "core/copy_engine.h"
 #include "core/rows.h"
+#include "kernels/copy.h"
 
 namespace goc10d {
 namespace {
@@ -17,10 +18,7 @@ void copy_each(std::byte* dst, size_t dst_step, const std::byte* src, size_t src
 // Copies n elements of `size` bytes, which lie a step apart on each side.
 void copy_row(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_step, size_t n,
               size_t size) {
-  if (dst_step == size && src_step == size) {
-    std::memcpy(dst, src, n * size);
-    return;
-  }
+  if (dst_step == size && src_step == size) return copy_bytes(dst, src, n * size);
   switch (size) {
     case 1:
       return copy_each<1>(dst, dst_step, src, src_step, n);
@@ -43,7 +41,7 @@ void copy_with_host(const Slice& slice, std::byte* flat, bool packing) {
 
 }  // namespace
 
-void Slice::pack(std::byte* flat) const {
+void Slice::pack_view(std::byte* flat) const {
   if (!tensor->device.host()) return copy_with_host(*this, flat, true);
   size_t size = size_of(tensor->dtype);
   for_each_row(*this, [&](const std::byte* row, size_t step, size_t done, size_t n) {
@@ -51,7 +49,7 @@ void Slice::pack(std::byte* flat) const {
   });
 }
 
-void Slice::unpack(const std::byte* flat) const {
+void Slice::unpack_view(const std::byte* flat) const {
   if (!tensor->device.host()) return copy_with_host(*this, const_cast<std::byte*>(flat), false);
   size_t size = size_of(tensor->dtype);
   for_each_row(*this, [&](std::byte* row, size_t step, size_t done, size_t n) {

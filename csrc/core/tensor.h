@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "device/device.h"
+#include "kernels/copy.h"
 #include "kernels/dtype.h"
 
 namespace goc10d {
@@ -22,6 +23,7 @@ struct Tensor {
   void* stream = nullptr;            // the caller's, on a device; null is the default stream
 
   bool contiguous() const { return dims == 0; }
+  bool is_plain() const { return contiguous() && device.host(); }
   size_t bytes() const { return count * size_of(dtype); }
 };
 
@@ -38,8 +40,17 @@ struct Slice {
   std::byte* data() const { return tensor->data + first * size_of(tensor->dtype); }
 
   // These copy to and from host memory, wherever the tensor is. They do not wait for its stream.
-  void pack(std::byte* flat) const;
-  void unpack(const std::byte* flat) const;
+  void pack(std::byte* flat) const {
+    tensor->is_plain() ? copy_bytes(flat, data(), bytes()) : pack_view(flat);
+  }
+  void unpack(const std::byte* flat) const {
+    tensor->is_plain() ? copy_bytes(data(), flat, bytes(), stores_for(tensor->bytes()))
+                       : unpack_view(flat);
+  }
+
+ private:
+  void pack_view(std::byte* flat) const;
+  void unpack_view(const std::byte* flat) const;
 };
 
 // Copies between tensors of equal dtype and count that do not overlap, on any devices, after the

@@ -73,6 +73,7 @@ class HybridGroup final : public ProcessGroup {
 
   void post(const Transfer& transfer) override { remote_->post(transfer); }
   Completion await(const WaitContext& ctx) override { return remote_->await(ctx); }
+  void drop_transfers() noexcept override { remote_->drop_transfers(); }
   void check_present(int peer) override { remote_->check_present(peer); }
   WaitGraph* wait_graph() override { return remote_->wait_graph(); }
 

@@ -28,6 +28,10 @@ struct Avx2 {
     return _mm256_set_m128i(_mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT),
                             _mm256_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT));
   }
+  static GOC10D_INLINE void stream(std::byte* to, __m256i bytes) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to), bytes);
+  }
+  static GOC10D_INLINE void fence() { _mm_sfence(); }
 };
 
 }  // namespace

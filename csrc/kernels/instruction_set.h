@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "kernels/copy.h"
 #include "kernels/dtype.h"
 #include "kernels/reduce.h"
 
@@ -12,6 +13,8 @@ namespace goc10d::kernels {
 using Kernel = void (*)(const Reduction& reduction, size_t begin, size_t end);
 // Converts as many elements as fill whole lines with 16-bit floats.
 using Converter = void (*)(std::byte* dst, const std::byte* src, size_t count);
+// Copies whole lines to an aligned destination.
+using Copier = void (*)(std::byte* dst, const std::byte* src, size_t bytes);
 
 constexpr size_t kDTypeEnd = static_cast<size_t>(DType::kComplex128) + 1;
 constexpr size_t kReduceOpEnd = static_cast<size_t>(ReduceOp::kPreMulSum) + 1;
@@ -20,6 +23,7 @@ constexpr size_t kReduceOpEnd = static_cast<size_t>(ReduceOp::kPreMulSum) + 1;
 struct KernelTable {
   Kernel kernels[kDTypeEnd][kReduceOpEnd];
   Converter converters[kDTypeEnd][kDTypeEnd];  // by the dtypes of dst and src
+  Copier copiers[2];                           // by Stores
 
   constexpr Kernel at(DType dtype, ReduceOp op) const {
     return kernels[static_cast<size_t>(dtype)][static_cast<size_t>(op)];
@@ -43,5 +47,9 @@ const KernelTable* kernels_for(InstructionSet set);
 
 // As reduce(), with the given kernels.
 void reduce_with(const KernelTable& lines, const Reduction& reduction);
+
+// As copy_long(), with the given kernels.
+void copy_with(const KernelTable& lines, std::byte* dst, const std::byte* src, size_t bytes,
+               Stores stores);
 
 }  // namespace goc10d::kernels

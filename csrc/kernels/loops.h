@@ -36,13 +36,60 @@ struct Steps {
   }
 };
 
+// Calls loop.store(at, loop.load(at)) for each vector of the whole lines in [begin, end).
+//
+// One stream of reads does not keep enough of them in flight for lines that come from a distant
+// core, so it takes turns among kStreams parts of the range. It loads from all before it stores,
+// because a load waits for an earlier store that has the same offset in its page.
+template <typename Isa, size_t kStreams, typename Loop>
+GOC10D_INLINE void for_each_vector(size_t begin, size_t end, const Loop& loop) {
+  constexpr size_t kPerLine = kLineBytes / Isa::kBytes;
+  const size_t part = (end - begin) / kLineBytes / kStreams * kLineBytes;
+  for (size_t at = begin; at < begin + part; at += kLineBytes) {
+    decltype(loop.load(0)) values[kStreams * kPerLine];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kStreams * kPerLine; ++i) {
+      values[i] = loop.load(at + i / kPerLine * part + i % kPerLine * Isa::kBytes);
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kStreams * kPerLine; ++i) {
+      loop.store(at + i / kPerLine * part + i % kPerLine * Isa::kBytes, values[i]);
+    }
+  }
+  for (size_t at = begin + kStreams * part; at < end; at += Isa::kBytes)
+    loop.store(at, loop.load(at));
+}
+
+// The Copiers.
+template <typename Isa, Stores kStores>
+struct CopyLoop {
+  using Bytes = Vector<long long, Isa::kBytes>;
+
+  static void run(std::byte* dst, const std::byte* src, size_t bytes) {
+    for_each_vector<Isa, 4>(0, bytes, CopyLoop{dst, src});
+    if constexpr (kStores == Stores::kStreaming) Isa::fence();
+  }
+
+  GOC10D_INLINE Bytes load(size_t at) const { return load_unaligned<Bytes>(src + at); }
+  GOC10D_INLINE void store(size_t at, Bytes bytes) const {
+    kStores == Stores::kStreaming ? Isa::stream(dst + at, bytes) : store_unaligned(dst + at, bytes);
+  }
+
+  std::byte* dst;
+  const std::byte* src;
+};
+
 // The kernel for whole lines.
 template <typename Isa, typename Format, typename Op>
 class LineLoop {
  public:
   static void run(const Reduction& reduction, size_t begin, size_t end) {
     if (reduction.src_len == 2 && reduction.dst_len <= 2) {
-      fold_pair(reduction, begin, end);
+      // With more streams, three arrays would need more ways than a cache set has.
+      for_each_vector<Isa, 2>(begin, end,
+                              Pair{reduction.srcs[0], reduction.srcs[1], Step::factor(reduction, 0),
+                                   Step::factor(reduction, 1), reduction.dsts[0],
+                                   reduction.dsts[reduction.dst_len - 1]});
     } else {
       fold_blocks(reduction, begin, end);
     }
@@ -60,20 +107,24 @@ class LineLoop {
   static GOC10D_INLINE size_t at_most(size_t limit, size_t n) { return n < limit ? n : limit; }
 
   // Two ranks: every pointer stays in a register, and Avg's division becomes a multiplication.
-  static GOC10D_INLINE void fold_pair(const Reduction& reduction, size_t begin, size_t end) {
-    const std::byte* const a = reduction.srcs[0];
-    const std::byte* const b = reduction.srcs[1];
-    const auto a_factor = Step::factor(reduction, 0);
-    const auto b_factor = Step::factor(reduction, 1);
-    std::byte* const first = reduction.dsts[0];
-    std::byte* const last = reduction.dsts[reduction.dst_len - 1];
-    for (size_t at = begin; at < end; at += Isa::kBytes) {
-      const auto result = Step::finish(
+  struct Pair {
+    const std::byte* a;
+    const std::byte* b;
+    typename Step::Scalar a_factor;
+    typename Step::Scalar b_factor;
+    std::byte* first;
+    std::byte* last;
+
+    GOC10D_INLINE auto load(size_t at) const {
+      return Step::finish(
           Step::combine(Step::enter(a + at, a_factor), Step::enter(b + at, b_factor)), 2);
+    }
+    template <typename Result>
+    GOC10D_INLINE void store(size_t at, Result result) const {
       store_unaligned(first + at, result);
       if (last != first) store_unaligned(last + at, result);
     }
-  }
+  };
 
   // Takes the reduction by value: a store through std::byte* could change one held by reference.
   static __attribute__((noinline)) void fold_blocks(Reduction reduction, size_t begin, size_t end) {
@@ -98,7 +149,8 @@ class LineLoop {
         }
       }
       for (size_t d = direct_dsts; d < reduction.dst_len; ++d) {
-        __builtin_memmove(reduction.dsts[d] + block, reduction.dsts[0] + block, block_end - block);
+        if (reduction.dsts[d] == reduction.dsts[0]) continue;
+        copy_bytes(reduction.dsts[d] + block, reduction.dsts[0] + block, block_end - block);
       }
     }
   }

@@ -10,9 +10,17 @@
 namespace goc10d::kernels {
 namespace {
 
+// Arm's cores switch to streaming by themselves once they see whole lines being written.
+struct NoStreaming {
+  static GOC10D_INLINE void stream(std::byte* to, Vector<long long, 16> bytes) {
+    store_unaligned(to, bytes);
+  }
+  static GOC10D_INLINE void fence() {}
+};
+
 #if defined(__aarch64__)
 
-struct Portable {
+struct Portable : NoStreaming {
   static constexpr size_t kBytes = 16;
   static constexpr bool kInterleaved = false;
 
@@ -26,7 +34,7 @@ struct Portable {
 
 #else
 
-struct Portable {
+struct Portable : NoStreaming {
   static constexpr size_t kBytes = 16;
   static constexpr bool kInterleaved = true;  // which takes no shuffle
   using Floats = Vector<float, kBytes>;

@@ -65,7 +65,22 @@ void reduce_with(const KernelTable& lines, const Reduction& reduction) {
   if (end < bytes) edge(reduction, end, bytes);
 }
 
+// The first and the last line are copied apart, since dst may hold only a part of each.
+void copy_with(const KernelTable& lines, std::byte* dst, const std::byte* src, size_t bytes,
+               Stores stores) {
+  const size_t begin = -reinterpret_cast<uintptr_t>(dst) % kLineBytes;
+  const size_t end = bytes - (bytes - begin) % kLineBytes;
+  if (begin > 0) std::memcpy(dst, src, begin);
+  lines.copiers[static_cast<size_t>(stores)](dst + begin, src + begin, end - begin);
+  if (end < bytes) std::memcpy(dst + end, src + end, bytes - end);
+}
+
 }  // namespace kernels
+
+void copy_long(std::byte* dst, const std::byte* src, size_t bytes, Stores stores) {
+  static const kernels::KernelTable& best = kernels::best_kernels();
+  kernels::copy_with(best, dst, src, bytes, stores);
+}
 
 void reduce(const Reduction& reduction) {
   static const kernels::KernelTable& best = kernels::best_kernels();

@@ -29,6 +29,10 @@ class TableBuilder {
     builder.add_converters<Float16<Isa>, double>(DType::kFloat16, DType::kFloat64);
     builder.add_converters<BFloat16<Isa>, float>(DType::kBFloat16, DType::kFloat32);
     builder.add_converters<BFloat16<Isa>, double>(DType::kBFloat16, DType::kFloat64);
+    builder.table_.copiers[static_cast<size_t>(Stores::kCached)] =
+        &CopyLoop<Isa, Stores::kCached>::run;
+    builder.table_.copiers[static_cast<size_t>(Stores::kStreaming)] =
+        &CopyLoop<Isa, Stores::kStreaming>::run;
     return builder.table_;
   }
 

@@ -4,17 +4,23 @@
 #pragma once
 
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <vector>
 
 #include "core/copy_engine.h"
 #include "core/process_group.h"
 #include "kernels/reduce.h"
+#include "local/buffer_writer.h"
 #include "local/flag_barrier.h"
 #include "local/region.h"
 
 namespace goc10d::local {
+
+// The length of the chunks, of at most `most` bytes, that cut `bytes` most evenly. Each chunk is
+// then written over lines that the one before has warmed.
+inline size_t even_chunk(size_t bytes, size_t most) {
+  return bytes <= most ? most : shard_bytes(bytes, static_cast<int>((bytes + most - 1) / most));
+}
 
 // A rank's means for running steps, kept between them so that none allocates.
 struct Workspace {
@@ -61,15 +67,17 @@ struct Workspace {
       return reduce(step, dst.bytes, 1);
     }
     for (int peer = 0; peer < barrier.size(); peer++) {
-      if (step.gives(peer)) copy(step.dst[peer].cut(at, most), source(peer));
+      if (step.gives(peer)) copy(step.dst[peer].cut(at, most), source(peer), step.stores);
     }
   }
 
-  static void copy(Span dst, const std::byte* src) {
-    if (dst.bytes != 0 && dst.data != src) std::memcpy(dst.data, src, dst.bytes);
+  static void copy(Span dst, const std::byte* src, Stores stores = Stores::kCached) {
+    if (dst.data != src) copy_bytes(dst.data, src, dst.bytes, stores);
   }
-  static void copy(std::byte* dst, Span src) {
-    src.device.host() ? copy({dst, src.bytes}, src.data) : copy_from_device(dst, src);
+  // Copies into the segment. A mailbox is warm if data flows both ways: this rank has just read it.
+  void give(std::byte* dst, Span src, bool warm) {
+    if (!src.device.host()) return copy_from_device(dst, src);
+    warm ? copy_bytes(dst, src.data, src.bytes) : writer.copy(dst, src.data, src.bytes);
   }
 
   // on_devices.cc, where `spans` holds each rank's source, on any device.
@@ -78,14 +86,13 @@ struct Workspace {
   void reduce_spans_in_place(const Step& step);
 
   FlagBarrier barrier;
+  BufferWriter writer;
   std::vector<const std::byte*> srcs;
   std::vector<std::byte*> dsts;
   std::vector<double> factors;
   std::vector<Span> spans;
   Buffer scratch;
 };
-
-using Regions = std::vector<std::weak_ptr<Region>>;
 
 // one_shot.cc
 void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx);

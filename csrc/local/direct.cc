@@ -118,13 +118,12 @@ std::shared_ptr<Region> locate(const Regions& regions, const Step& step, int ran
                                RegionOffset& where) {
   const Parts& parts = step.gives(rank) ? step.src : step.dst;
   if (!regular(parts, step)) return nullptr;
-  for (const std::weak_ptr<Region>& each : regions) {
-    std::shared_ptr<Region> region = each.lock();
-    if (!region || !region->holds(parts[0]) || !region->holds(parts[size - 1])) continue;
+  std::shared_ptr<Region> region =
+      regions.find([&](const Region& r) { return r.holds(parts[0]) && r.holds(parts[size - 1]); });
+  if (region) {
     where = {region->id(), static_cast<size_t>(parts[0].data - region->own()), parts.stride()};
-    return region;
   }
-  return nullptr;
+  return region;
 }
 
 }  // namespace

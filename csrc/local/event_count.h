@@ -55,20 +55,26 @@ inline void prefetch_for_writing(const void* address) {
 #endif
 }
 
+// What the ranks of a host have too little of.
+enum class Contention : uint8_t {
+  kNone,
+  kQuota,  // each has a core, but time spent on it is taken from the others
+  kCores,  // the awaited rank may need this very core
+};
+
 // Polls for about as long as a sleep and a wake-up could cost. One thread at a time may use it.
 class SpinWait {
  public:
-  // Returns whether ready() held. When ranks outnumber cores the awaited rank may need this very
-  // core, so it does not spin.
+  // Returns whether ready() held.
   template <class Ready>
-  bool poll(Ready ready, bool crowded) {
-    return spin(ready, crowded) || yield(ready);
+  bool poll(Ready ready, Contention contention) {
+    return spin(ready, contention) || yield(ready, contention);
   }
 
   // The two halves of poll.
   template <class Ready>
-  static bool spin(Ready ready, bool crowded) {
-    for (int spin = crowded ? kSpins : 0; spin < kSpins; spin++) {
+  static bool spin(Ready ready, Contention contention) {
+    for (int spin = contention == Contention::kCores ? kSpins : 0; spin < kSpins; spin++) {
       if (ready()) return true;
       if (spin >= kEagerSpins) relax();
     }
@@ -76,7 +82,8 @@ class SpinWait {
   }
 
   template <class Ready>
-  bool yield(Ready ready) {
+  bool yield(Ready ready, Contention contention) {
+    if (contention == Contention::kQuota) return false;
     if (yields_to_skip_ > 0) {
       yields_to_skip_--;
       return false;

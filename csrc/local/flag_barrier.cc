@@ -19,14 +19,16 @@ void FlagBarrier::arrive_and_wait(const Step& step, const WaitContext& ctx) {
 
   int next = 0;
   auto ready = [&] { return all_arrived(step.signature, next); };
-  if (!SpinWait::spin(ready, peers_.crowded())) {
-    if (!peers_.crowded()) avoid_shared_core();
-    if (!spin_wait_.yield(ready)) sleep_until_all_arrive(step.signature, next, ctx);
+  if (!SpinWait::spin(ready, peers_.contention())) {
+    if (peers_.contention() != Contention::kCores) avoid_shared_core();
+    if (!spin_wait_.yield(ready, peers_.contention()))
+      sleep_until_all_arrive(step.signature, next, ctx);
   }
   // The last rank to arrive always gets here without sleeping, so one notification wakes everybody.
   segment_.header().barrier_event.notify_all();
   // All peers are done with our other flag, so its line can be on its way while the caller works.
   prefetch_for_writing(&flag(rank_, epoch_ + 1));
+  prefetch_for_writing(&flag(rank_, epoch_ + 1).factor);
 }
 
 // Linux tends to wake a sleeper on its waker's core, and takes milliseconds to part them again.
@@ -49,6 +51,7 @@ void FlagBarrier::avoid_shared_core() const {
 bool FlagBarrier::all_arrived(const Signature& ours, int& next) const {
   for (; next < size_; next++) {
     if (next == rank_) continue;
+    __builtin_prefetch(&flag(next, epoch_).factor);  // fetches its two lines side by side
     if (!arrived(next)) return false;
     const Signature& theirs = flag(next, epoch_).signature;
     if (theirs != ours) throw mismatch(peers_.label(rank_), ours, peers_.label(next), theirs);

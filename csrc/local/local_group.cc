@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/p2p_engine.h"
 #include "core/text.h"
 #include "local/algorithms.h"
 #include "local/ring_channel.h"
@@ -23,7 +24,7 @@ class LocalGroup final : public ProcessGroup {
       : peers_(std::move(host), membership.rank, membership.size),
         direct_(peers_.host().one_address_space()),
         workspace_(peers_),
-        channel_(peers_),
+        channel_(peers_, regions_),
         p2p_(channel_, membership.rank, membership.size) {
     workspace_.barrier.arrive_and_wait(Step(), membership.ctx);
     peers_.count_cores();
@@ -40,7 +41,8 @@ class LocalGroup final : public ProcessGroup {
     if (step.longest * (per_rank ? size : 1) <= kInlineBytes) {
       return run_inline(workspace_, step, ctx);
     }
-    size_t wait_bytes = peers_.crowded() ? 8 * kBytesPerWait : kBytesPerWait;
+    size_t wait_bytes =
+        peers_.contention() == Contention::kCores ? 8 * kBytesPerWait : kBytesPerWait;
     bool is_long = step.longest * (size - 1) > wait_bytes;
     if (direct_ && is_long) return run_directly(workspace_, step, ctx);
     if (allocations_ > 0 && is_long && run_in_region(workspace_, regions_, step, ctx)) return;
@@ -65,15 +67,13 @@ class LocalGroup final : public ProcessGroup {
     }
     if (!all_agree(region != nullptr, step, ctx)) return nullptr;
     allocations_++;
-    regions_.erase(std::remove_if(regions_.begin(), regions_.end(),
-                                  [](const auto& each) { return each.expired(); }),
-                   regions_.end());
-    regions_.push_back(region);
+    regions_.add(region);
     return {region, region->own()};
   }
 
   void post(const Transfer& transfer) override { p2p_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
+  void drop_transfers() noexcept override { p2p_.drop(); }
 
   void check_present(int peer) override { peers_.check_present(peer); }
   WaitGraph* wait_graph() override { return &peers_; }
@@ -113,9 +113,9 @@ class LocalGroup final : public ProcessGroup {
   PeerTable peers_;
   bool direct_;
   Workspace workspace_;
+  Regions regions_;
   RingChannel channel_;
   P2PEngine p2p_;
-  Regions regions_;
   uint64_t allocations_ = 0;  // the same on all ranks, unlike the regions that they still have
 };
 

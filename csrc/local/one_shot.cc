@@ -22,18 +22,6 @@ void exchange(Workspace& workspace, const Step& step, const WaitContext& ctx, si
   } while (at < step.longest);
 }
 
-// Spares the call of memcpy for a scalar or two.
-void copy_inline(std::byte* dst, const std::byte* src, size_t bytes) {
-  if (dst == src) return;
-  if (bytes == 4) {
-    std::memcpy(dst, src, 4);
-  } else if (bytes == 8) {
-    std::memcpy(dst, src, 8);
-  } else if (bytes != 0) {
-    std::memcpy(dst, src, bytes);
-  }
-}
-
 // What exchange would do in host memory, spelled out because here every instruction shows.
 void exchange_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
@@ -42,7 +30,7 @@ void exchange_inline(Workspace& workspace, const Step& step, const WaitContext& 
   size_t stride = src_per_rank(step.kind) ? step.longest : 0;
   if (step.gives(rank)) {
     for (int part = 0; part < (stride != 0 ? size : 1); part++) {
-      copy_inline(barrier.inline_out() + part * stride, step.src[part].data, step.src[part].bytes);
+      copy_bytes(barrier.inline_out() + part * stride, step.src[part].data, step.src[part].bytes);
     }
   }
   barrier.arrive_and_wait(step, ctx);
@@ -53,7 +41,7 @@ void exchange_inline(Workspace& workspace, const Step& step, const WaitContext& 
     if (reduces(step.kind)) {
       workspace.srcs[peer] = src;
     } else if (step.gives(peer)) {
-      copy_inline(step.dst[peer].data, src, step.dst[peer].bytes);
+      Workspace::copy(step.dst[peer], src);
     }
   }
   if (!reduces(step.kind)) return;
@@ -74,7 +62,7 @@ void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) 
       workspace, step, ctx, step.longest,
       [&](size_t) {
         for (int i = 0; i < parts; i++) {
-          Workspace::copy(barrier.inline_out() + i * step.longest, step.src[i]);
+          workspace.give(barrier.inline_out() + i * step.longest, step.src[i], true);
         }
       },
       [&](int peer) { return barrier.inline_in(peer) + ours; });
@@ -83,12 +71,13 @@ void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) 
 // For a src that is the same for every peer.
 void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
-  constexpr size_t kChunk = Segment::kBcastBytes;
+  size_t chunk = even_chunk(step.longest, Segment::kBcastBytes);
+  bool warm = barrier.size() == 2 && !rooted(step.kind);
   bool unread = barrier.size() == 1 || (to_root(step.kind) && barrier.rank() == step.root);
   exchange(
-      workspace, step, ctx, kChunk,
+      workspace, step, ctx, chunk,
       [&](size_t at) {
-        if (!unread) Workspace::copy(barrier.bcast_out(), step.src[0].cut(at, kChunk));
+        if (!unread) workspace.give(barrier.bcast_out(), step.src[0].cut(at, chunk), warm);
       },
       [&](int peer) { return barrier.bcast_in(peer); });
 }
@@ -96,13 +85,13 @@ void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitCont
 // For a src with a part for each peer.
 void run_in_mailboxes(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
-  size_t chunk = barrier.mailbox_bytes();
+  size_t chunk = even_chunk(step.longest, barrier.mailbox_bytes());
   exchange(
       workspace, step, ctx, chunk,
       [&](size_t at) {
         for (int peer = 0; peer < barrier.size(); peer++) {
           if (peer == barrier.rank()) continue;
-          Workspace::copy(barrier.outbox(peer), step.src[peer].cut(at, chunk));
+          workspace.give(barrier.outbox(peer), step.src[peer].cut(at, chunk), !rooted(step.kind));
         }
       },
       [&](int peer) { return barrier.inbox(peer); });

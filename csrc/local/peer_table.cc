@@ -7,6 +7,7 @@ namespace goc10d::local {
 PeerTable::PeerTable(std::unique_ptr<Host> host, int rank, int size)
     : host_(std::move(host)), rank_(rank), size_(size), segment_(size, host_->memory()) {
   segment_.rank_state(rank).cores = usable_cores();
+  segment_.rank_state(rank).quota = cpu_quota();
 }
 
 PeerTable::~PeerTable() {
@@ -16,8 +17,15 @@ PeerTable::~PeerTable() {
 
 void PeerTable::count_cores() {
   CoreSet cores;
-  for (int peer = 0; peer < size_; peer++) cores |= segment_.rank_state(peer).cores;
-  crowded_ = cores.count() < static_cast<size_t>(size_) + host_->neighbours();
+  CpuQuota quota = segment_.rank_state(rank_).quota;
+  int sharing_quota = 0;
+  for (int peer = 0; peer < size_; peer++) {
+    cores |= segment_.rank_state(peer).cores;
+    if (segment_.rank_state(peer).quota.cgroup == quota.cgroup) sharing_quota++;
+  }
+  if (cores.count() < static_cast<size_t>(size_) + host_->neighbours()) return;
+  contention_ =
+      quota.cores > 0 && quota.cores < sharing_quota ? Contention::kQuota : Contention::kNone;
 }
 
 Presence PeerTable::presence(int peer) const {
@@ -72,10 +80,7 @@ Error PeerTable::first_failure() const {
 
 void PeerTable::wake_all() const {
   segment_.header().barrier_event.notify_all();
-  for (int peer = 0; peer < size_; peer++) {
-    segment_.rank_state(peer).frame_changes.fetch_add(1);
-    segment_.rank_state(peer).frame_event.notify_all();
-  }
+  for (int peer = 0; peer < size_; peer++) segment_.rank_state(peer).frame_event.notify_all();
 }
 
 }  // namespace goc10d::local

@@ -45,8 +45,8 @@ class PeerTable final : public WaitGraph {
   const Host& host() const { return *host_; }
   const Segment& segment() const { return segment_; }
 
-  // Whether ranks outnumber their cores; assumed until count_cores.
-  bool crowded() const { return crowded_; }
+  // The worst is assumed until count_cores.
+  Contention contention() const { return contention_; }
   // Call once all ranks have arrived.
   void count_cores();
 
@@ -72,7 +72,7 @@ class PeerTable final : public WaitGraph {
   int rank_;
   int size_;
   Segment segment_;
-  bool crowded_ = true;
+  Contention contention_ = Contention::kCores;
   std::mutex report_mutex_;
 };
 

@@ -3,6 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
 
 #include "core/os.h"
 #include "core/process_group.h"
@@ -40,6 +43,29 @@ class Region {
   uint64_t id_;
   size_t part_bytes_;
   int rank_;
+};
+
+// The regions that a rank still maps. Collectives and transfers use it from their own threads.
+class Regions {
+ public:
+  void add(const std::shared_ptr<Region>& region) {
+    std::lock_guard lock(mutex_);
+    regions_.remove_if([](const auto& each) { return each.expired(); });
+    regions_.push_back(region);
+  }
+
+  template <class Fits>
+  std::shared_ptr<Region> find(Fits fits) const {
+    std::lock_guard lock(mutex_);
+    for (const std::weak_ptr<Region>& each : regions_) {
+      if (std::shared_ptr<Region> region = each.lock(); region && fits(*region)) return region;
+    }
+    return nullptr;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::list<std::weak_ptr<Region>> regions_;
 };
 
 }  // namespace goc10d::local

@@ -1,76 +1,70 @@
-// Carries a P2PEngine's frames through a short queue in the segment for each pair of ranks.
+// Carries a P2PEngine's frames through a Ring in the segment for each pair of ranks.
+//
+// The two ranks of a pair share their blocks. A rank keeps the block that it has just read for its
+// own next frame, because writing to those cache lines is far cheaper than to the peer's.
 #pragma once
 
-#include "core/p2p_engine.h"
+#include <array>
+#include <atomic>
+#include <vector>
+
+#include "core/frame_channel.h"
+#include "local/buffer_writer.h"
 #include "local/peer_table.h"
+#include "local/region.h"
 
 namespace goc10d::local {
 
 class RingChannel final : public FrameChannel {
  public:
-  explicit RingChannel(const PeerTable& peers)
-      : peers_(peers), segment_(peers.segment()), rank_(peers.rank()) {}
+  RingChannel(const PeerTable& peers, const Regions& regions);
 
-  size_t payload_bytes() const override { return segment_.frame_bytes() - sizeof(Frame); }
+  size_t payload_bytes(size_t bytes) const override;
+  size_t eager_bytes() const override { return kEagerFrames * segment_.block_bytes(); }
 
-  Frame* claim(int peer) override {
-    Ring& ring = segment_.ring(rank_, peer);
-    uint64_t sent = ring.sent.load(std::memory_order_relaxed);
-    if (sent - ring.released.load(std::memory_order_acquire) == Ring::kFrames) return nullptr;
-    return reinterpret_cast<Frame*>(segment_.frame(rank_, peer, sent));
-  }
-  void send(int peer) override {
-    segment_.ring(rank_, peer).sent.fetch_add(1, std::memory_order_release);
-    notify(peer);
-  }
+  FrameView claim(int peer, size_t payload_bytes) override;
+  void fill(std::byte* payload, const Slice& slice) override;
+  void send(int peer) override;
+  FrameView peek(int peer) override;
+  void release(int peer) override;
+  void notify(int peer) override { segment_.rank_state(peer).frame_event.notify_all(); }
 
-  const Frame* peek(int peer) override {
-    Ring& ring = segment_.ring(peer, rank_);
-    uint64_t released = ring.released.load(std::memory_order_relaxed);
-    if (ring.sent.load(std::memory_order_acquire) == released) return nullptr;
-    return reinterpret_cast<const Frame*>(segment_.frame(peer, rank_, released));
-  }
-  void release(int peer) override {
-    segment_.ring(peer, rank_).released.fetch_add(1, std::memory_order_release);
-    notify(peer);
-  }
+  bool wait(const std::function<bool()>& progress) override;
+  void wake() override;
+  Presence presence(int peer) override;
 
-  void wait() override {
-    RankState& state = segment_.rank_state(rank_);
-    auto changed = [&] { return state.frame_changes.load() != changes_seen_; };
-    // Frames that a peer wrote before it failed are still good, so they are read first.
-    bool failed = peers_.failed();
-    if (!changed()) {
-      if (failed) peers_.throw_if_failed();
-      if (idle_ || !spin_wait_.poll(changed, peers_.crowded())) {
-        state.frame_event.sleep_unless(changed, timeouts::kTick);
-      }
-    }
-    uint64_t frame_changes = state.frame_changes.load();
-    idle_ = frame_changes == changes_seen_;
-    changes_seen_ = frame_changes;
-  }
-  void wake() override { notify(rank_); }
-
-  Presence presence(int peer) override {
-    Presence presence = peers_.presence(peer);
-    // A peer that left after a failure is not its cause, which wait goes on to throw.
-    return peers_.failed() ? Presence::kPresent : presence;
-  }
+  bool expose(Span span, RemoteAddress& address) override;
+  bool fetch(Span dst, int peer, RemoteAddress address) override;
+  void withdraw() noexcept override;
 
  private:
-  void notify(int peer) const {
-    RankState& state = segment_.rank_state(peer);
-    state.frame_changes.fetch_add(1);
-    state.frame_event.notify_all();
-  }
+  static constexpr size_t kEagerFrames = 4;
+  // A rank returns the blocks beyond these, so its peer always has some to send with.
+  static constexpr uint32_t kKeptBlocks = Ring::kBlocks + 2;
+
+  struct Link {
+    Ring* out;
+    Ring* in;
+    uint32_t sent = 0;
+    uint32_t released = 0;  // of those, when we last looked
+    uint32_t received = 0;
+    uint32_t block_count = 0;
+    std::array<uint8_t, size_t{2} * Ring::kBlocks> blocks{};  // that we hold, the warmest last
+  };
+
+  static void collect_blocks(Link& link);
+  FrameView view_of(Ring::Slot& slot, int peer, size_t payload_bytes) const;
 
   const PeerTable& peers_;
-  const Segment& segment_;
-  int rank_;
+  const Regions& regions_;
+  const Segment segment_;
+  const int rank_;
+  std::vector<Link> links_;
+  BufferWriter writer_;
   SpinWait spin_wait_;
-  uint64_t changes_seen_ = 0;
-  bool idle_ = false;  // the last wait saw nothing, so the next one does not spin
+  std::atomic<bool> woken_{false};
+  bool idle_ = false;  // nothing has happened since the last wait, so the next one does not spin
+  bool exposed_ = false;
 };
 
 }  // namespace goc10d::local

@@ -8,7 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/frame_channel.h"
 #include "core/signature.h"
+#include "local/cpu_quota.h"
 #include "local/event_count.h"
 
 namespace goc10d::local {
@@ -51,28 +53,40 @@ struct alignas(kApart) Flag {
 };
 static_assert(sizeof(Flag) == kApart);
 
-// Only its own rank writes a RankState, except for the fields about frames.
+// Only its own rank writes a RankState, except for frame_event.
 struct RankState {
   std::array<Flag, 2> flags;  // by the parity of the epoch: a fast rank may be one epoch ahead
   alignas(kApart) std::atomic<bool> accessing_peers;  // it is touching the tensors of its peers
-  // Counts the frames that came and the room that opened.
-  alignas(kApart) std::atomic<uint64_t> frame_changes;
-  EventCount frame_event;
+  std::atomic<bool> fetching;                         // the same for a receive
+  alignas(kApart) EventCount frame_event;
+  std::atomic<bool> withdrawn;                          // no peer may fetch from it any more
   alignas(kApart) std::atomic<uint64_t> stalled_epoch;  // the last in which spinning was not enough
   std::atomic<int32_t> stalled_core;
   alignas(kApart) WaitNode waits;
   alignas(kApart) std::atomic<bool> closed;
   std::atomic<bool> gave_up;
   CoreSet cores;
+  CpuQuota quota;
   Report report;
 };
 
-// The positions in a queue of frames from one rank to another.
+// A queue of frames from one rank to another. The receiver polls the next slot itself, so a frame
+// with a tiny payload costs it one cache miss. A longer payload lies in a block.
 struct Ring {
-  static constexpr uint64_t kFrames = 4;
+  static constexpr uint32_t kSlots = 16;
+  static constexpr uint32_t kBlocks = 8;
 
-  alignas(64) std::atomic<uint64_t> sent;
-  alignas(64) std::atomic<uint64_t> released;
+  struct alignas(kApart) Slot {
+    std::atomic<uint32_t> number;  // of its frame, counted from 1
+    uint32_t block;
+    Frame frame;
+    std::array<std::byte, kInlineBytes> inline_data;
+  };
+  static_assert(sizeof(Slot) == kApart);
+
+  std::array<Slot, kSlots> slots;
+  std::atomic<uint32_t> released;         // frames
+  std::atomic<uint32_t> returned_blocks;  // a bit for each that the sender has yet to collect
 };
 
 struct Header {
@@ -90,15 +104,15 @@ class Segment {
       : base_(base),
         size_(size),
         mailbox_bytes_(share_of(kMailboxesBytes, kPage, kBcastBytes)),
-        frame_bytes_(share_of(256 << 10, kPage, 64 << 10)),
+        block_bytes_(share_of(256 << 10, kPage, 64 << 10) / 2),
         rings_(sizeof(Header) + size_ * sizeof(RankState)),
         bcast_buffers_((rings_ + size_ * size_ * sizeof(Ring) + kPage - 1) / kPage * kPage),
         mailboxes_(bcast_buffers_ + 2 * size_ * kBcastBytes),
-        frames_(mailboxes_ + size_ * size_ * mailbox_bytes_) {}
+        blocks_(mailboxes_ + size_ * size_ * mailbox_bytes_) {}
 
-  size_t bytes() const { return frames_ + size_ * size_ * Ring::kFrames * frame_bytes_; }
+  size_t bytes() const { return blocks_ + size_ * size_ * Ring::kBlocks * block_bytes_; }
   size_t mailbox_bytes() const { return mailbox_bytes_; }
-  size_t frame_bytes() const { return frame_bytes_; }
+  size_t block_bytes() const { return block_bytes_; }
 
   Header& header() const { return *reinterpret_cast<Header*>(base_); }
   RankState& rank_state(int rank) const {
@@ -113,9 +127,10 @@ class Segment {
   std::byte* mailbox(int from, int to) const {
     return base_ + mailboxes_ + pair(from, to) * mailbox_bytes_;
   }
-  std::byte* frame(int from, int to, uint64_t position) const {
-    return base_ + frames_ +
-           (pair(from, to) * Ring::kFrames + position % Ring::kFrames) * frame_bytes_;
+  // The blocks of the two rings between a and b, which they both use.
+  std::byte* block(int a, int b, uint32_t number) const {
+    size_t ring = (number < Ring::kBlocks) == (a < b) ? pair(a, b) : pair(b, a);
+    return base_ + blocks_ + (ring * Ring::kBlocks + number % Ring::kBlocks) * block_bytes_;
   }
 
  private:
@@ -130,11 +145,11 @@ class Segment {
   std::byte* base_;
   size_t size_;
   size_t mailbox_bytes_;
-  size_t frame_bytes_;
+  size_t block_bytes_;
   size_t rings_;  // this and the rest are offsets
   size_t bcast_buffers_;
   size_t mailboxes_;
-  size_t frames_;
+  size_t blocks_;
 };
 
 }  // namespace goc10d::local

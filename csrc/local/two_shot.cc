@@ -11,14 +11,14 @@ void reduce_in_shards(Workspace& workspace, const Step& step, const WaitContext&
   FlagBarrier& barrier = workspace.barrier;
   int rank = barrier.rank();
   int size = barrier.size();
-  size_t chunk_bytes = size * barrier.mailbox_bytes();
+  size_t chunk_bytes = even_chunk(step.longest, size * barrier.mailbox_bytes());
   for (size_t at = 0; at < step.longest; at += chunk_bytes) {
     Span chunk = step.dst[rank].cut(at, chunk_bytes);
     size_t bytes = shard_bytes(chunk.bytes, size);
     auto shard = [&](int owner) { return chunk.cut(owner * bytes, bytes); };
 
     for (int peer = 0; peer < size; peer++) {
-      if (peer != rank) Workspace::copy(barrier.outbox(peer), shard(peer));
+      if (peer != rank) workspace.give(barrier.outbox(peer), shard(peer), true);
     }
     barrier.arrive_and_wait(step, ctx);
 

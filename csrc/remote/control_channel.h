@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/p2p_engine.h"
+#include "core/frame_channel.h"
 #include "remote/control_plane.h"
 
 namespace goc10d::remote {
@@ -13,24 +13,25 @@ class ControlChannel final : public FrameChannel {
   explicit ControlChannel(ControlPlane& control)
       : control_(control), sent_(control.everyone().size()) {}
 
-  size_t payload_bytes() const override { return kBodyBytes - sizeof(Frame); }
+  size_t payload_bytes(size_t /*bytes*/) const override { return kPayloadBytes; }
+  size_t eager_bytes() const override { return kPayloadBytes / 2; }
 
-  Frame* claim(int peer) override {
+  FrameView claim(int peer, size_t /*payload_bytes*/) override {
     uint64_t taken = control_.with_states([&](PeerStates& states) { return states[peer].taken; });
-    if (sent_[peer] - taken == kFramesInFlight) return nullptr;
-    frame_.resize(kBodyBytes / sizeof(Frame));
-    return frame_.data();
+    if (sent_[peer] - taken == kFramesInFlight) return {};
+    frame_.resize(kPayloadBytes / sizeof(Frame) + 1);
+    return view_of(frame_);
   }
 
   void send(int peer) override {
     sent_[peer]++;
     control_.post(control_.lock_sending(), peer, ControlMessage::kFrame, frame_.data(),
-                  frame_[0].bytes());
+                  sizeof(Frame) + frame_[0].bytes);
   }
 
-  const Frame* peek(int peer) override {
+  FrameView peek(int peer) override {
     return control_.with_states([&](PeerStates& states) {
-      return states[peer].frames.empty() ? nullptr : states[peer].frames.front().data();
+      return states[peer].frames.empty() ? FrameView{} : view_of(states[peer].frames.front());
     });
   }
 
@@ -41,14 +42,18 @@ class ControlChannel final : public FrameChannel {
       control_.post(sending, peer, ControlMessage::kCredit);
   }
 
-  void wait() override {
+  bool wait(const std::function<bool()>& /*progress*/) override {
     uint64_t changes = control_.with_states([&](const PeerStates& states) {
       if (states.changes == seen_) states.throw_if_failed();  // what came before it is read first
       return states.changes;
     });
-    if (changes == seen_) return control_.pause(backoff_after(Clock::now() - idle_since_), seen_);
-    seen_ = changes;
-    idle_since_ = Clock::now();
+    if (changes == seen_) {
+      control_.pause(backoff_after(Clock::now() - idle_since_), seen_);
+    } else {
+      seen_ = changes;
+      idle_since_ = Clock::now();
+    }
+    return false;
   }
 
   void wake() override { control_.wake(); }
@@ -62,7 +67,12 @@ class ControlChannel final : public FrameChannel {
 
  private:
   static constexpr uint64_t kFramesInFlight = 4;
-  static constexpr size_t kBodyBytes = ControlMessage::kMaxBytes - sizeof(ControlMessage);
+  static constexpr size_t kPayloadBytes =
+      ControlMessage::kMaxBytes - sizeof(ControlMessage) - sizeof(Frame);
+
+  static FrameView view_of(Frames& frames) {
+    return {frames.data(), reinterpret_cast<std::byte*>(frames.data() + 1)};
+  }
 
   ControlPlane& control_;
   std::vector<uint64_t> sent_;  // frames, by peer

@@ -1,10 +1,11 @@
 #include "remote/control_plane.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <thread>
 #include <utility>
+
+#include "kernels/copy.h"
 
 namespace goc10d::remote {
 
@@ -42,7 +43,7 @@ void ControlPlane::post(const SendLock& /*lock*/, int peer, ControlMessage::Type
 
   ControlMessage& message = transport_->next_message(peer);
   message = {type, rank_, static_cast<uint32_t>(sizeof(ControlMessage) + bytes), outbox.released};
-  if (bytes != 0) std::memcpy(message.body(), body, bytes);
+  copy_bytes(message.body(), static_cast<const std::byte*>(body), bytes);
   if (peer == rank_) return record(message);
   transport_->send_message(peer);
 }
@@ -73,7 +74,7 @@ void ControlPlane::record(const ControlMessage& message) {
   if (message.type == ControlMessage::kFrame) {
     size_t bytes = message.bytes - sizeof(ControlMessage);
     frames.resize(bytes / sizeof(Frame) + 1);
-    std::memcpy(frames.data(), message.body(), bytes);
+    copy_bytes(reinterpret_cast<std::byte*>(frames.data()), message.body(), bytes);
   }
   change_states([&] { states_.record(message, std::move(frames)); });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/copy.h"
 #include "kernels/reduce.h"
 
 namespace goc10d::remote {
@@ -94,7 +95,7 @@ void Exchanger::move(const Step& step) {
   if (!gives || !takes) return;
   Span dst = step.dst[self_];
   Span src = step.src[self_];
-  if (dst.bytes != 0 && dst.data != src.data) std::memcpy(dst.data, src.data, dst.bytes);
+  if (dst.data != src.data) copy_bytes(dst.data, src.data, dst.bytes);
 }
 
 // Each member first gets its shard, reduced or from the root, and then passes it on.

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/p2p_engine.h"
+#include "core/frame_channel.h"
 #include "remote/transport.h"
 
 namespace goc10d::remote {

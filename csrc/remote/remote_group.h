@@ -22,6 +22,7 @@ class RemoteGroup final : public ProcessGroup {
   void run(const Step& step, const WaitContext& ctx) override;
   void post(const Transfer& transfer) override { p2p_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
+  void drop_transfers() noexcept override { p2p_.drop(); }
   void check_present(int peer) override;
   WaitGraph* wait_graph() override { return &control_; }
   void abort(const Error& cause) override { control_.report(cause); }

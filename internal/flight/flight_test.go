@@ -3,6 +3,7 @@ package flight
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -95,9 +96,9 @@ func TestDiagnoseStaysShortForManyRanks(t *testing.T) {
 func TestWriteTakesAnyGroupName(t *testing.T) {
 	dir := t.TempDir()
 	names := []string{"../../up", "a/b", "a\\b", "\x00\xff", strings.Repeat("長n", 500), "same", "same"}
-	for _, name := range names {
+	for i, name := range names {
 		r := record(0)
-		r.Group, r.GroupID = name, "20261226T120309.614Z-mi4t6lmc"
+		r.Group, r.GroupID = name, fmt.Sprint("20261226T120309.614Z-mi4t6lm", i)
 		assert.False(t, Recorded(dir, r.GroupID))
 		for range 2 {
 			path, err := r.Write(dir)

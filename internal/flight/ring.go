@@ -83,6 +83,9 @@ func (r *Ring) End(sequence uint32, err error) *Entry {
 	return e
 }
 
+// RoughlyNow is [Now] to some ten microseconds, at a fraction of the cost.
+func (r *Ring) RoughlyNow() time.Duration { return r.clock.roughly() }
+
 // Entries returns a copy of the calls, the oldest first.
 func (r *Ring) Entries() []Entry {
 	if r.slots == nil {

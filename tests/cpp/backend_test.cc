@@ -152,6 +152,69 @@ TEST_P(BackendTest, SendsMatchByTagInOrder) {
   });
 }
 
+TEST_P(BackendTest, SendRecvAroundARing) {
+  for_each_case([](Rank& self, size_t count) {
+    int previous = (self.rank + self.size - 1) % self.size;
+    Ints out = ramp(count, self.rank);
+    Ints in(count);
+    EXPECT_OK(self.send_recv(view(in), previous, view(out), (self.rank + 1) % self.size));
+    EXPECT_TRUE(in == ramp(count, previous));
+  });
+}
+
+// On shm the two directions share their buffers, and neither may be left without one.
+TEST_P(BackendTest, UnequalFlowsInBothDirectionsFinish) {
+  on(2, [](Rank& self) {
+    constexpr std::array<size_t, 3> kLengths = {1'500'001, 40'003, 600'011};
+    for (int round = 0; round < 18; round++) {
+      auto message = [&](int rank) { return ramp(kLengths[(rank ? round : round / 3) % 3], rank); };
+      int peer = 1 - self.rank;
+      Ints out = message(self.rank);
+      Ints want = message(peer);
+      Ints in(want.size());
+      EXPECT_OK(self.send_recv(view(in), peer, view(out), peer));
+      EXPECT_TRUE(in == want);
+    }
+  });
+}
+
+TEST_P(BackendTest, SendRecvReportsTheQueuedTransfersThatEndMeanwhile) {
+  on(2, [](Rank& self) {
+    Ints first = ramp(3, self.rank);
+    Ints second = ramp(3, 10 * self.rank);
+    EXPECT_OK(self.post(42, self.rank == 1, view(first), 1 - self.rank, 5));
+    goc10d_completion done{};
+    if (self.rank == 1) EXPECT_OK(self.await(&done));
+    goc10d_transfer own{sizeof own, 0,           self.rank, self.rank == 1 ? 0 : GOC10D_ANY_SOURCE,
+                        0,          view(second)};
+    goc10d_send_recv_call call{};
+    call.struct_size = sizeof call;
+    (self.rank == 1 ? call.send : call.receive) = &own;
+    call.interrupt.user = reinterpret_cast<uintptr_t>(&done);
+    call.on_completion = [](uintptr_t user, uint64_t id, int32_t peer) {
+      *reinterpret_cast<goc10d_completion*>(user) = {id,
+                                                     peer};  // NOLINT(performance-no-int-to-ptr)
+    };
+    EXPECT_OK(goc10d_send_recv(self.group, &call));
+    EXPECT_EQ(done.id, 42U);
+    EXPECT_EQ(done.peer, 1 - self.rank);
+    EXPECT_EQ(first, ramp(3, 1));
+    EXPECT_EQ(second, ramp(3, 10));
+    if (self.rank == 0) EXPECT_EQ(call.source, 1);
+  });
+}
+
+TEST_P(BackendTest, BothEndsLearnOfAMismatchedTransfer) {
+  for (size_t count : {3, 300'007}) {
+    on(2, [&](Rank& self) {
+      Ints out(count);
+      Ints in(count + self.rank);
+      EXPECT_CODE(GOC10D_MISMATCH,
+                  self.send_recv(view(in), 1 - self.rank, view(out), 1 - self.rank));
+    });
+  }
+}
+
 TEST_P(BackendTest, AllLearnOfAMismatch) {
   on(3, [](Rank& self) {
     Ints x(self.rank == 2 ? 409'598 : 409'600);
@@ -220,6 +283,31 @@ TEST(AllocTest, ShmWorksOnMemoryThatOutlivesTheGroup) {
     EXPECT_OK(self.run(GOC10D_ALL_REDUCE, {view(x, kCount)}));
     self.close();
     EXPECT_TRUE(Ints(x, x + kCount) == summed_ramps(kCount, 0, 3));
+    goc10d_memory_free(memory);
+  });
+}
+
+// The receiver reads the sender's memory itself, unless its own tensor has gaps.
+TEST(AllocTest, SendsFromTheMiddleOfSharedMemory) {
+  constexpr int64_t kCount = 900'001;
+  run_ranks("shm", 2, [](Rank& self) {
+    goc10d_memory* memory = nullptr;
+    EXPECT_OK(goc10d_alloc(self.group, (kCount + 5) * sizeof(int32_t), 1, 0, {}, &memory));
+    ASSERT_NE(memory, nullptr);
+    int32_t* out = static_cast<int32_t*>(goc10d_memory_data(memory)) + 5;
+    std::iota(out, out + kCount, self.rank);
+    int peer = 1 - self.rank;
+    int64_t length = kCount;
+    int64_t stride = 1 + self.rank;
+    Ints in(kCount * stride);
+    goc10d_tensor dst = view(in.data(), kCount);
+    dst.dims = 1;
+    dst.shape = &length;
+    dst.strides = &stride;
+    EXPECT_OK(self.send_recv(dst, peer, view(out, kCount), peer));
+    Ints want(in.size());
+    for (int32_t i = 0; i < kCount; i++) want[i * stride] = peer + i;
+    EXPECT_TRUE(in == want);
     goc10d_memory_free(memory);
   });
 }

@@ -92,6 +92,13 @@ struct Rank {
 
   Outcome await(goc10d_completion* completion) const { return goc10d_await(group, {}, completion); }
 
+  Outcome send_recv(goc10d_tensor dst, int from, goc10d_tensor src, int to) const {
+    goc10d_transfer send{sizeof send, 0, 1, to, 0, src};
+    goc10d_transfer receive{sizeof receive, 0, 0, from, 0, dst};
+    goc10d_send_recv_call call{sizeof call, &send, &receive, {}, nullptr, -1};
+    return goc10d_send_recv(group, &call);
+  }
+
   void close() {
     goc10d_group_destroy(group);
     group = nullptr;

@@ -40,8 +40,10 @@ func (p *stepRunner) step(ctx context.Context, number int) error {
 		return p.train(ctx)
 	case choice == 2:
 		return p.queueUp(ctx)
-	case choice <= 4 && p.Sends:
+	case choice == 3 && p.Sends:
 		return p.exchange(ctx)
+	case choice == 4 && p.Sends:
+		return p.shift(ctx)
 	}
 	return p.try(ctx, p.scenario())
 }
@@ -158,6 +160,26 @@ func (p *stepRunner) exchange(ctx context.Context) (first error) {
 		finish()
 	}
 	return first
+}
+
+// shift passes messages around the ring with blocking calls, from memory that a peer can read.
+func (p *stepRunner) shift(ctx context.Context) error {
+	n, rank, size := p.length(), p.g.Rank(), p.g.Size()
+	shared, err := p.g.Alloc(ctx, tensor.CPU, tensor.Int32, n)
+	if err != nil {
+		return err
+	}
+	out, err := tensor.Data[int32](shared)
+	require.NoError(p.t, err)
+	for distance := 1; distance < size && err == nil; distance++ {
+		from, in := (rank+size-distance)%size, make([]int32, n)
+		setAll(out, int32(rank))
+		err = p.g.SendRecv(ctx, tensor.Of(in), from, shared, (rank+distance)%size, n)
+		checkAndPoison(p, out, int32(rank), err)
+		checkAndPoison(p, in, int32(from), err)
+	}
+	p.returned = append(p.returned, func() { require.NoError(p.t, shared.Free()) })
+	return err
 }
 
 func (p *stepRunner) train(ctx context.Context) error {

@@ -1,0 +1,260 @@
+package c10d
+
+import (
+	"context"
+	"errors"
+	"runtime"
+
+	"github.com/goc10d/goc10d/bindings"
+	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/flight"
+)
+
+// transfers holds a group's unfinished sends and receives, and is the engine of their progress.
+type transfers struct {
+	progress
+	g        *Group
+	sequence uint32
+	calls    flight.Ring
+
+	slots     []*slot // by the ID that the library knows a transfer by
+	free      []int
+	unwatched []*posted // and some that have finished since
+}
+
+// A slot is reused, because a new Pinner costs more than a small transfer.
+type slot struct {
+	pins   runtime.Pinner
+	posted *posted // nil while it is free
+}
+
+// posted is a transfer that the backend has.
+type posted struct {
+	Work
+	transfer
+	ctx     context.Context
+	unwatch func() bool // nil until its context is watched
+	gaveUp  chan error
+}
+
+func (ts *transfers) count() int { return len(ts.slots) - len(ts.free) }
+
+// A custom backend makes progress by itself.
+func (ts *transfers) pending() bool { return ts.count() > 0 && ts.g.builtIn != nil }
+
+// A receive may be posted long before its sender comes, whatever its length.
+func (ts *transfers) eager() bool { return false }
+
+func (ts *transfers) step() {
+	var err error
+	if ts.g.usable() {
+		ts.enterLibrary()
+		id, peer, failure := ts.g.builtIn.group.Await()
+		ts.leaveLibrary()
+		if err = failure; err == nil {
+			ts.complete(int(id), peer, nil)
+			return
+		}
+	} else {
+		ts.mu.Unlock()
+		ts.g.awaitEnd() // until then the library has the tensors
+		ts.mu.Lock()
+		err = ErrClosed
+	}
+	for id := 0; id < len(ts.slots); id++ {
+		if ts.slots[id].posted != nil {
+			ts.complete(id, noRank, err)
+		}
+	}
+}
+
+// watch is put off because it costs more than a small transfer, and most end first.
+func (ts *transfers) watch() {
+	for _, p := range ts.unwatched {
+		if !p.finished.Load() {
+			p.gaveUp = make(chan error, 1)
+			p.unwatch = context.AfterFunc(p.ctx, func() { p.gaveUp <- ts.g.giveUp(p.ctx, p.kind.String(), &p.transfer) })
+		}
+	}
+	ts.unwatched = nil
+}
+
+// run performs a blocking send, receive or both, and returns the rank that it received from.
+// As the driver it makes one call of the library, and allocates nothing.
+func (ts *transfers) run(ctx context.Context, op string, list ...transfer) (from int, err error) {
+	g := ts.g
+	err = g.validateTransfers(ctx, op, true, list)
+	ts.mu.Lock()
+	if err != nil || g.builtIn == nil || !g.usable() || ctx.Err() != nil || !ts.tryDrive() {
+		ts.mu.Unlock()
+		return ts.postAndWait(ctx, op, list, err)
+	}
+	var described [2]bindings.Transfer
+	for i := range list {
+		ts.recordStart(&list[i], nil)
+		list[i].describe(&described[i])
+	}
+	ts.enterLibrary()
+	from, err = g.builtIn.group.SendRecv(ctx, described[:len(list)])
+	ts.leaveLibrary()
+	if err != nil {
+		ts.mu.Unlock()
+		from, err = noRank, g.mapError(ctx, op, err)
+		ts.mu.Lock()
+	}
+	for i := range list {
+		list[i].release()
+		ts.recordEnd(&list[i], from, err)
+	}
+	ts.stopDriving(ts.pending())
+	ts.mu.Unlock()
+	return from, err
+}
+
+// completeInSendRecv ends a posted transfer that the driver in run has moved along with its own.
+func (ts *transfers) completeInSendRecv(id uint64, peer int) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.complete(int(id), peer, nil)
+	ts.yield()
+}
+
+// postAndWait is run for a goroutine that cannot drive.
+func (ts *transfers) postAndWait(ctx context.Context, op string, list []transfer, refusal error) (from int, err error) {
+	first := ts.post(ctx, op, &list[0], refusal)
+	if len(list) == 1 {
+		err = first.Wait()
+		return first.Source(), err
+	}
+	if refusal == nil && first.finished.Load() && first.err != nil {
+		list[1].release()
+		refusal = first.err
+	}
+	second := ts.post(ctx, op, &list[1], refusal)
+	if refusal == nil && second.finished.Load() && refused(second.err) {
+		// The send cannot be taken back, and may never end without the receive.
+		_ = ts.g.fail(op, errors.Unwrap(second.err))
+		_ = first.Wait()
+		return noRank, ts.g.unusable(op)
+	}
+	return noRank, renamed(op, WaitAll(first, second))
+}
+
+func (ts *transfers) start(ctx context.Context, op string, list ...transfer) *Work {
+	return ts.post(ctx, op, &list[0], ts.g.validateTransfers(ctx, op, false, list))
+}
+
+// post hands a transfer to the backend, unless validating it gave a refusal.
+func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal error) *Work {
+	g := ts.g
+	p := &posted{Work: Work{progress: &ts.progress, source: noRank}, ctx: ctx}
+	ts.mu.Lock()
+	if refusal == nil && ts.count() >= maxPending {
+		t.release()
+		refusal = g.opError(op, errFull("sends and receives are pending"))
+	}
+	ts.recordStart(t, refusal)
+	if refusal != nil {
+		ts.mu.Unlock()
+		return failedWork(refusal)
+	}
+	p.transfer = *t
+	if ctx.Err() != nil {
+		ts.mu.Unlock()
+		err := g.giveUp(ctx, op, t)
+		ts.mu.Lock()
+		ts.finishPosted(p, noRank, err)
+	} else {
+		ts.postToBackend(p)
+	}
+	ts.mu.Unlock()
+	return &p.Work
+}
+
+func (ts *transfers) postToBackend(p *posted) {
+	if len(ts.free) == 0 {
+		ts.free, ts.slots = append(ts.free, len(ts.slots)), append(ts.slots, new(slot))
+	}
+	id := ts.free[len(ts.free)-1]
+	ts.free, ts.slots[id].posted = ts.free[:len(ts.free)-1], p
+	ts.unwatched = append(ts.unwatched, p)
+
+	err := ErrClosed
+	switch g := ts.g; {
+	case !g.usable():
+	case g.builtIn != nil:
+		described := bindings.Transfer{ID: uint64(id)}
+		p.describe(&described)
+		err = g.builtIn.group.Post(described, &ts.slots[id].pins)
+	default:
+		err = ts.postToCustom(id, p)
+	}
+	switch {
+	case err != nil:
+		ts.complete(id, noRank, err)
+	case ts.driving:
+		ts.watch()
+	case ts.pending():
+		ts.request(p.tensor.Bytes() >= eagerBytes)
+	}
+}
+
+// postToCustom unlocks meanwhile, because the backend may hold a lock of its own both in Post and around done.
+func (ts *transfers) postToCustom(id int, p *posted) error {
+	ts.watch()
+	ts.mu.Unlock()
+	defer ts.mu.Lock()
+	return ts.g.backend.(Backend).Post(Call{Kind: p.kind, Dst: p.tensor, Peer: p.peer, Tag: p.tag}, func(peer int, err error) {
+		ts.mu.Lock()
+		defer ts.mu.Unlock()
+		ts.complete(id, peer, err)
+	})
+}
+
+// complete ends a transfer that the backend has let go of. After an error it unlocks meanwhile.
+func (ts *transfers) complete(id, peer int, err error) {
+	s := ts.slots[id]
+	p := s.posted
+	s.pins.Unpin()
+	s.posted, ts.free = nil, append(ts.free, id)
+	if ts.count() == 0 {
+		clear(ts.unwatched)
+		ts.unwatched = ts.unwatched[:0]
+	}
+	if p.unwatch != nil && !p.unwatch() { // the group breaks, so this call must not report success
+		go func() {
+			err := <-p.gaveUp
+			ts.mu.Lock()
+			defer ts.mu.Unlock()
+			ts.finishPosted(p, noRank, err)
+		}()
+		return
+	}
+	if err != nil {
+		ts.mu.Unlock()
+		peer, err = noRank, ts.g.mapError(p.ctx, p.kind.String(), err)
+		ts.mu.Lock()
+	}
+	ts.finishPosted(p, peer, err)
+}
+
+func (ts *transfers) finishPosted(p *posted, peer int, err error) {
+	p.release()
+	if p.kind == KindRecv {
+		p.source = peer
+	}
+	ts.recordEnd(&p.transfer, peer, err)
+	ts.finish(&p.Work, err)
+}
+
+// giveUp breaks the group for a transfer whose context has ended. After a deadline
+// the peer may be waiting itself, and only the library can tell for whom.
+func (g *Group) giveUp(ctx context.Context, op string, t *transfer) error {
+	if g.builtIn != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if explained := g.builtIn.expire(t.peer, t.waitingFor()); errors.Is(explained, context.DeadlineExceeded) {
+			peer, cause := blamed(explained)
+			return g.fail(op, fault.Blame(peer, withCause(ctx, cause)))
+		}
+	}
+	return g.fail(op, fault.Blame(t.peer, interrupted(ctx, t.waitingFor())))
+}

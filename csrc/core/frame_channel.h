@@ -1,0 +1,87 @@
+// What the P2PEngine needs of a backend: small frames to and from each rank, in order.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "core/presence.h"
+#include "core/process_group.h"
+
+namespace goc10d {
+
+struct Frame {
+  enum Type : uint8_t {
+    // From the sender.
+    kEager,  // a request to send, with the start of the data
+    kMore,   // of the data of the last kEager
+    kRts,    // a request to send, with a RemoteAddress or nothing
+    kData,
+    // From the receiver.
+    kCts,      // clear to send all of the data
+    kFetched,  // a part of the data, from the RemoteAddress
+    kAck,
+  };
+
+  Type type;
+  DType dtype;
+  uint32_t bytes;    // in the payload
+  uint32_t send;     // the sender's number for the transfer
+  uint32_t receive;  // the receiver's
+  int64_t tag;
+  uint64_t count;  // elements in the tensor
+};
+
+// A frame and its payload, where a channel keeps them.
+struct FrameView {
+  Frame* frame = nullptr;
+  std::byte* payload = nullptr;
+
+  explicit operator bool() const { return frame != nullptr; }
+};
+
+// Where a peer can read a rank's memory. Only the channel knows what the numbers mean.
+struct RemoteAddress {
+  uint64_t region;
+  uint64_t offset;
+};
+
+// It also reaches the rank itself. One thread at a time uses it, except for wake.
+class FrameChannel {
+ public:
+  virtual ~FrameChannel() = default;
+
+  // The payload of each frame of a message of `bytes`: a multiple of every dtype's size.
+  virtual size_t payload_bytes(size_t bytes) const = 0;
+  // The longest message that is worth sending before its receive is known to be posted.
+  virtual size_t eager_bytes() const = 0;
+
+  // The next frame to fill for the peer, or none while the peer is too far behind. send passes it
+  // on.
+  virtual FrameView claim(int peer, size_t payload_bytes) = 0;
+  virtual void fill(std::byte* payload, const Slice& slice) { slice.pack(payload); }
+  virtual void send(int peer) = 0;
+
+  // The oldest frame from the peer, if any. release gives it back.
+  virtual FrameView peek(int peer) = 0;
+  virtual void release(int peer) = 0;
+
+  // Follows a run of sends and releases, for a peer that may be asleep.
+  virtual void notify(int /*peer*/) {}
+
+  // Waits, for at most a tick, for a frame, for room or for wake. A channel may look for those by
+  // calling progress, which returns whether it got anything done. Returns false if the wait took
+  // long enough for a look at the clock. Throws once a peer has reported a failure.
+  virtual bool wait(const std::function<bool()>& progress) = 0;
+  virtual void wake() = 0;
+
+  virtual Presence presence(int peer) = 0;
+
+  // A channel whose ranks can read each other's memory spares a copy. expose and fetch return false
+  // where they cannot, and after withdraw no fetch from this rank succeeds.
+  virtual bool expose(Span /*span*/, RemoteAddress& /*address*/) { return false; }
+  virtual bool fetch(Span /*dst*/, int /*peer*/, RemoteAddress /*address*/) { return false; }
+  virtual void withdraw() noexcept {}
+};
+
+}  // namespace goc10d
