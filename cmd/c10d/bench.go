@@ -19,17 +19,17 @@ import (
 func newBenchCommand() *cobra.Command {
 	ranks := 2
 	var backend, op, dtype, sizes, device string
-	var alloc, asJSON bool
+	var alloc, misalign, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "bench [flags]",
-		Short: "Time a collective and check its results",
-		Long: `Bench times a collective on Go slices or on a device, and fails if any result is wrong.
+		Short: "Time a call and check its results",
+		Long: `Bench times a collective or a transfer on Go slices or on a device, and fails if any result is wrong.
 It starts its own ranks, or joins the job that it was started in (c10d run, torchrun, mpirun).`,
 		Example: `  c10d bench -n 4 --op all_gather --sizes 8,64KiB,1M
   c10d run -n 8 --nnodes 2 --node-rank 0 --master-addr node0 --no-label c10d bench --json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			b := benchmark{out: cmd.OutOrStdout(), alloc: alloc, asJSON: asJSON}
+			b := benchmark{out: cmd.OutOrStdout(), alloc: alloc, misalign: misalign, asJSON: asJSON}
 			if b.op, err = bench.ParseOp(op); err != nil {
 				return fmt.Errorf("--op %q: %w", op, err)
 			}
@@ -55,30 +55,32 @@ It starts its own ranks, or joins the job that it was started in (c10d run, torc
 	flags.SortFlags = false
 	flags.VarP(value(&ranks, parseRanks), "ranks", "n", "`number` of ranks to start")
 	flags.StringVar(&backend, "backend", "", "`name` of the backend; with threaded, ranks are goroutines (default: $C10D_BACKEND or auto)")
-	flags.StringVar(&op, "op", "all_reduce", "`collective`: all_reduce, broadcast, all_gather, reduce_scatter or all_to_all")
+	flags.StringVar(&op, "op", "all_reduce", "`call` to time: "+bench.OpNames())
 	flags.StringVar(&dtype, "dtype", "float32", "element `type`")
 	flags.StringVar(&sizes, "sizes", bench.DefaultSizes, "`list` of sizes of the whole buffer")
 	flags.StringVar(&device, "device", "cpu", "`device` of every rank, such as cuda:1; with cuda or virtual, each rank takes the next")
 	flags.BoolVar(&alloc, "alloc", false, "take the memory from Group.Alloc")
+	flags.BoolVar(&misalign, "misalign", false, "start slices of odd lengths a few elements into their arrays")
 	flags.BoolVar(&asJSON, "json", false, "print one JSON object per size")
 	return cmd
 }
 
 type benchmark struct {
-	op      *bench.Op
-	dtype   *bench.DType
-	sizes   []int
-	devices bench.Devices
-	alloc   bool
-	asJSON  bool
-	out     io.Writer
+	op       *bench.Op
+	dtype    *bench.DType
+	sizes    []int
+	devices  bench.Devices
+	alloc    bool
+	misalign bool
+	asJSON   bool
+	out      io.Writer
 }
 
 func (b benchmark) run(ctx context.Context, g *c10d.Group) error {
 	var wrong int64
 	device := b.devices.Of(g.Rank(), g.Backend() != "threaded")
 	for i, size := range b.sizes {
-		result, err := bench.Measure(ctx, g, bench.Case{Op: b.op, DType: b.dtype, Bytes: size, Device: device, Alloc: b.alloc})
+		result, err := bench.Measure(ctx, g, bench.Case{Op: b.op, DType: b.dtype, Bytes: size, Device: device, Alloc: b.alloc, Misalign: b.misalign})
 		if err != nil {
 			return fmt.Errorf("%s of %s: %w", b.op, bench.FormatSize(size), err)
 		}

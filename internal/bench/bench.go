@@ -1,4 +1,4 @@
-// Package bench times collectives through the public API, by the method that
+// Package bench times calls through the public API, by the method that
 // tests/bench applies to other libraries, and checks their results.
 package bench
 
@@ -25,13 +25,16 @@ const (
 	minCountedCalls = 8
 )
 
-// A Case is one collective on one size of buffer.
+// A Case is one op on one size of buffer.
 type Case struct {
 	Op     *Op
 	DType  *DType
 	Bytes  int           // of the whole buffer, all ranks' parts together
 	Device tensor.Device // this rank's
 	Alloc  bool          // the memory comes from Group.Alloc
+	// Misalign starts the Go slices some elements into their arrays. The offsets
+	// follow from the length, and are 0 for a power of two from 256 up.
+	Misalign bool
 }
 
 // A Result is the same on every rank.
@@ -94,10 +97,10 @@ func newRun(ctx context.Context, g *c10d.Group, c Case, count int) (r *run, err 
 	r = &run{g: g, op: c.Op, share: count / g.Size(), bytes: count * c.DType.Size()}
 	r.calls = min(max(batchBytes/r.bytes, minCalls), maxCalls)
 	elements := map[extent]int{whole: count, part: r.share}
-	r.src, err = newOperand(ctx, g, c, elements[c.Op.src])
+	r.src, err = newOperand(ctx, g, c, elements[c.Op.src], count%16)
 	r.dst = r.src
 	if err == nil && c.Op.dst != inPlace {
-		r.dst, err = newOperand(ctx, g, c, elements[c.Op.dst])
+		r.dst, err = newOperand(ctx, g, c, elements[c.Op.dst], count/16%16)
 	}
 	return r, err
 }

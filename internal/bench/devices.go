@@ -42,20 +42,23 @@ type operand struct {
 	placed tensor.Tensor
 }
 
-func newOperand(ctx context.Context, g *c10d.Group, c Case, elements int) (o operand, err error) {
+func newOperand(ctx context.Context, g *c10d.Group, c Case, elements, offset int) (o operand, err error) {
 	switch {
 	case c.Alloc:
 		o.placed, err = g.Alloc(ctx, c.Device, c.DType.DType, elements)
 	case c.Device != tensor.CPU:
 		o.placed, err = tensor.New(c.Device, c.DType.DType, elements)
 	default:
-		o.host = c.DType.alloc(elements)
+		if !c.Misalign {
+			offset = 0
+		}
+		o.host = c.DType.alloc(elements, offset)
 		return operand{o.host, o.host.tensor()}, nil
 	}
 	if err == nil && c.Device == tensor.CPU {
 		o.host = c.DType.over(o.placed)
 	} else {
-		o.host = c.DType.alloc(elements)
+		o.host = c.DType.alloc(elements, 0)
 	}
 	return o, err
 }

@@ -12,7 +12,7 @@ import (
 // A DType is an element type, with the means to make Go slices of it.
 type DType struct {
 	tensor.DType
-	alloc func(elements int) buffer
+	alloc func(elements, offset int) buffer
 	over  func(tensor.Tensor) buffer // of contiguous host memory
 }
 
@@ -39,7 +39,7 @@ func integer[T int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64](
 func dtypeOf[T tensor.Element](convert func(float64) T) *DType {
 	return &DType{
 		DType: tensor.Of([]T{}).DType(),
-		alloc: func(elements int) buffer { return slice[T]{make([]T, elements), convert} },
+		alloc: func(elements, offset int) buffer { return slice[T]{make([]T, offset+elements)[offset:], convert} },
 		over: func(t tensor.Tensor) buffer {
 			return slice[T]{unsafe.Slice((*T)(t.UnsafePointer()), t.Len()), convert}
 		},

@@ -9,11 +9,12 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// An Op is a collective that can be timed.
+// An Op is a call that can be timed, or a few that go together.
 type Op struct {
 	Name string
 
 	reduces  bool
+	splits   bool // the whole buffer into a part for each rank
 	dst, src extent
 	call     func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error
 	expect   func(at position, i int) float64 // element i of dst, when each src holds input
@@ -32,53 +33,134 @@ const (
 
 type position struct{ rank, ranks, share int }
 
+// root is the root of every call that has one.
+const root = 0
+
+// onRoot gives what the root expects, and what the others do.
+func onRoot(ours, others func(position, int) float64) func(position, int) float64 {
+	return func(at position, i int) float64 {
+		if at.rank == root {
+			return ours(at, i)
+		}
+		return others(at, i)
+	}
+}
+
+func ownInput(at position, i int) float64      { return input(at.rank, i) }
+func summed(at position, i int) float64        { return inputSum(at.ranks, i) }
+func gathered(at position, i int) float64      { return input(i/at.share, i%at.share) }
+func previousInput(at position, i int) float64 { return input((at.rank+at.ranks-1)%at.ranks, i) }
+
 var ops = []*Op{{
 	Name: "all_reduce", reduces: true, src: whole,
 	call: func(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) error {
 		return g.AllReduce(ctx, t, c10d.Sum)
 	},
-	expect:    func(at position, i int) float64 { return inputSum(at.ranks, i) },
-	busFactor: func(ranks float64) float64 { return 2 * othersShare(ranks) },
+	expect: summed, busFactor: twiceOthersShare,
+}, {
+	Name: "all_reduce_async", reduces: true, src: whole,
+	call: func(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) error {
+		return g.AllReduceAsync(ctx, t, c10d.Sum).Wait()
+	},
+	expect: summed, busFactor: twiceOthersShare,
 }, {
 	Name: "broadcast", src: whole,
 	call: func(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) error {
-		return g.Broadcast(ctx, t, 0)
+		return g.Broadcast(ctx, t, root)
 	},
-	expect:    func(_ position, i int) float64 { return input(0, i) },
-	busFactor: func(float64) float64 { return 1 },
+	expect: func(_ position, i int) float64 { return input(root, i) }, busFactor: once,
 }, {
-	Name: "all_gather", dst: whole, src: part,
+	Name: "reduce", reduces: true, src: whole,
+	call: func(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) error {
+		return g.Reduce(ctx, t, c10d.Sum, root)
+	},
+	expect: onRoot(summed, ownInput), busFactor: once,
+}, {
+	Name: "all_gather", splits: true, dst: whole, src: part,
 	call: func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error {
 		return g.AllGather(ctx, dst, src)
 	},
-	expect:    func(at position, i int) float64 { return input(i/at.share, i%at.share) },
-	busFactor: othersShare,
+	expect: gathered, busFactor: othersShare,
 }, {
-	Name: "reduce_scatter", reduces: true, dst: part, src: whole,
+	Name: "gather", splits: true, dst: whole, src: part,
+	call: func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error {
+		return g.Gather(ctx, dst, src, root)
+	},
+	expect: onRoot(gathered, func(position, int) float64 { return unwritten }), busFactor: othersShare,
+}, {
+	Name: "scatter", splits: true, dst: part, src: whole,
+	call: func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error {
+		return g.Scatter(ctx, dst, src, root)
+	},
+	expect: func(at position, i int) float64 { return input(root, at.rank*at.share+i) }, busFactor: othersShare,
+}, {
+	Name: "reduce_scatter", reduces: true, splits: true, dst: part, src: whole,
 	call: func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error {
 		return g.ReduceScatter(ctx, dst, src, c10d.Sum)
 	},
-	expect:    func(at position, i int) float64 { return inputSum(at.ranks, at.rank*at.share+i) },
-	busFactor: othersShare,
+	expect: func(at position, i int) float64 { return summed(at, at.rank*at.share+i) }, busFactor: othersShare,
 }, {
-	Name: "all_to_all", dst: whole, src: whole,
+	Name: "all_to_all", splits: true, dst: whole, src: whole,
 	call: func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error {
 		return g.AllToAll(ctx, dst, src)
 	},
 	expect:    func(at position, i int) float64 { return input(i/at.share, at.rank*at.share+i%at.share) },
 	busFactor: othersShare,
+}, {
+	Name: "barrier", src: whole,
+	call:   func(ctx context.Context, g *c10d.Group, _, _ tensor.Tensor) error { return g.Barrier(ctx) },
+	expect: ownInput, busFactor: func(float64) float64 { return 0 },
+}, {
+	Name: "ping_pong", src: whole, call: pingPong,
+	expect: func(at position, i int) float64 { return input(at.rank&^1, i) }, busFactor: func(float64) float64 { return 2 },
+}, {
+	Name: "exchange", dst: whole, src: whole,
+	call: func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error {
+		previous, next := neighbours(g)
+		return c10d.WaitAll(g.SendAsync(ctx, src, next, 0), g.RecvAsync(ctx, dst, previous, 0))
+	},
+	expect: previousInput, busFactor: once,
+}, {
+	Name: "send_recv", dst: whole, src: whole,
+	call: func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error {
+		previous, next := neighbours(g)
+		return g.SendRecv(ctx, dst, previous, src, next, 0)
+	},
+	expect: previousInput, busFactor: once,
 }}
 
-func othersShare(ranks float64) float64 { return (ranks - 1) / ranks }
+// pingPong passes t from each even rank to the next and back.
+func pingPong(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) (err error) {
+	peer := g.Rank() ^ 1
+	for sender := 0; sender < 2 && peer < g.Size() && err == nil; sender++ {
+		if g.Rank()%2 == sender {
+			err = g.Send(ctx, t, peer, 0)
+		} else {
+			_, err = g.Recv(ctx, t, peer, 0)
+		}
+	}
+	return err
+}
+
+func neighbours(g *c10d.Group) (previous, next int) {
+	return (g.Rank() + g.Size() - 1) % g.Size(), (g.Rank() + 1) % g.Size()
+}
+
+func once(float64) float64                   { return 1 }
+func othersShare(ranks float64) float64      { return (ranks - 1) / ranks }
+func twiceOthersShare(ranks float64) float64 { return 2 * othersShare(ranks) }
+
+// OpNames lists what [ParseOp] takes.
+func OpNames() string { return names(ops) }
 
 func (op *Op) String() string { return op.Name }
 
 // Count returns the elements of the whole buffer that come closest to bytes from
 // below, given that an op that splits it needs equal shares, none of them empty.
 func (op *Op) Count(bytes, elementBytes, ranks int) int {
-	unit := ranks
-	if op.dst == inPlace {
-		unit = 1
+	unit := 1
+	if op.splits {
+		unit = ranks
 	}
 	return max(1, bytes/elementBytes/unit) * unit
 }
@@ -88,14 +170,20 @@ func ParseOp(name string) (*Op, error) { return lookUp(ops, name) }
 
 func lookUp[T fmt.Stringer](choices []T, name string) (none T, _ error) {
 	bare := strings.NewReplacer("_", "", "-", "")
-	names := make([]string, len(choices))
-	for i, choice := range choices {
-		names[i] = choice.String()
-		if strings.EqualFold(bare.Replace(names[i]), bare.Replace(strings.TrimSpace(name))) {
+	for _, choice := range choices {
+		if strings.EqualFold(bare.Replace(choice.String()), bare.Replace(strings.TrimSpace(name))) {
 			return choice, nil
 		}
 	}
-	return none, fmt.Errorf("want one of %s", strings.Join(names, ", "))
+	return none, fmt.Errorf("want one of %s", names(choices))
+}
+
+func names[T fmt.Stringer](choices []T) string {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = choice.String()
+	}
+	return strings.Join(names, ", ")
 }
 
 // unwritten is no value of input.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/goc10d/goc10d/internal/bench"
@@ -11,7 +10,7 @@ const (
 	kib = 1 << 10
 	mib = 1 << 20
 
-	charted = "all-reduce"
+	charted = "all-reduce-memory"
 )
 
 // A task is what contenders are asked to do, apart from the sizes.
@@ -24,6 +23,7 @@ type task struct {
 // A comparison is one table, and the targets that are read from it.
 type comparison struct {
 	name, title string
+	group       string // another name that chooses it
 	task
 	sizes      []int
 	contenders []contender
@@ -49,19 +49,15 @@ var (
 	largeSizes = []int{mib, 16 * mib, 128 * mib}
 	twoRanks   = task{op: "all_reduce", ranks: 2}
 
-	onSlices  = goc10d("goc10d", "--backend", "shm")
-	libraries = []contender{openMPI4.fromC(), openMPI5.fromC(), mpich5.fromC(), pytorch}
+	onSlices     = goc10d("goc10d", "--backend", "shm", "--misalign")
+	mpiLibraries = []contender{openMPI4.fromC(), openMPI5.fromC(), mpich5.fromC()}
+	libraries    = append(slices.Clip(mpiLibraries), pytorch)
 )
 
-func comparisons() []comparison {
-	all := []comparison{
-		allReduce(), gloo(), mpi(), halves(),
-		collective("reduce-scatter", "reduce_scatter", 1.5),
-		collective("all-gather", "all_gather", 1.3),
-		collective("broadcast", "broadcast", 1),
-		crowded(4), crowded(8), hosts(), calls(), start(), wait(), scale(),
-		ddpSync(), coalesced(), trainingStep(),
-	}
+func comparisons(seed uint64) []comparison {
+	all := slices.Concat([]comparison{allReduce()}, againstMPI(seed), []comparison{
+		gloo(), mpi(), halves(), hosts(), calls(), start(), wait(), scale(), ddpSync(), coalesced(), trainingStep(),
+	})
 	for i := range all {
 		all[i].resize(all[i].sizes)
 	}
@@ -77,32 +73,13 @@ func allReduce() comparison {
 		return ratio{[]contender{ours}, bare, 64 * kib}.eachAtMost(1.25)
 	}
 	return comparison{
-		name: charted, title: "AllReduce, 2 ranks", task: twoRanks, sizes: append(slices.Clip(usualSizes), 128*mib),
+		name: charted, title: "AllReduce by kind of memory, 2 ranks", task: twoRanks, sizes: append(slices.Clip(usualSizes), 128*mib),
 		contenders: slices.Concat([]contender{onSlices, onAlloc, threaded}, libraries, []contender{private, shared}),
 		targets: []target{
 			speedup.meanAtLeast(2), speedup.eachAtLeast(1),
 			nearBare(onSlices, private), nearBare(onAlloc, shared), nearBare(threaded, shared),
 			most("Go allocations per call", onSlices, func(s sample) float64 { return s.Allocs }, 0),
 		},
-	}
-}
-
-func collective(name, op string, speedup float64) comparison {
-	return comparison{
-		name: name, title: "`" + op + "`, 2 ranks", task: task{op: op, ranks: 2}, sizes: usualSizes,
-		contenders: append([]contender{onSlices}, libraries...),
-		targets:    []target{ratio{libraries, onSlices, 0}.meanAtLeast(speedup)},
-	}
-}
-
-// crowded leaves out MPICH, whose ranks spin while the one they wait for has no core.
-func crowded(ranks int) comparison {
-	peers := []contender{openMPI4.fromC(), openMPI5.fromC()}
-	return comparison{
-		name: fmt.Sprint("ranks-", ranks), title: fmt.Sprintf("AllReduce, %d ranks on 2 cores", ranks),
-		task: task{op: "all_reduce", ranks: ranks, cores: 2}, sizes: usualSizes,
-		contenders: append([]contender{onSlices}, peers...),
-		targets:    []target{ratio{peers, onSlices, 0}.meanAtLeast(1.5)},
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,6 +25,8 @@ const (
 
 type options struct {
 	comparisons []comparison
+	sweeps      bool
+	seed        uint64
 	rounds      int
 	chart       string
 }
@@ -42,6 +45,7 @@ func main() {
 
 func parseFlags() (o options, err error) {
 	sizes := flag.String("sizes", "", "sizes of the whole buffer, in place of each collective's own")
+	flag.Uint64Var(&o.seed, "seed", rand.Uint64N(1e6), "from which the odd sizes are drawn")
 	flag.IntVar(&o.rounds, "rounds", minRounds, "turns that each contender gets")
 	flag.StringVar(&o.chart, "chart", buildDir+"all_reduce.svg", "where the all-reduce chart goes, from the module's root")
 	flag.Usage = func() {
@@ -52,7 +56,8 @@ func parseFlags() (o options, err error) {
 	if o.rounds < 1 {
 		return o, errors.New("-rounds must be at least 1")
 	}
-	if o.comparisons, err = choose(flag.Args()); err != nil || *sizes == "" {
+	o.sweeps = flag.NArg() == 0 || slices.Contains(flag.Args(), sweepName)
+	if o.comparisons, err = choose(flag.Args(), o.seed); err != nil || *sizes == "" {
 		return o, err
 	}
 	given, err := bench.ParseSizes(*sizes)
@@ -66,22 +71,22 @@ func parseFlags() (o options, err error) {
 }
 
 func comparisonNames() (names []string) {
-	for _, c := range comparisons() {
+	for _, c := range comparisons(0) {
 		names = append(names, c.name)
 	}
-	return names
+	return append(names, everyCall, sweepName)
 }
 
 // choose takes no names to mean all.
-func choose(names []string) ([]comparison, error) {
+func choose(names []string, seed uint64) ([]comparison, error) {
 	for _, name := range names {
 		if !slices.Contains(comparisonNames(), name) {
 			return nil, fmt.Errorf("unknown comparison %q: flags come first, and then any of %s",
 				name, strings.Join(comparisonNames(), ", "))
 		}
 	}
-	return slices.DeleteFunc(comparisons(), func(c comparison) bool {
-		return len(names) > 0 && !slices.Contains(names, c.name)
+	return slices.DeleteFunc(comparisons(seed), func(c comparison) bool {
+		return len(names) > 0 && !slices.Contains(names, c.name) && !slices.Contains(names, c.group)
 	}), nil
 }
 
@@ -92,6 +97,7 @@ func compareAll(o options) error {
 	if err := os.MkdirAll(buildDir, 0o755); err != nil {
 		return err
 	}
+	fmt.Printf("The odd sizes are drawn with `-seed %d`.\n\n", o.seed)
 	wrapper := loopbackOnly()
 	tables, err := measureAll(o.comparisons, o.rounds, wrapper)
 	if err != nil {
@@ -101,10 +107,17 @@ func compareAll(o options) error {
 	for _, t := range tables {
 		fmt.Println(report(t))
 	}
+	if o.sweeps {
+		steps, err := sweep(o.seed, wrapper)
+		if err != nil {
+			return err
+		}
+		fmt.Println(steps)
+	}
 	fmt.Println(describeMachine(wrapper != nil))
-	if t := tables[0]; t.name == charted {
+	if len(tables) > 0 && tables[0].name == charted {
 		log.Print("the chart is in ", o.chart)
-		return os.WriteFile(o.chart, []byte(chart(t)), 0o644)
+		return os.WriteFile(o.chart, []byte(chart(tables[0])), 0o644)
 	}
 	return nil
 }

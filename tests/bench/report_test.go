@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/xml"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -69,13 +70,13 @@ func TestChartHasABarForEachTime(t *testing.T) {
 }
 
 func TestComparisonsAreChosenByNameAndShareEntries(t *testing.T) {
-	chosen, err := choose([]string{"gloo", "all-reduce"})
+	chosen, err := choose([]string{"gloo", "all-reduce-memory"}, 0)
 	require.NoError(t, err)
 	tables, _ := enter(chosen, true)
 	require.Len(t, tables, 2)
 	assert.Same(t, tables[0].entries["PyTorch"], tables[1].entries["PyTorch"])
 
-	_, err = choose([]string{"glue"})
+	_, err = choose([]string{"glue"}, 0)
 	assert.ErrorContains(t, err, `unknown comparison "glue"`)
 }
 
@@ -91,4 +92,31 @@ func TestOutputMustTimeEverySize(t *testing.T) {
 	assert.EqualError(t, err, "it timed sizes [8], not [8 16]")
 	_, err = loop.parse([]byte("Segmentation fault\n"), []int{8})
 	assert.ErrorContains(t, err, "not a timing")
+}
+
+func TestTheSeedDecidesTheOddSizes(t *testing.T) {
+	sizes := func(seed uint64) (odd []int) {
+		chosen, err := choose([]string{everyCall}, seed)
+		require.NoError(t, err)
+		require.Len(t, chosen, len(allCalls)+3)
+		return slices.DeleteFunc(chosen[0].sizes, isPowerOfTwo)
+	}
+	assert.Equal(t, sizes(1), sizes(1))
+	assert.NotEqual(t, sizes(1), sizes(2))
+	assert.Len(t, sizes(1), drawnSizes)
+}
+
+func TestASweepReportsOnlyTheStepsThatLast(t *testing.T) {
+	first := true
+	steps, err := findSteps([]int{10, 11, 12, 13, 14}, func(sizes []int) (times []float64, _ error) {
+		for _, size := range sizes {
+			times = append(times, map[int]float64{10: 1, 11: 1, 12: 1.2, 13: 2.4, 14: 2.5}[size])
+		}
+		if first {
+			times[0], first = 9, false
+		}
+		return times, nil
+	})
+	require.NoError(t, err)
+	assert.Equal(t, []step{{12, 13, 2}}, steps)
 }

@@ -47,7 +47,7 @@ func (r ratio) at(t table, size int) float64 {
 	return t.fastest(r.fastestOf, size) / t.micros(r.over, size)
 }
 
-func (r ratio) target(which string, fold func([]float64) float64, bound float64, atMost bool) target {
+func (r ratio) target(which string, counts func(size int) bool, fold func([]float64) float64, bound float64, atMost bool) target {
 	what := r.String() + ", " + which
 	if r.from > 0 {
 		what += " from " + bench.FormatSize(r.from)
@@ -55,7 +55,7 @@ func (r ratio) target(which string, fold func([]float64) float64, bound float64,
 	return target{what: what, bound: bound, atMost: atMost, ratio: &r, figure: func(t table) float64 {
 		var values []float64
 		for _, size := range t.sizes {
-			if size >= r.from {
+			if size >= r.from && counts(size) {
 				values = append(values, r.at(t, size))
 			}
 		}
@@ -66,11 +66,27 @@ func (r ratio) target(which string, fold func([]float64) float64, bound float64,
 	}}
 }
 
+func anySize(int) bool { return true }
+
 func (r ratio) meanAtLeast(bound float64) target {
-	return r.target("geometric mean", geometricMean, bound, false)
+	return r.target("geometric mean", anySize, geometricMean, bound, false)
 }
-func (r ratio) eachAtLeast(bound float64) target { return r.target("lowest", slices.Min, bound, false) }
-func (r ratio) eachAtMost(bound float64) target  { return r.target("highest", slices.Max, bound, true) }
+
+func (r ratio) oddMeanAtLeast(bound float64) target {
+	return r.target("geometric mean at odd sizes", func(size int) bool { return !isPowerOfTwo(size) }, geometricMean, bound, false)
+}
+
+func (r ratio) eachAtLeast(bound float64) target {
+	return r.target("lowest", anySize, slices.Min, bound, false)
+}
+
+func (r ratio) eachBelowAtLeast(limit int, bound float64) target {
+	return r.target("lowest below "+bench.FormatSize(limit), func(size int) bool { return size < limit }, slices.Min, bound, false)
+}
+
+func (r ratio) eachAtMost(bound float64) target {
+	return r.target("highest", anySize, slices.Max, bound, true)
+}
 
 // most bounds a field of a contender's samples, at every size and in every round.
 func most(what string, c contender, field func(sample) float64, bound float64) target {
