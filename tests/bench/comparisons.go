@@ -50,13 +50,15 @@ var (
 	twoRanks   = task{op: "all_reduce", ranks: 2}
 
 	onSlices     = goc10d("goc10d", "--backend", "shm", "--misalign")
+	bareOnSlices = bareLoop("private")
 	mpiLibraries = []contender{openMPI4.fromC(), openMPI5.fromC(), mpich5.fromC()}
 	libraries    = append(slices.Clip(mpiLibraries), pytorch)
 )
 
 func comparisons(seed uint64) []comparison {
 	all := slices.Concat([]comparison{allReduce()}, againstMPI(seed), []comparison{
-		gloo(), mpi(), halves(), hosts(), calls(), start(), wait(), scale(), ddpSync(), coalesced(), trainingStep(),
+		gloo(), mpi(), halves(), hosts(), calls("calls", "AllReduce"), calls("send-calls", "Send or Recv"),
+		start(), wait("wait", "AllReduce"), wait("recv-wait", "Recv"), pending(), scale(), ddpSync(), coalesced(), trainingStep(),
 	})
 	for i := range all {
 		all[i].resize(all[i].sizes)
@@ -67,8 +69,7 @@ func comparisons(seed uint64) []comparison {
 func allReduce() comparison {
 	onAlloc := goc10d("goc10d, Group.Alloc", "--backend", "shm", "--alloc")
 	threaded := goc10d("goc10d, threaded", "--backend", "threaded")
-	private, shared := bareLoop("private"), bareLoop("shared")
-	speedup := ratio{libraries, onSlices, 0}
+	private, shared := bareOnSlices, bareLoop("shared")
 	nearBare := func(ours, bare contender) target {
 		return ratio{[]contender{ours}, bare, 64 * kib}.eachAtMost(1.25)
 	}
@@ -76,7 +77,7 @@ func allReduce() comparison {
 		name: charted, title: "AllReduce by kind of memory, 2 ranks", task: twoRanks, sizes: append(slices.Clip(usualSizes), 128*mib),
 		contenders: slices.Concat([]contender{onSlices, onAlloc, threaded}, libraries, []contender{private, shared}),
 		targets: []target{
-			speedup.meanAtLeast(2), speedup.eachAtLeast(1),
+			ratio{libraries, onSlices, 0}.meanAtLeast(2), ratio{libraries, onSlices, 0}.eachAtLeast(1),
 			nearBare(onSlices, private), nearBare(onAlloc, shared), nearBare(threaded, shared),
 			most("Go allocations per call", onSlices, func(s sample) float64 { return s.Allocs }, 0),
 		},
@@ -123,9 +124,9 @@ func hosts() comparison {
 	}
 }
 
-func calls() comparison {
+func calls(scene, call string) comparison {
 	return comparison{
-		name: "calls", title: "A blocking AllReduce", task: task{op: "calls", ranks: 2}, sizes: []int{kib},
+		name: scene, title: "A blocking " + call, task: task{op: scene, ranks: 2}, sizes: []int{kib},
 		contenders: []contender{probe},
 		targets:    []target{most("cgo calls per call", probe, func(s sample) float64 { return s.CgoCalls }, 1)},
 	}
@@ -141,11 +142,21 @@ func start() comparison {
 	}
 }
 
-func wait() comparison {
+func wait(scene, call string) comparison {
 	return comparison{
-		name: "wait", title: "Waiting 2 s for a peer", task: task{op: "wait", ranks: 2}, sizes: []int{0},
+		name: scene, title: "Waiting 2 s in " + call, task: task{op: scene, ranks: 2}, sizes: []int{0},
 		contenders: []contender{onlyOnce(probe)},
 		targets:    []target{most("percent of a core", probe, func(s sample) float64 { return s.BusyPercent }, 2)},
+	}
+}
+
+func pending() comparison {
+	const few, many = 6553 * float32Bytes, 65530 * float32Bytes
+	growth := func(t table) float64 { return t.micros(probe, many) / t.micros(probe, few) }
+	return comparison{
+		name: "pending", title: "Ten times the pending transfers, of 4 B each", task: task{op: "pending", ranks: 2},
+		sizes: []int{few, many}, contenders: []contender{probe},
+		targets: []target{{what: "growth in time", figure: growth, bound: 15, atMost: true}},
 	}
 }
 

@@ -163,8 +163,8 @@ func bareLoop(memory string) contender {
 	return contender{
 		name: "Bare loop, " + memory, needs: "g++",
 		build:   []string{"g++", "-std=c++17", "-O3", "-march=native", "-o", buildDir + "limit", "tests/bench/peers/limit.cc"},
-		command: func(_ task, sizes []int) []string { return append([]string{buildDir + "limit"}, words(sizes)...) },
-		takes:   func(size int) bool { return runtime.NumCPU() >= 2 && size%(2*float32Bytes) == 0 && size <= 128*mib },
+		command: func(t task, sizes []int) []string { return append([]string{buildDir + "limit", t.op}, words(sizes)...) },
+		takes:   func(size int) bool { return runtime.NumCPU() >= 2 && size <= 128*mib },
 		keeps:   func(s sample) bool { return s.Memory == memory },
 	}
 }

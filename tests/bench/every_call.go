@@ -58,7 +58,7 @@ func againstMPI(seed uint64) (all []comparison) {
 		return append(drawSizes(random, leastDrawn, mostDrawn, drawnSizes, ranks*float32Bytes), usualSizes...)
 	}
 	speedup := ratio{mpiLibraries, onSlices, 0}
-	contenders := append([]contender{onSlices}, mpiLibraries...)
+	contenders := slices.Concat([]contender{onSlices}, mpiLibraries, []contender{bareOnSlices})
 	for _, c := range allCalls {
 		all = append(all, comparison{
 			name: c.name, title: c.title, task: task{op: c.op, ranks: 2}, sizes: sizes(2), contenders: contenders,

@@ -104,6 +104,7 @@ func compareAll(o options) error {
 		return err
 	}
 	fmt.Println(summary(tables, o.rounds))
+	fmt.Println(overview(tables))
 	for _, t := range tables {
 		fmt.Println(report(t))
 	}

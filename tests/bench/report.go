@@ -28,6 +28,31 @@ func summary(tables []table, rounds int) string {
 	return b.String()
 }
 
+// overview returns a Markdown table with a row for each call that was compared with MPI, or nothing.
+func overview(tables []table) string {
+	var b strings.Builder
+	for _, t := range tables {
+		if t.group != everyCall {
+			continue
+		}
+		fmt.Fprintf(&b, "| %s |", t.title)
+		ours := *t.targets[0].ratio
+		for _, r := range []ratio{ours, {ours.fastestOf, bareOnSlices, 0}} {
+			long := ratio{r.fastestOf, r.over, kib}
+			for _, g := range []target{r.oddMeanAtLeast(0), long.eachAtLeast(0), r.eachBelowAtLeast(kib, 0)} {
+				fmt.Fprintf(&b, " %s |", formatNumber(g.figure(t)))
+			}
+		}
+		b.WriteByte('\n')
+	}
+	if b.Len() == 0 {
+		return ""
+	}
+	return "### The fastest MPI's time over ours, and over the bare loop's\n\n" +
+		"| Call | Mean at odd sizes | Lowest from 1 KiB | Lowest below | Bare loop's mean | Lowest from 1 KiB | Lowest below |\n" +
+		"| ---" + strings.Repeat(" | ---:", 6) + " |\n" + b.String()
+}
+
 // report returns a Markdown table of times and ratios, with a column per size.
 func report(t table) string {
 	var b strings.Builder

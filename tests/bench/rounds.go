@@ -48,8 +48,10 @@ type table struct {
 // micros returns the median round, or NaN if there was none.
 func (t table) micros(c contender, size int) float64 {
 	var times []float64
-	for _, s := range t.entries[c.name].samples[size] {
-		times = append(times, s.Micros)
+	if e := t.entries[c.name]; e != nil {
+		for _, s := range e.samples[size] {
+			times = append(times, s.Micros)
+		}
 	}
 	return median(times)
 }
