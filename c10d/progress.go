@@ -25,10 +25,10 @@ type progress struct {
 	mu     sync.Mutex
 	engine engine
 
-	driving   bool // a goroutine is in the backend, or about to be
-	blocked   int  // goroutines in Wait that count on it
-	woke      bool // it has made a goroutine runnable
-	unblocked bool // and that one was in Wait
+	driving   bool  // a goroutine is in the backend, or about to be
+	blocked   int32 // goroutines in Wait that count on it
+	woke      bool  // it has made a goroutine runnable
+	unblocked bool  // and that one was in Wait
 
 	inLibrary bool          // the driver is, and so the library's group must last
 	left      chan struct{} // closed when it has left, if anyone is to know

@@ -19,19 +19,19 @@ type transfers struct {
 
 	slots     []*slot // by the ID that the library knows a transfer by
 	free      []int
-	unwatched []*posted // and some that have finished since
+	unwatched []*slot // and some that have been freed or reused since
 }
 
-// A slot is reused, because a new Pinner costs more than a small transfer.
+// A slot holds a transfer that the backend has. It is reused, because a new Pinner
+// costs more than a small transfer.
 type slot struct {
+	posted // zero while it is free
 	pins   runtime.Pinner
-	posted *posted // nil while it is free
 }
 
-// posted is a transfer that the backend has.
 type posted struct {
-	Work
 	transfer
+	work    *Work
 	ctx     context.Context
 	unwatch func() bool // nil until its context is watched
 	gaveUp  chan error
@@ -62,7 +62,7 @@ func (ts *transfers) step() {
 		err = ErrClosed
 	}
 	for id := 0; id < len(ts.slots); id++ {
-		if ts.slots[id].posted != nil {
+		if ts.slots[id].work != nil {
 			ts.complete(id, noRank, err)
 		}
 	}
@@ -70,10 +70,11 @@ func (ts *transfers) step() {
 
 // watch is put off because it costs more than a small transfer, and most end first.
 func (ts *transfers) watch() {
-	for _, p := range ts.unwatched {
-		if !p.finished.Load() {
-			p.gaveUp = make(chan error, 1)
-			p.unwatch = context.AfterFunc(p.ctx, func() { p.gaveUp <- ts.g.giveUp(p.ctx, p.kind.String(), &p.transfer) })
+	for _, s := range ts.unwatched {
+		if s.work != nil && s.unwatch == nil {
+			ctx, t, gaveUp := s.ctx, s.transfer, make(chan error, 1)
+			s.gaveUp = gaveUp
+			s.unwatch = context.AfterFunc(ctx, func() { gaveUp <- ts.g.giveUp(ctx, t.kind.String(), &t) })
 		}
 	}
 	ts.unwatched = nil
@@ -147,47 +148,46 @@ func (ts *transfers) start(ctx context.Context, op string, list ...transfer) *Wo
 // post hands a transfer to the backend, unless validating it gave a refusal.
 func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal error) *Work {
 	g := ts.g
-	p := &posted{Work: Work{progress: &ts.progress, source: noRank}, ctx: ctx}
+	w := &Work{progress: &ts.progress, source: noRank}
 	ts.mu.Lock()
 	if refusal == nil && ts.count() >= maxPending {
 		t.release()
 		refusal = g.opError(op, errFull("sends and receives are pending"))
 	}
 	ts.recordStart(t, refusal)
-	if refusal != nil {
-		ts.mu.Unlock()
-		return failedWork(refusal)
-	}
-	p.transfer = *t
-	if ctx.Err() != nil {
+	switch {
+	case refusal != nil:
+		ts.finish(w, refusal)
+	case ctx.Err() != nil:
 		ts.mu.Unlock()
 		err := g.giveUp(ctx, op, t)
 		ts.mu.Lock()
-		ts.finishPosted(p, noRank, err)
-	} else {
-		ts.postToBackend(p)
+		ts.finishTransfer(t, w, noRank, err)
+	default:
+		ts.postToBackend(ctx, t, w)
 	}
 	ts.mu.Unlock()
-	return &p.Work
+	return w
 }
 
-func (ts *transfers) postToBackend(p *posted) {
+func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 	if len(ts.free) == 0 {
 		ts.free, ts.slots = append(ts.free, len(ts.slots)), append(ts.slots, new(slot))
 	}
 	id := ts.free[len(ts.free)-1]
-	ts.free, ts.slots[id].posted = ts.free[:len(ts.free)-1], p
-	ts.unwatched = append(ts.unwatched, p)
+	s := ts.slots[id]
+	s.transfer, s.work, s.ctx = *t, w, ctx
+	ts.free, ts.unwatched = ts.free[:len(ts.free)-1], append(ts.unwatched, s)
 
 	err := ErrClosed
 	switch g := ts.g; {
 	case !g.usable():
 	case g.builtIn != nil:
 		described := bindings.Transfer{ID: uint64(id)}
-		p.describe(&described)
-		err = g.builtIn.group.Post(described, &ts.slots[id].pins)
+		t.describe(&described)
+		err = g.builtIn.group.Post(described, &s.pins)
 	default:
-		err = ts.postToCustom(id, p)
+		err = ts.postToCustom(id, t)
 	}
 	switch {
 	case err != nil:
@@ -195,16 +195,16 @@ func (ts *transfers) postToBackend(p *posted) {
 	case ts.driving:
 		ts.watch()
 	case ts.pending():
-		ts.request(p.tensor.Bytes() >= eagerBytes)
+		ts.request(t.tensor.Bytes() >= eagerBytes)
 	}
 }
 
 // postToCustom unlocks meanwhile, because the backend may hold a lock of its own both in Post and around done.
-func (ts *transfers) postToCustom(id int, p *posted) error {
+func (ts *transfers) postToCustom(id int, t *transfer) error {
 	ts.watch()
 	ts.mu.Unlock()
 	defer ts.mu.Lock()
-	return ts.g.backend.(Backend).Post(Call{Kind: p.kind, Dst: p.tensor, Peer: p.peer, Tag: p.tag}, func(peer int, err error) {
+	return ts.g.backend.(Backend).Post(Call{Kind: t.kind, Dst: t.tensor, Peer: t.peer, Tag: t.tag}, func(peer int, err error) {
 		ts.mu.Lock()
 		defer ts.mu.Unlock()
 		ts.complete(id, peer, err)
@@ -216,18 +216,12 @@ func (ts *transfers) complete(id, peer int, err error) {
 	s := ts.slots[id]
 	p := s.posted
 	s.pins.Unpin()
-	s.posted, ts.free = nil, append(ts.free, id)
+	s.posted, ts.free = posted{}, append(ts.free, id)
 	if ts.count() == 0 {
-		clear(ts.unwatched)
 		ts.unwatched = ts.unwatched[:0]
 	}
 	if p.unwatch != nil && !p.unwatch() { // the group breaks, so this call must not report success
-		go func() {
-			err := <-p.gaveUp
-			ts.mu.Lock()
-			defer ts.mu.Unlock()
-			ts.finishPosted(p, noRank, err)
-		}()
+		go ts.finishGivenUp(p)
 		return
 	}
 	if err != nil {
@@ -235,16 +229,23 @@ func (ts *transfers) complete(id, peer int, err error) {
 		peer, err = noRank, ts.g.mapError(p.ctx, p.kind.String(), err)
 		ts.mu.Lock()
 	}
-	ts.finishPosted(p, peer, err)
+	ts.finishTransfer(&p.transfer, p.work, peer, err)
 }
 
-func (ts *transfers) finishPosted(p *posted, peer int, err error) {
-	p.release()
-	if p.kind == KindRecv {
-		p.source = peer
+func (ts *transfers) finishGivenUp(p posted) {
+	err := <-p.gaveUp
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.finishTransfer(&p.transfer, p.work, noRank, err)
+}
+
+func (ts *transfers) finishTransfer(t *transfer, w *Work, peer int, err error) {
+	t.release()
+	if t.kind == KindRecv {
+		w.source = peer
 	}
-	ts.recordEnd(&p.transfer, peer, err)
-	ts.finish(&p.Work, err)
+	ts.recordEnd(t, peer, err)
+	ts.finish(w, err)
 }
 
 // giveUp breaks the group for a transfer whose context has ended. After a deadline

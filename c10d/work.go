@@ -6,7 +6,7 @@ import "sync/atomic"
 type Work struct {
 	progress *progress // whose lock guards done and waiters; nil for a refused call
 	done     chan struct{}
-	waiters  int // goroutines that are blocked in Wait
+	waiters  int32 // goroutines that are blocked in Wait
 	finished atomic.Bool
 	err      error
 	source   int
