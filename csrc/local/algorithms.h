@@ -92,10 +92,12 @@ struct Workspace {
   std::vector<double> factors;
   std::vector<Span> spans;
   Buffer scratch;
+  size_t one_way_offset = 0;  // of the next chunk; the same on both ranks
 };
 
 // one_shot.cc
 void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx);
+void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx);
 void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitContext& ctx);
 void run_in_mailboxes(Workspace& workspace, const Step& step, const WaitContext& ctx);
 

@@ -68,11 +68,28 @@ void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) 
       [&](int peer) { return barrier.inline_in(peer) + ours; });
 }
 
+// For two ranks of which one is the root. The sender is at most one chunk ahead of the reader.
+void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx) {
+  FlagBarrier& barrier = workspace.barrier;
+  int rank = barrier.rank();
+  int sender = to_root(step.kind) ? 1 - step.root : step.root;
+  size_t chunk = std::min(even_chunk(step.longest, Segment::kBcastBytes),
+                          (step.longest + kApart - 1) / kApart * kApart);
+  size_t& offset = workspace.one_way_offset;
+  for (size_t at = 0; at < step.longest; at += chunk, offset += chunk) {
+    if (offset + chunk > Segment::kOneWayBytes) offset = 0;
+    std::byte* buffer = barrier.peers().segment().one_way_buffer(sender) + offset;
+    if (rank == sender) workspace.give(buffer, step.src[1 - rank].cut(at, chunk), false);
+    barrier.arrive_and_wait(step, ctx);
+    if (step.takes(rank)) workspace.take(step, at, chunk, [&](int /*peer*/) { return buffer; });
+  }
+}
+
 // For a src that is the same for every peer.
 void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
   size_t chunk = even_chunk(step.longest, Segment::kBcastBytes);
-  bool warm = barrier.size() == 2 && !rooted(step.kind);
+  bool warm = barrier.size() == 2;
   bool unread = barrier.size() == 1 || (to_root(step.kind) && barrier.rank() == step.root);
   exchange(
       workspace, step, ctx, chunk,

@@ -4,6 +4,7 @@
 // own next frame, because writing to those cache lines is far cheaper than to the peer's.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <vector>
@@ -20,7 +21,9 @@ class RingChannel final : public FrameChannel {
   RingChannel(const PeerTable& peers, const Regions& regions);
 
   size_t payload_bytes(size_t bytes) const override;
-  size_t eager_bytes() const override { return kEagerFrames * segment_.block_bytes(); }
+  size_t eager_bytes() const override {
+    return std::min(kEagerFrames * segment_.block_bytes(), kMostEagerBytes);
+  }
 
   FrameView claim(int peer, size_t payload_bytes) override;
   void fill(std::byte* payload, const Slice& slice) override;
@@ -39,6 +42,7 @@ class RingChannel final : public FrameChannel {
 
  private:
   static constexpr size_t kEagerFrames = 4;
+  static constexpr size_t kMostEagerBytes = 128 << 10;  // beyond it, a round trip hardly shows
   // A rank returns the blocks beyond these, so its peer always has some to send with.
   static constexpr uint32_t kKeptBlocks = Ring::kBlocks + 2;
 

@@ -95,19 +95,22 @@ struct Header {
 };
 
 // Sizes shrink as the group grows, so that a rank's mailboxes stay in its L2 cache and its share
-// of the segment stays under 3 MiB up to 128 ranks. Pages count only once they are touched.
+// of the segment is about 3 MiB at most, up to 128 ranks. Pages count only once they are touched.
 class Segment {
  public:
   static constexpr size_t kBcastBytes = 128 << 10;
+  // A line is far cheaper to write again once it has left its reader's L2 cache, so data that flows
+  // one way between two ranks cycles through this much memory.
+  static constexpr size_t kOneWayBytes = 1 << 20;
 
   explicit Segment(int size, std::byte* base = nullptr)
       : base_(base),
         size_(size),
         mailbox_bytes_(share_of(kMailboxesBytes, kPage, kBcastBytes)),
-        block_bytes_(share_of(256 << 10, kPage, 64 << 10) / 2),
+        block_bytes_(share_of(2 * kOneWayBytes / Ring::kBlocks, kPage / 2, kBcastBytes)),
         rings_(sizeof(Header) + size_ * sizeof(RankState)),
         bcast_buffers_((rings_ + size_ * size_ * sizeof(Ring) + kPage - 1) / kPage * kPage),
-        mailboxes_(bcast_buffers_ + 2 * size_ * kBcastBytes),
+        mailboxes_(bcast_buffers_ + size_ * (size_ == 2 ? kOneWayBytes : 2 * kBcastBytes)),
         blocks_(mailboxes_ + size_ * size_ * mailbox_bytes_) {}
 
   size_t bytes() const { return blocks_ + size_ * size_ * Ring::kBlocks * block_bytes_; }
@@ -124,6 +127,8 @@ class Segment {
   std::byte* bcast_buffer(int rank, uint64_t epoch) const {
     return base_ + bcast_buffers_ + (epoch % 2 * size_ + rank) * kBcastBytes;
   }
+  // Two ranks have these in place of broadcast buffers.
+  std::byte* one_way_buffer(int from) const { return base_ + bcast_buffers_ + from * kOneWayBytes; }
   std::byte* mailbox(int from, int to) const {
     return base_ + mailboxes_ + pair(from, to) * mailbox_bytes_;
   }

@@ -40,7 +40,8 @@ func (p platform) switchPoints(size int) []int {
 	points := []int{
 		0, inline / size, inline,
 		wait / peers, 8 * wait / peers, // the second is for ranks that outnumber the cores
-		mailbox, bcast, size * mailbox, sourceConstant("core/process_group.h", "kAlwaysOneStep"), step / size, step,
+		mailbox, bcast, size * mailbox, local("kOneWayBytes"),
+		sourceConstant("core/process_group.h", "kAlwaysOneStep"), step / size, step,
 	}
 	if p.backend == "threaded" || p.backend == "shm" {
 		return points
