@@ -46,7 +46,7 @@ class LocalGroup final : public ProcessGroup {
     bool is_long = step.longest * (size - 1) > wait_bytes;
     if (direct_ && is_long) return run_directly(workspace_, step, ctx);
     if (allocations_ > 0 && is_long && run_in_region(workspace_, regions_, step, ctx)) return;
-    if (size == 2 && rooted(step.kind)) return run_one_way(workspace_, step, ctx);
+    if (size == 2 && rooted(step.kind) && is_long) return run_one_way(workspace_, step, ctx);
     if (per_rank) return run_in_mailboxes(workspace_, step, ctx);
     if (reduces(step.kind) && is_long && shards_pay(step))
       return reduce_in_shards(workspace_, step, ctx);

@@ -69,6 +69,8 @@ void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) 
 }
 
 // For two ranks of which one is the root. The sender is at most one chunk ahead of the reader.
+// Short calls stay in the mailboxes, since they would take hundreds of calls to fault these pages
+// in.
 void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
   int rank = barrier.rank();
@@ -89,7 +91,7 @@ void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx)
 void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
   size_t chunk = even_chunk(step.longest, Segment::kBcastBytes);
-  bool warm = barrier.size() == 2;
+  bool warm = barrier.size() == 2 && !rooted(step.kind);
   bool unread = barrier.size() == 1 || (to_root(step.kind) && barrier.rank() == step.root);
   exchange(
       workspace, step, ctx, chunk,
