@@ -66,8 +66,16 @@ struct CopyLoop {
   using Bytes = Vector<long long, Isa::kBytes>;
 
   static void run(std::byte* dst, const std::byte* src, size_t bytes) {
-    for_each_vector<Isa, 4>(0, bytes, CopyLoop{dst, src});
-    if constexpr (kStores == Stores::kStreaming) Isa::fence();
+    if constexpr (kStores == Stores::kCached) {
+      return for_each_vector<Isa, 4>(0, bytes, CopyLoop{dst, src});
+    }
+    // Streaming stores that share their offset in a page can hold up the loads tenfold. So the four
+    // streams lie an odd number of quarter pages apart.
+    constexpr size_t kPage = 4096;
+    const size_t staggered = bytes < kPage ? 0 : ((bytes / kPage - 1) | 1) * kPage;
+    for_each_vector<Isa, 4>(0, staggered, CopyLoop{dst, src});
+    for_each_vector<Isa, 1>(staggered, bytes, CopyLoop{dst, src});
+    Isa::fence();
   }
 
   GOC10D_INLINE Bytes load(size_t at) const { return load_unaligned<Bytes>(src + at); }
