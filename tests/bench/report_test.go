@@ -52,6 +52,13 @@ func TestSummaryJudgesEachTarget(t *testing.T) {
 `)
 }
 
+func TestOverviewHasARowForEachCall(t *testing.T) {
+	call := example()
+	assert.Empty(t, overview([]table{call}))
+	call.group = everyCall
+	assert.Contains(t, overview([]table{call}), "| Title | – | 8.00 | 2.00 | – | – | – |\n")
+}
+
 func TestAnOutclassedLibraryIsExcusedFromSmallSizes(t *testing.T) {
 	table := example()
 	table.excuseOutclassed()
