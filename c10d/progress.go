@@ -11,8 +11,8 @@ const (
 	progressDelay = time.Millisecond
 	// busyWaits is how many waits within progressDelay keep all calls moving by themselves.
 	busyWaits = 32
-	// eagerBytes is the size from which a call takes far longer than starting a goroutine for it.
-	eagerBytes = 1 << 20
+	// longBytes is the size from which a call takes far longer than starting a goroutine for it.
+	longBytes = 1 << 20
 )
 
 // progress decides which goroutine drives a group's pending collectives, or its
@@ -25,26 +25,26 @@ type progress struct {
 	mu     sync.Mutex
 	engine engine
 
-	driving   bool  // a goroutine is in the backend, or about to be
-	blocked   int32 // goroutines in Wait that count on it
-	woke      bool  // it has made a goroutine runnable
-	unblocked bool  // and that one was in Wait
+	driving   bool  // a goroutine, the driver, is in the backend or about to be
+	blocked   int32 // goroutines in Wait that depend on the driver
+	woke      bool  // the driver has made a goroutine runnable
+	unblocked bool  // the call that finished last had a goroutine in Wait
 
-	inLibrary bool          // the driver is, and so the library's group must last
-	left      chan struct{} // closed when it has left, if anyone is to know
+	inLibrary bool          // the driver is in the library, so its group must not be destroyed
+	left      chan struct{} // made by awaitLibrary, and closed when the driver has left
 
 	lazy    bool // a waiter drove last
 	waits   int  // since the timer was set
 	started bool // a background goroutine has yet to take the lock
-	timing  bool
+	timing  bool // the timer is set
 	timer   *time.Timer
 }
 
 // An engine is what a progress drives. Its methods get the lock.
 type engine interface {
 	pending() bool
-	// eager reports whether the pending calls are too long to be left to the timer.
-	eager() bool
+	// long reports whether the pending calls are too long to be left to the timer.
+	long() bool
 	// step finishes at least one pending call, and unlocks meanwhile.
 	step()
 	// watch sees to it that the pending calls notice the end of their contexts.
@@ -86,7 +86,7 @@ func (p *progress) tryDrive() bool {
 func (p *progress) stopDriving(pending bool) {
 	p.driving, p.woke = false, false
 	if pending {
-		p.request(p.blocked > 0 || p.engine.eager())
+		p.request(p.blocked > 0 || p.engine.long())
 	}
 }
 
@@ -167,7 +167,7 @@ func (p *progress) runInBackground(coming *bool) {
 			p.yield()
 			p.engine.step()
 			// A goroutine whose Wait has just ended can drive its next call itself.
-			p.lazy = p.unblocked && p.blocked == 0 && !p.engine.eager()
+			p.lazy = p.unblocked && p.blocked == 0 && !p.engine.long()
 		}
 		p.stopDriving(p.engine.pending())
 	}

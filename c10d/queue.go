@@ -31,7 +31,7 @@ type queued struct {
 
 func (q *queue) idle() bool    { return !q.driving && len(q.waiting) == 0 }
 func (q *queue) pending() bool { return len(q.waiting) > 0 }
-func (q *queue) eager() bool   { return q.pending() && q.waiting[0].long }
+func (q *queue) long() bool    { return q.pending() && q.waiting[0].long }
 func (q *queue) watch()        {} // the backend watches the running call, and enqueue those behind it
 
 func (q *queue) step() {
@@ -108,7 +108,7 @@ func (g *Group) start(ctx context.Context, call *Call) *Work {
 		return failedWork(refusal)
 	}
 	work := q.enqueue(ctx, call, e)
-	q.request(q.eager())
+	q.request(q.long())
 	return work
 }
 
@@ -171,7 +171,7 @@ func (q *queue) enqueue(ctx context.Context, call *Call, e *flight.Entry) *Work 
 	e.Timed = true
 	next := &queued{Work: Work{progress: &q.progress, source: noRank}, ctx: ctx, call: *call}
 	next.call.DstList, next.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
-	next.long = e.Count*max(tensor.DType(e.DType).Size(), 1) >= eagerBytes
+	next.long = e.Count*max(tensor.DType(e.DType).Size(), 1) >= longBytes
 	if !q.idle() {
 		kind, started := call.Kind, make(chan struct{})
 		stop := context.AfterFunc(ctx, func() { q.g.cancelQueued(ctx, kind, started) })

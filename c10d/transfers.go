@@ -43,7 +43,7 @@ func (ts *transfers) count() int { return len(ts.slots) - len(ts.free) }
 func (ts *transfers) pending() bool { return ts.count() > 0 && ts.g.builtIn != nil }
 
 // A receive may be posted long before its sender comes, whatever its length.
-func (ts *transfers) eager() bool { return false }
+func (ts *transfers) long() bool { return false }
 
 func (ts *transfers) step() {
 	var err error
@@ -195,7 +195,7 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 	case ts.driving:
 		ts.watch()
 	case ts.pending():
-		ts.request(t.tensor.Bytes() >= eagerBytes)
+		ts.request(t.tensor.Bytes() >= longBytes)
 	}
 }
 

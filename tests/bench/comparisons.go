@@ -70,6 +70,7 @@ func allReduce() comparison {
 	onAlloc := goc10d("goc10d, Group.Alloc", "--backend", "shm", "--alloc")
 	threaded := goc10d("goc10d, threaded", "--backend", "threaded")
 	private, shared := bareOnSlices, bareLoop("shared")
+	speedup := ratio{libraries, onSlices, 0}
 	nearBare := func(ours, bare contender) target {
 		return ratio{[]contender{ours}, bare, 64 * kib}.eachAtMost(1.25)
 	}
@@ -77,7 +78,7 @@ func allReduce() comparison {
 		name: charted, title: "AllReduce by kind of memory, 2 ranks", task: twoRanks, sizes: append(slices.Clip(usualSizes), 128*mib),
 		contenders: slices.Concat([]contender{onSlices, onAlloc, threaded}, libraries, []contender{private, shared}),
 		targets: []target{
-			ratio{libraries, onSlices, 0}.meanAtLeast(2), ratio{libraries, onSlices, 0}.eachAtLeast(1),
+			speedup.meanAtLeast(2), speedup.eachAtLeast(1),
 			nearBare(onSlices, private), nearBare(onAlloc, shared), nearBare(threaded, shared),
 			most("Go allocations per call", onSlices, func(s sample) float64 { return s.Allocs }, 0),
 		},
