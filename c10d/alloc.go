@@ -3,11 +3,9 @@ package c10d
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"unsafe"
 
-	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -48,23 +46,8 @@ func (g *Group) Alloc(ctx context.Context, d tensor.Device, t tensor.DType, shap
 	} else {
 		result, err = tensor.New(d, t, shape...)
 	}
-	if err := g.shareOutcome(ctx, op, err); err != nil {
-		return tensor.Tensor{}, errors.Join(err, result.Free())
+	if err := agree.Error(ctx, g, err); err != nil {
+		return tensor.Tensor{}, errors.Join(g.outerError(op, err), result.Free())
 	}
 	return result, nil
-}
-
-// shareOutcome turns one rank's failure into an error on all.
-func (g *Group) shareOutcome(ctx context.Context, op string, ours error) error {
-	failed := make([]bool, g.Size())
-	if err := g.AllGather(ctx, tensor.Of(failed), tensor.Of([]bool{ours != nil})); err != nil {
-		return renamed(op, err)
-	}
-	if ours != nil {
-		return g.opError(op, ours)
-	}
-	if peer := slices.Index(failed, true); peer >= 0 {
-		return g.opError(op, fault.Blame(peer, fmt.Errorf("%w: rank %d could not have its tensor", ErrUnavailable, peer)))
-	}
-	return nil
 }

@@ -236,7 +236,7 @@ func (c *Call) recordEvents() (err error) {
 		return nil
 	}
 	c.release()
-	if err = fromLibrary(err); refused(err) {
+	if err = fromLibrary(err); fault.IsRefusal(err) {
 		return err
 	}
 	return fault.Newf(ErrUnavailable, "%v", err) // the call has not started, so the group is sound

@@ -10,6 +10,7 @@ import (
 
 // The kinds of error, to test for with [errors.Is]. A call that runs out of
 // time matches [context.DeadlineExceeded], and a cancelled one [context.Canceled].
+// A kind names the cause. To know whether a group is still usable, call [Group.Err].
 var (
 	// ErrInvalid reports a bad argument or setting. Nothing was sent, and the
 	// group stays usable. A refused collective still counts as a call, so peers
@@ -72,12 +73,6 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: "+format, append([]any{ErrInvalid}, args...)...)
 }
 
-// refused reports whether a call was turned down without starting. The error of a
-// broken group wraps its cause, which may be another call's refusal.
-func refused(err error) bool {
-	return (errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnavailable)) && !errors.Is(err, ErrAborted)
-}
-
 // interruption is the end of a call's context, noticed outside the backend.
 type interruption struct {
 	err   error
@@ -97,6 +92,14 @@ func withCause(ctx context.Context, err error) error {
 		return fmt.Errorf("%w (%w)", err, cause)
 	}
 	return err
+}
+
+// outerError credits an error to the call that the user made, whether an inner call or a peer had it.
+func (g *Group) outerError(op string, err error) error {
+	if _, isInner := errors.AsType[*OpError](err); isInner {
+		return renamed(op, err)
+	}
+	return g.opError(op, err)
 }
 
 // renamed credits the error of an inner call to the one that the user made.

@@ -74,6 +74,18 @@ func (g *Group) WorldRank(rank int) int {
 // GroupRank translates a rank of the group from [Init] to its rank in this one. It returns -1 for a non-member.
 func (g *Group) GroupRank(worldRank int) int { return slices.Index(g.worldRanks, worldRank) }
 
+// Err returns nil while the group is usable. After that it returns the group's first failure, or
+// [ErrClosed] if it was closed without one. Any goroutine may call it at any time.
+func (g *Group) Err() error {
+	if failure := g.failure.Load(); failure != nil {
+		return failure
+	}
+	if g.closed.Load() {
+		return g.opError("Close", ErrClosed)
+	}
+	return nil
+}
+
 // Abort breaks the group. Running and later calls get [ErrAborted], which wraps
 // the cause here and quotes it on the other ranks. The group still needs [Group.Close].
 func (g *Group) Abort(cause error) {
@@ -144,6 +156,7 @@ func (g *Group) fail(op string, err error) error {
 	if g.closed.Load() || !g.failure.CompareAndSwap(nil, failure) {
 		return g.unusable(op)
 	}
+	g.world.failure.CompareAndSwap(nil, failure)
 	g.reportFailure() // first: once the peers fail, their launcher may end this process
 	g.endBackend(failure)
 	return failure
@@ -155,7 +168,7 @@ func (g *Group) mapError(ctx context.Context, op string, err error) error {
 		err = fromLibrary(err)
 	}
 	failure := g.opError(op, err)
-	if refused(err) {
+	if fault.IsRefusal(err) {
 		return failure
 	}
 	return g.fail(failure.Op, fault.Blame(failure.Peer, withCause(ctx, failure.Err)))

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/flight"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -157,7 +158,7 @@ func toFlightCall(e flight.Entry, unfinished flight.State, failure *flight.Failu
 	switch {
 	case e.Err != nil:
 		c.State, c.Error = flight.Failed, e.Err.Error()
-		if refused(e.Err) {
+		if fault.IsRefusal(e.Err) {
 			c.State = flight.Refused
 		}
 		if failure, ok := errors.AsType[*OpError](e.Err); ok {

@@ -134,7 +134,9 @@ func (g *Group) formChild(ctx context.Context, op, key, name string, members []i
 	if !g.usable() {
 		return nil, g.unusable(op)
 	}
-	return nil, g.opError(op, fault.Blame(peer, fmt.Errorf("among ranks %v, numbered from 0: %w", members, cause)))
+	failure := g.opError(op, fault.Blame(peer, fmt.Errorf("among ranks %v, numbered from 0: %w", members, cause)))
+	g.world.failure.CompareAndSwap(nil, failure)
+	return nil, failure
 }
 
 // checkPresent returns an error if the rank is known to have died, left or given up.

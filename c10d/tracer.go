@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/internal/flight"
-	"github.com/goc10d/goc10d/internal/grouplog"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -41,10 +40,6 @@ func (t *tracer) log(level slog.Level, message, group string, rank int, args ...
 
 func (g *Group) log(level slog.Level, message string, args ...any) {
 	g.world.tracer.log(level, message, g.name, g.rank, args...)
-}
-
-func init() {
-	grouplog.Warn = func(g any, message string, args ...any) { g.(*Group).log(slog.LevelWarn, message, args...) }
 }
 
 // DumpTrace writes this rank's last calls, in this group and the job's other

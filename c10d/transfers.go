@@ -134,7 +134,7 @@ func (ts *transfers) postAndWait(ctx context.Context, op string, list []transfer
 		refusal = first.err
 	}
 	second := ts.post(ctx, op, &list[1], refusal)
-	if refusal == nil && second.finished.Load() && refused(second.err) {
+	if refusal == nil && second.finished.Load() && fault.IsRefusal(second.err) {
 		// The send cannot be taken back, and may never end without the receive.
 		_ = ts.g.fail(op, errors.Unwrap(second.err))
 		_ = first.Wait()

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -89,26 +90,18 @@ func beginValues[T any](ctx context.Context, g *Group, op string, v T, giving bo
 	if root < 0 || root >= g.Size() {
 		return nil, renamed(op, g.Broadcast(ctx, tensor.Tensor{}, root)) // is refused, and takes its number
 	}
-	x := &values[T]{g: g, op: op, lengths: make([]int, g.Size())}
-	var encodeErr error
+	x := &values[T]{g: g, op: op}
+	var err error
 	if giving {
-		x.ours, encodeErr = encode(v)
+		if x.ours, err = encode(v); err != nil {
+			err = invalid("rank %d cannot encode a %T: %w", g.rank, v, err)
+		}
 	}
-	length := len(x.ours)
-	if encodeErr != nil {
-		length = -1
+	if x.lengths, err = agree.Ints(ctx, g, len(x.ours), err); err != nil {
+		return nil, g.outerError(op, err)
 	}
-	if err := g.AllGather(ctx, tensor.Of(x.lengths), tensor.Of([]int{length})); err != nil {
-		return nil, renamed(op, err)
-	}
-	if peer := slices.IndexFunc(x.lengths, func(n int) bool { return n < -1 || n > maxValueBytes }); peer >= 0 {
-		return nil, g.fail(op, fault.Blame(peer, fmt.Errorf("%w: rank %d is in %s, but rank %d in an AllGather", ErrMismatch, g.rank, op, peer)))
-	}
-	if encodeErr != nil {
-		return nil, g.opError(op, invalid("cannot encode a %T: %w", v, encodeErr))
-	}
-	if peer := slices.Index(x.lengths, -1); peer >= 0 {
-		return nil, g.opError(op, fault.Blame(peer, invalid("rank %d cannot encode its value", peer)))
+	if peer := slices.IndexFunc(x.lengths, func(n int) bool { return n < 0 || n > maxValueBytes }); peer >= 0 {
+		return nil, g.fail(op, fault.Blame(peer, fmt.Errorf("%w: rank %d is in %s, but rank %d in another call", ErrMismatch, g.rank, op, peer)))
 	}
 	return x, nil
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,6 +26,7 @@ type world struct {
 	library    library
 	newBackend func(context.Context, Membership) (backend, error)
 	tracer     *tracer
+	failure    atomic.Pointer[OpError] // the first that broke a group, or kept one from forming
 
 	mu     sync.Mutex
 	groups []*Group // the open ones, the one from Init first

@@ -2,11 +2,8 @@ package checkpoint
 
 import (
 	"context"
-	"path/filepath"
-	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/grouplog"
 	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -24,8 +21,7 @@ func Save(ctx context.Context, g *c10d.Group, path string, tensors map[string]te
 		if g.Rank() == 0 {
 			draft, err = safetensors.WriteFile(ctx, path, tensors, metadata)
 		}
-		paths, err := shareValues(ctx, g, path, err)
-		warnOfOtherPaths(g, paths)
+		err = share(ctx, g, err)
 		return commit(ctx, g, err, func(keep bool) error {
 			if keep {
 				return draft.Commit()
@@ -35,14 +31,4 @@ func Save(ctx context.Context, g *c10d.Group, path string, tensors map[string]te
 			return nil
 		})
 	})
-}
-
-// warnOfOtherPaths passes over a rank without a path, which expects nothing to be saved.
-func warnOfOtherPaths(g *c10d.Group, paths []string) {
-	differs := func(path string) bool { return path != "" && filepath.Clean(path) != filepath.Clean(paths[0]) }
-	rank := slices.IndexFunc(paths, differs)
-	if rank >= 0 && (g.Rank() == 0 || differs(paths[g.Rank()])) {
-		grouplog.Warn(g, "checkpoint.Save stores only rank 0's tensors, at rank 0's path; to keep every rank's, use checkpoint.SaveSharded",
-			"saved", paths[0], "ignored", paths[max(rank, g.Rank())])
-	}
 }

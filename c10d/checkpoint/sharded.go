@@ -22,6 +22,8 @@ import (
 type Shard struct {
 	Tensor        tensor.Tensor
 	Shape, Offset []int
+	// MayDiffer says that replicas need not be equal, as with running means. The lowest rank's is saved.
+	MayDiffer bool
 }
 
 // place returns the shape of the whole tensor, and the shard's box in it.

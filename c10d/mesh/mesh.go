@@ -19,7 +19,7 @@ import (
 	"sync"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/module"
+	"github.com/goc10d/goc10d/internal/agree"
 )
 
 // A Dim is one dimension of a mesh. One Size may be -1, for whatever the others leave.
@@ -51,8 +51,8 @@ func New(ctx context.Context, g *c10d.Group, dims ...Dim) (*Mesh, error) {
 	for _, d := range dims {
 		lines = append(lines, fmt.Sprintf("dimension %q of size %d", d.Name, d.Size))
 	}
-	if err := module.Agree(ctx, g, "mesh", append(lines, "no more dimensions"), err); err != nil {
-		return nil, err
+	if err := agree.Same(ctx, g, append(lines, "no more dimensions"), err); err != nil {
+		return nil, fmt.Errorf("mesh: %w", err)
 	}
 	return &Mesh{parent: g, dims: dims, groups: map[string]*c10d.Group{}}, nil
 }

@@ -22,6 +22,9 @@ var (
 	ErrUnavailable = errors.New("unavailable")
 )
 
+// ErrFormat is the kind that package checkpoint exports.
+var ErrFormat = errors.New("not a valid safetensors file")
+
 // Newf returns an error that matches kind, and whose message is only the formatted one.
 func Newf(kind error, format string, args ...any) error {
 	return marked{fmt.Errorf(format, args...), kind}
@@ -65,6 +68,12 @@ func IsEffect(err error) bool { return errors.Is(err, ErrPeerLost) || errors.Is(
 // QuotesEffect is IsEffect for an error of which only the text is left.
 func QuotesEffect(text string) bool {
 	return strings.Contains(text, ErrPeerLost.Error()) || strings.Contains(text, ErrAborted.Error())
+}
+
+// IsRefusal reports whether the kind of err says that a call was turned down without starting. The
+// error of a broken group wraps its cause, which may be another call's refusal.
+func IsRefusal(err error) bool {
+	return (errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnavailable)) && !errors.Is(err, ErrAborted)
 }
 
 // AsAborted is for the cause with which a group has just been broken. Alone, two kinds promise a usable group.

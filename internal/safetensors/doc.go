@@ -6,13 +6,11 @@
 package safetensors
 
 import (
-	"errors"
-
 	"github.com/goc10d/goc10d/internal/fault"
 )
 
 // ErrFormat reports a checkpoint that is damaged, incomplete or in another format.
-var ErrFormat = errors.New("not a valid safetensors file")
+var ErrFormat = fault.ErrFormat
 
 // damaged never wraps: a missing file must not pass for a missing checkpoint, after which a job starts afresh.
 func damaged(format string, args ...any) error { return fault.Newf(ErrFormat, format, args...) }

@@ -1,0 +1,87 @@
+package agree
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"hash/fnv"
+	"math"
+	"slices"
+
+	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// Same returns an error on every rank if any has found its own arguments bad, or describes itself unlike
+// rank 0. The first matches ErrInvalid. The second matches ErrMismatch, and quotes the first line that differs.
+func Same(ctx context.Context, g Group, lines []string, invalid error) error {
+	if invalid != nil {
+		invalid = fmt.Errorf("%w: rank %d: %w", fault.ErrInvalid, g.Rank(), invalid)
+	}
+	digest := fnv.New64a()
+	_, _ = digest.Write(encode(lines)) // a hash never fails
+	return same(ctx, g, int(digest.Sum64()), func() []string { return lines }, invalid)
+}
+
+// SameDigest is [Same] for a check in every step. The lines are made only if the digests differ.
+func SameDigest(ctx context.Context, g Group, digest int, lines func() []string) error {
+	return same(ctx, g, digest, lines, nil)
+}
+
+func same(ctx context.Context, g Group, digest int, lines func() []string, mine error) error {
+	digests, err := Ints(ctx, g, digest, mine)
+	if err != nil || slices.Min(digests) == slices.Max(digests) {
+		return err
+	}
+	// Only the lines of rank 0 travel, so the cost does not grow with ranks times lines.
+	own := append(slices.Clip(lines()), "nothing more")
+	reference, err := broadcastLines(ctx, g, own)
+	if err != nil {
+		return err
+	}
+	position := math.MaxInt
+	for i := range min(len(reference), len(own)) {
+		if reference[i] != own[i] {
+			position = i
+			mine = fmt.Errorf("%w: rank 0 has %s, where rank %d has %s", fault.ErrMismatch, reference[i], g.Rank(), own[i])
+			break
+		}
+	}
+	positions, err := Ints(ctx, g, position, nil)
+	if err != nil {
+		return err
+	}
+	if position > slices.Min(positions) { // an earlier difference may be the cause of this one
+		mine = nil
+	}
+	_, err = Ints(ctx, g, 0, mine)
+	return cmp.Or(err, fmt.Errorf("%w: the ranks have different digests", fault.ErrMismatch))
+}
+
+func broadcastLines(ctx context.Context, g Group, lines []string) (received []string, _ error) {
+	data := encode(lines)
+	lengths, err := Ints(ctx, g, len(data), nil)
+	if err != nil {
+		return nil, err
+	}
+	if g.Rank() != 0 {
+		data = make([]byte, lengths[0])
+	}
+	if err := g.Broadcast(ctx, tensor.Of(data), 0); err != nil {
+		return nil, err
+	}
+	for rest := bytes.NewBuffer(data); rest.Len() > 0; {
+		length, _ := binary.ReadUvarint(rest) // encode wrote it
+		received = append(received, string(rest.Next(int(length))))
+	}
+	return received, nil
+}
+
+func encode(lines []string) (data []byte) {
+	for _, line := range lines {
+		data = append(binary.AppendUvarint(data, uint64(len(line))), line...)
+	}
+	return data
+}
