@@ -164,9 +164,9 @@ test-gpu-doubles: ## Test the CUDA and NCCL code against doubles of the two libr
 gpu-tests: ## Pack the same tests, and a timing beside NCCL, for a machine with GPUs
 	scripts/gpu-bundle.sh
 
-# The latest release.
-BASE ?= b59b818
-apidiff: ## Fail if a program or script written for the commit BASE would break
+# The latest release, which the first section of CHANGELOG.md names too.
+BASE ?= 1bc9aa8
+apidiff: ## Fail if a program or script for the commit BASE would break, unless CHANGELOG.md says so
 	@scripts/apidiff.sh $(BASE)
 
 fuzz: ## Run each fuzz target for FUZZTIME (default 1m); ARGS go to go test

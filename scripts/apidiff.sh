@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: apidiff.sh COMMIT
 # Fails if the working tree breaks the Go API, the C ABI, or the commands, flags and environment
-# variables of that commit. Additions pass.
+# variables of that commit. Additions pass, and so do the breaks that CHANGELOG.md lists.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -66,9 +66,6 @@ unpack_base
   c_program_breaks
   command_line_breaks
 } >"$work/breaks"
-if [[ -s $work/breaks ]]; then
-  echo "These changes break programs written for $1:" >&2
-  cat "$work/breaks" >&2
-  exit 1
-fi
-echo "The Go API, the C ABI, the commands, flags and variables are compatible with $1."
+tests/compat/check-breaks.sh CHANGELOG.md <"$work/breaks"
+echo "The Go API, the C ABI, the commands, flags and variables are compatible with $1," \
+  "but for $(wc -l <"$work/breaks") break(s) that CHANGELOG.md lists."
