@@ -11,7 +11,9 @@ type Sampler struct {
 	Seed      uint64
 	Remainder Remainder
 	// From resumes an epoch: it leaves out so many rows at the start of the order, which all
-	// ranks together have used, however many they were.
+	// ranks together have used, however many they were. It may count padding, and a short
+	// last batch as a full one, so steps times the rows of a batch is right after any step. A From
+	// that lies too far beyond Rows for that is refused, as when the steps span several epochs.
 	From int
 }
 
@@ -31,12 +33,14 @@ const (
 const maxRows = 1<<31 - 1
 
 // Indices returns this rank's rows in the given epoch: every Size-th of the order, from Rank on.
+// It does not know the caller's batches, so it allows From for one of up to Rows rows, or of one on each rank.
 func (s Sampler) Indices(epoch int) ([]int, error) {
-	rowAt, err := s.order(epoch)
+	rowAt, err := s.order(epoch, max(s.Rows, s.Size))
 	if err != nil {
 		return nil, err
 	}
-	count, left := (s.Rows-s.From)/s.Size, (s.Rows-s.From)%s.Size
+	rest := max(s.Rows-s.From, 0)
+	count, left := rest/s.Size, rest%s.Size
 	if s.Remainder == Pad && left > 0 || s.Remainder == Exact && s.Rank < left {
 		count++
 	}
@@ -53,12 +57,12 @@ func (s Sampler) Indices(epoch int) ([]int, error) {
 //
 // For DDP's average to be the batch's, scale the sum of a share's losses by Size over the batch's rows.
 func (s Sampler) Batches(epoch, rows int) ([][]int, error) {
-	rowAt, err := s.order(epoch)
-	if err != nil {
-		return nil, err
-	}
 	if rows < 1 {
 		return nil, invalid("a batch needs at least 1 row, not %d", rows)
+	}
+	rowAt, err := s.order(epoch, rows)
+	if err != nil {
+		return nil, err
 	}
 	rows = min(rows, s.Rows)
 	var shares [][]int
@@ -72,8 +76,8 @@ func (s Sampler) Batches(epoch, rows int) ([][]int, error) {
 	return shares, nil
 }
 
-// order returns the row at each position of an epoch.
-func (s Sampler) order(epoch int) (rowAt func(position int) int, _ error) {
+// order returns the row at each position of an epoch whose batches have at most batchRows.
+func (s Sampler) order(epoch, batchRows int) (rowAt func(position int) int, _ error) {
 	switch {
 	case s.Rows < 0 || s.Rows > maxRows:
 		return nil, invalid("a sampler takes 0 to %d rows, not %d", maxRows, s.Rows)
@@ -81,8 +85,11 @@ func (s Sampler) order(epoch int) (rowAt func(position int) int, _ error) {
 		return nil, invalid("the sampler's Rank %d is outside a group of Size %d", s.Rank, s.Size)
 	case s.Remainder > Exact:
 		return nil, invalid("the sampler's Remainder is %d, not Pad, Drop or Exact", s.Remainder)
-	case s.From < 0 || s.From > s.Rows:
-		return nil, invalid("the sampler's From is %d, outside its %d Rows", s.From, s.Rows)
+	case s.From < 0:
+		return nil, invalid("the sampler's From is %d, which is negative", s.From)
+	case s.From-s.Rows >= batchRows:
+		return nil, invalid("the sampler's From is %d, which no last batch of its %d Rows reaches: "+
+			"count from the start of this epoch", s.From, s.Rows)
 	case !s.Shuffle:
 		return func(position int) int { return position }, nil
 	}

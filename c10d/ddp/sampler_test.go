@@ -1,10 +1,12 @@
 package ddp
 
 import (
+	"math"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
 )
@@ -61,8 +63,50 @@ func TestSamplerResumesOnAnyNumberOfRanks(t *testing.T) {
 		}
 	}
 	assert.Empty(t, must(Sampler{Rows: 5, Size: 2, From: 5}.Batches(0, 2)))
-	_, err := Sampler{Rows: 5, Size: 2, From: 6}.Indices(0)
-	assert.ErrorContains(t, err, "From is 6")
-	_, err = Sampler{Rows: 5, Size: 2}.Batches(0, 0)
+	_, err := Sampler{Rows: 5, Size: 2}.Batches(0, 0)
 	assert.ErrorIs(t, err, c10d.ErrInvalid)
+}
+
+func TestSamplerResumesAfterEveryBatch(t *testing.T) {
+	for _, rows := range []int{1, 7, 25, 32, 99, 100, 1000} {
+		s := Sampler{Rows: 100, Rank: 1, Size: 2, Shuffle: true}
+		all := must(s.Batches(0, rows))
+		for steps := range len(all) + 1 {
+			s.From = steps * rows
+			rest, err := s.Batches(0, rows)
+			require.NoError(t, err)
+			assert.True(t, slices.EqualFunc(all[steps:], rest, slices.Equal), "%d batches of %d", steps, rows)
+		}
+		s.From += rows
+		_, err := s.Batches(0, rows)
+		assert.ErrorIs(t, err, c10d.ErrInvalid, "one batch of %d too many", rows)
+	}
+}
+
+// The caller cuts its indices into batches, so From counts the padding and what a short batch lacks.
+func TestSamplerResumesAfterTheLastIndex(t *testing.T) {
+	for _, c := range []struct{ rows, size, batch int }{{100, 3, 1}, {100, 3, 8}, {100, 2, 32}, {3, 8, 1}} {
+		for _, remainder := range []Remainder{Pad, Drop, Exact} {
+			s := Sampler{Rows: c.rows, Size: c.size, Shuffle: true, Remainder: remainder}
+			steps := (len(must(s.Indices(0))) + c.batch - 1) / c.batch
+			s.From = steps * c.batch * c.size
+			for s.Rank = range c.size {
+				rest, err := s.Indices(0)
+				require.NoError(t, err)
+				assert.Empty(t, rest, "%+v", s)
+			}
+		}
+	}
+}
+
+func TestSamplerRefusesAFromOutsideTheEpoch(t *testing.T) {
+	for from, want := range map[int]string{-1: "From is -1", 200: "count from the start of this epoch", math.MaxInt: "100 Rows"} {
+		s := Sampler{Rows: 100, Size: 2, From: from}
+		_, indicesErr := s.Indices(0)
+		_, batchesErr := s.Batches(0, 32)
+		for _, err := range []error{indicesErr, batchesErr} {
+			assert.ErrorIs(t, err, c10d.ErrInvalid)
+			assert.ErrorContains(t, err, want)
+		}
+	}
 }
