@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"syscall"
@@ -79,7 +80,7 @@ func TestAfterAKillAtAnyStepThePathOpensAsAWholeSave(t *testing.T) {
 		for ; ; step++ {
 			// The save before has a file more, which the next must remove.
 			c10dtest.Run(t, 4, func(t testing.TB, g *c10d.Group) {
-				require.NoError(t, SaveSharded(t.Context(), g, dir, map[string]Shard{"w": {tensor.Of([]int32{1}), []int{4}, []int{g.Rank()}}}, nil))
+				require.NoError(t, SaveSharded(t.Context(), g, dir, map[string]Shard{"w": {Tensor: tensor.Of([]int32{1}), Shape: []int{4}, Offset: []int{g.Rank()}}}, nil))
 			})
 			require.Len(t, names(t, dir), 5, "what the killed save left is gone")
 			if !saveAndKill(t, dir, 2, victim, step) {
@@ -99,6 +100,8 @@ func TestAfterAKillAtAnyStepThePathOpensAsAWholeSave(t *testing.T) {
 	}
 }
 
+var saveIDInHeader = regexp.MustCompile(`"goc10d.save":"\w+"`)
+
 // assertPyTorchCannotMixSaves looks at the folder as PyTorch does: a file fails to open, or all are of one whole save.
 func assertPyTorchCannotMixSaves(t *testing.T, dir string) {
 	saves, elements := map[string]bool{}, 0
@@ -107,7 +110,9 @@ func assertPyTorchCannotMixSaves(t *testing.T, dir string) {
 		if err != nil {
 			return
 		}
-		saves[r.Metadata()["goc10d.save"]], elements = true, elements+r.Entries()[0].Shape[0]
+		id := saveIDInHeader.Find(must(os.ReadFile(path)))
+		require.NotEmpty(t, id)
+		saves[string(id)], elements = true, elements+r.Entries()[0].Shape[0]
 		require.NoError(t, r.Close())
 	}
 	assert.Equal(t, []int{1, 4}, []int{len(saves), elements})

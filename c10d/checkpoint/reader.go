@@ -29,8 +29,12 @@ type Reader struct {
 // Open opens a safetensors file, a Hugging Face model.safetensors.index.json, or a folder
 // that Hugging Face, PyTorch's HuggingFaceStorageWriter or [SaveSharded] has written.
 //
-// The error matches [io/fs.ErrNotExist] if nothing is saved at path, and [ErrFormat] if
-// a file is malformed, missing or stale, or if shards overlap or leave a gap.
+// Of a folder with several models, such as a second copy in another precision, it reads
+// the one that Hugging Face's loaders read by default. To read another, name its file or index.
+//
+// The error matches [io/fs.ErrNotExist] only if nothing is saved at path. It matches [ErrFormat] if a file is
+// malformed, missing or stale, if shards overlap or leave a gap, if a link leads nowhere, and if a
+// folder has weights only in another format or in a sub-folder.
 func Open(path string) (*Reader, error) {
 	c, err := safetensors.Open(path)
 	if err != nil {

@@ -1,13 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -60,7 +58,7 @@ func listCheckpoint(cmd *cobra.Command, c *safetensors.Checkpoint, _ []string) e
 	for _, key := range slices.Sorted(maps.Keys(c.Metadata)) {
 		fmt.Fprintf(table, "metadata %s: %s\n", printable(key), printable(c.Metadata[key]))
 	}
-	fmt.Fprintln(table, summarize(c))
+	fmt.Fprintf(table, "%s\n%s", summarize(c), reservations(c))
 	return table.Flush()
 }
 
@@ -84,23 +82,30 @@ func verifyCheckpoint(cmd *cobra.Command, c *safetensors.Checkpoint, _ []string)
 	if err := c.Verify(cmd.Context()); err != nil {
 		return err
 	}
-	verdict := "complete and readable, but without checksums that would show a changed element"
+	verdict := "readable, but without checksums that would show a changed element"
 	if c.HasChecksums {
-		verdict = "complete, and all checksums match"
+		verdict = "as saved, and all checksums match"
 	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", summarize(c), verdict)
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n%s", summarize(c), verdict, reservations(c))
 	return err
 }
 
-func mergeCheckpoint(cmd *cobra.Command, c *safetensors.Checkpoint, args []string) error {
-	source, sourceErr := os.Stat(c.Dir)
-	target, targetErr := os.Stat(filepath.Dir(args[1]))
-	if cmp.Or(sourceErr, targetErr) == nil && os.SameFile(source, target) {
-		return fmt.Errorf("readers would take %s for a part of the checkpoint: write it to another folder", args[1])
+// reservations has a line for each reason why the tensors may not be all that the path holds, or once held.
+func reservations(c *safetensors.Checkpoint) string {
+	var text strings.Builder
+	if c.Doubt != "" {
+		fmt.Fprintf(&text, "it may be incomplete: %s\n", c.Doubt)
 	}
+	for _, name := range c.Unread {
+		fmt.Fprintf(&text, "not read, as it is no part of this checkpoint: %s\n", printable(name))
+	}
+	return text.String()
+}
+
+func mergeCheckpoint(cmd *cobra.Command, c *safetensors.Checkpoint, args []string) error {
 	if err := c.Merge(cmd.Context(), args[1]); err != nil {
 		return fmt.Errorf("%s: %w", args[1], err)
 	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "merged %s into %s\n", summarize(c), args[1])
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), "merged %s into %s\n%s", summarize(c), args[1], reservations(c))
 	return err
 }

@@ -29,7 +29,8 @@ func TestCheckpointListsVerifiesAndMerges(t *testing.T) {
 	assert.Contains(t, run("verify shards").Stdout, "all checksums match")
 	assert.Contains(t, run("merge shards shards/model.safetensors").Stderr, "write it to another folder")
 	require.Zero(t, run("merge shards model").Code)
-	assert.Contains(t, run("verify model").Stdout, "without checksums")
+	assert.Contains(t, run("verify model").Stdout, "all checksums match")
+	assert.Contains(t, run("verify shards/shard-00001-model-00001-of-00001.safetensors").Stdout, "one file of a sharded checkpoint")
 	c10dtest.Run(t, 1, func(t testing.TB, g *c10d.Group) {
 		w := make([]float32, 2)
 		_, err := checkpoint.Load(t.Context(), g, "model", map[string]tensor.Tensor{"w": tensor.Of(w)})
@@ -51,6 +52,24 @@ func TestCheckpointListsVerifiesAndMerges(t *testing.T) {
 		assert.Contains(t, got.Stderr, want)
 	}
 	assert.NoFileExists(t, "other")
+}
+
+func TestCheckpointVerifySaysWhatItHasNotChecked(t *testing.T) {
+	const entry = `"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}`
+	const plain, shard = "{" + entry, `{"__metadata__":{"DCP_SHARDING_INFO":"{\"a\":{\"saved_offsets\":[0]}}"},` + entry
+	for want, headers := range map[string]map[string]string{
+		"a lost one could show only as a smaller shape": {"shard-00001-model-00001-of-00001.safetensors": shard},
+		"no index lists its files":                      {"part.safetensors": plain},
+		"no part of this checkpoint: model.fp16":        {"model.safetensors": plain, "model.fp16.safetensors": "damaged"},
+	} {
+		t.Chdir(t.TempDir())
+		for name, header := range headers {
+			require.NoError(t, os.WriteFile(name, append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header+"x"...), 0o600))
+		}
+		got := proctest.Run(t, command("checkpoint verify ."))
+		assert.Contains(t, got.Stdout, want)
+		assert.Contains(t, got.Stdout, "readable, but without checksums")
+	}
 }
 
 func TestCheckpointKeepsDTypesThatWeLack(t *testing.T) {

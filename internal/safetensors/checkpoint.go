@@ -15,13 +15,16 @@ import (
 type Checkpoint struct {
 	Tensors  []*Tensor // sorted by name
 	Metadata map[string]string
-	// ID is equal for two openings of one save. For the saves of other writers it depends on the headers alone.
+	// ID is equal for two openings of one save. For the saves of other writers it depends on the headers and a sample of the elements.
 	ID string
-	// Dir is the folder of its files, or empty if it is a single file.
-	Dir string
 	// HasChecksums says that reading notices a changed element.
 	HasChecksums bool
+	// Doubt says why something that was saved could be missing unnoticed. It is empty if nothing can.
+	Doubt string
+	// Unread lists the safetensors files of its folder that are no part of it, such as a copy in another precision.
+	Unread []string
 
+	dir    string // the folder of its files, unless it was opened as a single file
 	files  []*file
 	byName map[string]*Tensor
 }
@@ -101,10 +104,15 @@ func (c *Checkpoint) finish() error {
 			return damaged("a file is missing or left from another save: tensor %q: %v", t.Name, err)
 		}
 	}
+	c.HasChecksums = !slices.ContainsFunc(c.files, func(f *file) bool { return f.checksums == nil })
 	if c.ID == "" {
 		var sums []byte
 		for _, f := range c.files {
-			sums = fmt.Appendf(sums, "%08x", f.checksum)
+			sum, err := f.fingerprint()
+			if err != nil {
+				return err
+			}
+			sums = fmt.Appendf(sums, "%08x", sum)
 		}
 		c.ID = fmt.Sprintf("%08x", checksum(sums))
 	}

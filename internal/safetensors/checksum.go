@@ -4,25 +4,27 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"hash/crc32"
+	"strconv"
 )
 
-// Each entry of a shard file has a checksum for every blockBytes of its elements, so that
-// a part of it can be verified without the rest. They stand in order in the file's metadata.
+// Each entry has a checksum for every block of its elements, so that a part of it can be
+// verified without the rest. They stand in order in the file's metadata.
 const (
-	blockBytes    = 64 << 10
+	blockBytes = 64 << 10
+	// Blocks are larger only where the checksums would not fit the header, from about 760 GiB on.
+	maxBlockBytes = tileBytes
 	checksumBytes = 4
-	checksumsKey  = "goc10d.crc32c"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
-func (e entry) blocks() int { return int((e.bytes() + blockBytes - 1) / blockBytes) }
+func (e entry) blocks(block int64) int { return int((e.bytes() + block - 1) / block) }
 
-func (h header) blocks() (count int) {
+func (h header) blocks(block int64) (count int) {
 	for _, e := range h.Entries {
-		count += e.blocks()
+		count += e.blocks(block)
 	}
 	return count
 }
@@ -32,21 +34,29 @@ type checksums []byte
 
 func (c checksums) at(block int64) uint32 { return binary.BigEndian.Uint32(c[block*checksumBytes:]) }
 
-// decodeChecksums returns those of each entry.
-func decodeChecksums(h header) ([]checksums, bool) {
-	all, err := hex.DecodeString(h.Metadata[checksumsKey])
-	if err != nil || len(all) != h.blocks()*checksumBytes {
-		return nil, false
+// decodeChecksums is for a file whose header is known to be as it was written.
+func (f *file) decodeChecksums() (err error) {
+	if text, isSet := f.Metadata[blockKey]; isSet {
+		if f.block, err = strconv.ParseInt(text, 10, 64); err != nil || f.block < blockBytes || f.block > maxBlockBytes {
+			return damaged("its checksums are for blocks of %.20q bytes, which this goc10d does not read", text)
+		}
 	}
-	each := make([]checksums, len(h.Entries))
-	for i, e := range h.Entries {
-		each[i], all = all[:e.blocks()*checksumBytes], all[e.blocks()*checksumBytes:]
+	all, err := hex.DecodeString(f.Metadata[checksumsKey])
+	if err != nil || len(all) != f.blocks(f.block)*checksumBytes {
+		return damaged("its checksums do not fit its tensors")
 	}
-	return each, true
+	f.checksums = make([]checksums, len(f.Entries))
+	for i, e := range f.Entries {
+		length := e.blocks(f.block) * checksumBytes
+		f.checksums[i], all = all[:length], all[length:]
+	}
+	delete(f.Metadata, checksumsKey) // it is large
+	return nil
 }
 
 // A checksumWriter takes the elements of each entry in turn.
 type checksumWriter struct {
+	block  int
 	done   checksums
 	sum    uint32
 	filled int // bytes of the current block
@@ -54,9 +64,9 @@ type checksumWriter struct {
 
 func (w *checksumWriter) Write(data []byte) (int, error) {
 	for rest := data; len(rest) > 0; {
-		n := min(len(rest), blockBytes-w.filled)
+		n := min(len(rest), w.block-w.filled)
 		w.sum, rest = crc32.Update(w.sum, castagnoli, rest[:n]), rest[n:]
-		if w.filled += n; w.filled == blockBytes {
+		if w.filled += n; w.filled == w.block {
 			w.endBlock()
 		}
 	}

@@ -43,20 +43,22 @@ func (r *entryReader) direct(at int64, length int) int {
 		return 0
 	case r.checksums == nil:
 		return length
-	case at%blockBytes != 0:
+	case at%r.file.block != 0:
 		return 0
 	case end == r.entry.bytes():
 		return length
 	}
-	return length - length%blockBytes
+	return length - length%int(r.file.block)
 }
 
 func (r *entryReader) hold(at int64) error {
 	end := r.ahead
 	if r.checksums != nil {
-		at, end = at-at%blockBytes, r.entry.bytes()
+		at, end = at-at%r.file.block, r.entry.bytes()
 	}
-	r.held, r.heldAt = r.buffer[:min(blockBytes, end-at)], at
+	length := int(min(r.file.block, end-at))
+	r.buffer = slices.Grow(r.buffer[:0], length)
+	r.held, r.heldAt = r.buffer[:length], at
 	return r.fill(r.held, at)
 }
 
@@ -67,11 +69,11 @@ func (r *entryReader) fill(dst []byte, at int64) error {
 	} else if err != nil || r.checksums == nil {
 		return err
 	}
-	for block := range slices.Chunk(dst, blockBytes) {
-		if checksum(block) != r.checksums.at(at/blockBytes) {
+	for block := range slices.Chunk(dst, int(r.file.block)) {
+		if checksum(block) != r.checksums.at(at/r.file.block) {
 			return damaged("a checksum fails: its bytes %d to %d have changed since they were saved", at, at+int64(len(block))-1)
 		}
-		at += blockBytes
+		at += r.file.block
 	}
 	return nil
 }

@@ -37,6 +37,9 @@ func WriteFile(ctx context.Context, path string, tensors map[string]tensor.Tenso
 
 // Merge writes the whole checkpoint as one file.
 func (c *Checkpoint) Merge(ctx context.Context, path string) error {
+	if target, err := resolve(path); err == nil && c.dir != "" && isSameFile(c.dir, filepath.Dir(target)) {
+		return fmt.Errorf("%w: readers would take it for a part of the checkpoint: write it to another folder", fault.ErrInvalid)
+	}
 	var sources []source
 	for _, t := range c.Tensors {
 		sources = append(sources, source{t.Name, t.DTypeName, t.Shape, t.Bytes(), t.writeTo})
@@ -50,26 +53,23 @@ func (c *Checkpoint) Merge(ctx context.Context, path string) error {
 
 // writeDraft keeps a symbolic link to the old file, and that file's permissions.
 func writeDraft(ctx context.Context, path string, sources []source, metadata map[string]string) (*FileDraft, error) {
-	c, err := newContents(sources, metadata, false)
+	c, err := newContents(sources, metadata, nil, maxHeaderBytes)
 	if err != nil {
 		return nil, err
 	}
 	if path == "" {
 		return nil, errEmptyPath
 	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	old, err := os.Stat(path)
-	if err == nil {
-		err = checkRegular(old)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	path, old, err := checkTarget(path, c.Entries)
+	if err != nil {
 		return nil, err
 	}
 
 	tag := generation.TagOf(ctx)
 	removeOrphans(filepath.Dir(path), tag)
+	if err := probe(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
 	d := &FileDraft{path: path}
 	if d.file, err = createLocked(filepath.Dir(path), tag); err != nil {
 		return nil, err
@@ -83,6 +83,8 @@ func writeDraft(ctx context.Context, path string, sources []source, metadata map
 	}
 	return d, nil
 }
+
+const unrenamedSuffix = ".unrenamed"
 
 var errEmptyPath = fmt.Errorf("%w: the path is empty", fault.ErrInvalid)
 
@@ -99,7 +101,7 @@ func (d *FileDraft) Commit() error {
 		return fmt.Errorf("the new file was removed before it could be renamed, as by a later generation of an elastic job: %w", err)
 	}
 	// One name for all attempts keeps them from filling the disk.
-	kept := d.path + ".unrenamed"
+	kept := d.path + unrenamedSuffix
 	if os.Rename(d.file.Name(), kept) != nil {
 		kept = d.file.Name()
 	}

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/flock"
 	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/timeouts"
 	"github.com/goc10d/goc10d/tensor"
@@ -36,9 +35,9 @@ func draftDir(dir, id string) string { return filepath.Join(dir, draftDirPrefix+
 
 // A FolderDraft is a sharded save that has begun. Its folder is locked until it is committed or discarded.
 type FolderDraft struct {
-	ID     string
-	dir    string
-	locked *os.File
+	ID   string
+	dir  string
+	lock *folderLock
 }
 
 // BeginFolder makes dir if need be, and clears what earlier saves have left unfinished in it.
@@ -46,7 +45,12 @@ func BeginFolder(ctx context.Context, dir string) (_ *FolderDraft, err error) {
 	if dir == "" {
 		return nil, errEmptyPath
 	}
-	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+	switch info, err := lookUp(ctx, dir); {
+	case errors.Is(err, ErrFormat): // a link that leads nowhere
+		return nil, fault.Newf(fault.ErrInvalid, "%v", err)
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return nil, err
+	case err == nil && !info.IsDir():
 		return nil, fmt.Errorf("%w: it is not a folder", fault.ErrInvalid)
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
@@ -54,63 +58,67 @@ func BeginFolder(ctx context.Context, dir string) (_ *FolderDraft, err error) {
 	}
 	syncDir(filepath.Dir(filepath.Clean(dir))) // it may be new
 	d := &FolderDraft{ID: rand.Text(), dir: dir}
-	if d.locked, err = os.Open(dir); err != nil {
+	removeOrphans(dir, generation.Tag{})
+	if err := probe(dir); err != nil {
 		return nil, err
 	}
-	if err = lockFolder(ctx, d.locked); err == nil {
-		err = prepare(dir)
+	if d.lock, err = lockFolder(ctx, dir); err != nil {
+		return nil, err
 	}
-	if err == nil {
+	if err = prepare(dir); err == nil {
 		BeforeStep()
 		err = os.Mkdir(draftDir(dir, d.ID), 0o777)
 	}
 	if err != nil {
-		_ = d.locked.Close()
+		d.lock.release()
 		return nil, err
 	}
 	return d, nil
 }
 
-// lockFolder waits only in an elastic job, where a frozen rank of an earlier generation may hold the lock until it is killed.
-func lockFolder(ctx context.Context, dir *os.File) error {
-	for start := time.Now(); ; {
-		if locked, err := flock.TryLock(dir, true); locked || err != nil { // some file systems have no locks
-			return nil
+func prepare(dir string) error {
+	drafts, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	// The manifest is read second, so that it knows of every listed draft that has been committed.
+	last, err := readManifest(dir)
+	if err != nil && !errors.Is(err, ErrFormat) { // a damaged checkpoint may be replaced
+		return err
+	}
+	if err := checkFolderTarget(dir, last); err != nil {
+		return err
+	}
+	for _, e := range drafts {
+		switch id, isDraft := strings.CutPrefix(e.Name(), draftDirPrefix); {
+		case !isDraft || !saveID.MatchString(id):
+		case id == last.ID:
+			if err := moveUp(dir, last); err != nil {
+				return err
+			}
+		default:
+			BeforeStep()
+			_ = os.RemoveAll(draftDir(dir, id)) // a rank of that save may still be writing, and the next save tries again
 		}
-		if generation.TagOf(ctx).Number < 2 || time.Since(start) > timeouts.FrozenWriter {
-			return fmt.Errorf("%w: another save to this folder is under way", fault.ErrUnavailable)
+	}
+	return nil
+}
+
+// await waits for what another rank has made. It allows for a file system whose listings also lag a little.
+func await(ctx context.Context, path string) error {
+	const maxLag = 2 * time.Second
+	for start := time.Now(); ; {
+		_, err := lookUp(ctx, path)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if time.Since(start) > maxLag {
+			return fault.Newf(fault.ErrInvalid, "all ranks must see one folder, and this one lacks what another has put there: %v", err)
 		}
 		if err := timeouts.Sleep(ctx, timeouts.Poll); err != nil {
 			return err
 		}
 	}
-}
-
-func prepare(dir string) error {
-	last, err := readManifest(dir)
-	if err != nil && !errors.Is(err, ErrFormat) { // a damaged checkpoint may be replaced
-		return err
-	}
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return err
-	}
-	for _, e := range entries {
-		id, isDraft := strings.CutPrefix(e.Name(), draftDirPrefix)
-		switch name := e.Name(); {
-		case isDraft && id == last.ID && id != "":
-			err = moveUp(dir, last)
-		case isDraft && saveID.MatchString(id):
-			BeforeStep()
-			_ = os.RemoveAll(draftDir(dir, id)) // a rank of that save may still be writing, and the next save tries again
-		case strings.HasSuffix(name, fileSuffix) && name[0] != '.' && name != markerName && !shardName.MatchString(name):
-			err = fmt.Errorf("%w: the folder holds %s, which readers would take for a part of the checkpoint", fault.ErrInvalid, name)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // WriteShards writes the file of one rank into the draft with the given ID.
@@ -124,16 +132,17 @@ func WriteShards(ctx context.Context, dir, id string, rank int, tensors map[stri
 		places[name] = savedOffsets{append([]int{}, offsets[name]...)} // PyTorch refuses null
 	}
 	placesText, _ := json.Marshal(places) // numbers cannot fail
-	c, err := newContents(sources, map[string]string{"format": "pt", versionKey: "1.0", shardingKey: string(placesText), saveKey: id}, true)
+	c, err := newContents(sources, nil, map[string]string{versionKey: "1.0", shardingKey: string(placesText), saveKey: id}, maxHeaderBytes)
+	if err == nil {
+		err = await(ctx, draftDir(dir, id))
+	}
 	if err != nil {
 		return Member{}, err
 	}
 	name := fmt.Sprintf("shard-%05d-model-00001-of-00001%s", rank+1, fileSuffix)
 	BeforeStep()
 	f, err := os.Create(filepath.Join(draftDir(dir, id), name))
-	if errors.Is(err, fs.ErrNotExist) {
-		return Member{}, fault.Newf(fault.ErrInvalid, "all ranks must see one folder, and this one lacks what rank 0 has put there: %v", err)
-	} else if err != nil {
+	if err != nil {
 		return Member{}, err
 	}
 	if err := cmp.Or(c.write(ctx, f), f.Close()); err != nil {
@@ -149,7 +158,7 @@ func (d *FolderDraft) Commit(files []Member, metadata map[string]string) error {
 		d.Discard()
 		return err
 	}
-	defer d.locked.Close()
+	defer d.lock.release()
 	if err := moveUp(d.dir, m); err != nil {
 		return fmt.Errorf("the checkpoint is saved, but PyTorch cannot read it, as its files did not move into place: %w", err)
 	}
@@ -160,6 +169,11 @@ func (d *FolderDraft) placeManifest(m manifest) error {
 	text, draft := m.encode(), draftDir(d.dir, d.ID)
 	if len(text) > maxHeaderBytes {
 		return fmt.Errorf("%w: the metadata take %d bytes, and the limit is %d", fault.ErrInvalid, len(text), maxHeaderBytes)
+	}
+	for _, member := range m.Files {
+		if err := await(context.Background(), filepath.Join(draft, member.Name)); err != nil {
+			return err
+		}
 	}
 	// The marker is written early, so that a full disk cannot stop the move.
 	for name, content := range map[string][]byte{manifestName: text, markerName: []byte(markerText)} {
@@ -198,20 +212,30 @@ func moveUp(dir string, m manifest) error {
 	move := func(name string) {
 		step(func() error { return os.Rename(filepath.Join(draft, name), filepath.Join(dir, name)) })
 	}
+	// A writer that was frozen may have lost its lock, and the files may by now be those of a later save.
+	remove := func(name string) {
+		step(func() error {
+			if current, err := readManifest(dir); err != nil || current.ID != m.ID {
+				return err
+			}
+			return os.Remove(filepath.Join(dir, name))
+		})
+	}
 	move(markerName)
 	for _, stale := range slices.DeleteFunc(present, func(name string) bool { return listed[name] || !shardName.MatchString(name) }) {
-		step(func() error { return os.Remove(filepath.Join(dir, stale)) })
+		remove(stale)
 	}
 	for _, member := range m.Files {
 		move(member.Name)
 	}
 	syncDir(dir)
-	step(func() error { return os.Remove(filepath.Join(dir, markerName)) })
+	remove(markerName)
 	step(func() error { return os.RemoveAll(draft) })
 	return err
 }
 
 // Discard removes the draft.
 func (d *FolderDraft) Discard() {
-	_ = errors.Join(os.RemoveAll(draftDir(d.dir, d.ID)), d.locked.Close()) // else the next save removes it
+	_ = os.RemoveAll(draftDir(d.dir, d.ID)) // else the next save removes it
+	d.lock.release()
 }

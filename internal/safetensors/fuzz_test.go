@@ -19,7 +19,7 @@ func FuzzIndex(f *testing.F) {
 		fileOf, err := parseIndex(text)
 		require.True(t, err == nil || errors.Is(err, ErrFormat))
 		for _, name := range fileOf {
-			require.Equal(t, "/folder", filepath.Dir(filepath.Join("/folder", name)))
+			require.True(t, strings.HasPrefix(filepath.Join("/folder", name), "/folder/"))
 		}
 	})
 }
@@ -39,7 +39,7 @@ func FuzzManifest(f *testing.F) {
 			require.Equal(t, m, must(parseManifest(m.encode())))
 			require.Equal(t, "/folder", filepath.Dir(draftDir("/folder", m.ID)))
 			for name := range m.names() {
-				require.True(t, isPlainName(name))
+				require.Equal(t, "/folder", filepath.Dir(filepath.Join("/folder", name)))
 			}
 		}
 	})

@@ -57,6 +57,7 @@ type header struct {
 	Entries  []entry // in the order of their elements
 	Metadata map[string]string
 	checksum uint32 // of the text that it was read from
+	isSealed bool
 }
 
 type entry struct {
@@ -81,28 +82,26 @@ func (h header) encode() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	for len(text)%8 != 0 { // aligns the elements, for readers that map the file
-		text = append(text, ' ')
-	}
-	if len(text) > maxHeaderBytes {
-		return nil, fmt.Errorf("the names and metadata take %d bytes, and the limit is %d", len(text), maxHeaderBytes)
-	}
+	text = seal(text)
 	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), nil
 }
 
 // readHeader reads the header of a file of the given size, and checks it against that size.
 func readHeader(file io.ReaderAt, size int64) (h header, dataStart int64, err error) {
+	start := make([]byte, min(size, sniffBytes))
+	if _, err := file.ReadAt(start, 0); err != nil && size > 0 {
+		return h, 0, err
+	}
+	if is := otherFormat(start); is != "" {
+		return h, 0, fmt.Errorf("%w: %s", ErrFormat, is)
+	}
 	if size <= lengthBytes {
 		return h, 0, fmt.Errorf("%w: it is cut off after %d bytes", ErrFormat, size)
 	}
-	var start [lengthBytes + 1]byte
-	if _, err := file.ReadAt(start[:], 0); err != nil {
-		return h, 0, err
-	}
-	length := binary.LittleEndian.Uint64(start[:])
+	length := binary.LittleEndian.Uint64(start)
 	switch {
 	case length > maxHeaderBytes && start[lengthBytes] != '{': // a header may begin with padding too
-		return h, 0, fmt.Errorf("%w: it begins with %q", ErrFormat, start[:])
+		return h, 0, fmt.Errorf("%w: it begins with %q", ErrFormat, start[:lengthBytes+1])
 	case length > maxHeaderBytes:
 		return h, 0, fmt.Errorf("%w: its header claims %d bytes, and the limit is %d", ErrFormat, length, maxHeaderBytes)
 	case int64(length) > size-lengthBytes:
@@ -114,7 +113,7 @@ func readHeader(file io.ReaderAt, size int64) (h header, dataStart int64, err er
 	}
 	dataStart = lengthBytes + int64(length)
 	if h, err = parseHeader(text); err == nil {
-		err = h.checkLayout(size - dataStart)
+		err = cmp.Or(h.checkSeal(text), h.checkLayout(size-dataStart))
 	}
 	if err != nil {
 		return header{}, 0, fmt.Errorf("%w: %w", ErrFormat, err)

@@ -93,7 +93,7 @@ func FuzzHeader(f *testing.F) {
 
 func TestAHeaderOverTheLimitIsNotWritten(t *testing.T) {
 	// JSON takes six bytes for each of these.
-	_, err := newContents(nil, map[string]string{"k": strings.Repeat("<", maxHeaderBytes/6+1)}, false)
+	_, err := newContents(nil, map[string]string{"k": strings.Repeat("<", maxHeaderBytes/6+1)}, nil, maxHeaderBytes)
 	assert.ErrorIs(t, err, fault.ErrInvalid)
 	assert.ErrorContains(t, err, "the limit is 100000000")
 }

@@ -1,11 +1,11 @@
 package safetensors
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -14,8 +14,6 @@ import (
 const (
 	manifestName    = "goc10d.manifest.json"
 	manifestVersion = 1
-	// saveKey holds the ID of the save in each file's metadata.
-	saveKey = "goc10d.save"
 )
 
 // A manifest says which files make up a sharded checkpoint. Its checksum covers
@@ -90,10 +88,12 @@ func (m manifest) names() map[string]bool {
 }
 
 func (c *Checkpoint) addManifest(dir string, m manifest) error {
-	c.Dir, c.ID, c.Metadata, c.HasChecksums = dir, m.ID, m.Metadata, true
+	c.dir, c.ID, c.Metadata = dir, m.ID, m.Metadata
 	draft := draftDir(dir, m.ID)
 	// While the draft is there, the files of the save before may be too.
-	if _, err := os.Stat(draft); err != nil {
+	_, err := lookUp(context.Background(), draft)
+	isMoving := err == nil
+	if !isMoving {
 		names, err := list(dir, fileSuffix)
 		if err != nil {
 			return err
@@ -105,7 +105,11 @@ func (c *Checkpoint) addManifest(dir string, m manifest) error {
 	}
 	for _, member := range m.Files {
 		// Files move from the draft to the folder, so this order cannot miss one.
-		f, err := c.openMember(draft, member.Name)
+		var f *file
+		err := fs.ErrNotExist
+		if isMoving {
+			f, err = c.openMember(draft, member.Name)
+		}
 		if errors.Is(err, fs.ErrNotExist) {
 			f, err = c.openMember(dir, member.Name)
 		}
@@ -121,18 +125,23 @@ func (c *Checkpoint) addManifest(dir string, m manifest) error {
 		if err := c.addChunks(f, nil); err != nil {
 			return err
 		}
-		f.Metadata = nil // it is large, and all of it has been decoded
+		f.Metadata = nil // all of it has been decoded
 	}
 	return nil
 }
 
 func (f *file) checkMember(id string, member Member) error {
-	var ok bool
-	switch f.checksums, ok = decodeChecksums(f.header); {
+	switch {
 	case f.Metadata[saveKey] != id:
 		return damaged("%s is stale: it is from another save", f.name)
-	case f.checksum != member.HeaderChecksum || !ok:
+	case f.checksum != member.HeaderChecksum:
 		return damaged("the header of %s has changed since it was saved", f.name)
+	case f.isSealed:
+		return nil
+	}
+	// The shards of earlier releases have no seal, but the manifest vouches for their headers.
+	if err := f.decodeChecksums(); err != nil {
+		return fmt.Errorf("%s: %w", f.name, err)
 	}
 	return nil
 }

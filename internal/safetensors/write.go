@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -27,16 +29,6 @@ func CheckTensor(name string, t tensor.Tensor) error {
 		return fmt.Errorf("%w: the name %q is reserved or not UTF-8", fault.ErrInvalid, name)
 	case dtypeNames[t.DType()] == "":
 		return fmt.Errorf("%w: tensor %q is %v, which safetensors lacks", fault.ErrInvalid, name, t.DType())
-	}
-	return nil
-}
-
-// CheckMetadata refuses what JSON would change.
-func CheckMetadata(metadata map[string]string) error {
-	for key, value := range metadata {
-		if !utf8.ValidString(key) || !utf8.ValidString(value) {
-			return fmt.Errorf("%w: the metadata under %q is not UTF-8", fault.ErrInvalid, key)
-		}
 	}
 	return nil
 }
@@ -87,32 +79,43 @@ func writeElements(ctx context.Context, w io.Writer, t tensor.Tensor) error {
 // contents are those of a file that is to be written.
 type contents struct {
 	header
-	sources       []source // in the order of the entries
-	withChecksums bool
-	start         []byte // all that precedes the elements
+	sources []source // in the order of the entries
+	block   int64    // the bytes for each checksum
+	start   []byte   // all that precedes the elements
 }
 
-func newContents(sources []source, metadata map[string]string, withChecksums bool) (c contents, err error) {
-	if err := CheckMetadata(metadata); err != nil {
+// newContents takes the program's metadata and ours, and a limit for the header.
+func newContents(sources []source, saved, added map[string]string, limit int) (c contents, err error) {
+	if err := CheckMetadata(saved); err != nil {
 		return c, err
 	}
 	// The widest elements come first, which keeps every tensor aligned.
 	slices.SortFunc(sources, func(a, b source) int {
 		return cmp.Or(elementBytes(b.dtype)-elementBytes(a.dtype), cmp.Compare(a.name, b.name))
 	})
-	c = contents{header: header{Metadata: metadata}, sources: sources, withChecksums: withChecksums}
+	c.sources = sources
 	var end int64
 	for _, s := range sources {
 		c.Entries = append(c.Entries, entry{s.name, s.dtype, s.shape, []int64{end, end + s.bytes}})
 		end += s.bytes
 	}
-	if withChecksums { // they take their place now, and are filled in last
-		c.Metadata[checksumsKey] = strings.Repeat("0", hex.EncodedLen(c.blocks()*checksumBytes))
+	ours := map[string]string{}
+	maps.Copy(ours, added)
+	for c.block = blockBytes; c.block <= maxBlockBytes; c.block *= 2 {
+		if c.block > blockBytes {
+			ours[blockKey] = strconv.FormatInt(c.block, 10)
+		}
+		// The checksums take their place now, and are filled in last.
+		ours[checksumsKey] = strings.Repeat("0", hex.EncodedLen(c.blocks(c.block)*checksumBytes))
+		c.Metadata = joinMetadata(saved, ours)
+		if c.start, err = c.encode(); err != nil || len(c.start)-lengthBytes <= limit {
+			return c, err
+		}
+		if len(c.start)-len(ours[checksumsKey]) > limit+lengthBytes {
+			break
+		}
 	}
-	if c.start, err = c.encode(); err != nil {
-		return c, fmt.Errorf("%w: %w", fault.ErrInvalid, err)
-	}
-	return c, nil
+	return c, fmt.Errorf("%w: the names, metadata and checksums take %d bytes, and the limit is %d", fault.ErrInvalid, len(c.start)-lengthBytes, limit)
 }
 
 // write returns once the file is on disk.
@@ -121,11 +124,8 @@ func (c *contents) write(ctx context.Context, f *os.File) error {
 	if _, err := buffered.Write(c.start); err != nil {
 		return err
 	}
-	var w io.Writer = buffered
-	var sums checksumWriter
-	if c.withChecksums {
-		w = io.MultiWriter(&sums, buffered)
-	}
+	sums := checksumWriter{block: int(c.block)}
+	w := io.MultiWriter(&sums, buffered)
 	for _, s := range c.sources {
 		BeforeStep()
 		if err := s.writeTo(ctx, w); err != nil {
@@ -134,7 +134,7 @@ func (c *contents) write(ctx context.Context, f *os.File) error {
 		sums.endBlock()
 	}
 	err := buffered.Flush()
-	if err == nil && c.withChecksums {
+	if err == nil {
 		BeforeStep()
 		c.Metadata[checksumsKey] = hex.EncodeToString(sums.done)
 		if c.start, err = c.encode(); err == nil {

@@ -15,7 +15,9 @@ def main() -> None:
     tensors = load_file(source)
     with safe_open(source, framework="pt") as file:
         metadata = file.metadata()
-    assert metadata == {"note": 'é "<\n'}, metadata
+    # Hugging Face's loaders refuse metadata without a format that they know.
+    theirs = {key: value for key, value in metadata.items() if not key.startswith("goc10d.")}
+    assert theirs == {"note": 'é "<\n', "format": "pt"}, metadata
 
     expected = {
         "scalar": torch.tensor(7.5, dtype=torch.float64),
@@ -29,6 +31,8 @@ def main() -> None:
         got = tensors[name]
         assert (got.dtype, got.shape, got.tolist()) == (want.dtype, want.shape, want.tolist()), name
 
+    # The copied metadata has checksums of the old elements, which must not count as damage.
+    expected["scalar"] = -expected["scalar"]
     save_file(expected, destination, {**metadata, "count": str(len(expected))})
 
 

@@ -49,6 +49,7 @@ func TestCheckpointsRoundTripThroughSafetensors(t *testing.T) {
 	})
 
 	require.NoError(t, command(testContext(t), t, "python", "checkpoint.py", ours, theirs).Run())
+	saved["scalar"] = shaped(t, []float64{-7.5})
 
 	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
 		loaded := map[string]tensor.Tensor{}
