@@ -9,12 +9,12 @@ import (
 
 // A job is what the command line asks for.
 type job struct {
-	replicas, shards, stages   int
-	width, blocks, length      int
-	batch, steps, sampleLength int
-	seed                       uint64
-	text                       text
-	checkpoint                 string // empty for none
+	replicas, shards, stages, tensor int
+	width, blocks, length            int
+	batch, steps, sampleLength       int
+	seed                             uint64
+	text                             text
+	checkpoint                       string // empty for none
 }
 
 // parseJob reads the flags and the text, or exits with one message.
@@ -33,6 +33,7 @@ func parseJob() (j job) {
 	count(&j.replicas, "replicas", 1, 1024, "`copies` of the model, as in DDP")
 	count(&j.shards, "shards", 2, 1024, "`ranks` among which each copy's tensors are divided")
 	count(&j.stages, "stages", 1, 1024, "`stages` of the pipeline")
+	count(&j.tensor, "tensor", 1, 512, "`ranks` among which each block's heads and hidden features are divided")
 	count(&j.width, "width", 64, 8192, "`features` for each character, a multiple of 16")
 	count(&j.blocks, "blocks", 2, 1024, "transformer `blocks`")
 	count(&j.length, "length", 48, 8192, "`characters` in a sequence")
@@ -54,6 +55,8 @@ func parseJob() (j job) {
 		log.Fatalf("the text has %d characters, and needs more than the -length of %d", len(j.text.tokens), j.length)
 	case j.width%headWidth != 0:
 		log.Fatalf("-width %d is no multiple of %d", j.width, headWidth)
+	case j.width/headWidth%j.tensor != 0:
+		log.Fatalf("-width %d makes %d head(s), which -tensor %d does not divide", j.width, j.width/headWidth, j.tensor)
 	case j.stages > 2*j.blocks+2:
 		log.Fatalf("-blocks %d makes %d layers, too few for -stages %d", j.blocks, 2*j.blocks+2, j.stages)
 	case j.batch%(j.replicas*j.shards*j.microbatches()) != 0:

@@ -110,16 +110,21 @@ func embed(w []matrix, b microbatch, _ matrix) (matrix, backward) {
 	}
 }
 
-// residual makes x + f(normalize(x)·w₀ᵀ)·w₁ᵀ, which is the form of both halves of a block.
-func residual(f func(h matrix, length int) (matrix, func(matrix) matrix)) layer {
+// residual makes x + f(normalize(x)·w₀ᵀ)·w₁ᵀ, which is the form of both halves of a block. With a part of
+// the weights it makes one term of that sum, and then only one of the parts may have the skip connection, x.
+func residual(f func(h matrix, length int) (matrix, func(matrix) matrix), skip bool) layer {
 	return func(w []matrix, b microbatch, x matrix) (matrix, backward) {
 		normal, normalBack := normalize(x)
 		hidden, hiddenBack := f(linear(normal, w[0]), b.length)
 		y := linear(hidden, w[1])
-		add(y.Data, x.Data)
+		if skip {
+			add(y.Data, x.Data)
+		}
 		return y, func(w, dw []matrix, dy matrix) matrix {
 			dx := normalBack(linearBack(normal, w[0], dw[0], hiddenBack(linearBack(hidden, w[1], dw[1], dy))))
-			add(dx.Data, dy.Data)
+			if skip {
+				add(dx.Data, dy.Data)
+			}
 			return dx
 		}
 	}
@@ -141,12 +146,14 @@ func relu(h matrix, _ int) (matrix, func(matrix) matrix) {
 
 const headWidth = 16
 
-// attend is causal attention. Each row of qkv holds a position's queries, keys and values.
+// attend is causal attention. Each row of qkv holds a position's query, key and value for one head, then
+// for the next, so that equal parts of a row are whole heads.
 func attend(qkv matrix, length int) (matrix, func(matrix) matrix) {
 	width, scale := qkv.Cols/3, float32(1/math.Sqrt(headWidth))
-	heads := qkv.Rows / length * width / headWidth // of all sequences
+	perSequence := width / headWidth
+	heads := qkv.Rows / length * perSequence
 	part := func(m matrix, head, which int) matrix {
-		return block(m, head*headWidth/width*length, which*width+head*headWidth%width, length, headWidth)
+		return block(m, head/perSequence*length, head%perSequence*m.Cols/perSequence+which*headWidth, length, headWidth)
 	}
 	y, weights := zeros(qkv.Rows, width), make([]matrix, heads)
 	for h := range heads {

@@ -8,12 +8,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
-func TestGradientsMatchFiniteDifferences(t *testing.T) {
+func TestGradientsMatchFiniteDifferences(t *testing.T) { c10dtest.Run(t, 1, checkGradients) }
+
+func checkGradients(t testing.TB, g *c10d.Group) {
 	j := job{width: 32, blocks: 1, length: 5, text: text{[]rune("abc"), []int{0, 1, 2, 2, 1, 0, 0, 2, 1}}}
-	layers, units := describe(j)
+	layers, units := describe(j, g)
 	var weights, grads [][]matrix
 	for _, u := range units {
 		var values []tensor.Tensor

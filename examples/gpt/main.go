@@ -1,8 +1,9 @@
-// Gpt trains a small character-level transformer with any mix of data parallelism, sharding and a pipeline.
-// The loss does not depend on the layout, and a run can resume with another.
+// Gpt trains a small character-level transformer with any mix of data parallelism, sharding, a pipeline and
+// tensor parallelism. The loss does not depend on the layout, and a run can resume with another.
 //
 //	go run ./examples/gpt
 //	go run ./examples/gpt -text book.txt -shards 2 -stages 2 -checkpoint run
+//	go run ./examples/gpt -stages 2 -replicas 2 -shards 2 -tensor 2 -batch 32
 package main
 
 import (
@@ -27,7 +28,7 @@ import (
 
 func main() {
 	j := parseJob()
-	launch.Main(j.replicas*j.shards*j.stages, func(ctx context.Context, g *c10d.Group) error {
+	launch.Main(j.stages*j.replicas*j.shards*j.tensor, func(ctx context.Context, g *c10d.Group) error {
 		r, err := newRun(ctx, g, j)
 		if err != nil {
 			return err
@@ -44,27 +45,29 @@ type run struct {
 	job
 	stage
 	world, stageGroup *c10d.Group
-	dataRank          int // among the ranks of this stage, each of which has its own sequences
+	dataRank          int // among the replicas and shards, each of which has its own sequences
 }
 
 func newRun(ctx context.Context, g *c10d.Group, j job) (*run, error) {
-	m, err := mesh.New(ctx, g, mesh.Dim{Name: "stages", Size: j.stages}, mesh.Dim{Name: "replicas", Size: j.replicas}, mesh.Dim{Name: "shards", Size: j.shards})
+	m, err := mesh.New(ctx, g, mesh.Dim{Name: "stages", Size: j.stages}, mesh.Dim{Name: "replicas", Size: j.replicas},
+		mesh.Dim{Name: "shards", Size: j.shards}, mesh.Dim{Name: "tensor", Size: j.tensor})
 	if err != nil {
 		return nil, err
 	}
 	stages, stagesErr := m.Group(ctx, "stages")
 	replicas, replicasErr := m.Group(ctx, "replicas")
 	shards, shardsErr := m.Group(ctx, "shards")
-	if err := cmp.Or(stagesErr, replicasErr, shardsErr); err != nil {
+	parts, partsErr := m.Group(ctx, "tensor")
+	if err := cmp.Or(stagesErr, replicasErr, shardsErr, partsErr); err != nil {
 		return nil, err
 	}
-	layers, units := describe(j)
+	layers, units := describe(j, parts)
 	first, end := len(units)*stages.Rank()/j.stages, len(units)*(stages.Rank()+1)/j.stages
-	model, err := fsdp.New(ctx, shards, units[first:end], optim.AdamW{Beta2: 0.99, WeightDecay: 0.1}, fsdp.Config{
+	model, err := fsdp.New(ctx, shards, units[first:end], optim.AdamW{Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.1}, fsdp.Config{
 		Replicas: replicas, Stages: stages, Tied: []string{tiedName},
 		MaxNorm: 1, NoDecay: func(name string) bool { return name == "positions" },
 	})
-	s := stage{layers: layers[first:end], model: model, taped: map[int]tape{}}
+	s := stage{layers: layers[first:end], units: units[first:end], model: model, taped: map[int]tape{}}
 	return &run{j, s, g, stages, replicas.Rank()*j.shards + shards.Rank()}, err
 }
 
@@ -91,7 +94,7 @@ func (r *run) train(ctx context.Context) (finished bool, _ error) {
 	loss := []float64{0}
 	r.output = func(b microbatch, probabilities matrix) {
 		// The model averages over the ranks, but only adds over the microbatches.
-		loss[0] += crossEntropy(probabilities, b.targets, 1/float32(count)) / float64(dataRanks)
+		loss[0] += crossEntropy(probabilities, b.targets, 1/float32(count)) / float64(dataRanks*r.tensor)
 	}
 
 	for start, stop := time.Now(), false; step < r.steps && !stop; {
@@ -135,8 +138,8 @@ func (r *run) save(ctx context.Context, step int) error {
 
 // resume returns the number of steps that are done.
 func (r *run) resume(ctx context.Context) (int, error) {
-	r.printf("%d characters, %d different ones; %d stage(s) x %d replica(s) x %d shard(s)\n",
-		len(r.text.tokens), len(r.text.alphabet), r.stages, r.replicas, r.shards)
+	r.printf("%d characters, %d different ones; %d stage(s) x %d replica(s) x %d shard(s) x %d tensor part(s)\n",
+		len(r.text.tokens), len(r.text.alphabet), r.stages, r.replicas, r.shards, r.tensor)
 	if r.checkpoint == "" {
 		return 0, nil
 	}
@@ -144,6 +147,8 @@ func (r *run) resume(ctx context.Context) (int, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return 0, r.save(ctx, 0) // fails now, and not much later, if the folder is no good
+	case errors.Is(err, c10d.ErrMismatch):
+		return 0, fmt.Errorf("%s is from another -blocks, -width, -length or text: %w", r.checkpoint, err)
 	case err != nil:
 		return 0, err
 	case metadata["model"] != r.architecture():

@@ -58,6 +58,19 @@ func TestEveryLayoutFollowsOneProcess(t *testing.T) {
 	}
 }
 
+func TestTensorPartsFollowOneProcess(t *testing.T) {
+	const fourHeads = "-width 64 -blocks 1 -batch 16 -length 6 "
+	want, dir := curve(t, fourHeads+"-shards 1"), " -checkpoint "+t.TempDir()
+	var resumed []float64
+	for _, layout := range []string{
+		"-stages 2 -replicas 2 -shards 2 -tensor 2 -steps 4", "-shards 1 -tensor 4 -steps 7", "-shards 2 -steps 9", "-shards 2 -tensor 2",
+	} {
+		resumed = append(resumed, curve(t, fourHeads+layout+dir)...)
+	}
+	require.Len(t, resumed, 24)
+	assert.InDeltaSlice(t, want, resumed, 2e-4)
+}
+
 func TestATextGivesTheSameHoweverItWasSaved(t *testing.T) {
 	file := func(content string) string {
 		path := filepath.Join(t.TempDir(), "text")
@@ -69,6 +82,7 @@ func TestATextGivesTheSameHoweverItWasSaved(t *testing.T) {
 	for flags, want := range map[string]string{
 		file("\xff\xfeg\x00"): "not text in UTF-8", file("short"): "has 5 characters", "-text missing": "no such file",
 		"-width 20": "multiple of 16", "-stages 7": "too few for -stages 7", "-shards 5": "multiple of 5", "-steps 0": "from 1 to",
+		"-width 48 -tensor 2": "3 head(s), which -tensor 2 does not divide",
 	} {
 		got := gpt(t, flags)
 		assert.NotZero(t, got.Code)

@@ -2,58 +2,18 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"math/rand/v2"
 	"slices"
 
+	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/fsdp"
 	"github.com/goc10d/goc10d/c10d/pipeline"
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// tiedName is the embedding of the tokens, which is also the output layer.
-const tiedName = "tokens"
-
-// describe returns every layer of the model, and the unit that holds its weights.
-func describe(j job) (layers []layer, units []fsdp.Unit) {
-	weights := func(name string, rows, cols int) fsdp.Param {
-		return fsdp.Param{Name: name, DType: tensor.Float32, Shape: []int{rows, cols}}
-	}
-	add := func(l layer, params ...fsdp.Param) {
-		rng := rand.New(rand.NewPCG(j.seed, uint64(len(units)))) // by unit, so that the layout does not matter
-		layers, units = append(layers, l), append(units, fsdp.Unit{Name: params[0].Name, Params: params, Init: func(values []tensor.Tensor) error {
-			for _, w := range matrices(values...) {
-				for i := range w.Data {
-					w.Data[i] = float32(0.05 * rng.NormFloat64())
-				}
-			}
-			return nil
-		}})
-	}
-	w, tokens := j.width, weights(tiedName, len(j.text.alphabet), j.width)
-	add(embed, tokens, weights("positions", j.length, w))
-	for i := range j.blocks {
-		add(residual(attend), weights(fmt.Sprint(i, ".qkv"), 3*w, w), weights(fmt.Sprint(i, ".merge"), w, w))
-		add(residual(relu), weights(fmt.Sprint(i, ".up"), 4*w, w), weights(fmt.Sprint(i, ".down"), w, 4*w))
-	}
-	add(predict, tokens)
-	return layers, units
-}
-
-// matrices views tensors as matrices. A stage at either end lacks some tensors, which stay empty.
-func matrices(ts ...tensor.Tensor) []matrix {
-	ms := make([]matrix, len(ts))
-	for i, t := range ts {
-		if data, err := tensor.Data[float32](t); err == nil {
-			ms[i] = wrap(data, t.Shape()[1])
-		}
-	}
-	return ms
-}
-
 // A stage is this rank's layers, whose weights the model lends one layer at a time.
 type stage struct {
 	layers []layer
+	units  []fsdp.Unit
 	model  *fsdp.Model
 
 	data  []microbatch
@@ -77,6 +37,9 @@ func (s *stage) forward(ctx context.Context, p pipeline.Pass) error {
 		}); err != nil {
 			return err
 		}
+		if err := s.sumParts(ctx, i, kept.y); err != nil {
+			return err
+		}
 	}
 	if s.taped[p.Slot] = kept; p.Out.Len() == 0 {
 		s.output(b, kept.y)
@@ -97,9 +60,22 @@ func (s *stage) backward(ctx context.Context, p pipeline.Pass) error {
 		}); err != nil {
 			return err
 		}
+		if err := s.sumParts(ctx, i, grad); err != nil {
+			return err
+		}
 	}
 	copy(matrices(p.InGrad)[0].Data, grad.Data)
 	return nil
+}
+
+// sumParts completes the output of a layer, or the gradient of its input, if each rank has only a part of its
+// weights. The sum has the same bits on all those ranks, so the layers that each has whole stay equal too.
+func (s *stage) sumParts(ctx context.Context, layer int, term matrix) error {
+	parts := s.units[layer].Params[0].Placement.Group
+	if parts == nil {
+		return nil
+	}
+	return parts.AllReduce(ctx, tensor.Of(term.Data), c10d.Sum)
 }
 
 // declare describes the stage for microbatches of so many sequences.
