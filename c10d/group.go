@@ -98,16 +98,21 @@ func (g *Group) Abort(cause error) {
 // Close leaves the group, and ends this rank's unfinished calls with
 // [ErrClosed]. It does not wait for the peers, and may be repeated.
 //
+// It first waits for a save that a checkpoint.Saver of the group has under way: for
+// at most the timeout, or a few seconds if the group is broken. It returns an
+// error if that save is unfinished, or has failed and the Saver has not said so.
+//
 // Closing the group from [Init] also closes all that were made from it. A rank
 // that serves the job's store then gives the others two seconds to leave it.
 // If Init started MPI, Close finalises it, and for that waits until the other
 // ranks close too: for at most the timeout, or a few seconds after a failure.
 func (g *Group) Close() error {
+	unfinished := extension{g}.Finish()
 	if !g.closed.Swap(true) {
 		g.reportClose()
 	}
 	g.awaitEnd()
-	if err := errors.Join(g.closeErr, g.world.leave(g)); err != nil {
+	if err := errors.Join(unfinished, g.closeErr, g.world.leave(g)); err != nil {
 		return g.opError("Close", err)
 	}
 	return nil

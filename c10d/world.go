@@ -28,9 +28,10 @@ type world struct {
 	tracer     *tracer
 	failure    atomic.Pointer[OpError] // the first that broke a group, or kept one from forming
 
-	mu     sync.Mutex
-	groups []*Group // the open ones, the one from Init first
-	closed bool
+	mu         sync.Mutex
+	groups     []*Group // the open ones, the one from Init first
+	closeHooks []*closeHook
+	closed     bool
 
 	// Closed groups release their keys in the background, one at a time, so a slow store holds up no Close.
 	releasing     sync.Mutex
@@ -96,6 +97,14 @@ func (w *world) storeError(err error, rankZero int) error {
 		return fault.Blame(rankZero, fmt.Errorf("%w: %w; the job's rank 0 served it", ErrPeerLost, cause))
 	}
 	return fmt.Errorf("%w: %w", ErrPeerLost, cause)
+}
+
+// closeHooksOf returns the hooks of an open group. Those of the group from Init are all hooks, as it closes all groups.
+func (w *world) closeHooksOf(g *Group) []*closeHook {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	i := slices.Index(w.groups, g)
+	return slices.DeleteFunc(slices.Clone(w.closeHooks), func(h *closeHook) bool { return i < 0 || i > 0 && h.owner != g })
 }
 
 // leave forgets a closed group. With the one from Init it closes all others, and the world.

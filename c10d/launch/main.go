@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/launcher"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
 	"github.com/goc10d/goc10d/internal/rendezvous"
@@ -36,6 +37,7 @@ var startDir, _ = os.Getwd()
 //
 // An error from fn is printed, and the rank exits with code 1, or with the error's own if it
 // has an ExitCode() int method. An error that only reports that cancellation is not printed.
+// With or without an error, the rank first finishes a background save, as [c10d.Group.Close] does.
 //
 // With a directory for flight records ([c10d.Config.TraceDir]), those signals
 // and SIGUSR1 make the rank write its own.
@@ -94,7 +96,7 @@ func runRank(fn func(context.Context, *c10d.Group) error, s settings) error {
 	stopped := notifyStop()
 	err := joinAndRun(stopped, fn, s)
 	// A peer may have had the job's signal a moment before this rank.
-	if isEffect(err) && timeouts.Sleep(stopped, timeouts.RootCause) != nil {
+	if isEffect(err) && !errors.Is(err, errBackground) && timeouts.Sleep(stopped, timeouts.RootCause) != nil {
 		return errors.Join(errSignalled, err)
 	}
 	return err
@@ -113,7 +115,7 @@ func joinAndRun(stopped context.Context, fn func(context.Context, *c10d.Group) e
 		supervise.CatchSIGPIPE() // the reader of our output may have the signal before we do
 	}
 	stopDumps := dumpOnSignals(stopped, g)
-	err = fn(ctx, g)
+	err = finishBackground(g, fn(ctx, g))
 	stopDumps()
 	if err != nil {
 		// No Close: it may wait for peers, and they must not exit before the cause does.
@@ -121,4 +123,19 @@ func joinAndRun(stopped context.Context, fn func(context.Context, *c10d.Group) e
 		return err
 	}
 	return g.Close()
+}
+
+var errBackground = errors.New("work in the background is lost")
+
+// finishBackground lets a pending save end before the rank aborts, as the last checkpoint matters most to a job that fails.
+// It adds only the text of a failure to the rank's own error, whose kind says which rank was the cause.
+func finishBackground(g *c10d.Group, own error) error {
+	err := groupext.Of(g).Finish()
+	switch {
+	case err == nil:
+		return own
+	case own == nil:
+		return fmt.Errorf("%w: %w", errBackground, err)
+	}
+	return fmt.Errorf("%w; and %w: %s", own, errBackground, err.Error())
 }

@@ -20,7 +20,7 @@ var errGoexit = errors.New("its goroutine exited without returning (runtime.Goex
 //
 // When a rank returns an error, panics or calls [runtime.Goexit], its group is
 // aborted and every rank's context is cancelled. The result wraps that rank's
-// error and names the rank.
+// error and names the rank. A background save is finished first, as by [c10d.Group.Close].
 func Threads(ctx context.Context, n int, fn func(context.Context, *c10d.Group) error, opts ...Option) error {
 	s, err := newSettings(opts)
 	if err != nil {
@@ -68,6 +68,9 @@ func (j *threadJob) run(ctx context.Context, rank int) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = panicError(value)
+		}
+		if g != nil {
+			err = finishBackground(g, err)
 		}
 		if err == nil {
 			err = g.Close()

@@ -1,7 +1,10 @@
 // Package groupext gives the packages above c10d what they need of a group and users do not.
 package groupext
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Group extends a *c10d.Group.
 type Group interface {
@@ -9,6 +12,11 @@ type Group interface {
 	Timeout() time.Duration
 	// FirstFailure returns the first error that broke a group of the same Init, or kept one from forming, or else nil.
 	FirstFailure() error
+	// OnClose has the Close of this group, and that of the group from Init, first call finish and return its error.
+	// The context ends after the timeout, or soon after either group has broken. Any goroutine may call finish, repeatedly.
+	OnClose(finish func(context.Context) error) (remove func())
+	// Finish does that first part of Close alone, for a rank that is about to abort.
+	Finish() error
 }
 
 // Of takes a *c10d.Group. Package c10d sets it.
