@@ -41,10 +41,10 @@ func TestRoundTripAcrossLayoutsAndDevices(t *testing.T) {
 	dir := t.TempDir()
 	c10dtest.Run(t, 3, func(t testing.TB, g *c10d.Group) {
 		path, metadata := filepath.Join(dir, "model"), map[string]string{"step": "7", "": "é\n\"<"}
-		if g.Rank() > 0 {
+		if g.Rank() == 2 {
 			path += ".unused"
 		}
-		matrix := must(tensor.Of([]float32{1, 2, 3, 4, 5, float32(6 + g.Rank())}).Reshape(2, 3))
+		matrix := must(tensor.Of([]float32{1, 2, 3, 4, 5, float32(6 + g.Rank()%2)}).Reshape(2, 3))
 		require.NoError(t, Save(t.Context(), g, path, tensors{
 			"transposed": must(matrix.Transpose(0, 1)), "scalar": must(tensor.Of([]int64{-9}).Reshape()),
 			"empty": tensor.Of([]float64{}), "flags": tensor.Of([]bool{true, false, true}), "tied": tensor.Of([]bool{true, false, true}),
@@ -130,4 +130,15 @@ func TestAFailedSaveReachesEveryRankAndKeepsTheFile(t *testing.T) {
 	})
 	assert.Equal(t, "old", string(must(os.ReadFile(path))))
 	assert.Equal(t, []string{"model"}, names(t, dir))
+}
+
+// assertRefused expects a mismatch that leaves the group usable.
+func assertRefused(t testing.TB, g *c10d.Group, err error, texts ...string) {
+	t.Helper()
+	assert.ErrorIs(t, err, c10d.ErrMismatch)
+	assert.NotErrorIs(t, err, fs.ErrNotExist)
+	for _, text := range texts {
+		assert.ErrorContains(t, err, text)
+	}
+	require.NoError(t, g.Barrier(t.Context()))
 }

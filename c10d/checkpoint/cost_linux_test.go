@@ -24,6 +24,8 @@ func bytesRead(t testing.TB) (count int) {
 func TestReadTouchesLittleMoreThanItsBox(t *testing.T) {
 	const rows, columns, block = 64, 1 << 16, 64 << 10
 	path, dir := filepath.Join(t.TempDir(), "model"), t.TempDir()
+	unchecked, header := path+".unchecked", fmt.Sprintf(`{"w":{"dtype":"F32","shape":[%d,%d],"data_offsets":[0,%d]}}`, rows, columns, 4*rows*columns)
+	require.NoError(t, os.WriteFile(unchecked, file(header, make([]byte, 4*rows*columns)...), 0o600))
 	c10dtest.Run(t, 1, func(t testing.TB, g *c10d.Group) {
 		state := tensors{"w": must(tensor.New(tensor.CPU, tensor.Float32, rows, columns))}
 		require.NoError(t, Save(t.Context(), g, path, state, nil))
@@ -34,7 +36,8 @@ func TestReadTouchesLittleMoreThanItsBox(t *testing.T) {
 		size       []int
 		extraBytes int
 	}{
-		{path, []int{3, columns - 5}, 60}, {path, []int{rows - 1, 100}, 0},
+		{unchecked, []int{3, columns - 5}, 60}, {unchecked, []int{rows - 1, 100}, 0},
+		{path, []int{3, columns - 5}, 2 * block}, {path, []int{rows - 1, 100}, rows * block},
 		{dir, []int{3, columns - 5}, 2 * block}, {dir, []int{rows - 1, 100}, rows * block},
 	} {
 		r, dst := open(t, c.path), must(tensor.New(tensor.CPU, tensor.Float32, c.size...))

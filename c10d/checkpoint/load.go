@@ -2,12 +2,14 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
-	"unsafe"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/internal/tensorutil"
@@ -19,14 +21,17 @@ const broadcastBufferBytes = 25 << 20
 // Load fills every rank's tensors from the file at rank 0's path, and returns its metadata.
 //
 // The file must hold exactly these names, dtypes and shapes, or else the error is
-// [c10d.ErrMismatch]. Of names that are tied to one tensor it need hold only one. To skip one of
-// its entries, pass the zero Tensor under that name. A missing file matches [io/fs.ErrNotExist]
-// on every rank, and a bad one [ErrFormat].
+// [c10d.ErrMismatch]. Of names that are tied to one tensor it need hold only one, and those that it holds must
+// be equal. It may lack an optimiser's learning rates, which then stay as they are. To skip one of
+// its entries, pass the zero Tensor under that name on every rank.
+//
+// A rank whose path is not rank 0's is refused if it has a different file there. The error matches
+// [io/fs.ErrNotExist] only if no rank finds anything at its path, and [ErrFormat] if the file is bad.
 //
 // No tensor changes until all have arrived, so each rank needs as much host memory again.
 func Load(ctx context.Context, g *c10d.Group, path string, tensors map[string]tensor.Tensor) (metadata map[string]string, _ error) {
-	err := collective(ctx, g, "loading", path, func() (err error) {
-		metadata, err = load(ctx, g, path, tensors)
+	err := loading(ctx, g, path, func(c call) (err error) {
+		metadata, err = load(c, path, tensors)
 		return err
 	})
 	if err != nil {
@@ -37,48 +42,53 @@ func Load(ctx context.Context, g *c10d.Group, path string, tensors map[string]te
 
 // A listing is what the other ranks need to know of rank 0's file.
 type listing struct {
+	Path     string
 	Tensors  []*safetensors.Tensor // which only rank 0 can read
 	Metadata map[string]string
 }
 
-func load(ctx context.Context, g *c10d.Group, path string, tensors map[string]tensor.Tensor) (map[string]string, error) {
-	var file listing
-	var err error
-	if g.Rank() == 0 {
-		var c *safetensors.Checkpoint
-		if c, err = safetensors.OpenFile(path); err == nil {
-			defer c.Close()
-			file = listing{c.Tensors, c.Metadata}
-		}
-	}
-	if err := share(ctx, g, err); err != nil {
+func load(c call, path string, tensors map[string]tensor.Tensor) (map[string]string, error) {
+	opened, err := openOnRoot(c, path)
+	if err != nil {
 		return nil, err
 	}
-	if file, err = c10d.BroadcastValue(ctx, g, file, 0); err != nil {
+	var file listing
+	if c.isRoot() {
+		defer opened.Close()
+		file = listing{path, opened.Tensors, opened.Metadata}
+	}
+	if file, err = broadcast(c, file, nil); err != nil {
 		return nil, err
 	}
 
 	wanted, err := match(file.Tensors, tensors)
-	var targets, staged []tensor.Tensor
+	var intos []tensor.Tensor
+	var lines []string
 	for _, t := range wanted {
-		targets = append(targets, tensors[t.Name])
+		intos, lines = append(intos, tensors[t.Name]), append(lines, fmt.Sprintf("a tensor to load under %q", t.Name))
 	}
-	if err == nil {
-		staged, err = new(tensorutil.Staging).Alike(targets)
-	}
-	for i := 0; i < len(staged) && err == nil && g.Rank() == 0; i++ {
-		err = wanted[i].Read(ctx, staged[i], make([]int, len(wanted[i].Shape)))
-	}
-	if err := share(ctx, g, err); err != nil {
+	// The tensors travel without their names, so ranks that skipped different ones would get the wrong ones.
+	if err := c.exchange(err, func(ctx context.Context) error { return agree.Same(ctx, c.g, lines, nil) }); err != nil {
 		return nil, err
 	}
-	if err := g.BroadcastCoalesced(ctx, staged, 0, broadcastBufferBytes); err != nil {
+	staged, err := new(tensorutil.Staging).Alike(intos)
+	for i := 0; i < len(staged) && err == nil && c.isRoot(); i++ {
+		err = wanted[i].Read(c.ctx, staged[i], make([]int, len(wanted[i].Shape)))
+	}
+	if err := c.exchange(err, func(ctx context.Context) error {
+		return c.g.BroadcastCoalesced(ctx, staged, 0, broadcastBufferBytes)
+	}); err != nil {
 		return nil, err
 	}
-	for i := 0; i < len(staged) && err == nil; i++ {
-		err = tensor.Copy(targets[i], staged[i])
+
+	if isOtherPath(path, file.Path) {
+		err = checkOwnFile(c.ctx, path, file, wanted, staged)
 	}
-	return file.Metadata, share(ctx, g, err)
+	targets := make([]target, len(wanted))
+	for i, t := range wanted {
+		targets[i] = target{t.Name, intos[i], func(dst tensor.Tensor) error { return tensor.Copy(dst, staged[i]) }}
+	}
+	return file.Metadata, fillAll(c, targets, err)
 }
 
 // match compares tensors with the file's, and returns those of the file that are not skipped.
@@ -93,12 +103,13 @@ func match(inFile []*safetensors.Tensor, tensors map[string]tensor.Tensor) (want
 	if err := checkStored(state, func(name string) bool { return stored[name] }); err != nil {
 		return nil, err
 	}
+	isSkipped := skipper(state)
 	for _, e := range inFile {
 		t, listed := tensors[e.Name]
 		switch err := raw.Tensor(t).Check(); {
+		case isSkipped(e):
 		case !listed:
 			return nil, misfit("the file has a tensor %q, which was not asked for", e.Name)
-		case !tensorutil.IsSet(t):
 		case err != nil:
 			return nil, fmt.Errorf("tensor %q: %w", e.Name, err)
 		case t.DType() != e.DType || !slices.Equal(t.Shape(), e.Shape):
@@ -110,22 +121,41 @@ func match(inFile []*safetensors.Tensor, tensors map[string]tensor.Tensor) (want
 	return wanted, nil
 }
 
-// checkStored makes sure that each shard is stored, under its own name or under one that is tied to it.
-func checkStored(state map[string]Shard, isStored func(name string) bool) error {
-	filled := map[unsafe.Pointer][]Shard{}
-	for name, s := range state {
-		if isStored(name) && s.Tensor.Len() > 0 {
-			filled[s.Tensor.UnsafePointer()] = append(filled[s.Tensor.UnsafePointer()], s)
+// checkOwnFile keeps a rank that names a file of its own from getting other values than that file has.
+// The file may be absent, as it is after a Save of equal tensors to different paths.
+func checkOwnFile(ctx context.Context, path string, root listing, wanted []*safetensors.Tensor, received []tensor.Tensor) error {
+	own, err := safetensors.OpenFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("its path %s is not rank 0's: %w", path, err)
+	}
+	defer own.Close()
+	differs := func(what string) error {
+		return misfit("its file %s differs from rank 0's %s in %s: Load gives every rank the contents of rank 0's file, so pass one path", path, root.Path, what)
+	}
+	var buffer tensorutil.Staging
+	for i, want := range wanted {
+		t := own.Lookup(want.Name)
+		if t == nil || t.DType != want.DType || !slices.Equal(t.Shape, want.Shape) {
+			return differs(fmt.Sprintf("tensor %q", want.Name))
+		}
+		read, err := buffer.Alike(received[i : i+1])
+		if err == nil {
+			err = t.Read(ctx, read[0], make([]int, len(t.Shape)))
+		}
+		if err != nil {
+			return err
+		}
+		digests, err := digestsOf(ctx, []tensor.Tensor{read[0], received[i]})
+		if err != nil {
+			return err
+		} else if digests[0] != digests[1] {
+			return differs(fmt.Sprintf("tensor %q", want.Name))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(state)) {
-		s := state[name]
-		// A rank's empty shard of a tied tensor has no memory to know it by, and needs nothing.
-		isEmptyShard := s.Tensor.Len() == 0 && s.Shape != nil
-		isTied := slices.ContainsFunc(filled[s.Tensor.UnsafePointer()], func(other Shard) bool { return other.Tensor.Aliases(s.Tensor) })
-		if !isStored(name) && tensorutil.IsSet(s.Tensor) && !isTied && !isEmptyShard {
-			return noSuchTensor(name)
-		}
+	if len(own.Tensors) != len(root.Tensors) || !maps.Equal(own.Metadata, root.Metadata) {
+		return differs("its names or metadata")
 	}
 	return nil
 }

@@ -14,38 +14,64 @@ import (
 
 // An offer is a shard as rank 0 hears of it.
 type offer struct {
-	Name  string
-	DType tensor.DType
-	Shape []int
-	Box   safetensors.Box
+	Name      string
+	DType     tensor.DType
+	Shape     []int
+	Box       safetensors.Box
+	MayDiffer bool
 }
 
 func (o offer) bytes() int { return o.Box.Len() * o.DType.Size() }
 
-// plan checks the shards of all ranks, and returns those that this one is to write.
-func plan(ctx context.Context, g *c10d.Group, state map[string]Shard, metadata map[string]string) (part, error) {
+// A duty says what a rank is to do with one of its offers.
+type duty = uint8
+
+const (
+	toWrite duty = 1 << iota
+	toCompare
+)
+
+// A plan is one rank's part in a sharded save.
+type plan struct {
+	part
+	compared []tensor.Tensor // in the order of the offers
+	boxes    []replicated    // of all ranks; only rank 0 has them
+}
+
+// newPlan checks the shards of all ranks, but not their elements.
+func newPlan(c call, state map[string]Shard, metadata map[string]string) (p plan, _ error) {
 	own, err := offersOf(state)
-	if err == nil && g.Rank() == 0 {
+	if err == nil && c.isRoot() {
 		err = safetensors.CheckMetadata(metadata)
 	}
-	if err := share(ctx, g, err); err != nil {
-		return part{}, err
-	}
-	all, err := c10d.GatherValues(ctx, g, own, 0)
+	keys, err := broadcast(c, slices.Sorted(maps.Keys(metadata)), err)
 	if err != nil {
-		return part{}, err
+		return p, err
 	}
-	chosen, err := assign(all)
-	if err := share(ctx, g, err); err != nil {
-		return part{}, err
+	all, err := gather(c, own, checkMetadataKept(metadata, keys))
+	if err != nil {
+		return p, err
 	}
-	if chosen, err = c10d.BroadcastValue(ctx, g, chosen, 0); err != nil {
-		return part{}, err
+	p.boxes, err = boxesOf(all)
+	duties := make([]duty, len(own))
+	if err := c.exchange(err, func(ctx context.Context) error {
+		var each []tensor.Tensor
+		for _, duties := range assign(all, p.boxes) {
+			each = append(each, tensor.Of(duties))
+		}
+		return c.g.ScatterList(ctx, tensor.Of(duties), each, 0)
+	}); err != nil {
+		return p, err
 	}
 
-	p := part{map[string]tensor.Tensor{}, map[string][]int{}}
-	for _, i := range chosen[g.Rank()] {
-		o := own[i]
+	p.part = part{map[string]tensor.Tensor{}, map[string][]int{}}
+	for i, o := range own {
+		if duties[i]&toCompare != 0 {
+			p.compared = append(p.compared, state[o.Name].Tensor)
+		}
+		if duties[i]&toWrite == 0 {
+			continue
+		}
 		p.tensors[o.Name], p.offsets[o.Name] = state[o.Name].Tensor, slices.Clone(o.Box.Offset)
 		if o.Box.Len() == 0 { // it stands for the whole of an empty tensor, whose shape it must keep
 			p.tensors[o.Name], _ = tensor.Wrap(nil, tensor.CPU, o.DType, o.Shape, nil) // a failure shows in the writing
@@ -61,7 +87,7 @@ func offersOf(state map[string]Shard) (offers []offer, _ error) {
 		if err = cmp.Or(err, safetensors.CheckTensor(name, s.Tensor)); err != nil {
 			return nil, err
 		}
-		offers = append(offers, offer{name, s.Tensor.DType(), shape, box})
+		offers = append(offers, offer{name, s.Tensor.DType(), shape, box, s.MayDiffer})
 	}
 	return offers, nil
 }
@@ -71,20 +97,28 @@ type holder struct{ rank, index int }
 
 // A replicated box is one that one or more ranks offer.
 type replicated struct {
-	offer
-	holders []holder
+	offer            // its MayDiffer is set only if that of every holder is
+	holders []holder // in the order of the ranks
 }
 
-// assign returns, for each rank, the indices of the offers that it is to write. Each box goes to
-// the holder that has least so far, starting with those that leave no choice and then the largest.
-func assign(offers [][]offer) ([][]int, error) {
+func (r replicated) isCompared() bool { return len(r.holders) > 1 && !r.MayDiffer && r.Box.Len() > 0 }
+
+// writers returns the holders of which any may write the box.
+func (r replicated) writers() []holder {
+	if r.MayDiffer {
+		return r.holders[:1]
+	}
+	return r.holders
+}
+
+// boxesOf returns the boxes that make up the tensors, in the order of the names.
+func boxesOf(offers [][]offer) (boxes []replicated, _ error) {
 	byName := map[string][]holder{}
 	for rank, own := range offers {
 		for i, o := range own {
 			byName[o.Name] = append(byName[o.Name], holder{rank, i})
 		}
 	}
-	var boxes []replicated
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		distinct, err := distinctBoxes(offers, byName[name])
 		if err != nil {
@@ -92,15 +126,29 @@ func assign(offers [][]offer) ([][]int, error) {
 		}
 		boxes = append(boxes, distinct...)
 	}
-	slices.SortStableFunc(boxes, func(a, b replicated) int {
-		return cmp.Or(cmp.Compare(len(a.holders), len(b.holders)), cmp.Compare(b.bytes(), a.bytes()))
-	})
-	chosen, bytes := make([][]int, len(offers)), make([]int, len(offers))
-	for _, box := range boxes {
-		h := slices.MinFunc(box.holders, func(a, b holder) int { return cmp.Compare(bytes[a.rank], bytes[b.rank]) })
-		chosen[h.rank], bytes[h.rank] = append(chosen[h.rank], h.index), bytes[h.rank]+box.bytes()
+	return boxes, nil
+}
+
+// assign returns the duty of each offer of each rank. Each box goes to the writer that has
+// least so far, starting with those that leave no choice and then the largest.
+func assign(offers [][]offer, boxes []replicated) [][]duty {
+	duties, bytes := make([][]duty, len(offers)), make([]int, len(offers))
+	for rank, own := range offers {
+		duties[rank] = make([]duty, len(own))
 	}
-	return chosen, nil
+	for _, box := range slices.SortedStableFunc(slices.Values(boxes), func(a, b replicated) int {
+		return cmp.Or(cmp.Compare(len(a.writers()), len(b.writers())), cmp.Compare(b.bytes(), a.bytes()))
+	}) {
+		if box.isCompared() {
+			for _, h := range box.holders {
+				duties[h.rank][h.index] = toCompare
+			}
+		}
+		h := slices.MinFunc(box.writers(), func(a, b holder) int { return cmp.Compare(bytes[a.rank], bytes[b.rank]) })
+		duties[h.rank][h.index] |= toWrite
+		bytes[h.rank] += box.bytes()
+	}
+	return duties
 }
 
 // distinctBoxes checks the offers of one tensor. It leaves out empty boxes, which could hide a full one
@@ -121,7 +169,8 @@ func distinctBoxes(offers [][]offer, holders []holder) (distinct []replicated, _
 		if _, ok := seen[key]; !ok {
 			seen[key], distinct, boxes = len(distinct), append(distinct, replicated{offer: o}), append(boxes, o.Box)
 		}
-		distinct[seen[key]].holders = append(distinct[seen[key]].holders, h)
+		box := &distinct[seen[key]]
+		box.holders, box.MayDiffer = append(box.holders, h), box.MayDiffer && o.MayDiffer
 	}
 	err := safetensors.CheckCover(first.Shape, boxes, func(i int) string { return fmt.Sprint("rank ", distinct[i].holders[0].rank) })
 	if len(distinct) == 0 {

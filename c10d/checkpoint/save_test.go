@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,7 +15,6 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/internal/safetensors"
-	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -72,15 +70,44 @@ func TestAContextThatEndsOnAnyRankKeepsTheOldCheckpoint(t *testing.T) {
 	}
 }
 
-func TestSaveWarnsOfDifferentPaths(t *testing.T) {
-	dir := t.TempDir()
-	for other, warnings := range map[string]int{"": 0, dir + "/./model": 0, dir + "/rank1": 2} {
-		var log proctest.Output
-		logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
-		c10dtest.RunConfig(t, c10d.Config{Size: 2, Logger: logger}, func(t testing.TB, g *c10d.Group) {
-			require.NoError(t, Save(t.Context(), g, []string{dir + "/model", other}[g.Rank()], nil, nil))
+func TestSaveRefusesToDropWhatAnotherRankHas(t *testing.T) {
+	floats := func(values ...float32) tensor.Tensor { return tensor.Of(values) }
+	rootState, changed := tensors{"a": floats(1), "b": floats(2)}, tensors{"a": floats(1), "b": floats(3)}
+	for name, c := range map[string]struct {
+		path     string
+		state    tensors
+		metadata map[string]string
+		refusal  string
+	}{
+		"another path and equal tensors": {"/other", rootState, nil, ""},
+		"another path and no tensors":    {"/other", nil, nil, ""},
+		"no path":                        {"", tensors{"c": floats(3)}, nil, ""},
+		"buffers that differ":            {"/./model", changed, map[string]string{"time": "2"}, ""},
+		"another path and other values":  {"/other", changed, nil, `its tensor "b" differs from rank 0's: Save stores only rank 0's tensors, so use SaveSharded`},
+		"another name":                   {"/model", tensors{"c": floats(1)}, nil, `it has a tensor "c", which rank 0 lacks`},
+		"fewer names":                    {"/model", tensors{"a": floats(5)}, nil, `it lacks the tensor "b"`},
+		"another shape":                  {"/model", tensors{"a": floats(1), "b": floats(2, 3)}, nil, `"b" as float32[2], and rank 0 as float32[1]`},
+		"metadata of its own":            {"/model", rootState, map[string]string{"seed 2": "7"}, `metadata under "seed 2"`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			c10dtest.Run(t, 3, func(t testing.TB, g *c10d.Group) {
+				path, state, metadata := dir+"/model", rootState, map[string]string{"time": "1"}
+				if g.Rank() == 2 {
+					if path, state, metadata = dir+c.path, c.state, c.metadata; c.path == "" {
+						path = ""
+					}
+				}
+				err := Save(t.Context(), g, path, state, metadata)
+				if c.refusal == "" {
+					require.NoError(t, err)
+					assert.Equal(t, []string{"model"}, names(t, dir))
+					return
+				}
+				assertRefused(t, g, err, "rank 2: ", c.refusal)
+				assert.Empty(t, names(t, dir))
+			})
 		})
-		assert.Equal(t, warnings, strings.Count(log.String(), "SaveSharded"), log.String())
 	}
 }
 

@@ -26,6 +26,10 @@ func replicas(ts tensors) map[string]Shard {
 	return state
 }
 
+func shard(t tensor.Tensor, shape, offset []int) Shard {
+	return Shard{Tensor: t, Shape: shape, Offset: offset}
+}
+
 func open(t testing.TB, path string) *Reader {
 	r, err := Open(path)
 	require.NoError(t, err)
@@ -133,7 +137,7 @@ func TestRandomCutsLoadAsOtherCuts(t *testing.T) {
 			state := map[string]Shard{}
 			for _, name := range order {
 				b := own[name]
-				state[name] = Shard{anyTensor(t, rng, dtypes[name], b.size), shapes[name], b.offset}
+				state[name] = shard(anyTensor(t, rng, dtypes[name], b.size), shapes[name], b.offset)
 				require.NoError(t, tensor.Convert(state[name].Tensor, boxOf(wholes[name], b.offset, b.size)))
 			}
 			require.NoError(t, SaveSharded(t.Context(), g, dir, state, metadata), "seed %d", seed)
@@ -145,7 +149,7 @@ func TestRandomCutsLoadAsOtherCuts(t *testing.T) {
 				state := map[string]Shard{}
 				for _, name := range order {
 					dtype := []tensor.DType{dtypes[name], floats[rng.IntN(len(floats))]}[rng.IntN(2)]
-					state[name] = Shard{anyTensor(t, rng, dtype, own[name].size), shapes[name], own[name].offset}
+					state[name] = shard(anyTensor(t, rng, dtype, own[name].size), shapes[name], own[name].offset)
 				}
 				got, err := LoadSharded(t.Context(), g, path, state)
 				require.NoError(t, err, "seed %d", seed)
@@ -174,7 +178,7 @@ func TestReplicasAreWrittenOnceAndEvenly(t *testing.T) {
 
 // halves is a tensor of four elements, of which each of two ranks has two.
 func halves(g *c10d.Group, value int32) map[string]Shard {
-	return map[string]Shard{"w": {tensor.Of([]int32{value, value}), []int{4}, []int{2 * g.Rank()}}}
+	return map[string]Shard{"w": shard(tensor.Of([]int32{value, value}), []int{4}, []int{2 * g.Rank()})}
 }
 
 func TestBadShardsAreRefusedOnAllRanksAndNothingChanges(t *testing.T) {
@@ -189,14 +193,14 @@ func TestBadShardsAreRefusedOnAllRanksAndNothingChanges(t *testing.T) {
 			second     Shard
 			save, load string
 		}{
-			{Shard{pair, []int{4}, []int{1}}, `"w": [2] at [0] in rank 0 overlaps [2] at [1] in rank 1`, ""},
-			{Shard{tensor.Of([]int32{0}), []int{4}, []int{3}}, "a gap of 1 of the 4 elements of [4], at [2]", ""},
-			{Shard{pair, []int{4}, []int{3}}, "does not lie within", "does not lie within"},
-			{Shard{pair, []int{4}, []int{-1}}, "does not lie within", "does not lie within"},
-			{Shard{pair, []int{2, 2}, []int{1, 0}}, "does not lie within", "does not lie within"},
-			{Shard{pair, nil, []int{2}}, "does not lie within", "does not lie within"},
-			{Shard{pair, []int{5}, []int{2}}, "rank 0 has it as int32[4], and rank 1 as int32[5]", "does not fit the shape [5]"},
-			{Shard{tensor.Of([]float32{0, 0}), []int{4}, []int{2}}, "and rank 1 as float32[4]", "only floats are converted"},
+			{shard(pair, []int{4}, []int{1}), `"w": [2] at [0] in rank 0 overlaps [2] at [1] in rank 1`, ""},
+			{shard(tensor.Of([]int32{0}), []int{4}, []int{3}), "a gap of 1 of the 4 elements of [4], at [2]", ""},
+			{shard(pair, []int{4}, []int{3}), "does not lie within", "does not lie within"},
+			{shard(pair, []int{4}, []int{-1}), "does not lie within", "does not lie within"},
+			{shard(pair, []int{2, 2}, []int{1, 0}), "does not lie within", "does not lie within"},
+			{shard(pair, nil, []int{2}), "does not lie within", "does not lie within"},
+			{shard(pair, []int{5}, []int{2}), "rank 0 has it as int32[4], and rank 1 as int32[5]", "does not fit the shape [5]"},
+			{shard(tensor.Of([]float32{0, 0}), []int{4}, []int{2}), "and rank 1 as float32[4]", "only floats are converted"},
 		} {
 			state := halves(g, 9)
 			if g.Rank() == 1 {
