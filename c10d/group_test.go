@@ -2,6 +2,7 @@ package c10d_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -12,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 // failure matches the cause that Backend.Close gets for a broken group.
@@ -152,4 +155,22 @@ func TestTheErrorOfABrokenGroupIsNoRefusal(t *testing.T) {
 		require.ErrorIs(t, g.Barrier(t.Context()), c10d.ErrAborted)
 		assertBroken(t, g, cause)
 	}
+}
+
+func TestErrSaysWhetherAGroupIsUsable(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		ctx := t.Context()
+		closed, err := g.Split(ctx, 0, 0)
+		require.NoError(t, errors.Join(err, g.Barrier(ctx), closed.Close()))
+		assert.ErrorIs(t, closed.Err(), c10d.ErrClosed)
+
+		require.ErrorIs(t, g.Broadcast(ctx, tensor.Of([]int{0}), 9), c10d.ErrInvalid)
+		require.NoError(t, g.Err())
+
+		first := g.AllReduce(ctx, tensor.Of(make([]int, 1+g.Rank())), c10d.Sum)
+		require.ErrorIs(t, first, c10d.ErrMismatch)
+		g.Abort(errors.New("a later cause"))
+		require.NoError(t, g.Close())
+		assert.Equal(t, first, g.Err())
+	})
 }

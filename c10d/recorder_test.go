@@ -86,7 +86,7 @@ func TestTheRecordDescribesEachCall(t *testing.T) {
 		"Gather(3 x float32, root 0) done",
 		"BroadcastCoalesced(3 elements, root 0) done",
 		"Alloc(16 x uint8) done",
-		"AllGather(1 x bool) done",
+		"AllGather(2 x int64) done",
 	}, states(r.Collectives))
 	assert.Equal(t, []string{
 		"Send(1 x float32, peer 0, tag 7) done",

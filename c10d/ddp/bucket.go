@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
@@ -15,9 +16,10 @@ import (
 // because an adapter may learn only from the first step where the gradients are.
 const rebuildTries = 3
 
-// A bucket is a set of gradients of one dtype and device that start together.
+// A bucket is a set of gradients of one dtype, device and group that start together.
 type bucket struct {
 	index   int
+	group   *c10d.Group
 	slots   []*slot
 	flat    tensor.Tensor // unset if the gradients are averaged where they lie
 	length  int           // of all its gradients
@@ -57,29 +59,47 @@ func (d *DDP) makeBuckets(ctx context.Context) error {
 	if err := tensorutil.FreeAll(d.bucketMemory()...); err != nil {
 		return err
 	}
-	grads := make([]tensor.Tensor, len(d.order))
-	for i, s := range d.order {
-		grads[i] = s.grad
+	var assignment [][]int
+	for _, g := range d.holders.Groups {
+		var grads []tensor.Tensor
+		var positions []int
+		for i, s := range d.order {
+			if s.group == g {
+				grads, positions = append(grads, s.grad), append(positions, i)
+			}
+		}
+		buckets, err := tensorutil.AssignBuckets(grads, d.cfg.bucketLimits()...)
+		if err != nil {
+			return err
+		}
+		for _, members := range buckets {
+			for j, i := range members {
+				members[j] = positions[i]
+			}
+		}
+		assignment = append(assignment, buckets...)
 	}
-	assignment, err := tensorutil.AssignBuckets(grads, d.cfg.bucketLimits()...)
-	if err != nil {
-		return err
-	}
-	// A bucket holds up all later ones, so they go in the order in which they will be full.
+	// A bucket holds up all later ones, so they go in the order in which they will be full. Ranks
+	// with different parts have different buckets, but this order is common to all, so none waits in a circle.
 	slices.SortFunc(assignment, func(a, b []int) int { return slices.Max(a) - slices.Max(b) })
 	for _, b := range d.buckets {
 		b.events.Destroy()
 	}
 	d.buckets = nil
 	for index, members := range assignment {
-		b := &bucket{index: index}
+		b := &bucket{index: index, group: d.order[members[0]].group}
 		for _, i := range members {
 			b.slots, d.order[i].bucket = append(b.slots, d.order[i]), b
-			b.length += grads[i].Len()
+			b.length += d.order[i].grad.Len()
 		}
 		d.buckets = append(d.buckets, b)
 	}
-	return d.allocate(ctx)
+	for _, g := range d.holders.Groups {
+		if err := d.allocate(ctx, g); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // maxStagedBytes bounds the memory that is spent on nothing but speed.
@@ -89,14 +109,14 @@ const maxStagedBytes = 64 << 20
 // On shm, two copies cost less than the hundreds of waits in which private memory would travel.
 func (d *DDP) needsMemory(b *bucket) bool {
 	first := b.slots[0].grad
-	staged := d.group.Backend() == "shm" && d.group.Size() > 1 && d.onHost &&
+	staged := b.group.Backend() == "shm" && b.group.Size() > 1 && d.onHost &&
 		b.length*first.DType().Size() <= maxStagedBytes
 	return staged || d.cfg.BucketViews || d.cfg.Hook != nil
 }
 
-// allocate gives views memory for good. Other buckets are averaged one at a time, so those of one
+// allocate is for the buckets of g. It gives views memory for good. Other buckets are averaged one at a time, so those of one
 // dtype and device take turns in the memory of the longest.
-func (d *DDP) allocate(ctx context.Context) (err error) {
+func (d *DDP) allocate(ctx context.Context, g *c10d.Group) (err error) {
 	type kind struct {
 		device tensor.Device
 		dtype  tensor.DType
@@ -105,10 +125,10 @@ func (d *DDP) allocate(ctx context.Context) (err error) {
 	for _, b := range slices.SortedStableFunc(slices.Values(d.buckets), func(a, b *bucket) int { return b.length - a.length }) {
 		k := kind{b.slots[0].grad.Device(), b.slots[0].grad.DType()}
 		switch {
-		case !d.needsMemory(b):
+		case b.group != g || !d.needsMemory(b):
 			continue
 		case d.cfg.BucketViews || !tensorutil.IsSet(longest[k]):
-			b.flat, err = d.group.Alloc(ctx, k.device, k.dtype, b.length)
+			b.flat, err = g.Alloc(ctx, k.device, k.dtype, b.length)
 			longest[k] = b.flat
 		default:
 			b.flat, err = longest[k].Narrow(0, 0, b.length)

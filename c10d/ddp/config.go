@@ -26,8 +26,12 @@ type Config struct {
 	// Hook reduces each bucket in place of the plain average.
 	Hook Hook
 
-	// Ignore names parameters and buffers that are never compared, broadcast or averaged.
+	// Ignore names parameters and buffers that are never compared, broadcast or averaged. A part of a
+	// tensor needs a Placement, not this.
 	Ignore []string
+	// MayDiffer lets the replicas' parameters differ, as when ranks make updates of their own between two
+	// calls of Sync. Without it, Sync compares a sample of each parameter in steps 1, 2, 4, 8, 16 and every 32nd.
+	MayDiffer bool
 	// LocalBuffers lets each rank keep its own buffers once New has broadcast them.
 	LocalBuffers bool
 	// FindUnused takes a parameter that was not marked with [DDP.Ready] since the last Sync for
@@ -62,6 +66,7 @@ func (c Config) describe() []string {
 		fmt.Sprint("BucketBytes ", c.BucketBytes),
 		fmt.Sprint("BucketViews ", c.BucketViews),
 		fmt.Sprint("Hook set ", c.Hook != nil),
+		fmt.Sprint("MayDiffer ", c.MayDiffer),
 		fmt.Sprint("LocalBuffers ", c.LocalBuffers),
 		fmt.Sprint("FindUnused ", c.FindUnused),
 		fmt.Sprint("Uneven ", c.Uneven),

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/tensorutil"
@@ -24,6 +25,10 @@ type DDP struct {
 	cfg     Config
 	onHost  bool // all ranks have their gradients there, so all choose the same collectives
 
+	holders module.Holders     // of the whole tensors, which is group, and of each part
+	outside []*c10d.Group      // the groups of Placements that have ranks outside group
+	samples [][]module.Replica // for each of the holders' groups
+
 	mu      sync.Mutex
 	slots   []*slot   // by parameter; nil for a frozen or ignored one
 	order   []*slot   // the distinct ones, in the order in which they were put in buckets
@@ -31,6 +36,7 @@ type DDP struct {
 	step    step
 	stats   Stats
 
+	steps        int             // so far
 	rebuildTries int             // the steps that may yet show the order of arrival
 	latest       int             // a rank that took part in the last step
 	accumulating int             // the calls of NoSync that are running
@@ -39,7 +45,9 @@ type DDP struct {
 	closed       bool
 }
 
-// New checks that all ranks have the same module, and gives them rank 0's parameters and buffers.
+// New checks that all ranks have the same module, and gives them rank 0's parameters and buffers. A part
+// gets the value of the first rank that holds it. New is collective over the groups of the Placements
+// too, whose ranks get equal values of the parameters that are whole.
 //
 // If a rank differs in a name, shape or dtype, in what is frozen or tied, or in cfg, every rank gets
 // [c10d.ErrMismatch] with the first difference. If a rank's module or cfg is unusable, every rank
@@ -54,33 +62,52 @@ func build(ctx context.Context, g *c10d.Group, given Module, cfg Config, localEr
 		return nil, errNilGroup
 	}
 	m := given.without(cfg)
-	localErr = cmp.Or(localErr, cfg.validate(), checkPresent(m, cfg), checkGrads(m, cfg), checkDevices(m, cfg))
-	if err := module.Agree(ctx, g, "ddp", append(m.Describe(), cfg.describe()...), localErr); err != nil {
-		return nil, err
-	}
-	if err := g.BroadcastCoalesced(ctx, tensorutil.Distinct(m.Values()), 0, broadcastBufferBytes); err != nil {
-		return nil, fmt.Errorf("ddp: broadcasting the module: %w", err)
-	}
-
 	cfg.DeviceIDs = slices.Clone(cfg.DeviceIDs)
-	d := &DDP{group: g, forward: given.Forward, module: m, cfg: cfg, buffersDue: true}
-	if !cfg.BucketViews {
-		d.rebuildTries = rebuildTries
+	d := &DDP{group: g, forward: given.Forward, module: m, cfg: cfg, outside: module.Outside(m.Groups(), g), buffersDue: true}
+	localErr = cmp.Or(localErr, cfg.validate(), checkPresent(m, cfg), checkGrads(m, cfg), checkDevices(m, cfg), checkPlacements(ctx, g, m, cfg))
+	lines := append(m.Describe(), cfg.describe()...)
+	comparisons := []agree.Comparison{agree.In(g, lines)}
+	for _, other := range d.outside {
+		comparisons = append(comparisons, agree.In(other, lines))
 	}
-	onDevice, err := d.vote(ctx, slices.ContainsFunc(m.Grads(), func(t tensor.Tensor) bool { return t.Device() != tensor.CPU }))
-	if err != nil {
+	if err := agree.SameInAll(ctx, localErr, comparisons...); err != nil {
 		return nil, fmt.Errorf("ddp: %w", err)
 	}
-	d.onHost = !onDevice
+	if err := d.start(ctx); err != nil {
+		return nil, errors.Join(d.abort("starting", err), d.Close())
+	}
+	return d, nil
+}
+
+// start makes the replicas equal, and the buckets.
+func (d *DDP) start(ctx context.Context) (err error) {
+	m := d.module
+	if d.holders, err = module.SplitHolders(ctx, d.group, m.Groups()); err != nil {
+		return err
+	}
+	if err := d.equalize(ctx); err != nil {
+		return fmt.Errorf("broadcasting the module: %w", err)
+	}
+	onDevice, err := agree.Any(ctx, d.group, slices.ContainsFunc(m.Grads(), func(t tensor.Tensor) bool { return t.Device() != tensor.CPU }))
+	if err != nil {
+		return err
+	}
+	if d.onHost = !onDevice; !d.cfg.BucketViews {
+		d.rebuildTries = rebuildTries
+	}
 	d.slots, d.order = newSlots(m.Grads())
+	for _, s := range d.order {
+		s.group = d.holders.Of(m.Params[s.params[0]].Placement)
+	}
 	for i := range m.Params {
 		m.Params[i].Grad = tensor.Tensor{}
 	}
+	d.takeSamples()
 	if err := d.makeBuckets(ctx); err != nil {
-		return nil, errors.Join(d.abort("making buckets", err), d.Close())
+		return fmt.Errorf("making buckets: %w", err)
 	}
 	d.resetStep()
-	return d, nil
+	return nil
 }
 
 // Grad returns the gradient of Params[param]: with Config.BucketViews a view that is valid until
@@ -130,15 +157,13 @@ func (d *DDP) slotOf(param int) (*slot, error) {
 	return d.slots[param], nil
 }
 
-// abort breaks the group and returns the cause. Peers that were left alone would wait for buckets
+// abort breaks the groups and returns the cause. Peers that were left alone would wait for buckets
 // that never come, or pair them with this rank's next collective.
 func (d *DDP) abort(doing string, err error) error {
 	if err == nil {
 		return nil
 	}
-	cause := fmt.Errorf("ddp: %s: %w", doing, err)
-	d.group.Abort(cause)
-	return fault.AsAborted(cause)
+	return agree.Break(fmt.Errorf("ddp: %s: %w", doing, err), slices.Concat([]*c10d.Group{d.group}, d.holders.Groups, d.outside)...)
 }
 
 // Close frees the buckets, with any views of them, and can be repeated. Later calls to the other
@@ -148,8 +173,8 @@ func (d *DDP) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if w := d.step.worker; w != nil {
-		d.group.Abort(errors.New("ddp: closed between Ready and Sync"))
-		_, _ = w.finish(context.Background()) // it can only report that abort
+		_ = d.abort("Close", errors.New("closed between Ready and Sync")) // the peers report it
+		_, _ = w.finish(context.Background())                             // it can only report that abort
 		d.resetStep()
 	}
 	owned := append(d.bucketMemory(), d.moved...)
@@ -157,7 +182,7 @@ func (d *DDP) Close() error {
 		owned = append(owned, s.saved)
 	}
 	d.closed, d.step, d.slots, d.order, d.buckets, d.moved = true, step{}, nil, nil, nil, nil
-	return tensorutil.FreeAll(owned...)
+	return errors.Join(tensorutil.FreeAll(owned...), d.holders.Close())
 }
 
 var (

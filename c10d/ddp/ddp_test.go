@@ -48,7 +48,7 @@ func TestNewBroadcastsParametersAndBuffers(t *testing.T) {
 		weights, grads := []float32{1 + float32(r), 2}, []float32{float32(r), 0}
 		frozen, count := []float64{3 + float64(r)}, []int64{4 + int64(r)}
 		d := must(New(ctx, g, Module{
-			Params:  []Param{{"weights", tensor.Of(weights), tensor.Of(grads)}, {Name: "frozen", Value: tensor.Of(frozen)}},
+			Params:  []Param{{Name: "weights", Value: tensor.Of(weights), Grad: tensor.Of(grads)}, {Name: "frozen", Value: tensor.Of(frozen)}},
 			Buffers: []Buffer{{"count", tensor.Of(count)}},
 		}, Config{}))
 		assert.Equal(t, []float32{1, 2}, weights)
@@ -145,10 +145,10 @@ func TestTiedParameters(t *testing.T) {
 		values, shared, own := []float32{r, 1, 2, 3 + r}, []float32{0, 2 * r, 4 * r, 0}, []float32{6 * r, 0, 0, 0}
 		value, grad := must(tensor.Of(values).Reshape(2, 2)), must(tensor.Of(shared).Reshape(2, 2))
 		d := must(New(ctx, g, Module{Params: []Param{
-			{"embedding", value, grad},
-			{"again", value, grad},
-			{"transposed", must(value.Transpose(0, 1)), must(grad.Transpose(0, 1))},
-			{"with its own gradient", tensor.Of(values), tensor.Of(own)},
+			{Name: "embedding", Value: value, Grad: grad},
+			{Name: "again", Value: value, Grad: grad},
+			{Name: "transposed", Value: must(value.Transpose(0, 1)), Grad: must(grad.Transpose(0, 1))},
+			{Name: "with its own gradient", Value: tensor.Of(values), Grad: tensor.Of(own)},
 		}}, Config{BucketBytes: 1}))
 		assert.Len(t, d.buckets, 2)
 		assert.NoError(t, d.Sync(ctx))
@@ -252,7 +252,7 @@ func TestPlainSlicesTrainAlikeOnOneAndFourRanks(t *testing.T) {
 		result := make([][]float32, ranks)
 		onRanks(t, "threaded", ranks, func(ctx context.Context, g *c10d.Group) error {
 			w, grad := []float32{float32(g.Rank()), 0, 0}, make([]float32, 3)
-			d := must(New(ctx, g, Module{Params: []Param{{"w", tensor.Of(w), tensor.Of(grad)}}}, Config{}))
+			d := must(New(ctx, g, Module{Params: []Param{{Name: "w", Value: tensor.Of(w), Grad: tensor.Of(grad)}}}, Config{}))
 			rng := rand.New(rand.NewPCG(1, 2))
 			for range steps {
 				clear(grad)

@@ -41,7 +41,7 @@ func TestForwardMovesAndFreesItsCopies(t *testing.T) {
 		home, away := tensor.Virtual(0), tensor.Virtual(1)
 		value := must(tensor.New(home, tensor.Float32, 1))
 		defer func() { assert.NoError(t, value.Free()) }()
-		d := must(Replicate(ctx, g, Module{Params: []Param{{"a", value, value}}, Forward: identity}, home,
+		d := must(Replicate(ctx, g, Module{Params: []Param{{Name: "a", Value: value, Grad: value}}, Forward: identity}, home,
 			Config{BucketViews: true, OutputDevice: away}))
 		first := must(d.Forward(ctx, must(tensor.Of([]int{1, 2}).Reshape(2, 1))))[0]
 		second := must(d.Forward(ctx, first))[0]

@@ -12,7 +12,8 @@ import (
 // returns how many bytes it put into collectives, for [Stats].
 //
 // It is called for one bucket at a time, in the same order on every rank, often on a goroutine other
-// than the caller's. It may make any collective calls on g, but none on the DDP.
+// than the caller's. It may make any collective calls on g, but none on the DDP. For a bucket
+// of parts, g has only the ranks that hold the same parts.
 type Hook func(ctx context.Context, g *c10d.Group, b Bucket) (bytes int, err error)
 
 // A Bucket is the argument of a [Hook].
@@ -35,7 +36,7 @@ func (d *DDP) runHook(ctx context.Context, b *bucket, divisor int) (int, error) 
 	for _, s := range b.slots {
 		arg.Params = append(arg.Params, s.params[0])
 	}
-	bytes, err := d.cfg.Hook(ctx, d.group, arg)
+	bytes, err := d.cfg.Hook(ctx, b.group, arg)
 	if err != nil {
 		return 0, fmt.Errorf("the hook failed on bucket %d: %w", b.index, err)
 	}

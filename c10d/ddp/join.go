@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/tensorutil"
-	"github.com/goc10d/goc10d/tensor"
 )
 
 // A nextOp is what a rank is about to do. With uneven inputs the ranks exchange theirs before
@@ -24,9 +24,10 @@ func (i nextOp) String() string { return [...]string{"Join", "Sync", "SyncBuffer
 
 // A joinState is what the ranks that have not joined do next.
 type joinState struct {
-	nextOp  nextOp
-	divisor int
-	source  int // the rank whose state counts
+	nextOp     nextOp
+	divisor    int
+	source     int // the rank whose state counts
+	someJoined bool
 }
 
 // announce tells the other ranks of this one's next operation, if they need telling.
@@ -35,12 +36,13 @@ func (d *DDP) announce(ctx context.Context, mine nextOp) (joinState, error) {
 	if !d.cfg.Uneven {
 		return t, nil
 	}
-	nextOps := make([]nextOp, d.group.Size())
-	if err := d.group.AllGather(ctx, tensor.Of(nextOps), tensor.Of([]nextOp{mine})); err != nil {
+	nextOps, err := agree.Ints(ctx, d.group, int(mine), nil)
+	if err != nil {
 		return t, err
 	}
 	active := 0
-	for rank, theirs := range nextOps {
+	for rank, number := range nextOps {
+		theirs := nextOp(number)
 		if theirs == joined {
 			continue
 		}
@@ -50,7 +52,7 @@ func (d *DDP) announce(ctx context.Context, mine nextOp) (joinState, error) {
 		t.nextOp, t.source = theirs, rank
 		active++
 	}
-	if d.cfg.DivideByActive {
+	if t.someJoined = active < d.group.Size(); d.cfg.DivideByActive {
 		t.divisor = active
 	}
 	return t, nil
@@ -60,7 +62,8 @@ func (d *DDP) announce(ctx context.Context, mine nextOp) (joinState, error) {
 // part in the others' steps with gradients of zero. It needs Config.Uneven.
 //
 // All ranks then get the parameters and buffers of the highest rank among those that finished last,
-// and can train on. Their gradients are as they were, and no optimiser state is sent.
+// and can train on. Their gradients are as they were. An optimiser with state needs that sent too, or Sync
+// reports that the replicas have drifted apart: list its tensors as buffers of the module, and set LocalBuffers.
 func (d *DDP) Join(ctx context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -89,7 +92,7 @@ func (d *DDP) join(ctx context.Context) error {
 		case syncingBuffers:
 			err = d.broadcastBuffers(ctx, t.source)
 		case voting:
-			_, err = d.vote(ctx, false)
+			_, err = agree.Any(ctx, d.group, false)
 		}
 		if err != nil {
 			return err
@@ -123,12 +126,6 @@ func (d *DDP) Any(ctx context.Context, mine bool) (bool, error) {
 	if err != nil {
 		return false, d.abort("voting", err)
 	}
-	result, err := d.vote(ctx, mine)
+	result, err := agree.Any(ctx, d.group, mine)
 	return result, d.abort("voting", err)
-}
-
-func (d *DDP) vote(ctx context.Context, mine bool) (bool, error) {
-	votes := []bool{mine}
-	err := d.group.AllReduce(ctx, tensor.Of(votes), c10d.Max)
-	return votes[0], err
 }

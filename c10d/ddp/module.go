@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
@@ -25,9 +26,13 @@ type Param struct {
 	// Grad is where the backward pass leaves the gradient. It has the dtype, shape and device of
 	// Value. Without one the parameter is frozen: New broadcasts it, and Sync leaves it alone.
 	Grad tensor.Tensor
+	// Placement says that Value is this rank's part of a larger tensor. A part is broadcast and averaged
+	// only among the ranks that hold the same part.
+	Placement mesh.Placement
 }
 
-// A Buffer is state that has no gradient, such as the running mean of a batch norm.
+// A Buffer is state that has no gradient, such as the running mean of a batch norm. It is whole:
+// list a part of such a tensor as a frozen Param with a Placement.
 type Buffer struct {
 	Name  string
 	Value tensor.Tensor

@@ -16,6 +16,9 @@ func (d *DDP) reduce(ctx context.Context, b *bucket, divisor int, stats *Stats) 
 	if tensorutil.IsSet(b.flat) {
 		reduce = d.reduceFlat
 	}
+	if b.group != d.group {
+		divisor = b.group.Size() // no rank joins in a module with such parts
+	}
 	start := time.Now()
 	bytes, err := reduce(ctx, b, divisor)
 	stats.Buckets++
@@ -24,8 +27,8 @@ func (d *DDP) reduce(ctx context.Context, b *bucket, divisor int, stats *Stats) 
 	return err
 }
 
-func (d *DDP) average(divisor int) c10d.ReduceOp {
-	if divisor == d.group.Size() {
+func (b *bucket) average(divisor int) c10d.ReduceOp {
+	if divisor == b.group.Size() {
 		return c10d.Avg
 	}
 	return c10d.PreMulSum(1 / float64(divisor))
@@ -44,7 +47,7 @@ func (d *DDP) reduceFlat(ctx context.Context, b *bucket, divisor int) (bytes int
 		bytes, err = d.runHook(ctx, b, divisor)
 		unpack = (*slot).unpackAfterHook
 	} else {
-		bytes, err = b.flat.Bytes(), d.group.AllReduce(ctx, b.afterEvents(b.flat), d.average(divisor))
+		bytes, err = b.flat.Bytes(), b.group.AllReduce(ctx, b.afterEvents(b.flat), b.average(divisor))
 	}
 	if err != nil {
 		return 0, err
@@ -54,7 +57,7 @@ func (d *DDP) reduceFlat(ctx context.Context, b *bucket, divisor int) (bytes int
 
 // reduceInPlace reduces each large gradient where it lies, and all the small ones together.
 func (d *DDP) reduceInPlace(ctx context.Context, b *bucket, divisor int) (bytes int, err error) {
-	g, op, large := d.group, d.average(divisor), tensorutil.AloneBytes(d.group.Backend(), d.onHost)
+	g, op, large := b.group, b.average(divisor), tensorutil.AloneBytes(b.group.Backend(), d.onHost)
 	var small []tensor.Tensor
 	for _, s := range b.slots {
 		bytes += s.grad.Bytes()

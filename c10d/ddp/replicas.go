@@ -1,18 +1,19 @@
 package ddp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"hash/crc32"
+	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/tensorutil"
-	"github.com/goc10d/goc10d/tensor"
 )
 
-// CheckReplicas returns nil if params hold the same bits on every rank. Otherwise every rank gets
-// [c10d.ErrMismatch] with the first parameter that differs, and the group stays usable.
+// CheckReplicas returns nil if params hold the same bits on every rank, or for a part on every rank
+// with that part. Otherwise every rank gets [c10d.ErrMismatch] with the first parameter that
+// differs, and the group stays usable.
 //
 // It is collective. Each rank reads its parameters once, and only their checksums travel.
 func CheckReplicas(ctx context.Context, g *c10d.Group, params []Param) error {
@@ -22,16 +23,62 @@ func CheckReplicas(ctx context.Context, g *c10d.Group, params []Param) error {
 	m := module.Of(params, []Buffer{})
 	var lines []string
 	for i, p := range params {
-		sum, err := checksum(p.Value)
-		if err != nil {
-			return module.Agree(ctx, g, "ddp", nil, fmt.Errorf("%s: %w", m.Label(i), err))
-		}
-		lines = append(lines, fmt.Sprintf("%s with checksum %08x", m.Label(i), sum))
+		lines = append(lines, fmt.Sprint(m.Label(i), " ", module.DescribeShape(p.Placement, p.Value.Shape())))
 	}
-	return module.Agree(ctx, g, "ddp", append(lines, "no more parameters"), nil)
+	err := agree.Same(ctx, g, append(lines, "no more parameters"), cmp.Or(m.CheckValues(nil), m.CheckPlacements(module.CheckPlacement)))
+	if err == nil {
+		err = compareParams(ctx, g, m)
+	}
+	if err != nil {
+		return fmt.Errorf("ddp: %w", err)
+	}
+	return nil
 }
 
-func checksum(t tensor.Tensor) (uint32, error) {
-	data, err := tensorutil.HostBytes(t)
-	return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)), err
+func compareParams(ctx context.Context, g *c10d.Group, m module.Module) error {
+	holders, err := module.SplitHolders(ctx, g, m.Groups())
+	if err != nil {
+		return cmp.Or(err, holders.Close())
+	}
+	for _, h := range holders.Groups {
+		var replicas []module.Replica
+		for i, p := range m.Params {
+			if holders.Of(p.Placement) == h {
+				replicas = append(replicas, module.Replica{Label: m.Label(i), Value: p.Value})
+			}
+		}
+		err = cmp.Or(err, module.CompareReplicas(ctx, h, replicas))
+	}
+	if len(holders.Groups) > 1 { // only the holders of one part may have seen the difference
+		err = agree.Error(ctx, g, err)
+	}
+	return cmp.Or(err, holders.Close())
+}
+
+// takeSamples chooses what compareSamples reads.
+func (d *DDP) takeSamples() {
+	d.samples = make([][]module.Replica, len(d.holders.Groups))
+	for _, s := range slices.Backward(d.order) {
+		i, first := slices.Index(d.holders.Groups, s.group), s.params[0]
+		d.samples[i] = append(d.samples[i], module.Replica{Label: d.module.Label(first), Value: module.Sample(d.module.Params[first].Value)})
+	}
+}
+
+// compareSamples ends a step. It finds replicas that the updates, which DDP never sees, have drawn apart.
+func (d *DDP) compareSamples(ctx context.Context, j joinState) error {
+	if d.steps++; d.cfg.MayDiffer || j.someJoined || !module.IsSampled(d.steps) {
+		return nil
+	}
+	for i, g := range d.holders.Groups {
+		if g.Size() == 1 {
+			continue
+		}
+		if err := module.CompareReplicas(ctx, g, d.samples[i]); err != nil && g.Err() == nil {
+			return fmt.Errorf("the replicas differ in step %d: %w; all ranks must update alike, with one rule, rate and "+
+				"optimiser state, and clip by a norm to which no ignored parameter adds; if they are meant to differ, set Config.MayDiffer", d.steps, err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }

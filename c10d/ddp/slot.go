@@ -3,6 +3,7 @@ package ddp
 import (
 	"slices"
 
+	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -10,6 +11,7 @@ import (
 // A slot is one gradient. Parameters that share a gradient share a slot.
 type slot struct {
 	params []int
+	group  *c10d.Group   // the ranks that average it
 	grad   tensor.Tensor // may move between steps
 	bucket *bucket
 	view   tensor.Tensor // its part of the bucket's memory, if the bucket has any

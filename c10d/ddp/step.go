@@ -5,8 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/tensor"
+	"github.com/goc10d/goc10d/internal/agree"
 )
 
 // A step is what has happened since the last Sync.
@@ -94,8 +93,8 @@ func (d *DDP) NoSync(backward func() error) error {
 // Sync returns once every Grad holds the average over the ranks, with the same bits on each. It
 // starts whatever Ready has not.
 //
-// If the averaging fails, the gradients hold unspecified values and the group is broken. Either
-// way, nothing touches the gradients once Sync has returned.
+// If the averaging fails, or the replicas have drifted apart, the gradients hold unspecified values and
+// the groups are broken. Either way, nothing touches the gradients once Sync has returned.
 func (d *DDP) Sync(ctx context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -158,23 +157,24 @@ func (d *DDP) reduceRest(ctx context.Context, p *progress) error {
 			return err
 		}
 	}
+	if err := d.compareSamples(ctx, p.join); err != nil {
+		return err
+	}
 	d.buffersDue, d.latest = true, p.join.source
 	return d.rebuild(ctx, p.join.source)
 }
 
 // restoreUnused puts back the gradients that no rank used.
 func (d *DDP) restoreUnused(ctx context.Context) error {
-	used := make([]uint8, len(d.order))
+	used := make([]bool, len(d.order))
 	for i, s := range d.order {
-		if s.usedHere {
-			used[i] = 1
-		}
+		used[i] = s.usedHere
 	}
-	if err := d.group.AllReduce(ctx, tensor.Of(used), c10d.Max); err != nil {
+	if err := agree.AnyEach(ctx, d.group, used); err != nil {
 		return err
 	}
 	for i, s := range d.order {
-		if s.unused = used[i] == 0; s.unused {
+		if s.unused = !used[i]; s.unused {
 			if err := s.restore(); err != nil {
 				return err
 			}

@@ -87,7 +87,7 @@ func TestEveryRankLearnsOfBadArguments(t *testing.T) {
 		`no parameter or buffer has the name "c", which Ignore lists`: func(_ *Module, cfg *Config) { cfg.Ignore = []string{"c"} },
 		`parameter 0 ("a") and parameter 1 ("b") share a gradient in two layouts, but BucketViews gives it one: list it once`: func(m *Module, cfg *Config) {
 			cfg.BucketViews = true
-			m.Params[1] = Param{"b", must(m.Params[0].Value.Transpose(0, 1)), must(m.Params[0].Grad.Transpose(0, 1))}
+			m.Params[1] = Param{Name: "b", Value: must(m.Params[0].Value.Transpose(0, 1)), Grad: must(m.Params[0].Grad.Transpose(0, 1))}
 		},
 		`buffer 0 ("mean"): tensor: the tensor was freed`: func(m *Module, _ *Config) {
 			m.Buffers[0].Value = must(tensor.New(tensor.CPU, tensor.Float32, 1))
@@ -119,7 +119,7 @@ func TestIgnoredTensorsMayDifferAndAreLeftAlone(t *testing.T) {
 		own := make([]float32, 1+g.Rank())
 		own[0] = float32(g.Rank())
 		d := must(New(ctx, g, Module{
-			Params:  []Param{{"expert", tensor.Of(own), tensor.Of(own)}, param[float32]("a", 1)},
+			Params:  []Param{{Name: "expert", Value: tensor.Of(own), Grad: tensor.Of(own)}, param[float32]("a", 1)},
 			Buffers: []Buffer{{"local", tensor.Of(own)}},
 		}, Config{Ignore: []string{"expert", "local"}}))
 		assert.ErrorContains(t, d.Ready(0), "frozen or ignored")

@@ -107,7 +107,10 @@ func TestAStepThatFinishedOnOneMemberCountsOnce(t *testing.T) {
 					}
 					if g.Number == 1 && m.state.Step == failing && g.Rank() != 2 {
 						j.await(func() bool { return made.Load() > 0 })
-						return fmt.Errorf("a framework drops the chain: %s", c10d.ErrPeerLost.Error())
+						soon, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+						defer cancel()
+						_, err := g.Recv(soon, tensor.Of([]int{0}), 2, 0)
+						return errors.New("a framework drops the chain: " + err.Error())
 					}
 					if m.sum[0] += m.state.Step + 1; m.state.Step == failing {
 						made.Add(1)
@@ -123,8 +126,12 @@ func TestAStepThatFinishedOnOneMemberCountsOnce(t *testing.T) {
 
 func TestTheProgramsOwnErrorEndsTheJob(t *testing.T) {
 	errDisk := errors.New("disk full")
+	failures := []error{
+		errDisk, errors.Join(elastic.ErrResize, errDisk),
+		errors.New("disk full: the mirror says peer lost"), fmt.Errorf("disk full in another job: %w", c10d.ErrPeerLost),
+	}
 	for i := range 60 {
-		j, failure := newJob(t, 2, 2), []error{errDisk, errors.Join(elastic.ErrResize, errDisk)}[i%2]
+		j, failure := newJob(t, 2, 2), failures[i%len(failures)]
 		a, b := j.start(), j.start(func(m *member) {
 			m.fn = func(_ context.Context, g *elastic.Generation) error {
 				assert.Equal(t, 1, g.Number)

@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,12 +12,13 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/internal/storeext"
 	"github.com/goc10d/goc10d/internal/timeouts"
-	"github.com/goc10d/goc10d/tensor"
 )
 
 // A Generation is one group of a job's members. [Run] closes it.
@@ -26,20 +28,17 @@ type Generation struct {
 	Number int
 
 	wantsResize func() bool
-	vote        [1]int32
 }
 
 // CheckMembers returns [ErrResize] if a process is waiting to join or a member is to leave. It is
 // collective, one small all-reduce, so all members get the same answer at the same step. Call it between
 // steps, and return its error. The group stays usable, so the function may save a checkpoint first.
 func (g *Generation) CheckMembers(ctx context.Context) error {
-	if g.vote[0] = 0; g.wantsResize() {
-		g.vote[0] = 1
-	}
-	if err := g.AllReduce(ctx, tensor.Of(g.vote[:]), c10d.Max); err != nil {
+	resize, err := agree.Any(ctx, g.Group, g.wantsResize())
+	if err != nil {
 		return fmt.Errorf("elastic: CheckMembers: %w", err)
 	}
-	if g.vote[0] != 0 {
+	if resize {
 		return ErrResize
 	}
 	return nil
@@ -55,8 +54,9 @@ type assignment struct {
 
 // take runs this process's part in a generation, and leaves its group.
 func (m *member) take(a assignment, fn func(context.Context, *Generation) error) (result generation.Result, err error) {
+	var g *c10d.Group
 	conclude := sync.OnceFunc(func() {
-		result.Step, result.Ending = m.state.Step, endingOf(a.ctx, err)
+		result.Step, result.Ending = m.state.Step, endingOf(a.ctx, g, err)
 		if err != nil {
 			result.Error = fmt.Sprintf("%.1000v", err)
 		}
@@ -81,8 +81,7 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 	cfg := m.Group
 	cfg.Store = rendezvous.Exclusive{Store: store.Prefixed(client, prefix), Local: client.LocalAddr()}
 	cfg.Rank, cfg.Size = a.rank, a.Size
-	g, err := c10d.Init(a.ctx, cfg)
-	if err != nil {
+	if g, err = c10d.Init(a.ctx, cfg); err != nil {
 		return result, errors.Join(err, client.Close())
 	}
 	// Closing also ends the calls that have another context or a subgroup, as those of a checkpoint may.
@@ -114,10 +113,10 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 	return result, fn(generation.WithTag(a.ctx, tag), &Generation{Group: g, Number: a.Number, wantsResize: m.wantsResize})
 }
 
-// endingOf tells an error of the program's own from one that a peer or a link has caused.
+// endingOf tells an error of the program's own from one that a peer or a link has caused. It asks the
+// groups, since a program may reword their errors, and may have errors of its own that look like them.
 // Once the generation is known to be broken, any error may follow from that.
-func endingOf(ctx context.Context, err error) generation.Ending {
-	_, isCall := errors.AsType[*c10d.OpError](err)
+func endingOf(ctx context.Context, g *c10d.Group, err error) generation.Ending {
 	switch {
 	case err == nil:
 		return generation.Finished
@@ -125,9 +124,16 @@ func endingOf(ctx context.Context, err error) generation.Ending {
 		return generation.Resized
 	case ctx.Err() != nil:
 		return generation.Interrupted
-	case errors.Is(err, c10d.ErrMismatch):
+	}
+	failure := err // Until there is a group, no code of the program has run.
+	if g != nil {
+		failure = cmp.Or(groupext.Of(g).FirstFailure(), g.Err())
+	}
+	call, isCall := errors.AsType[*c10d.OpError](failure)
+	switch {
+	case isCall && call.Op == "Abort", errors.Is(failure, c10d.ErrMismatch): // this rank's own doing
 		return generation.Fatal
-	case fault.IsEffect(err), fault.QuotesEffect(err.Error()), isCall && errors.Is(err, context.DeadlineExceeded):
+	case fault.IsEffect(failure), isCall && errors.Is(failure, context.DeadlineExceeded):
 		return generation.Interrupted
 	}
 	return generation.Fatal

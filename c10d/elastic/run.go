@@ -31,8 +31,8 @@ var (
 // returns nil once fn has on all members of one generation, or once this member has left as [Config.Leave] asked. So
 // the job's results are for fn to write. If a peer is lost at the very end, fn is called again with no step left to do.
 //
-// An error from fn leads to the next generation if it is [ErrResize], or comes from a lost peer or a
-// call's deadline. Any other ends the job, as does a panic: Run returns it here, and quotes it on the others.
+// An error from fn leads to the next generation if it is [ErrResize], or if a lost peer or a call's deadline
+// has broken the generation's group or one made from it. Any other ends the job, as does a panic: Run returns it here, and quotes it on the others.
 // When a member is lost, fn's context is cancelled and its group closed, and it must return soon.
 //
 // When ctx ends, this process leaves at once, and the others go on as after its death.

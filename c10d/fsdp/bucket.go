@@ -1,6 +1,8 @@
 package fsdp
 
 import (
+	"cmp"
+	"slices"
 	"unsafe"
 
 	"github.com/goc10d/goc10d/c10d"
@@ -16,12 +18,15 @@ const bucketBytes = 4 << 20
 // from every step would let Go's heap grow to twice the model.
 type whole struct {
 	tensor.Tensor
-	rows []tensor.Tensor // by rank
+	group *c10d.Group     // of its shards
+	rows  []tensor.Tensor // by rank
 }
+
+func (w whole) own() tensor.Tensor { return w.rows[w.group.Rank()] }
 
 // cut takes the zero Tensor too. A scalar counts as one row.
 func cut(g *c10d.Group, t tensor.Tensor) whole {
-	w, shape := whole{t, make([]tensor.Tensor, g.Size())}, t.Shape()
+	w, shape := whole{t, g, make([]tensor.Tensor, g.Size())}, t.Shape()
 	if len(shape) == 0 {
 		t, _ = t.Reshape(1)
 		shape = []int{1}
@@ -44,6 +49,7 @@ func tensorsOf(wholes []whole) []tensor.Tensor {
 // A bucket is some of a unit's parameters that travel in one collective. A large one travels alone, from
 // and to where it lies. The others are packed: all of rank 0's rows, then all of rank 1's, and so on.
 type bucket struct {
+	group   *c10d.Group
 	members []int // indices in the unit
 
 	// These are for a packed bucket.
@@ -55,26 +61,42 @@ type bucket struct {
 	slots   [][]tensor.Tensor // by rank and member
 }
 
-// makeBuckets leaves out the wholes that are unset. Their layout is fixed, whichever of them a rank has used.
+// assignBuckets leaves out the wholes that are unset. The layout is fixed, whichever of them a rank has used.
+// Frozen tensors are packed apart under a wire type, which would round them for good.
+func (m *Model) assignBuckets(u *unit, wholes []whole, wire tensor.DType) (buckets []*bucket, _ error) {
+	for _, g := range m.shards.Groups {
+		for _, travelsAs := range slices.Compact([]tensor.DType{wire, 0}) {
+			chosen := make([]whole, len(wholes))
+			for i, w := range wholes {
+				if w.group == g && (wire == 0 || u.params[i].trains == (travelsAs != 0)) {
+					chosen[i] = w
+				}
+			}
+			more, err := makeBuckets(g, chosen, travelsAs)
+			if err != nil {
+				return nil, err
+			}
+			buckets = append(buckets, more...)
+		}
+	}
+	return buckets, nil
+}
+
 func makeBuckets(g *c10d.Group, wholes []whole, wire tensor.DType) (buckets []*bucket, _ error) {
 	var small []tensor.Tensor
 	var indices []int
 	for i, w := range wholes {
-		converts := wire != 0 && w.DType().IsFloat()
 		switch {
 		case w.Len() == 0:
-		case !converts && w.Bytes() >= tensorutil.AloneBytes(g.Backend(), true): // ranks may differ in their devices
-			buckets = append(buckets, &bucket{members: []int{i}})
+		case wire == 0 && w.Bytes() >= tensorutil.AloneBytes(g.Backend(), true): // ranks may differ in their devices
+			buckets = append(buckets, &bucket{group: g, members: []int{i}})
 		default:
 			small, indices = append(small, w.Tensor), append(indices, i)
 		}
 	}
 	assignment, err := tensorutil.AssignBuckets(small, bucketBytes)
 	for _, members := range assignment {
-		b := &bucket{device: small[members[0]].Device(), dtype: small[members[0]].DType(), lengths: make([][]int, g.Size())}
-		if wire != 0 && b.dtype.IsFloat() {
-			b.dtype = wire
-		}
+		b := &bucket{group: g, device: small[members[0]].Device(), dtype: cmp.Or(wire, small[members[0]].DType()), lengths: make([][]int, g.Size())}
 		for _, i := range members {
 			b.members, b.bytes = append(b.members, indices[i]), b.bytes+small[i].Len()*b.dtype.Size()
 			for rank, rows := range wholes[indices[i]].rows {

@@ -20,8 +20,8 @@ type Config struct {
 	// Replicas is the group of the ranks that hold the same rows in other copies of the model. With shards
 	// inside a host and replicas across hosts, only a shard of each gradient crosses the network, once a step.
 	Replicas *c10d.Group
-	// Wire may be [tensor.BFloat16], in which gradients then travel between the shards, as do the parameters
-	// that [New] lends. The shards and the optimiser keep their precision.
+	// Wire may be [tensor.BFloat16], in which gradients then travel between the shards, as do the trained
+	// parameters that [New] lends. Frozen tensors, the shards and the optimiser keep their precision.
 	Wire tensor.DType
 	// Device is where [New] keeps its tensors. [Wrap] follows the module.
 	Device tensor.Device
@@ -35,13 +35,13 @@ func (c Config) validate() error {
 }
 
 // describe returns a line for each setting that the ranks must agree on.
-func (c Config) describe(rule optim.Rule, params []*param) []string {
+func (c Config) describe(rule optim.Rule, names []string) []string {
 	lines := []string{
 		fmt.Sprintf("the rule %T%+[1]v", rule), fmt.Sprint("Wire ", c.Wire), fmt.Sprint("MaxNorm ", c.MaxNorm),
 		fmt.Sprint("SkipNonFinite ", c.SkipNonFinite), fmt.Sprint("Replicas set ", c.Replicas != nil), fmt.Sprint("Stages set ", c.Stages != nil),
 	}
-	for _, p := range params {
-		lines = append(lines, fmt.Sprintf("NoDecay %v for %q", c.NoDecay != nil && c.NoDecay(p.name), p.name))
+	for _, name := range names {
+		lines = append(lines, fmt.Sprintf("NoDecay %v for %q", c.NoDecay != nil && c.NoDecay(name), name))
 	}
 	return lines
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"testing"
@@ -48,7 +50,7 @@ func TestATiedParameterInTwoUnitsTrainsInEveryRow(t *testing.T) {
 		x := shardtest.Start(t, g, shardtest.New, plain(fsdp.Config{}, vectors{{9, 9, 9, 9, 9}, {1}, {5, 5, 5, 5, 5}}, "tokens", "w", "tokens"))
 		require.NoError(t, x.Step(vectors{{1, 1, 1, 1, 1}, {1}, {1, 2, 3, 4, 5}}))
 		assert.Equal(t, vectors{{7, 6, 5, 4, 3}, {0}, {7, 6, 5, 4, 3}}, x.Values())
-		assert.Len(t, x.State(), 2)
+		assert.ElementsMatch(t, []string{"tokens", "tokens.scheduled_lr", "w", "w.scheduled_lr"}, slices.Collect(maps.Keys(x.State())))
 	})
 }
 
@@ -111,7 +113,7 @@ func TestOneRanksInfiniteGradientStopsTheStepOnAll(t *testing.T) {
 		groups := groupsOf(t, g, "stages", "shards")
 		for _, way := range append(sharded, shardtest.DDP) {
 			for _, skips := range []bool{true, false} {
-				s := plain(fsdp.Config{Stages: groups[0], MaxNorm: 100, SkipNonFinite: skips}, vectors{{1, 1}})
+				s := plain(fsdp.Config{Stages: groups[0], MaxNorm: 100, SkipNonFinite: skips}, vectors{{1, 1}}, fmt.Sprint("stage ", groups[0].Rank()))
 				s.Rule = optim.Adam{LR: 1}
 				x := shardtest.Start(t, groups[1], way, s)
 				err := x.Step(vectors{{1, []float64{1, 1, math.Inf(1), 1}[g.Rank()]}})

@@ -67,7 +67,7 @@ func TestUnitsInDifferentOrdersAreAMismatch(t *testing.T) {
 		m := x.Model
 		err := m.Backward(ctx, g.Rank(), ones)
 		assert.ErrorIs(t, err, c10d.ErrMismatch)
-		assert.ErrorContains(t, err, "rank 0 calls Backward of unit 0")
+		assert.ErrorContains(t, err, "rank 0 has called Backward of unit 0")
 		if g.Rank() == 0 {
 			assert.ErrorIs(t, m.Step(ctx), c10d.ErrMismatch)
 			assert.ErrorIs(t, m.Forward(ctx, 3, look), c10d.ErrInvalid)
@@ -151,7 +151,7 @@ func TestWrapKeepsTiesLayoutsFrozenParametersAndBuffers(t *testing.T) {
 		mean[0] = 5 + r
 		require.NoError(t, m.Step(t.Context()))
 		assert.Equal(t, []any{[]float32{-1, -1, -1, -1, -1, -1}, []int8{0}, []float32{5}}, []any{w, frozen, mean})
-		assert.Len(t, m.State(), 5)
+		assert.Len(t, m.State(), 6)
 		assert.ErrorIs(t, m.Forward(t.Context(), 0, look), c10d.ErrInvalid)
 		require.NoError(t, errors.Join(m.Close(), m.Close()))
 		assert.ErrorIs(t, m.Step(t.Context()), c10d.ErrClosed)

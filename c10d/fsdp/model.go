@@ -9,9 +9,10 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
+	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/c10d/optim"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
@@ -26,6 +27,11 @@ type Model struct {
 	byName    map[string]*param // tied names too
 	units     []*unit
 
+	dividers         []*c10d.Group  // the groups of the Placements
+	outside          []*c10d.Group  // those of them that lie within neither group nor the Replicas
+	shards, replicas module.Holders // of the whole parameters, and of each part
+	rate             module.Rate    // in the optimiser's state
+
 	owned  []tensor.Tensor
 	closed bool
 
@@ -35,11 +41,13 @@ type Model struct {
 
 // A param is this rank's rows of a parameter. A scalar counts as one row.
 type param struct {
-	index       int // in the model
-	name        string
-	shape       []int // the whole tensor's
-	trains      bool
-	value, grad tensor.Tensor
+	index            int // in the model
+	name             string
+	shape            []int // that of all its rows
+	placement        mesh.Placement
+	shards, replicas *c10d.Group // the ranks with its other rows, and those with the same; the second may be nil
+	trains           bool
+	value, grad      tensor.Tensor
 
 	// These are since the last step.
 	hasGrad bool // grad holds an average
@@ -54,24 +62,39 @@ func (p *param) rows() int {
 	return p.shape[0]
 }
 
-// agree gives every rank of the mesh an error if one has, or if the shards or the replicas differ in lines.
-func (m *Model) agree(ctx context.Context, lines []string, localErr error) error {
-	place := fmt.Sprintf("shard %d of %d, among its Replicas", m.group.Rank(), m.group.Size())
-	return module.AgreeInAll(ctx, "fsdp", cmp.Or(localErr, generation.CheckShardable(ctx)), module.Comparison{Group: m.group, Lines: lines},
-		module.Comparison{Group: m.cfg.Replicas, Lines: append(slices.Clip(lines), place)}, module.Comparison{Group: m.cfg.Stages})
+// addParam adds a parameter that has no memory yet.
+func (m *Model) addParam(name string, shape []int, placement mesh.Placement, trains bool) *param {
+	p := &param{
+		index: len(m.params), name: name, shape: slices.Clone(shape), trains: trains,
+		placement: placement, shards: m.shards.Of(placement), replicas: m.replicas.Of(placement),
+	}
+	m.params, m.byName[name] = append(m.params, p), p
+	return p
 }
 
 // makeOptimizer is collective.
 func (m *Model) makeOptimizer(ctx context.Context, rule optim.Rule) (err error) {
 	var shards []ddp.Param
+	beyondShards := module.Outside(m.dividers, m.group)
 	for _, p := range m.params {
-		shards = append(shards, ddp.Param{Name: p.name, Value: p.value, Grad: p.grad})
+		shard := ddp.Param{Name: p.name, Value: p.value, Grad: p.grad}
+		// To the optimiser, parts that lie within the group of the shards are just more shards.
+		if slices.Contains(beyondShards, p.placement.Group) {
+			shard.Placement = p.placement
+		}
+		shards = append(shards, shard)
 	}
 	m.optimizer, err = optim.NewWithConfig(ctx, shards, rule, optim.Config{
 		NoDecay: m.cfg.NoDecay, MaxNorm: m.cfg.MaxNorm, SkipNonFinite: m.cfg.SkipNonFinite,
 		Shards: m.group, Stages: m.cfg.Stages, Tied: m.cfg.Tied,
 	})
-	return cmp.Or(err, module.AgreeInAll(ctx, "fsdp", err, module.Comparison{Group: m.cfg.Replicas}))
+	if m.cfg.Replicas != nil {
+		err = cmp.Or(err, agree.Error(ctx, m.cfg.Replicas, err))
+	}
+	if first := slices.IndexFunc(m.params, func(p *param) bool { return p.trains }); err == nil && first >= 0 {
+		m.rate, err = tensor.Data[float64](m.optimizer.State()[m.params[first].name+module.RateSuffix])
+	}
+	return err
 }
 
 func (m *Model) allocate(device tensor.Device, dtype tensor.DType, shape ...int) (tensor.Tensor, error) {
@@ -80,7 +103,7 @@ func (m *Model) allocate(device tensor.Device, dtype tensor.DType, shape ...int)
 	return t, err
 }
 
-// SetLR sets the learning rate of the following steps. All ranks must set the same.
+// SetLR sets the learning rate of the following steps, as part of State. Step refuses shards or replicas that have set different ones.
 func (m *Model) SetLR(lr float64) error { return m.optimizer.SetLR(lr) }
 
 // Stats describes the last step, and is the same on all ranks.
@@ -108,20 +131,6 @@ func (m *Model) find(name string) (*param, error) {
 	}
 }
 
-// abort breaks the groups and returns the cause, since the other ranks would wait for this one.
-func (m *Model) abort(doing string, err error) error {
-	if err == nil {
-		return nil
-	}
-	err = fmt.Errorf("fsdp: %s: %w", doing, err)
-	for _, g := range []*c10d.Group{m.group, m.cfg.Replicas, m.cfg.Stages} {
-		if g != nil {
-			g.Abort(err)
-		}
-	}
-	return fault.AsAborted(err)
-}
-
 // Close frees the model's memory, with the tensors that State has returned for it, and leaves the groups open.
 // It may be repeated. Later calls return [c10d.ErrClosed].
 func (m *Model) Close() (err error) {
@@ -132,7 +141,7 @@ func (m *Model) Close() (err error) {
 	if m.optimizer != nil {
 		err = m.optimizer.Close()
 	}
-	err = errors.Join(err, tensorutil.FreeAll(m.owned...))
+	err = errors.Join(err, tensorutil.FreeAll(m.owned...), m.shards.Close(), m.replicas.Close())
 	*m = Model{optimizer: m.optimizer, closed: true}
 	return err
 }

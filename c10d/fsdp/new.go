@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"unsafe"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/c10d/optim"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -19,8 +18,8 @@ import (
 type Unit struct {
 	Name   string // for errors
 	Params []Param
-	// Init fills the whole parameters, which start as zeros. Only the first rank calls it, for one unit at
-	// a time. Without it they stay zero, as for a model that is to be loaded.
+	// Init fills the whole parameters, which start as zeros. Only the first rank calls it, and the first
+	// that holds each part, for one unit at a time. Without it they stay zero, as for a model that is to be loaded.
 	Init func(values []tensor.Tensor) error
 }
 
@@ -31,6 +30,9 @@ type Param struct {
 	DType  tensor.DType // float32 or float64, unless it is frozen
 	Shape  []int
 	Frozen bool
+	// Placement says that Shape is that of this rank's part of a larger tensor. Passes borrow the part, and
+	// its shards and replicas are the ranks that hold the same part.
+	Placement mesh.Placement
 }
 
 // New shards parameters, gradients and the optimiser's state, as stage 3 of ZeRO does. Beside its
@@ -44,11 +46,16 @@ func New(ctx context.Context, g *c10d.Group, units []Unit, rule optim.Rule, cfg 
 		return nil, errNilGroup
 	}
 	m := &Model{group: g, cfg: cfg, byName: map[string]*param{}, lender: newLender()}
-	err := cmp.Or(cfg.validate(), checkUnits(units))
-	if err == nil {
-		err = m.allocateUnits(units)
+	var names []string
+	for _, u := range units {
+		for _, p := range u.Params {
+			names, m.dividers = append(names, p.Name), module.AddGroup(m.dividers, p.Placement)
+		}
 	}
-	err = m.agree(ctx, append(describeUnits(units), cfg.describe(rule, m.params)...), err)
+	err := m.formGroups(ctx, append(m.describeUnits(units), cfg.describe(rule, names)...), cmp.Or(cfg.validate(), checkUnits(units)))
+	if err == nil {
+		err = m.agree(ctx, nil, m.allocateUnits(units))
+	}
 	if err == nil {
 		err = m.initialize(ctx, units)
 	}
@@ -62,7 +69,7 @@ func New(ctx context.Context, g *c10d.Group, units []Unit, rule optim.Rule, cfg 
 }
 
 func (p Param) describe() string {
-	text := fmt.Sprintf("%q %v%v", p.Name, p.DType, p.Shape)
+	text := fmt.Sprintf("%q %v%s", p.Name, p.DType, module.DescribeShape(p.Placement, p.Shape))
 	if p.Frozen {
 		text += ", frozen"
 	}
@@ -83,14 +90,15 @@ func checkUnits(units []Unit) error {
 	for i, u := range units {
 		for _, p := range u.Params {
 			first, isTied := known[p.Name]
-			switch _, err := p.bytes(); {
+			_, err := p.bytes()
+			switch err = cmp.Or(err, module.CheckPlacement(p.Placement, p.Shape)); {
 			case p.Name == "":
 				return fmt.Errorf("unit %d (%q) has a parameter without a name", i, u.Name)
 			case err != nil:
 				return fmt.Errorf("parameter %q: %w", p.Name, err)
 			case isTied && lastUnit[p.Name] == i:
 				return fmt.Errorf("unit %d (%q) lists %q twice", i, u.Name, p.Name)
-			case isTied && first.describe() != p.describe():
+			case isTied && (first.describe() != p.describe() || module.GroupOf(first.Placement) != module.GroupOf(p.Placement)):
 				return fmt.Errorf("one name ties %v in unit %d to %v in unit %d: make them alike, or rename one", first.describe(), lastUnit[p.Name], p.describe(), i)
 			}
 			known[p.Name], lastUnit[p.Name] = p, i
@@ -99,10 +107,10 @@ func checkUnits(units []Unit) error {
 	return nil
 }
 
-func describeUnits(units []Unit) (lines []string) {
+func (m *Model) describeUnits(units []Unit) (lines []string) {
 	for i, u := range units {
 		for _, p := range u.Params {
-			lines = append(lines, fmt.Sprintf("%v in unit %d", p.describe(), i))
+			lines = append(lines, fmt.Sprintf("%v%s in unit %d", p.describe(), module.DescribeGroup(m.dividers, p.Placement), i))
 		}
 		lines = append(lines, fmt.Sprintf("no more parameters in unit %d", i))
 	}
@@ -156,7 +164,7 @@ func (m *Model) viewsIn(buffer tensor.Tensor, params []Param) (views []whole, _ 
 		if err != nil {
 			return nil, err
 		}
-		views, at = append(views, cut(m.group, view)), at+aligned(view.Bytes())
+		views, at = append(views, cut(m.shards.Of(p.Placement), view)), at+aligned(view.Bytes())
 	}
 	return views, nil
 }
@@ -166,64 +174,11 @@ func (m *Model) shardOf(described Param) (p *param, err error) {
 	if p = m.byName[described.Name]; p != nil {
 		return p, nil
 	}
-	p = &param{index: len(m.params), name: described.Name, shape: slices.Clone(described.Shape), trains: !described.Frozen}
-	m.params, m.byName[p.name] = append(m.params, p), p
-	_, rows := mesh.Chunk(p.rows(), m.group.Size(), m.group.Rank())
+	p = m.addParam(described.Name, described.Shape, described.Placement, !described.Frozen)
+	_, rows := mesh.Chunk(p.rows(), p.shards.Size(), p.shards.Rank())
 	shape := append([]int{rows}, p.shape[min(1, len(p.shape)):]...)
 	if p.value, err = m.allocate(m.cfg.Device, described.DType, shape...); err == nil && p.trains {
 		p.grad, err = m.allocate(m.cfg.Device, described.DType, shape...)
 	}
 	return p, err
-}
-
-// initialize has the first rank fill one unit at a time, and hand out its rows.
-func (m *Model) initialize(ctx context.Context, units []Unit) error {
-	isFirstReplica := m.cfg.Replicas == nil || m.cfg.Replicas.Rank() == 0
-	var failure error
-	next := 0 // the index of the first parameter that no unit has had yet
-	for i, u := range m.units {
-		if !isFirstReplica {
-			break
-		}
-		if m.group.Rank() == 0 && failure == nil {
-			failure = initUnit(i, units[i], tensorsOf(u.values[0]))
-		}
-		for j, p := range u.params {
-			if p.index < next {
-				continue
-			}
-			next++
-			if err := m.group.ScatterList(ctx, p.value, u.values[0][j].rows, 0); err != nil {
-				return m.abort("handing out the first values", err)
-			}
-		}
-	}
-	if err := m.agree(ctx, nil, failure); err != nil {
-		return err
-	}
-	var shards []tensor.Tensor
-	for _, p := range m.params {
-		shards = append(shards, p.value)
-	}
-	return m.abort("broadcasting to the replicas", broadcast(ctx, m.cfg.Replicas, shards))
-}
-
-func initUnit(index int, u Unit, values []tensor.Tensor) error {
-	err := zeroAll(values)
-	if err == nil && u.Init != nil {
-		err = u.Init(values)
-	}
-	if err != nil {
-		return fmt.Errorf("the Init of unit %d (%q): %w", index, u.Name, err)
-	}
-	return nil
-}
-
-func zeroAll(ts []tensor.Tensor) error {
-	for _, t := range ts {
-		if err := tensorutil.Zero(t); err != nil {
-			return err
-		}
-	}
-	return nil
 }

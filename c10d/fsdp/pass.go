@@ -2,10 +2,9 @@ package fsdp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -56,19 +55,27 @@ const (
 	methods
 )
 
-// agreeOnCall keeps one unit's tensors from being mixed with another's of the same size.
+// agreeOnCall keeps one unit's tensors from being mixed with another's of the same size, and the
+// shards of a parameter from being updated at different rates. A disagreement leaves the groups usable.
 func (m *Model) agreeOnCall(ctx context.Context, c call) error {
-	err := module.AgreeOnCall(ctx, m.group, c.unit*methods+c.method, func(number int) string {
-		method, unit := number%methods, number/methods
-		if method >= step {
-			return [...]string{step: "Step", refused: "a pass with a bad unit or no function"}[method]
-		}
-		return fmt.Sprintf("%s of unit %d (%q)", [...]string{"Forward", "Backward"}[method], unit, m.units[unit].name)
-	})
-	if errors.Is(err, c10d.ErrMismatch) && !errors.Is(err, c10d.ErrAborted) {
+	var rate module.Rate
+	if c.method == step {
+		rate = m.rate
+	}
+	err := agree.SameDigest(ctx, m.group, agree.Mix(c.unit*methods+c.method, rate.Digest()), func() []string {
+		return append([]string{m.describeCall(c)}, rate.Describe()...)
+	}, nil)
+	if err != nil && m.group.Err() == nil {
 		return fmt.Errorf("fsdp: %w", err)
 	}
 	return m.abort("comparing the ranks' calls", err)
+}
+
+func (m *Model) describeCall(c call) string {
+	if c.method >= step {
+		return [...]string{step: "called Step", refused: "called a pass with a bad unit or no function"}[c.method]
+	}
+	return fmt.Sprintf("called %s of unit %d (%q)", [...]string{"Forward", "Backward"}[c.method], c.unit, m.units[c.unit].name)
 }
 
 func (m *Model) lend(ctx context.Context, method, unit int, use func(*fetched) error) error {
@@ -83,7 +90,7 @@ func (m *Model) lend(ctx context.Context, method, unit int, use func(*fetched) e
 	case unit < 0 || unit >= len(m.units):
 		c = call{method: refused}
 	}
-	if err := m.agreeOnCall(ctx, c); c.method == refused && (err == nil || errors.Is(err, c10d.ErrMismatch)) {
+	if err := m.agreeOnCall(ctx, c); c.method == refused && m.group.Err() == nil {
 		return invalid("a pass needs a function, and a unit from 0 to %d", len(m.units)-1)
 	} else if err != nil {
 		return err

@@ -2,9 +2,10 @@ package fsdp
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/tensor"
+	"github.com/goc10d/goc10d/internal/agree"
 )
 
 // maxHistory bounds the calls that are remembered, for a model that only ever makes forward passes.
@@ -18,7 +19,7 @@ type lender struct {
 	expected call // whose unit is in the buffer, or on its way there
 	buffer   int
 	pending  []*c10d.Work // for each of that unit's gathers
-	outdated bool         // on this rank, the shards may have been loaded since
+	outdated atomic.Bool  // on this rank, the shards may have been loaded since
 
 	history, lastStep []call
 }
@@ -72,11 +73,11 @@ type fetched struct {
 // fetch completes the values for c, and starts on those for the call that it expects next.
 func (m *Model) fetch(ctx context.Context, c call) (*fetched, error) {
 	l, u := m.lender, m.units[c.unit]
-	outdated := []bool{l.outdated}
-	if err := m.group.AllReduce(ctx, tensor.Of(outdated), c10d.Max); err != nil {
+	outdated, err := agree.Any(ctx, m.group, l.outdated.Swap(false))
+	if err != nil {
 		return nil, err
 	}
-	if l.outdated = false; outdated[0] || c != l.expected {
+	if outdated || c != l.expected {
 		l.drain()
 		if err := m.startGathers(ctx, u); err != nil {
 			return nil, err

@@ -1,11 +1,13 @@
 package fsdp
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/goc10d/goc10d/c10d/checkpoint"
+	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/mesh"
+	"github.com/goc10d/goc10d/internal/module"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -13,39 +15,43 @@ import (
 // [checkpoint.SaveSharded] and [checkpoint.LoadSharded]. The names and whole shapes are the same under [Wrap],
 // [New] and DDP with package optim, so each can resume from the others on any number of ranks.
 //
-// The tensors are the model's own. Load into them between steps, straight after a call of State,
-// which makes the model forget what it has fetched ahead.
+// The tensors are the model's own, and stay valid until Close. The next pass sees whatever is loaded into them.
 func (m *Model) State() map[string]checkpoint.Shard {
-	state := map[string]checkpoint.Shard{}
 	if m.closed {
-		return state
+		return map[string]checkpoint.Shard{}
 	}
-	for i, whole := range m.wrapped.Values() {
-		state[m.wrapped.Name(i)] = checkpoint.Shard{Tensor: whole}
+	var wrapped ddp.Module
+	for _, p := range m.wrapped.Params {
+		wrapped.Params = append(wrapped.Params, p)
 	}
+	for _, b := range m.wrapped.Buffers {
+		wrapped.Buffers = append(wrapped.Buffers, b)
+	}
+	state, _ := wrapped.Shards() // Wrap has checked the module
 	if m.lender != nil {
 		m.lender.drain()
-		m.lender.outdated = true
+		m.lender.outdated.Store(true)
 		for _, p := range m.params {
-			m.addShard(state, p.name, p, p.value)
+			p.addShard(state, p.name, tensor.Tensor(raw.Tensor(p.value).Watch(&m.lender.outdated)))
 		}
 	}
 	for name, t := range m.optimizer.State() {
 		if dot := strings.LastIndexByte(name, '.'); len(t.Shape()) > 0 {
-			m.addShard(state, name, m.byName[name[:dot]], t)
+			m.byName[name[:dot]].addShard(state, name, t)
 		} else {
-			state[name] = checkpoint.Shard{Tensor: t} // a count of steps, which every rank has
+			state[name] = checkpoint.Shard{Tensor: t} // a count of steps or a rate, which every rank has
 		}
 	}
 	return state
 }
 
 // addShard takes a tensor that is cut as p is. Only its owner has a scalar.
-func (m *Model) addShard(state map[string]checkpoint.Shard, name string, p *param, rows tensor.Tensor) {
+func (p *param) addShard(state map[string]checkpoint.Shard, name string, rows tensor.Tensor) {
 	if len(p.shape) > 0 {
-		offset := make([]int, len(p.shape))
-		offset[0], _ = mesh.Chunk(p.rows(), m.group.Size(), m.group.Rank())
-		state[name] = checkpoint.Shard{Tensor: rows, Shape: slices.Clone(p.shape), Offset: offset}
+		shape, offset := module.Locate(p.placement, p.shape)
+		first, _ := mesh.Chunk(p.rows(), p.shards.Size(), p.shards.Rank())
+		offset[0] += first
+		state[name] = checkpoint.Shard{Tensor: rows, Shape: shape, Offset: offset}
 	} else if scalar, err := rows.Reshape(); err == nil {
 		state[name] = checkpoint.Shard{Tensor: scalar}
 	}

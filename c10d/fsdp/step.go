@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/optim"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -17,7 +19,8 @@ import (
 // After [Wrap], all ranks then have the same Values, and rank 0's buffers. The Grads hold unspecified
 // values: overwrite or clear them. After [New], the next backward pass starts from zero.
 //
-// An error breaks the groups, except that [optim.ErrNotFinite] and [c10d.ErrMismatch] leave the parameters and groups as they were.
+// An error breaks the groups, except for [optim.ErrNotFinite], and for shards that differ in their call
+// or rate. Those leave the parameters as they were. [c10d.Group.Err] tells the two cases apart.
 func (m *Model) Step(ctx context.Context) error {
 	if m.closed {
 		return errClosed
@@ -31,13 +34,18 @@ func (m *Model) Step(ctx context.Context) error {
 	for _, p := range m.params {
 		p.hasGrad, p.used, p.skipped = false, false, false
 	}
-	if errors.Is(err, optim.ErrNotFinite) {
+	if errors.Is(err, optim.ErrNotFinite) && m.group.Err() == nil {
 		return err
 	}
 	return m.abort("stepping", err)
 }
 
 func (m *Model) step(ctx context.Context) error {
+	if m.cfg.Replicas != nil {
+		if err := agree.SameDigest(ctx, m.cfg.Replicas, m.rate.Digest(), m.rate.Describe, nil); err != nil {
+			return fmt.Errorf("among the Replicas: %w", err)
+		}
+	}
 	if m.lender == nil {
 		return m.stepWrapped(ctx)
 	}
@@ -53,7 +61,7 @@ func (m *Model) stepWrapped(ctx context.Context) error {
 	err := cmp.Or(u.noteUse(), m.skipUnused(ctx))
 	switch {
 	case err != nil:
-	case cfg.MaxNorm == 0 && !cfg.SkipNonFinite && len(cfg.Tied) == 0 && cfg.Replicas == nil && cfg.Wire == 0:
+	case cfg.MaxNorm == 0 && !cfg.SkipNonFinite && len(cfg.Tied) == 0 && cfg.Replicas == nil && cfg.Wire == 0 && len(m.dividers) == 0:
 		err = m.stepByBucket(ctx, u)
 	default:
 		err = m.stepWhole(ctx, u)
@@ -61,7 +69,7 @@ func (m *Model) stepWrapped(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.broadcast(ctx, tensorutil.Distinct(m.wrapped.Values()[len(m.wrapped.Params):]))
+	return m.broadcastBuffers(ctx)
 }
 
 // stepByBucket averages, updates and gathers each bucket while it is in the cache. Without
@@ -102,7 +110,7 @@ func (m *Model) skipUnused(ctx context.Context) error {
 		if g == nil {
 			continue
 		}
-		if err := g.AllReduce(ctx, tensor.Of(used), c10d.Max); err != nil {
+		if err := agree.AnyEach(ctx, g, used); err != nil {
 			return err
 		}
 	}
@@ -118,19 +126,22 @@ func (m *Model) skipUnused(ctx context.Context) error {
 
 // updateShards averages the shards of the gradients over the replicas, and steps the optimiser.
 func (m *Model) updateShards(ctx context.Context) error {
-	var grads []tensor.Tensor
+	grads := map[*c10d.Group][]tensor.Tensor{}
 	for _, p := range m.params {
 		if !p.trains || !p.used {
 			continue
 		}
-		if grads = append(grads, p.grad); !p.hasGrad { // only another replica has run its unit
+		if grads[p.replicas] = append(grads[p.replicas], p.grad); !p.hasGrad { // only another replica has run its unit
 			if err := tensorutil.Zero(p.grad); err != nil {
 				return err
 			}
 		}
 	}
-	if m.cfg.Replicas != nil && len(grads) > 0 {
-		if err := m.cfg.Replicas.AllReduceCoalesced(ctx, grads, c10d.Avg, bucketBytes); err != nil {
+	for _, g := range m.replicas.Groups {
+		if len(grads[g]) == 0 {
+			continue
+		}
+		if err := g.AllReduceCoalesced(ctx, grads[g], c10d.Avg, bucketBytes); err != nil {
 			return err
 		}
 	}

@@ -28,10 +28,10 @@ func (m *Model) makeBuckets() (err error) {
 	}
 	var gathers, reduces [][]*bucket
 	for _, u := range m.units {
-		if u.gathers, err = makeBuckets(m.group, u.values[0], gatherWire); err != nil {
+		if u.gathers, err = m.assignBuckets(u, u.values[0], gatherWire); err != nil {
 			return err
 		}
-		if u.reduces, err = makeBuckets(m.group, u.grads, m.cfg.Wire); err != nil {
+		if u.reduces, err = m.assignBuckets(u, u.grads, m.cfg.Wire); err != nil {
 			return err
 		}
 		reduces = slices.AppendSeq(reduces, slices.Chunk(u.reduces, 1))
@@ -46,14 +46,14 @@ func (m *Model) makeBuckets() (err error) {
 
 // startGather starts to fill in a bucket's members among wholes.
 func (m *Model) startGather(ctx context.Context, u *unit, b *bucket, wholes []whole) (*c10d.Work, error) {
-	rank, own := m.group.Rank(), u.params[b.members[0]].value
+	rank, own := b.group.Rank(), u.params[b.members[0]].value
 	if b.isPacked() {
 		own = b.parts[rank]
 	}
 	if err := b.pack(rank, func(i int) tensor.Tensor { return u.params[i].value }); err != nil {
 		return nil, err
 	}
-	return m.group.AllGatherListAsync(ctx, b.partsOf(wholes), own), nil
+	return b.group.AllGatherListAsync(ctx, b.partsOf(wholes), own), nil
 }
 
 func finishGather(work *c10d.Work, b *bucket, wholes []whole) error {
@@ -86,7 +86,7 @@ func (m *Model) reduce(ctx context.Context, u *unit) error {
 	}
 	for i, p := range u.params {
 		if p.hasGrad {
-			if err := tensorutil.Add(p.grad, u.grads[i].rows[m.group.Rank()]); err != nil {
+			if err := tensorutil.Add(p.grad, u.grads[i].own()); err != nil {
 				return err
 			}
 		}
@@ -96,7 +96,7 @@ func (m *Model) reduce(ctx context.Context, u *unit) error {
 }
 
 func (m *Model) reduceBucket(ctx context.Context, u *unit, b *bucket) error {
-	own := m.group.Rank()
+	own := b.group.Rank()
 	// The first average of a step goes straight into the shard, and a later one waits to be added.
 	target := func(i int) tensor.Tensor {
 		if !u.params[i].hasGrad {
@@ -113,7 +113,7 @@ func (m *Model) reduceBucket(ctx context.Context, u *unit, b *bucket) error {
 	if b.isPacked() {
 		dst = b.parts[own]
 	}
-	if err := m.group.ReduceScatterList(ctx, dst, b.partsOf(u.grads), c10d.Avg); err != nil {
+	if err := b.group.ReduceScatterList(ctx, dst, b.partsOf(u.grads), c10d.Avg); err != nil {
 		return err
 	}
 	return b.unpack(own, target)

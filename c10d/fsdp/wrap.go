@@ -16,9 +16,6 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// broadcastBufferBytes is small, as memory is what a sharded model lacks.
-const broadcastBufferBytes = bucketBytes
-
 // Wrap shards the optimiser's state and work, as stage 1 of ZeRO does. The caller keeps whole Values
 // and Grads, computes the gradients as it likes, and calls [Model.Step].
 //
@@ -30,9 +27,20 @@ func Wrap(ctx context.Context, g *c10d.Group, given ddp.Module, rule optim.Rule,
 		return nil, errNilGroup
 	}
 	m := &Model{group: g, cfg: cfg, byName: map[string]*param{}, wrapped: module.Of(given.Params, given.Buffers)}
-	lines := m.wrapped.Describe()
-	err := cmp.Or(cfg.validate(), m.adopt())
-	err = m.agree(ctx, append(lines, cfg.describe(rule, m.params)...), err)
+	m.dividers = m.wrapped.Groups()
+	var names, buffers []string
+	for _, p := range given.Params {
+		names = append(names, p.Name)
+	}
+	for _, b := range given.Buffers {
+		buffers = append(buffers, b.Name)
+	}
+	owners, err := m.wrapped.Owners()
+	err = m.formGroups(ctx, append(m.wrapped.Describe(), cfg.describe(rule, names)...),
+		cmp.Or(cfg.validate(), err, m.wrapped.CheckPlacements(module.CheckPlacement)))
+	if err == nil {
+		err = m.agree(ctx, nil, cmp.Or(m.adopt(owners), module.CheckStageNames(ctx, cfg.Stages, buffers, "give each stage's buffers names of their own")))
+	}
 	if err == nil {
 		err = m.makeOptimizer(ctx, rule)
 	}
@@ -46,12 +54,8 @@ func Wrap(ctx context.Context, g *c10d.Group, given ddp.Module, rule optim.Rule,
 }
 
 // adopt makes shards that are views of the module's own tensors.
-func (m *Model) adopt() error {
-	owners, err := m.wrapped.Owners()
-	if err != nil {
-		return err
-	}
-	u, rank := &unit{}, m.group.Rank()
+func (m *Model) adopt(owners []int) error {
+	u := &unit{}
 	for i, given := range m.wrapped.Params {
 		first := m.wrapped.Name(owners[i])
 		if first != given.Name && slices.Contains(m.cfg.Tied, given.Name) {
@@ -60,9 +64,9 @@ func (m *Model) adopt() error {
 		if m.byName[given.Name] = m.byName[first]; owners[i] != i || !tensorutil.IsSet(given.Grad) {
 			continue
 		}
-		value, grad := cut(m.group, given.Value), cut(m.group, given.Grad)
-		p := &param{index: len(m.params), name: given.Name, shape: value.Shape(), trains: true, value: value.rows[rank], grad: grad.rows[rank]}
-		m.params, m.byName[p.name] = append(m.params, p), p
+		p := m.addParam(given.Name, given.Value.Shape(), given.Placement, true)
+		value, grad := cut(p.shards, given.Value), cut(p.shards, given.Grad)
+		p.value, p.grad = value.own(), grad.own()
 		u.values[0], u.grads = append(u.values[0], value), append(u.grads, grad)
 	}
 	for i := range m.wrapped.Params {
@@ -74,7 +78,14 @@ func (m *Model) adopt() error {
 
 // equalize gives all ranks the values of the first. It comes last, so that a failure before it changes nothing.
 func (m *Model) equalize(ctx context.Context, rule optim.Rule) error {
-	if err := m.broadcast(ctx, tensorutil.Distinct(m.wrapped.Values())); err != nil || len(m.cfg.Tied) == 0 {
+	for _, h := range []module.Holders{m.shards, m.replicas} {
+		for _, g := range h.Groups {
+			if err := broadcast(ctx, g, m.wrapped.HeldBy(h, g)); err != nil {
+				return err
+			}
+		}
+	}
+	if err := m.equalizeWholes(ctx, m.wrapped.Wholes()); err != nil || len(m.cfg.Tied) == 0 {
 		return err
 	}
 	// A new optimiser makes the rows of the tied parameters equal across the stages once more.
@@ -84,20 +95,13 @@ func (m *Model) equalize(ctx context.Context, rule optim.Rule) error {
 	return m.gatherWrapped(ctx, m.units[0].gathers)
 }
 
-// broadcast sends whole tensors from the first shard of the first replica.
-func (m *Model) broadcast(ctx context.Context, ts []tensor.Tensor) error {
-	if err := broadcast(ctx, m.group, ts); err != nil {
+// broadcastBuffers sends them from the first shard of the first replica.
+func (m *Model) broadcastBuffers(ctx context.Context) error {
+	buffers := m.wrapped.Values()[len(m.wrapped.Params):]
+	if err := broadcast(ctx, m.group, buffers); err != nil {
 		return err
 	}
-	return broadcast(ctx, m.cfg.Replicas, ts)
-}
-
-// broadcast takes a group that may be nil.
-func broadcast(ctx context.Context, g *c10d.Group, ts []tensor.Tensor) error {
-	if g == nil || len(ts) == 0 {
-		return nil
-	}
-	return g.BroadcastCoalesced(ctx, ts, 0, broadcastBufferBytes)
+	return broadcast(ctx, m.cfg.Replicas, buffers)
 }
 
 func (m *Model) gatherWrapped(ctx context.Context, buckets []*bucket) error {
@@ -130,7 +134,7 @@ func (m *Model) SetGrad(name string, grad tensor.Tensor) error {
 	if grad.Aliases(u.grads[p.index].Tensor) && raw.Tensor(u.grads[p.index].Tensor).Check() == nil {
 		return nil
 	}
-	u.grads[p.index] = cut(m.group, grad)
-	p.grad = u.grads[p.index].rows[m.group.Rank()]
+	u.grads[p.index] = cut(p.shards, grad)
+	p.grad = u.grads[p.index].own()
 	return m.optimizer.SetGrad(p.name, p.grad)
 }

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
 	"github.com/goc10d/goc10d/internal/timeouts"
-	"github.com/goc10d/goc10d/tensor"
 )
 
 // signalled is global because a signal is sent to the whole process.
@@ -29,14 +29,11 @@ func StopRequested(ctx context.Context, g *c10d.Group) (bool, error) {
 	if g == nil {
 		return false, fmt.Errorf("launch: StopRequested: %w: the group is nil", c10d.ErrInvalid)
 	}
-	requested := []int32{0}
-	if signalled.Load() {
-		requested[0] = 1
-	}
-	if err := g.AllReduce(ctx, tensor.Of(requested), c10d.Max); err != nil {
+	requested, err := agree.Any(ctx, g, signalled.Load())
+	if err != nil {
 		return false, fmt.Errorf("launch: StopRequested: %w", err)
 	}
-	return requested[0] != 0, nil
+	return requested, nil
 }
 
 // notifyStop returns a context that the first SIGTERM or SIGINT cancels. It handles

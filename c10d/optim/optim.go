@@ -14,9 +14,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
+	"github.com/goc10d/goc10d/c10d/mesh"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/tensorutil"
@@ -32,29 +35,35 @@ type Config struct {
 	// SkipNonFinite makes a step do nothing if any gradient is infinite or NaN.
 	SkipNonFinite bool
 
-	// Shards is the group of the ranks that hold the other parts of these same parameters, and Stages
-	// that of the ranks with other parameters, as in a pipeline. The norm spans both, so that their ranks
-	// clip and skip alike. Replicas, as under DDP, need neither: they have the same gradients.
+	// Shards is the group of the ranks that hold the other parts of every one of these parameters, and
+	// Stages that of the ranks with parameters of other names, as in a pipeline. The norm spans both, and the
+	// group of each Placement, so that all their ranks clip and skip alike. Replicas, as under DDP,
+	// need neither: they have the same gradients.
 	Shards, Stages *c10d.Group
 	// Tied names the parameters that several Stages hold, such as an embedding that is also the output layer.
 	// They start as the first such stage's, their gradients are summed, and the norm counts them once.
+	// Those stages need the same rule, NoDecay and rate.
 	Tied []string
 }
 
 // An Optimizer keeps the state of a rule for some parameters. It is for one goroutine at a time.
 type Optimizer struct {
-	rule   settings
-	cfg    Config
-	params []*param          // those that train, once each
-	byName map[string]*param // nil for a frozen one
-	stats  Stats
-	closed bool
+	rule      settings
+	cfg       Config
+	params    []*param          // those that train, once each
+	byName    map[string]*param // nil for a frozen one
+	divisions []division
+	steps     int
+	stats     Stats
+	closed    bool
 }
 
 type param struct {
 	name        string
 	value, grad tensor.Tensor
+	placement   mesh.Placement
 	moments     [2]tensor.Tensor
+	rate        module.Rate
 	step        []float32 // one element, as PyTorch keeps it
 	decays      bool
 	skipped     bool        // in the next step, or already updated in it
@@ -63,17 +72,22 @@ type param struct {
 
 // New returns an optimiser for the params that have a Grad, with all its state allocated and zero. They
 // need names of their own, and are float32 or float64, on any device and in any layout. Those tied to
-// one Value share one Grad, and go by the first name.
+// one Value share one Grad, and go by the first name. With a Placement, New is collective over its group.
 func New(params []ddp.Param, rule Rule) (*Optimizer, error) {
 	return NewWithConfig(context.Background(), params, rule, Config{})
 }
 
-// NewWithConfig is like [New]. It is collective over the groups in cfg, and fails on all their ranks or on none.
+// NewWithConfig is like [New]. It is collective over the groups in cfg too, and fails on all their ranks or on none.
 func NewWithConfig(ctx context.Context, params []ddp.Param, rule Rule, cfg Config) (*Optimizer, error) {
 	o := &Optimizer{cfg: cfg, byName: map[string]*param{}}
-	err := o.agree(ctx, o.adopt(module.Of(params, []ddp.Buffer{}), rule))
+	m := module.Of(params, []ddp.Buffer{})
+	for _, g := range m.Groups() {
+		o.divisions = append(o.divisions, division{group: g})
+	}
+	err := o.agree(ctx, cmp.Or(o.adopt(m, rule), o.checkPlacements(ctx, m)))
 	if err == nil {
-		err = o.tie(ctx)
+		o.describeDivisions()
+		err = o.joinStages(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, o.Close())
@@ -96,7 +110,7 @@ func (o *Optimizer) adopt(m module.Module, rule Rule) (err error) {
 		if o.byName[given.Name] = o.byName[m.Name(owners[i])]; owners[i] != i || !tensorutil.IsSet(given.Grad) {
 			continue
 		}
-		p := &param{name: given.Name, value: given.Value, grad: given.Grad, step: []float32{0}}
+		p := &param{name: given.Name, value: given.Value, grad: given.Grad, placement: given.Placement, rate: module.Rate{0}, step: []float32{0}}
 		p.decays = o.cfg.NoDecay == nil || !o.cfg.NoDecay(p.name)
 		o.params, o.byName[p.name] = append(o.params, p), p
 		for j := range o.rule.moments() {
@@ -113,16 +127,43 @@ func (o *Optimizer) adopt(m module.Module, rule Rule) (err error) {
 	return nil
 }
 
-// agree makes one rank's error that of all, and compares the settings that decide a step's collectives.
+// agree makes one rank's error that of all, and compares what decides a step.
 func (o *Optimizer) agree(ctx context.Context, err error) error {
-	if o.cfg.Shards == nil && o.cfg.Stages == nil && err != nil {
+	common := []string{fmt.Sprint("MaxNorm ", o.cfg.MaxNorm), fmt.Sprint("SkipNonFinite ", o.cfg.SkipNonFinite), fmt.Sprintf("Tied %q", o.cfg.Tied)}
+	var comparisons []agree.Comparison
+	if o.cfg.Shards != nil || len(o.divisions) > 0 {
+		lines := append(slices.Clip(common), o.rule.describe())
+		for _, p := range o.params {
+			lines = append(lines, p.describe())
+		}
+		lines = append(lines, "no more parameters")
+		comparisons = append(comparisons, agree.In(o.cfg.Shards, lines))
+		for _, d := range o.divisions {
+			comparisons = append(comparisons, agree.In(d.group, lines))
+		}
+	} else if o.cfg.Stages == nil && err != nil {
 		return invalid("%w", err)
 	}
-	lines := []string{fmt.Sprint("MaxNorm ", o.cfg.MaxNorm), fmt.Sprint("SkipNonFinite ", o.cfg.SkipNonFinite), fmt.Sprintf("Tied %q", o.cfg.Tied)}
-	return module.AgreeInAll(ctx, "optim", err, module.Comparison{Group: o.cfg.Shards, Lines: lines}, module.Comparison{Group: o.cfg.Stages, Lines: lines})
+	if err := agree.SameInAll(ctx, err, append(comparisons, agree.In(o.cfg.Stages, common))...); err != nil {
+		return fmt.Errorf("optim: %w", err)
+	}
+	return nil
 }
 
-// SetLR sets the learning rate of the following steps. It is no part of State.
+// describe leaves out the shape, which differs between shards.
+func (p *param) describe() string {
+	line := fmt.Sprintf("%q as %v", p.name, p.value.DType())
+	if !p.decays {
+		line += " under NoDecay"
+	}
+	if g := module.GroupOf(p.placement); g != nil {
+		line += fmt.Sprintf(", placed in %d parts of %d along dimension %d", g.Size(), p.placement.Length, p.placement.Dim)
+	}
+	return line
+}
+
+// SetLR sets the learning rate of the following steps, in place of the rule's. It is part of [Optimizer.State].
+// Step refuses ranks that set different rates for the parts of one parameter, or for a tied one.
 func (o *Optimizer) SetLR(lr float64) error {
 	if o.closed {
 		return errClosed
@@ -130,7 +171,9 @@ func (o *Optimizer) SetLR(lr float64) error {
 	if err := checkBelow("the learning rate", lr, math.Inf(1)); err != nil {
 		return invalid("%w", err)
 	}
-	o.rule.LR = lr
+	for _, p := range o.params {
+		p.rate[0] = cmp.Or(lr, Zero)
+	}
 	return nil
 }
 
@@ -148,7 +191,8 @@ func (o *Optimizer) SetGrad(name string, grad tensor.Tensor) error {
 }
 
 // Skip says that a parameter has no gradient in the next step, which then leaves it and its state alone, as
-// PyTorch does. A gradient of zeros would still decay it. One in [Config.Tied] is skipped if all its stages say so.
+// PyTorch does. A gradient of zeros would still decay it. One that is tied across stages, or
+// has a Placement, is skipped only if all the ranks concerned say so.
 func (o *Optimizer) Skip(name string) error {
 	p, err := o.find(name)
 	if err == nil {
@@ -168,21 +212,6 @@ func (o *Optimizer) find(name string) (*param, error) {
 	default:
 		return p, nil
 	}
-}
-
-// State returns the optimiser's own tensors, under names such as "weight.exp_avg". Save them with the parameters,
-// and load into them, and training goes on bit for bit.
-func (o *Optimizer) State() map[string]tensor.Tensor {
-	state := map[string]tensor.Tensor{}
-	for _, p := range o.params {
-		for i, moment := range o.rule.moments() {
-			state[p.name+"."+moment] = p.moments[i]
-		}
-		if o.rule.countsSteps() {
-			state[p.name+".step"], _ = tensor.Of(p.step).Reshape() // one element is a scalar
-		}
-	}
-	return state
 }
 
 // Close frees the state, and the groups of tied parameters. It may be repeated. On the CPU and

@@ -2,6 +2,7 @@ package optim_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"testing"
@@ -23,7 +24,7 @@ func Example() {
 	o, _ := optim.NewWithConfig(context.Background(), params, optim.SGD{LR: 1, Momentum: 0.9}, optim.Config{MaxNorm: 1})
 	err := o.Step(context.Background())
 	fmt.Printf("%.2f %v %v %v\n", weights, o.Stats().GradNorm, o.State(), err)
-	// Output: [0.40 1.20] 5 map[w.momentum_buffer:float32[2] on cpu] <nil>
+	// Output: [0.40 1.20] 5 map[w.momentum_buffer:float32[2] on cpu w.scheduled_lr:float64[] on cpu] <nil>
 }
 
 func param(name string, value, grad []float64) ddp.Param {
@@ -37,20 +38,21 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		params []ddp.Param
 		rule   optim.Rule
 	}{
-		"the rule is nil":              {[]ddp.Param{good}, nil},
-		"LR is NaN":                    {[]ddp.Param{good}, optim.Adam{LR: math.NaN()}},
-		"Beta2 is 1":                   {[]ddp.Param{good}, optim.AdamW{Beta2: 1}},
-		"WeightDecay is -1":            {[]ddp.Param{good}, optim.SGD{WeightDecay: -1}},
-		"Nesterov needs Momentum":      {[]ddp.Param{good}, optim.SGD{Nesterov: true}},
-		"nothing to train":             {nil, optim.SGD{}},
-		"have one name":                {[]ddp.Param{good, param("w", []float64{0}, []float64{0})}, optim.SGD{}},
-		"name of another's state":      {[]ddp.Param{good, param("w.step", []float64{0}, []float64{0})}, optim.Adam{}},
-		"must add into one Grad":       {[]ddp.Param{good, param("v", w, make([]float64, 3))}, optim.SGD{}},
-		"each have their own":          {[]ddp.Param{good, param("v", make([]float64, 3), g)}, optim.SGD{}},
-		"only one of them is frozen":   {[]ddp.Param{good, {Name: "v", Value: good.Value}}, optim.SGD{}},
-		`and parameter 1 ("v") overla`: {[]ddp.Param{good, param("v", w[1:], make([]float64, 2))}, optim.SGD{}},
-		"but the value is":             {[]ddp.Param{param("w", w, g[1:])}, optim.SGD{}},
-		"needs float32 or float64":     {[]ddp.Param{{Name: "w", Value: halves, Grad: halves}}, optim.SGD{}},
+		"the rule is nil":               {[]ddp.Param{good}, nil},
+		"LR is NaN":                     {[]ddp.Param{good}, optim.Adam{LR: math.NaN()}},
+		"Beta2 is 1":                    {[]ddp.Param{good}, optim.AdamW{Beta1: 0.9, Beta2: 1}},
+		"a Beta1 of 0, which is ambigu": {[]ddp.Param{good}, optim.Adam{Beta2: 0.99}},
+		"WeightDecay is -1":             {[]ddp.Param{good}, optim.SGD{WeightDecay: -1}},
+		"Nesterov needs Momentum":       {[]ddp.Param{good}, optim.SGD{Nesterov: true}},
+		"nothing to train":              {nil, optim.SGD{}},
+		"have one name":                 {[]ddp.Param{good, param("w", []float64{0}, []float64{0})}, optim.SGD{}},
+		"name of another's state":       {[]ddp.Param{good, param("w.step", []float64{0}, []float64{0})}, optim.Adam{}},
+		"must add into one Grad":        {[]ddp.Param{good, param("v", w, make([]float64, 3))}, optim.SGD{}},
+		"each have their own":           {[]ddp.Param{good, param("v", make([]float64, 3), g)}, optim.SGD{}},
+		"only one of them is frozen":    {[]ddp.Param{good, {Name: "v", Value: good.Value}}, optim.SGD{}},
+		`and parameter 1 ("v") overla`:  {[]ddp.Param{good, param("v", w[1:], make([]float64, 2))}, optim.SGD{}},
+		"but the value is":              {[]ddp.Param{param("w", w, g[1:])}, optim.SGD{}},
+		"needs float32 or float64":      {[]ddp.Param{{Name: "w", Value: halves, Grad: halves}}, optim.SGD{}},
 	} {
 		_, err := optim.New(c.params, c.rule)
 		assert.ErrorIs(t, err, c10d.ErrInvalid)
@@ -90,5 +92,35 @@ func TestStepLeavesOutWhatUpdateHasDone(t *testing.T) {
 		assert.Equal(t, []float64{-step, 1 - step}, []float64{early[0], late[0]})
 		require.NoError(t, o.Step(t.Context()))
 		assert.Equal(t, []float64{-step, -step}, []float64{early[0], late[0]})
+	}
+}
+
+func TestZeroIsABetaOfZero(t *testing.T) {
+	w, grad := []float64{0}, []float64{1}
+	o, err := optim.New([]ddp.Param{param("w", w, grad)}, optim.Adam{LR: 1, Beta1: optim.Zero, Beta2: optim.Zero, Eps: optim.Zero})
+	require.NoError(t, errors.Join(err, o.Step(t.Context())))
+	grad[0] = -4 // Without moments, each step is the gradient's sign.
+	require.NoError(t, o.Step(t.Context()))
+	assert.Equal(t, []float64{0}, w)
+}
+
+func TestStateCarriesARateOnlyIfOneWasSet(t *testing.T) {
+	for _, c := range []struct {
+		set  []float64
+		want float64
+	}{{nil, -2}, {[]float64{0.5}, -0.5}, {[]float64{0.5, 0}, 0}} {
+		saved, err := optim.New([]ddp.Param{param("w", []float64{0}, []float64{1})}, optim.SGD{LR: 1})
+		require.NoError(t, err)
+		for _, rate := range c.set {
+			require.NoError(t, saved.SetLR(rate))
+		}
+		w := []float64{0}
+		loaded, err := optim.New([]ddp.Param{param("w", w, []float64{1})}, optim.SGD{LR: 2})
+		require.NoError(t, errors.Join(err, loaded.SetLR(7)))
+		for name, into := range loaded.State() {
+			require.NoError(t, tensor.Copy(into, saved.State()[name]))
+		}
+		require.NoError(t, loaded.Step(t.Context()))
+		assert.Equal(t, []float64{c.want}, w)
 	}
 }

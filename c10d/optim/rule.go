@@ -19,8 +19,23 @@ type SGD struct {
 }
 
 // Adam is torch.optim.Adam, and keeps an "exp_avg", an "exp_avg_sq" and a "step". A Beta1, Beta2
-// or Eps of zero stands for PyTorch's default: 0.9, 0.999 and 1e-8.
+// or Eps of zero stands for PyTorch's default: 0.9, 0.999 and 1e-8. A rule that sets Beta2 is refused
+// unless it sets Beta1 too, which may be [Zero].
 type Adam struct{ LR, Beta1, Beta2, Eps, WeightDecay float64 }
+
+// Zero is a beta or an epsilon of exactly 0, where the Go zero value means the default.
+const Zero = math.SmallestNonzeroFloat64
+
+// orDefault reads a setting whose Go zero value stands for another.
+func orDefault(x, byDefault float64) float64 {
+	switch x {
+	case 0:
+		return byDefault
+	case Zero:
+		return 0
+	}
+	return x
+}
 
 // AdamW is Adam with weight decay that shrinks the parameters and stays out of the moments.
 // A WeightDecay of zero is none, although PyTorch's default is 0.01.
@@ -31,6 +46,7 @@ type settings struct {
 	SGD
 	beta1, beta2, eps float64
 	isAdam, decoupled bool
+	lacksBeta1        bool
 }
 
 func (r SGD) settings() settings { return settings{SGD: r} }
@@ -38,7 +54,8 @@ func (r SGD) settings() settings { return settings{SGD: r} }
 func (r Adam) settings() settings {
 	return settings{
 		SGD:   SGD{LR: r.LR, WeightDecay: r.WeightDecay},
-		beta1: cmp.Or(r.Beta1, 0.9), beta2: cmp.Or(r.Beta2, 0.999), eps: cmp.Or(r.Eps, 1e-8), isAdam: true,
+		beta1: orDefault(r.Beta1, 0.9), beta2: orDefault(r.Beta2, 0.999), eps: orDefault(r.Eps, 1e-8), isAdam: true,
+		lacksBeta1: r.Beta1 == 0 && r.Beta2 != 0,
 	}
 }
 
@@ -56,6 +73,9 @@ func settingsOf(rule Rule) (settings, error) {
 	if s.Nesterov && (s.Momentum == 0 || s.Dampening != 0) {
 		return s, errors.New("a rule with Nesterov needs Momentum and no Dampening")
 	}
+	if s.lacksBeta1 {
+		return s, errors.New("the rule has a Beta2 and a Beta1 of 0, which is ambiguous: set Beta1 to 0.9 for the default, or to optim.Zero for none")
+	}
 	return s, cmp.Or(checkBelow("LR", s.LR, inf), checkBelow("WeightDecay", s.WeightDecay, inf),
 		checkBelow("Momentum", s.Momentum, inf), checkBelow("Dampening", s.Dampening, inf),
 		checkBelow("Beta1", s.beta1, 1), checkBelow("Beta2", s.beta2, 1), checkBelow("Eps", s.eps, inf))
@@ -66,6 +86,18 @@ func checkBelow(name string, x, limit float64) error {
 		return nil
 	}
 	return fmt.Errorf("%s is %v, and must be at least 0 and below %v", name, x, limit)
+}
+
+// describe gives the same text for rules that update alike.
+func (s settings) describe() string {
+	if !s.isAdam {
+		return fmt.Sprintf("the rule SGD%+v", s.SGD)
+	}
+	name := "Adam"
+	if s.decoupled {
+		name = "AdamW"
+	}
+	return fmt.Sprintf("the rule %s%+v", name, Adam{s.LR, s.beta1, s.beta2, s.eps, s.WeightDecay})
 }
 
 // moments returns PyTorch's names for the tensors that the rule keeps for each parameter.
@@ -82,8 +114,10 @@ func (s settings) moments() []string {
 // countsSteps holds for SGD only with dampening, which spares the first step.
 func (s settings) countsSteps() bool { return s.isAdam || s.Momentum != 0 && s.Dampening != 0 }
 
-// at returns the scalars of a parameter's step, counted from 1.
-func (s settings) at(step, gradScale float64, decays bool) bindings.Rule {
+// at returns the scalars of the step that a parameter has just counted.
+func (s settings) at(p *param, gradScale float64) bindings.Rule {
+	step, decays := float64(p.step[0]), p.decays
+	s.LR = orDefault(p.rate[0], s.LR)
 	r := bindings.Rule{
 		GradScale: gradScale, ValueScale: 1, StepSize: -s.LR,
 		Momentum: s.Momentum, Gain: 1, Nesterov: s.Nesterov, Beta1: s.beta1, Beta2: s.beta2, Eps: s.eps,

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/internal/tensorutil"
-	"github.com/goc10d/goc10d/tensor"
 )
 
 // ErrNotFinite reports a step that could not clip, because a gradient is infinite or NaN. Nothing has
@@ -29,7 +31,8 @@ func (o *Optimizer) Stats() Stats { return o.stats }
 
 // Step updates the parameters. It leaves the gradients as they are, but for the sum of those in
 // [Config.Tied], so clear them before the next backward pass adds to them. It is collective over the
-// groups of the [Config], and the context serves only for that.
+// groups of the [Config] and of the Placements, and the context serves only for that. Any error but
+// [ErrNotFinite] breaks those groups.
 func (o *Optimizer) Step(ctx context.Context) error {
 	if o.closed {
 		return errClosed
@@ -42,15 +45,19 @@ func (o *Optimizer) Step(ctx context.Context) error {
 	if err := o.step(ctx); err != nil {
 		// The other ranks would wait for this one, or go on without its update.
 		groups := []*c10d.Group{o.cfg.Shards, o.cfg.Stages}
+		for _, d := range o.divisions {
+			groups = append(groups, d.group)
+		}
 		for _, p := range o.params {
 			groups = append(groups, p.holders)
 		}
-		for _, g := range groups {
-			if g != nil && !errors.Is(err, ErrNotFinite) {
-				g.Abort(err)
-			}
+		if err = fmt.Errorf("optim: %w", err); slices.ContainsFunc(groups, func(g *c10d.Group) bool { return g != nil }) {
+			return agree.Break(err, groups...)
 		}
-		return fmt.Errorf("optim: %w", err)
+		return err
+	}
+	if o.stats.Skipped && !o.cfg.SkipNonFinite {
+		return fmt.Errorf("optim: %w", ErrNotFinite)
 	}
 	return nil
 }
@@ -60,6 +67,13 @@ func (o *Optimizer) step(ctx context.Context) (err error) {
 		if err := errors.Join(raw.Tensor(p.value).Check(), raw.Tensor(p.grad).Check()); err != nil {
 			return fmt.Errorf("parameter %q: %w", p.name, err)
 		}
+	}
+	o.steps++
+	if err := compareRates(ctx, o.cfg.Shards, o.rate()); err != nil {
+		return err
+	}
+	if err := o.agreeAmongParts(ctx); err != nil {
+		return err
 	}
 	if err := o.sumTiedGrads(ctx); err != nil {
 		return err
@@ -71,10 +85,7 @@ func (o *Optimizer) step(ctx context.Context) (err error) {
 		}
 	}
 	if o.stats.Skipped = math.IsNaN(o.stats.GradNorm) || math.IsInf(o.stats.GradNorm, 0); o.stats.Skipped {
-		if o.cfg.SkipNonFinite {
-			return nil
-		}
-		return ErrNotFinite
+		return nil
 	}
 	scale := 1.0
 	if o.cfg.MaxNorm > 0 {
@@ -89,14 +100,14 @@ func (o *Optimizer) step(ctx context.Context) (err error) {
 }
 
 // Update makes one parameter's part of the next step at once, as is fastest while its gradient is still
-// in the cache. Step then does the rest. It cannot be used with MaxNorm, SkipNonFinite or Tied.
+// in the cache. Step then does the rest. It cannot be used with MaxNorm, SkipNonFinite, Tied or a Placement.
 func (o *Optimizer) Update(name string) error {
 	p, err := o.find(name)
 	if err != nil {
 		return err
 	}
-	if o.cfg.MaxNorm > 0 || o.cfg.SkipNonFinite || len(o.cfg.Tied) > 0 {
-		return invalid("with MaxNorm, SkipNonFinite or Tied, an update must wait for all gradients: call Step alone")
+	if o.cfg.MaxNorm > 0 || o.cfg.SkipNonFinite || len(o.cfg.Tied) > 0 || len(o.divisions) > 0 {
+		return invalid("with MaxNorm, SkipNonFinite, Tied or a Placement, an update must wait for all gradients: call Step alone")
 	}
 	if err := o.update(p, 1); err != nil {
 		return fmt.Errorf("optim: %w", err)
@@ -108,34 +119,51 @@ func (o *Optimizer) update(p *param, gradScale float64) error {
 	if p.skipped {
 		return nil
 	}
+	if err := checkBelow("the rate that was loaded", p.rate[0], math.Inf(1)); err != nil {
+		return fmt.Errorf("%w: parameter %q: %w", c10d.ErrInvalid, p.name, err)
+	}
 	p.step[0]++
 	p.skipped = true
-	rule := o.rule.at(float64(p.step[0]), gradScale, p.decays)
+	rule := o.rule.at(p, gradScale)
 	if err := tensorutil.Update(rule, p.value, p.grad, p.moments[0], p.moments[1]); err != nil {
 		return fmt.Errorf("updating %q: %w", p.name, err)
 	}
 	return nil
 }
 
-func (o *Optimizer) gradNorm(ctx context.Context) (float64, error) {
-	total := []float64{0}
-	for _, p := range o.params {
-		if p.skipped || p.holders != nil && p.holders.Rank() > 0 {
-			continue
-		}
-		sum, err := tensorutil.SumOfSquares(p.grad)
-		if err != nil {
-			return 0, fmt.Errorf("the gradient of %q: %w", p.name, err)
-		}
-		total[0] += sum
+// rate returns that of the first parameter. It stands for all, as SetLR sets all.
+func (o *Optimizer) rate() module.Rate {
+	if len(o.params) == 0 {
+		return nil
 	}
-	for _, g := range []*c10d.Group{o.cfg.Shards, o.cfg.Stages} {
-		if g == nil {
-			continue
-		}
-		if err := g.AllReduce(ctx, tensor.Of(total), c10d.Sum); err != nil {
-			return 0, err
+	return o.params[0].rate
+}
+
+// compareRates takes a group that may be nil.
+func compareRates(ctx context.Context, g *c10d.Group, rate module.Rate) error {
+	if g == nil {
+		return nil
+	}
+	return agree.SameDigest(ctx, g, rate.Digest(), rate.Describe, nil)
+}
+
+// skipAlike leaves a parameter skipped only if all ranks of g have skipped it. If not, it has a gradient
+// of zeros on those that have. An entry is nil on a rank that lacks the parameter.
+func skipAlike(ctx context.Context, g *c10d.Group, params []*param) error {
+	used := make([]bool, len(params))
+	for i, p := range params {
+		used[i] = p != nil && !p.skipped
+	}
+	if err := agree.AnyEach(ctx, g, used); err != nil {
+		return err
+	}
+	for i, p := range params {
+		if p != nil && p.skipped && used[i] {
+			if err := tensorutil.Zero(p.grad); err != nil {
+				return fmt.Errorf("parameter %q: %w", p.name, err)
+			}
+			p.skipped = false
 		}
 	}
-	return math.Sqrt(total[0]), nil
+	return nil
 }

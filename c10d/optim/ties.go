@@ -5,40 +5,59 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/tensorutil"
-	"github.com/goc10d/goc10d/tensor"
 )
 
-// tie forms a group of the stages that hold each tied parameter, and makes their values equal once all is well.
-func (o *Optimizer) tie(ctx context.Context) error {
-	if len(o.cfg.Tied) == 0 {
+// joinStages compares the stages' names, and forms a group of those that hold each tied parameter.
+// Once all is well it makes their values equal.
+func (o *Optimizer) joinStages(ctx context.Context) error {
+	if o.cfg.Stages == nil && len(o.cfg.Tied) > 0 {
+		return invalid("Tied needs Stages: within one rank, parameters are tied by sharing their memory")
+	} else if o.cfg.Stages == nil {
 		return nil
 	}
-	if o.cfg.Stages == nil {
-		return invalid("Tied needs Stages: within one rank, parameters are tied by sharing their memory")
-	}
-	var problem error
+	problem := module.CheckStageNames(ctx, o.cfg.Stages, o.untiedNames(), "rename one, or list it in Tied if the two are one parameter")
 	for _, name := range o.cfg.Tied {
 		problem = cmp.Or(problem, o.formHolders(ctx, name))
 	}
-	// Only some ranks may have compared a shape, and two passes take their error to all.
-	if err := o.agree(ctx, o.agree(ctx, problem)); err != nil {
+	if err := o.agree(ctx, problem); err != nil {
 		return err
 	}
-	return o.eachTied(func(_ int, p *param) error { return p.holders.Broadcast(ctx, p.value, 0) })
+	return o.eachTied(func(p *param) error { return p.holders.Broadcast(ctx, p.value, 0) })
+}
+
+func (o *Optimizer) untiedNames() (names []string) {
+	tied := o.tied()
+	for name, p := range o.byName {
+		if p != nil && !slices.Contains(tied, p) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// tied returns the parameters in the order of Tied, which all stages share, and nil for those that this one lacks.
+func (o *Optimizer) tied() []*param {
+	params := make([]*param, len(o.cfg.Tied))
+	for i, name := range o.cfg.Tied {
+		params[i] = o.byName[name]
+	}
+	return params
 }
 
 func (o *Optimizer) formHolders(ctx context.Context, name string) error {
-	p, holders, color := o.byName[name], []int{0}, -1
+	p, color := o.byName[name], -1
 	if p != nil {
-		holders[0], color = 1, 0
+		color = 0
 	}
-	if err := o.cfg.Stages.AllReduce(ctx, tensor.Of(holders), c10d.Sum); err != nil {
+	if isHeld, err := agree.Any(ctx, o.cfg.Stages, p != nil); err != nil {
 		return err
-	} else if holders[0] == 0 {
+	} else if !isHeld {
 		return fmt.Errorf("no stage trains a parameter %q, which Tied lists", name)
 	}
 	g, err := o.cfg.Stages.Split(ctx, color, 0)
@@ -50,14 +69,21 @@ func (o *Optimizer) formHolders(ctx context.Context, name string) error {
 		repeated = errors.Join(fmt.Errorf("parameter %q is in Tied twice", name), p.holders.Close())
 	}
 	p.holders = g
-	return module.Agree(ctx, g, "the stages that hold it", []string{fmt.Sprintf("%q as %v%v", name, p.value.DType(), p.value.Shape())}, repeated)
+	shape, offset := module.Locate(p.placement, p.value.Shape())
+	lines := []string{
+		fmt.Sprintf("%q as %v%v", name, p.value.DType(), p.value.Shape()), fmt.Sprintf("%q at %v in %v", name, offset, shape),
+		fmt.Sprintf("%s for %q", o.rule.describe(), name), fmt.Sprintf("NoDecay %v for %q", !p.decays, name),
+	}
+	if err := agree.Same(ctx, g, lines, repeated); err != nil {
+		return fmt.Errorf("the stages that hold it: %w", err)
+	}
+	return nil
 }
 
-// eachTied goes in the order of Tied, which all stages share.
-func (o *Optimizer) eachTied(do func(index int, p *param) error) error {
-	for i, name := range o.cfg.Tied {
+func (o *Optimizer) eachTied(do func(*param) error) error {
+	for _, name := range o.cfg.Tied {
 		if p := o.byName[name]; p != nil {
-			if err := do(i, p); err != nil {
+			if err := do(p); err != nil {
 				return fmt.Errorf("tied parameter %q: %w", name, err)
 			}
 		}
@@ -70,23 +96,13 @@ func (o *Optimizer) sumTiedGrads(ctx context.Context) error {
 	if len(o.cfg.Tied) == 0 {
 		return nil
 	}
-	used := make([]bool, len(o.cfg.Tied))
-	for i, name := range o.cfg.Tied {
-		used[i] = o.byName[name] != nil && !o.byName[name].skipped
-	}
-	if err := o.cfg.Stages.AllReduce(ctx, tensor.Of(used), c10d.Max); err != nil {
+	if err := skipAlike(ctx, o.cfg.Stages, o.tied()); err != nil {
 		return err
 	}
-	return o.eachTied(func(i int, p *param) error {
-		if !used[i] {
-			return nil
+	return o.eachTied(func(p *param) error {
+		if err := compareRates(ctx, p.holders, p.rate); err != nil || p.skipped {
+			return err
 		}
-		if p.skipped {
-			if err := tensorutil.Zero(p.grad); err != nil {
-				return err
-			}
-		}
-		p.skipped = false
 		return p.holders.AllReduce(ctx, p.grad, c10d.Sum)
 	})
 }

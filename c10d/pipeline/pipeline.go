@@ -20,8 +20,8 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -103,11 +103,11 @@ func New(ctx context.Context, g *c10d.Group, stage Stage, cfg Config) (*Pipeline
 		err = p.allocate(outputs, g.Rank())
 	}
 	lines := []string{fmt.Sprint("the schedule ", cfg.Schedule), fmt.Sprint(cfg.Microbatches, " microbatches")}
-	if err = module.Agree(ctx, g, "pipeline", lines, err); err == nil {
+	if err = agree.Same(ctx, g, lines, err); err == nil {
 		p.group, err = g.Split(ctx, 0, 0)
 	}
 	if err != nil {
-		return nil, errors.Join(err, p.Close())
+		return nil, errors.Join(fmt.Errorf("pipeline: %w", err), p.Close())
 	}
 	return p, nil
 }

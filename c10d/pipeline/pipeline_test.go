@@ -3,7 +3,9 @@ package pipeline_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -67,5 +69,25 @@ func TestAFailingPassEndsTheStepOfEveryStage(t *testing.T) {
 				assert.NoError(t, g.Barrier(t.Context()))
 			})
 		}
+	}
+}
+
+func TestTheTimeoutEndsTheWaitForAStuckStage(t *testing.T) {
+	for stuck := range 2 {
+		noticed := make(chan struct{})
+		c10dtest.RunConfig(t, c10d.Config{Size: 2, Timeout: time.Second}, func(t testing.TB, g *c10d.Group) {
+			stage := idle
+			stage.Shape = []int{1}
+			if g.Rank() == stuck {
+				stage.Forward = func(context.Context, pipeline.Pass) error { <-noticed; return nil }
+			}
+			p, err := pipeline.New(t.Context(), g, stage, pipeline.Config{Microbatches: 1})
+			require.NoError(t, err)
+			if err = p.Step(t.Context()); g.Rank() != stuck {
+				close(noticed)
+				assert.ErrorContains(t, err, fmt.Sprint("rank ", stuck))
+			}
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+		})
 	}
 }

@@ -7,13 +7,16 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/module"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 // Step makes the forward and backward passes of every microbatch. It is collective. If a pass fails,
 // the other stages get its error, and the pipeline is broken; the group that it was made from is not.
+// The group's timeout limits each wait for a neighbour.
 func (p *Pipeline) Step(ctx context.Context) error { return p.run(ctx, true) }
 
 // Forward is like Step without the backward passes, for evaluation. A slot is free again once its forward pass has ended.
@@ -27,13 +30,11 @@ func (p *Pipeline) run(ctx context.Context, withBackward bool) error {
 	if withBackward {
 		call = 1
 	}
-	if err := module.AgreeOnCall(ctx, p.group, call, func(call int) string { return [...]string{"Forward", "Step"}[call] }); err != nil {
+	describe := func() []string { return []string{[...]string{"called Forward", "called Step"}[call]} }
+	if err := agree.SameDigest(ctx, p.group, call, describe, nil); err != nil {
 		return fmt.Errorf("pipeline: %w", err)
 	}
-	err := p.runTasks(ctx, withBackward)
-	if err != nil {
-		p.group.Abort(err)
-	}
+	err := agree.Break(p.runTasks(ctx, withBackward), p.group)
 	for i := range p.outs {
 		err = cmp.Or(err, p.outs[i].wait())
 	}
@@ -41,7 +42,7 @@ func (p *Pipeline) run(ctx context.Context, withBackward bool) error {
 		err = p.group.Barrier(ctx) // a later stage is done before an earlier one, which may yet fail
 	}
 	if err != nil {
-		return fault.AsAborted(fmt.Errorf("pipeline: %w", err))
+		return agree.Break(fmt.Errorf("pipeline: %w", err), p.group)
 	}
 	return nil
 }
@@ -68,12 +69,20 @@ func (o *outgoing) wait() error {
 	return c10d.WaitAll(o.sending)
 }
 
+// receive has the group's timeout. Recv has none, since a server may wait for ever, but a stage is always due.
+func (p *Pipeline) receive(ctx context.Context, t tensor.Tensor, from int) error {
+	ctx, cancel := context.WithTimeout(ctx, groupext.Of(p.group).Timeout())
+	defer cancel()
+	_, err := p.group.Recv(ctx, t, from, 0)
+	return err
+}
+
 // Sends never block, since in 1F1B two neighbours send to each other at once.
 func (p *Pipeline) forward(ctx context.Context, pass Pass) error {
 	g, out := p.group, &p.outs[pass.Slot]
 	err := out.wait()
 	if err == nil && g.Rank() > 0 {
-		_, err = g.Recv(ctx, pass.In, g.Rank()-1, 0)
+		err = p.receive(ctx, pass.In, g.Rank()-1)
 	}
 	if err == nil {
 		err = p.stage.Forward(ctx, pass)
@@ -95,7 +104,7 @@ func (p *Pipeline) backward(ctx context.Context, pass Pass) error {
 		err = tensorutil.Zero(pass.InGrad)
 	}
 	if err == nil && g.Rank() < g.Size()-1 {
-		_, err = g.Recv(ctx, pass.OutGrad, g.Rank()+1, 0)
+		err = p.receive(ctx, pass.OutGrad, g.Rank()+1)
 	}
 	if err == nil {
 		err = p.stage.Backward(ctx, pass)

@@ -21,6 +21,12 @@ type Group interface {
 	Abort(cause error)
 }
 
+// A nullable is a pointer to a group, which keeps its nil as an interface would not.
+type nullable interface {
+	comparable
+	Group
+}
+
 // A reducer is a *c10d.Group, whose Op is c10d.ReduceOp.
 type reducer[Op any] interface {
 	AllReduce(ctx context.Context, t tensor.Tensor, op Op) error
@@ -41,10 +47,7 @@ func AnyEach[Op any](ctx context.Context, g reducer[Op], votes []bool) error {
 
 // Break aborts the groups, of which any may be nil, so that no peer waits for this rank. It returns
 // the cause, made to match ErrAborted if its own kind promises a usable group. A nil cause does nothing.
-func Break[G interface {
-	comparable
-	Group
-}](cause error, groups ...G) error {
+func Break[G nullable](cause error, groups ...G) error {
 	if cause == nil {
 		return nil
 	}

@@ -29,6 +29,9 @@ func Error(ctx context.Context, g Group, mine error) error {
 // Ints returns every rank's number, or else the error of the lowest rank that has one. On the other
 // ranks that error has the same text and kinds, and blames the rank that it came from.
 func Ints(ctx context.Context, g Group, number int, mine error) ([]int, error) {
+	if fault.IsEffect(mine) { // Another group has broken, and the peers must not go on as if none had.
+		return nil, Break(mine, g)
+	}
 	var text []byte
 	if mine != nil {
 		text = fmt.Appendf(nil, "%.*v", maxTextRunes, mine)
@@ -74,7 +77,7 @@ func withOwn(mine, err error) error {
 // kinds are the errors that keep their identity on the way to another rank.
 var kinds = []error{
 	fault.ErrInvalid, fault.ErrMismatch, fault.ErrUnavailable, fault.ErrFormat,
-	fault.ErrPeerLost, fault.ErrAborted, fault.ErrClosed, context.DeadlineExceeded, context.Canceled,
+	fault.ErrClosed, context.DeadlineExceeded, context.Canceled,
 	fs.ErrNotExist, fs.ErrPermission, syscall.ENOSPC,
 }
 

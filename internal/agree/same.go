@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/goc10d/goc10d/internal/fault"
@@ -17,20 +18,52 @@ import (
 // Same returns an error on every rank if any has found its own arguments bad, or describes itself unlike
 // rank 0. The first matches ErrInvalid. The second matches ErrMismatch, and quotes the first line that differs.
 func Same(ctx context.Context, g Group, lines []string, invalid error) error {
-	if invalid != nil {
-		invalid = fmt.Errorf("%w: rank %d: %w", fault.ErrInvalid, g.Rank(), invalid)
-	}
 	digest := fnv.New64a()
 	_, _ = digest.Write(encode(lines)) // a hash never fails
-	return same(ctx, g, int(digest.Sum64()), func() []string { return lines }, invalid)
+	return SameDigest(ctx, g, int(digest.Sum64()), func() []string { return lines }, invalid)
+}
+
+// A Comparison is what the ranks of one group must describe alike.
+type Comparison struct {
+	group Group
+	lines []string
+}
+
+// In returns a comparison among the ranks of g. For a nil group it compares nothing.
+func In[G nullable](g G, lines []string) Comparison {
+	var none G
+	if g == none {
+		return Comparison{}
+	}
+	return Comparison{g, lines}
+}
+
+// SameInAll is [Same] along each dimension of a mesh in turn, which takes one rank's error to all the others.
+func SameInAll(ctx context.Context, invalid error, comparisons ...Comparison) (first error) {
+	for _, c := range comparisons {
+		switch {
+		case c.group == nil:
+		case first == nil:
+			first = Same(ctx, c.group, c.lines, invalid)
+		default:
+			_, _ = Ints(ctx, c.group, 0, first) // this rank has its error already
+		}
+	}
+	return first
+}
+
+// Mix adds a number to a digest.
+func Mix(digest, number int) int {
+	mixed := bits.RotateLeft64(uint64(digest)*0x9e3779b97f4a7c15, 29) + uint64(number)
+	return int(mixed)
 }
 
 // SameDigest is [Same] for a check in every step. The lines are made only if the digests differ.
-func SameDigest(ctx context.Context, g Group, digest int, lines func() []string) error {
-	return same(ctx, g, digest, lines, nil)
-}
-
-func same(ctx context.Context, g Group, digest int, lines func() []string, mine error) error {
+func SameDigest(ctx context.Context, g Group, digest int, lines func() []string, invalid error) error {
+	var mine error
+	if invalid != nil {
+		mine = fmt.Errorf("%w: rank %d: %w", fault.ErrInvalid, g.Rank(), invalid)
+	}
 	digests, err := Ints(ctx, g, digest, mine)
 	if err != nil || slices.Min(digests) == slices.Max(digests) {
 		return err

@@ -75,11 +75,3 @@ func QuotesEffect(text string) bool {
 func IsRefusal(err error) bool {
 	return (errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnavailable)) && !errors.Is(err, ErrAborted)
 }
-
-// AsAborted is for the cause with which a group has just been broken. Alone, two kinds promise a usable group.
-func AsAborted(cause error) error {
-	if errors.Is(cause, ErrInvalid) || errors.Is(cause, ErrUnavailable) {
-		return Newf(ErrAborted, "%w", cause)
-	}
-	return cause
-}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
@@ -18,6 +19,7 @@ type (
 	Param = struct {
 		Name        string
 		Value, Grad tensor.Tensor
+		Placement   mesh.Placement
 	}
 	// A Buffer is state that has no gradient.
 	Buffer = struct {
@@ -60,6 +62,14 @@ func (m Module) Grads() (ts []tensor.Tensor) {
 		ts = append(ts, p.Grad)
 	}
 	return ts
+}
+
+// placement returns that of entry i of Values.
+func (m Module) placement(i int) mesh.Placement {
+	if i >= len(m.Params) {
+		return mesh.Placement{}
+	}
+	return m.Params[i].Placement
 }
 
 // Label names entry i of Values in a message.

@@ -24,6 +24,21 @@ func (t Tensor) Adopt(free func() error) Tensor {
 	return t
 }
 
+// Watch returns a view of t, which has an owner. Any call that takes the view, or one made from it, sets used.
+func (t Tensor) Watch(used *atomic.Bool) Tensor {
+	d := *t.Details()
+	d.used, t.more = used, &d
+	return t
+}
+
+// use returns the owner, for the check that comes before every use of the memory.
+func (d *Details) use() *owner {
+	if d.used != nil {
+		d.used.Store(true)
+	}
+	return d.owner
+}
+
 // Free makes later use of all views an error, and releases adopted memory once nothing retains it.
 func (t Tensor) Free() error {
 	if o := t.Details().owner; o != nil && o.state.Or(freedBit) == 0 && o.free != nil {
@@ -38,7 +53,7 @@ func (t Tensor) Retain() error {
 	if t.more == nil || t.more.owner == nil {
 		return nil
 	}
-	return t.more.owner.retain()
+	return t.more.use().retain()
 }
 
 // Release ends a successful [Tensor.Retain].

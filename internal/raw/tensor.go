@@ -3,6 +3,7 @@
 package raw
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/goc10d/goc10d/bindings"
@@ -26,6 +27,7 @@ type Details struct {
 
 	view  *bindings.View // the above for the library; nil if a slice would do
 	owner *owner         // nil for memory that the caller owns
+	used  *atomic.Bool   // from Watch
 }
 
 // Layout places the elements of a tensor. It is zero for a slice.
@@ -86,7 +88,7 @@ func (t Tensor) Check() error {
 	switch {
 	case t.dtype == 0:
 		return errZero
-	case t.more != nil && t.more.owner != nil && t.more.owner.freed():
+	case t.more != nil && t.more.owner != nil && t.more.use().freed():
 		return errFreed
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/fault"
 )
 
@@ -38,8 +39,7 @@ func (s *Solver) StepContext(ctx context.Context, model []gorgonia.ValueGrad) er
 		return err
 	}
 	if err := s.average(ctx); err != nil {
-		s.group.Abort(err)
-		return err
+		return agree.Break(err, s.group)
 	}
 	// A solver may add to the gradients, as for weight decay.
 	return s.NoSync(func() error { return s.inner.Step(trainable) })
@@ -115,8 +115,5 @@ func (s *Solver) Join(ctx context.Context) error {
 	if err == nil {
 		err = s.ddp.Join(ctx)
 	}
-	if err != nil {
-		s.group.Abort(err)
-	}
-	return err
+	return agree.Break(err, s.group)
 }

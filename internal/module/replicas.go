@@ -1,0 +1,62 @@
+package module
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+// A Replica is a tensor that has the same bits on all ranks of a group.
+type Replica struct {
+	Label string
+	Value tensor.Tensor
+}
+
+// CompareReplicas returns ErrMismatch on every rank unless the replicas are equal. Only checksums travel.
+func CompareReplicas(ctx context.Context, g *c10d.Group, replicas []Replica) error {
+	table := crc32.MakeTable(crc32.Castagnoli)
+	sums, digest := make([]uint32, len(replicas)), len(replicas)
+	var invalid error
+	for i := 0; i < len(replicas) && invalid == nil; i++ {
+		data, err := tensorutil.HostBytes(replicas[i].Value)
+		if err != nil {
+			invalid = fmt.Errorf("%s: %w", replicas[i].Label, err)
+		}
+		sums[i] = crc32.Checksum(data, table)
+		digest = agree.Mix(digest, int(sums[i]))
+	}
+	return agree.SameDigest(ctx, g, digest, func() (lines []string) {
+		for i, r := range replicas {
+			lines = append(lines, fmt.Sprintf("%s with checksum %08x", r.Label, sums[i]))
+		}
+		return append(lines, "no more parameters")
+	}, invalid)
+}
+
+// Training compares a sample of its replicas now and then, which costs next to nothing. That is enough,
+// because what makes them drift apart, such as another rate or clip, changes nearly every element.
+const (
+	sampleElements = 256
+	sampleInterval = 32
+)
+
+// IsSampled reports whether replicas are compared in a step, counted from 1. Early steps are compared
+// more often, so that a mistake in the program shows at once.
+func IsSampled(step int) bool { return step&(step-1) == 0 || step%sampleInterval == 0 }
+
+// Sample returns a view of the first elements of a usable tensor.
+func Sample(t tensor.Tensor) tensor.Tensor {
+	shape, left := t.Shape(), sampleElements
+	for dim := len(shape) - 1; dim >= 0; dim-- {
+		if shape[dim] > left {
+			t, _ = t.Narrow(dim, 0, left) // the range is within the shape
+		}
+		left = max(1, left/max(1, shape[dim]))
+	}
+	return t
+}
