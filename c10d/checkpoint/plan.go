@@ -126,7 +126,28 @@ func boxesOf(offers [][]offer) (boxes []replicated, _ error) {
 		}
 		boxes = append(boxes, distinct...)
 	}
+	areStages := stagesAmong(offers)
+	for i, box := range boxes {
+		// Two stages' buffers of one name are no replicas, so nothing excuses a difference between them.
+		boxes[i].MayDiffer = box.MayDiffer && !slices.ContainsFunc(box.holders, func(h holder) bool { return areStages(box.holders[0].rank, h.rank) })
+	}
 	return boxes, nil
+}
+
+// stagesAmong returns whether two ranks hold different parts of a model: both have parameters, and none of one name.
+func stagesAmong(offers [][]offer) func(a, b int) bool {
+	isParam := func(o offer) bool { return !o.MayDiffer }
+	known := map[[2]int]bool{}
+	return func(a, b int) bool {
+		if _, ok := known[[2]int{a, b}]; !ok {
+			isShared := func(o offer) bool {
+				_, found := slices.BinarySearchFunc(offers[b], o.Name, func(o offer, name string) int { return cmp.Compare(o.Name, name) })
+				return found && isParam(o)
+			}
+			known[[2]int{a, b}] = slices.ContainsFunc(offers[a], isParam) && slices.ContainsFunc(offers[b], isParam) && !slices.ContainsFunc(offers[a], isShared)
+		}
+		return known[[2]int{a, b}]
+	}
 }
 
 // assign returns the duty of each offer of each rank. Each box goes to the writer that has

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
@@ -143,6 +144,21 @@ func TestTheProgramsOwnErrorEndsTheJob(t *testing.T) {
 		require.ErrorIs(t, err, c10d.ErrAborted)
 		assert.ErrorContains(t, err, "disk full")
 	}
+}
+
+func TestABackgroundSaveThatFailsUnnoticedFailsTheJob(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	m := newJob(t, 1, 1).start(func(m *member) {
+		m.fn = func(ctx context.Context, g *elastic.Generation) error {
+			saver, err := checkpoint.NewSaver(ctx, g.Group)
+			if err == nil {
+				assert.NoError(t, saver.Save(ctx, filepath.Join(file, "run"), map[string]checkpoint.Shard{"sum": {Tensor: tensor.Of(m.sum)}}, nil))
+			}
+			return err
+		}
+	})
+	assert.ErrorContains(t, <-m.outcome, "checkpoint: saving "+file)
 }
 
 func TestAPanicEndsTheJob(t *testing.T) {

@@ -86,7 +86,10 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 	}
 	// Closing also ends the calls that have another context or a subgroup, as those of a checkpoint may.
 	leave := sync.OnceFunc(func() { _, _ = client.Close(), g.Close() }) // the next generation needs nothing of either
-	defer context.AfterFunc(a.ctx, leave)()
+	defer context.AfterFunc(a.ctx, func() {
+		g.Abort(context.Cause(a.ctx)) // or Close would wait for a background save that a frozen peer holds up
+		leave()
+	})()
 	defer func() {
 		// This comes first, or the peers' reports of the abort could pass for its cause.
 		if conclude(); result.Ending == generation.Interrupted || result.Ending == generation.Fatal {
@@ -110,7 +113,11 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 		m.Group.Logger.Info("a generation has formed", "generation", a.Number, "rank", a.rank, "size", a.Size, "step", a.Step)
 	}
 	tag := generation.Tag{Job: a.Job, Number: a.Number, Replicated: m.state.Tensors != nil}
-	return result, fn(generation.WithTag(a.ctx, tag), &Generation{Group: g, Number: a.Number, wantsResize: m.wantsResize})
+	err = fn(generation.WithTag(a.ctx, tag), &Generation{Group: g, Number: a.Number, wantsResize: m.wantsResize})
+	if unsaved := groupext.Of(g).Finish(); unsaved != nil {
+		err = errors.Join(err, unsaved)
+	}
+	return result, err
 }
 
 // endingOf tells an error of the program's own from one that a peer or a link has caused. It asks the
