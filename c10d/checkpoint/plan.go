@@ -134,17 +134,18 @@ func boxesOf(offers [][]offer) (boxes []replicated, _ error) {
 	return boxes, nil
 }
 
-// stagesAmong returns whether two ranks hold different parts of a model: both have parameters, and none of one name.
+// stagesAmong returns whether two ranks hold different parts of a model: each has a parameter that the other lacks.
 func stagesAmong(offers [][]offer) func(a, b int) bool {
-	isParam := func(o offer) bool { return !o.MayDiffer }
+	hasOwn := func(a, b int) bool {
+		return slices.ContainsFunc(offers[a], func(o offer) bool {
+			_, found := slices.BinarySearchFunc(offers[b], o.Name, func(o offer, name string) int { return cmp.Compare(o.Name, name) })
+			return !found && !o.MayDiffer
+		})
+	}
 	known := map[[2]int]bool{}
 	return func(a, b int) bool {
 		if _, ok := known[[2]int{a, b}]; !ok {
-			isShared := func(o offer) bool {
-				_, found := slices.BinarySearchFunc(offers[b], o.Name, func(o offer, name string) int { return cmp.Compare(o.Name, name) })
-				return found && isParam(o)
-			}
-			known[[2]int{a, b}] = slices.ContainsFunc(offers[a], isParam) && slices.ContainsFunc(offers[b], isParam) && !slices.ContainsFunc(offers[a], isShared)
+			known[[2]int{a, b}] = hasOwn(a, b) && hasOwn(b, a)
 		}
 		return known[[2]int{a, b}]
 	}

@@ -79,6 +79,7 @@ func TestStagesWithDifferentBuffersOfOneNameAreRefused(t *testing.T) {
 	withEachSave(t, func(t testing.TB, g *c10d.Group, _ string, save saveFunc) {
 		state := map[string]Shard{
 			fmt.Sprint("stage ", g.Rank()/2): {Tensor: tensor.Of([]int{1})},
+			"tied":                           {Tensor: tensor.Of([]int{1})},
 			"mean":                           {Tensor: tensor.Of([]int{g.Rank() / 2}), MayDiffer: true},
 		}
 		assertRefused(t, g, save(state, nil), `ranks 0 and 2 both hold [1] at [0] of tensor "mean"`)

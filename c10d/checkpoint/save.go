@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
@@ -15,10 +16,11 @@ import (
 
 // Save writes rank 0's tensors and metadata to path. The tensors may be on any device and in any layout.
 //
-// Each other rank passes no path, or no tensors, or tensors with rank 0's names, dtypes and shapes. Under
-// rank 0's path their values may differ, as running means do. Under another path they must be rank 0's, since
-// nothing is written there. Otherwise the error is [c10d.ErrMismatch], as it is for metadata under a key
-// that rank 0 lacks. State that is divided among the ranks needs [SaveSharded].
+// Each other rank passes no path, or no tensors, or tensors with rank 0's names, dtypes and shapes. Parameters
+// from ddp.Module.State and the optimiser's State must have rank 0's values too. So must all tensors under
+// another path, since nothing is written there. Others may differ, as running means do. Otherwise the error is
+// [c10d.ErrMismatch], as it is for metadata under a key that rank 0 lacks. State that is divided among
+// the ranks needs [SaveSharded].
 //
 // The file is replaced in one step, once the new one is on disk: after a crash, path holds either
 // what it held before or the whole new checkpoint. After an error it holds what it held before,
@@ -49,22 +51,27 @@ type outline struct {
 	Path         string
 	Types        map[string]string // the dtype and shape, by name
 	MetadataKeys []string          // sorted
+	Replicas     []string          // the sorted names of the tensors that are equal on all ranks
 }
 
 const useSaveSharded = "Save stores only rank 0's tensors, so use SaveSharded for state that is divided among the ranks"
 
 // checkNothingDropped refuses a Save in which another rank has something that rank 0's file would lack.
 func checkNothingDropped(c call, path string, tensors map[string]tensor.Tensor, metadata map[string]string) error {
-	own := outline{path, map[string]string{}, slices.Sorted(maps.Keys(metadata))}
+	own := outline{Path: path, Types: map[string]string{}, MetadataKeys: slices.Sorted(maps.Keys(metadata))}
 	var err error
 	for name, t := range tensors {
 		if tensorutil.IsSet(t) {
 			own.Types[name] = fmt.Sprintf("%v%v", t.DType(), t.Shape())
 		}
+		if raw.Tensor(t).Details().IsReplica {
+			own.Replicas = append(own.Replicas, name)
+		}
 		if c.isRoot() && err == nil {
 			err = safetensors.CheckTensor(name, t)
 		}
 	}
+	slices.Sort(own.Replicas)
 	root, err := broadcast(c, own, err)
 	if err != nil {
 		return err
@@ -76,15 +83,23 @@ func checkNothingDropped(c call, path string, tensors map[string]tensor.Tensor, 
 		err = compareTypes(own.Types, root.Types)
 	}
 	isElsewhere := len(own.Types) > 0 && isOtherPath(path, root.Path)
-	if anyIs, err := c.any(isElsewhere, err); err != nil || !anyIs {
+	anyIs, err := c.any(isElsewhere, err)
+	names := root.Replicas
+	if anyIs {
+		names = slices.Sorted(maps.Keys(root.Types))
+	}
+	if err != nil || len(names) == 0 || c.g.Size() == 1 {
 		return err
 	}
-
-	var names []string
-	var values []tensor.Tensor
-	if isElsewhere || c.isRoot() {
-		names = slices.Sorted(maps.Keys(own.Types))
+	if !c.isRoot() && (path == "" || len(own.Types) == 0) {
+		names = nil
 	}
+	return compareValues(c, own, root, names, tensors)
+}
+
+// compareValues refuses a difference from rank 0 in a replica, or in any tensor of a rank with another path.
+func compareValues(c call, own, root outline, names []string, tensors map[string]tensor.Tensor) error {
+	var values []tensor.Tensor
 	for _, name := range names {
 		values = append(values, tensors[name])
 	}
@@ -94,8 +109,12 @@ func checkNothingDropped(c call, path string, tensors map[string]tensor.Tensor, 
 		return err
 	}
 	for i, name := range names {
-		if digests[i] != want[i] {
-			return c.agree(misfit("its path is %s where rank 0's is %s, and its tensor %q differs from rank 0's: %s", path, root.Path, name, useSaveSharded))
+		switch _, isReplica := slices.BinarySearch(root.Replicas, name); {
+		case digests[i] == want[i]:
+		case isOtherPath(own.Path, root.Path):
+			return c.agree(misfit("its path is %s where rank 0's is %s, and its tensor %q differs from rank 0's: %s", own.Path, root.Path, name, useSaveSharded))
+		case isReplica:
+			return c.agree(misfit("its tensor %q differs from rank 0's: %s, or pass no tensors on the other ranks if rank 0's will do", name, useSaveSharded))
 		}
 	}
 	return c.agree(nil)

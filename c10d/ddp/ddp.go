@@ -37,6 +37,7 @@ type DDP struct {
 	stats   Stats
 
 	steps        int             // so far
+	samplesDue   bool            // whether the replicas are yet to be compared
 	rebuildTries int             // the steps that may yet show the order of arrival
 	latest       int             // a rank that took part in the last step
 	accumulating int             // the calls of NoSync that are running
@@ -163,7 +164,7 @@ func (d *DDP) abort(doing string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return agree.Break(fmt.Errorf("ddp: %s: %w", doing, err), slices.Concat([]*c10d.Group{d.group}, d.holders.Groups, d.outside)...)
+	return agree.Break(fmt.Errorf("ddp: %s: %w", doing, err), slices.Concat([]*c10d.Group{d.group}, d.holders.Groups, d.module.Groups())...)
 }
 
 // Close frees the buckets, with any views of them, and can be repeated. Later calls to the other

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/c10d/checkpoint"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/c10d/optim"
@@ -105,7 +107,7 @@ func TestSyncReportsReplicasThatClipByIgnoredGradients(t *testing.T) {
 			if err := train(t.Context(), d, o, 2); mayDiffer {
 				assert.NoError(t, err)
 			} else {
-				assert.ErrorContains(t, err, `the replicas differ in step 2: ranks disagree: rank 0 has parameter 1 ("w")`)
+				assert.ErrorContains(t, err, `differ in step 2: ranks disagree: rank 0 has parameter 1 ("w")`)
 				assert.Error(t, g.Err())
 			}
 		})
@@ -119,7 +121,7 @@ func TestSyncReportsARateThatOneReplicaSetsLate(t *testing.T) {
 		require.NoError(t, err)
 		o, err := optim.New(params, optim.SGD{LR: 1})
 		require.NoError(t, errors.Join(err, train(t.Context(), d, o, 70), o.SetLR(float64(1+g.Rank()))))
-		assert.ErrorContains(t, train(t.Context(), d, o, 32), "the replicas differ in step 96")
+		assert.ErrorContains(t, train(t.Context(), d, o, 32), "differ in step 96")
 	})
 }
 
@@ -136,12 +138,46 @@ func TestTheOptimisersStateFollowsJoinOrItsLackIsReported(t *testing.T) {
 			}
 			d, err := ddp.New(ctx, g, m, ddp.Config{Uneven: true, LocalBuffers: true})
 			require.NoError(t, err)
-			require.NoError(t, errors.Join(train(ctx, d, o, 1+4*g.Rank()), d.Join(ctx)))
-			if err := train(ctx, d, o, 3); isListed {
+			require.NoError(t, errors.Join(train(ctx, d, o, 1+8*g.Rank()), d.Join(ctx)))
+			if err := train(ctx, d, o, 7); isListed {
 				assert.NoError(t, err)
 			} else {
-				assert.ErrorContains(t, err, "the replicas differ")
+				assert.ErrorContains(t, err, "set Config.MayDiffer")
 			}
 		})
 	}
+}
+
+func TestSaveRefusesParametersAndMomentsThatDiffer(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "model.safetensors")
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		ctx, r := t.Context(), float64(g.Rank())
+		m := ddp.Module{Params: []ddp.Param{vector("w", []float64{0}, []float64{r})}, Buffers: []ddp.Buffer{{Name: "mean", Value: tensor.Of([]float64{r})}}}
+		state, err := m.State()
+		require.NoError(t, errors.Join(err, checkpoint.Save(ctx, g, path, state, nil)))
+		o, err := optim.New(m.Params, optim.SGD{LR: 1, Momentum: 0.5})
+		require.NoError(t, errors.Join(err, o.Step(ctx)))
+		assert.ErrorContains(t, checkpoint.Save(ctx, g, path, state, nil), `rank 1: its tensor "w" differs`)
+		assert.ErrorContains(t, checkpoint.Save(ctx, g, path, o.State(), nil), `"w.momentum_buffer" differs`)
+		assert.NoError(t, checkpoint.Save(ctx, g, path, []map[string]tensor.Tensor{state, nil}[g.Rank()], nil))
+	})
+}
+
+func TestDriftInOnePartEndsTheStepOfTheOthers(t *testing.T) {
+	c10dtest.Run(t, 4, func(t testing.TB, g *c10d.Group) {
+		pair, err := g.Split(t.Context(), g.Rank()/2, 0)
+		require.NoError(t, err)
+		value := make([]float64, 1000)
+		p := vector("w", value, make([]float64, 1000))
+		p.Placement = mesh.Placement{Group: pair, Length: 2000}
+		d, err := ddp.New(t.Context(), g, ddp.Module{Params: []ddp.Param{p}}, ddp.Config{})
+		require.NoError(t, err)
+		o, err := optim.New([]ddp.Param{p}, optim.SGD{})
+		require.NoError(t, err)
+		if g.Rank() == 3 {
+			copy(value[500:], slices.Repeat([]float64{1}, 100))
+		}
+		assert.ErrorContains(t, train(t.Context(), d, o, 1), "differ in step 1")
+		assert.NotErrorIs(t, pair.Barrier(t.Context()), c10d.ErrPeerLost)
+	})
 }

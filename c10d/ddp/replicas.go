@@ -66,17 +66,15 @@ func (d *DDP) takeSamples() {
 
 // compareSamples ends a step. It finds replicas that the updates, which DDP never sees, have drawn apart.
 func (d *DDP) compareSamples(ctx context.Context, j joinState) error {
-	if d.steps++; d.cfg.MayDiffer || j.someJoined || !module.IsSampled(d.steps) {
+	d.steps++
+	// A rank that has joined makes no updates, so the comparison waits until it trains again.
+	if d.samplesDue = d.samplesDue || module.IsSampled(d.steps); d.cfg.MayDiffer || j.someJoined || !d.samplesDue {
 		return nil
 	}
+	d.samplesDue = false
 	for i, g := range d.holders.Groups {
-		if g.Size() == 1 {
-			continue
-		}
-		if err := module.CompareReplicas(ctx, g, d.samples[i]); err != nil && g.Err() == nil {
-			return fmt.Errorf("the replicas differ in step %d: %w; all ranks must update alike, with one rule, rate and "+
-				"optimiser state, and clip by a norm to which no ignored parameter adds; if they are meant to differ, set Config.MayDiffer", d.steps, err)
-		} else if err != nil {
+		if err := module.CompareSamples(ctx, g, d.samples[i], d.steps, "all ranks must update alike, with one rule, rate and optimiser state, "+
+			"and clip by a norm to which no ignored parameter adds; if they are meant to differ, set Config.MayDiffer"); err != nil {
 			return err
 		}
 	}

@@ -5,12 +5,14 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/checkpoint"
 	"github.com/goc10d/goc10d/internal/module"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// State returns the parameters and buffers by name, for [checkpoint.Save], which stores those of rank 0,
-// and for [checkpoint.Load]. Add the optimiser's tensors to the map to save them too.
+// State returns the parameters and buffers by name, for [checkpoint.Save] and [checkpoint.Load]. Add the
+// optimiser's tensors to the map to save them too. Save refuses parameters that differ between ranks, and
+// stores the buffers of rank 0.
 //
 // It fails if two have one name, or if a parameter is a part, since a checkpoint would then lose data.
 func (m Module) State() (map[string]tensor.Tensor, error) {
@@ -25,6 +27,8 @@ func (m Module) State() (map[string]tensor.Tensor, error) {
 	for _, p := range m.Params {
 		if module.GroupOf(p.Placement) != nil {
 			return nil, invalid("parameter %q is only a part, which checkpoint.Save would take for the whole: use Shards and checkpoint.SaveSharded", p.Name)
+		} else if tensorutil.IsSet(p.Value) {
+			state[p.Name] = tensor.Tensor(raw.Tensor(p.Value).AsReplica())
 		}
 	}
 	return state, nil

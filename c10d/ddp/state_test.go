@@ -1,6 +1,7 @@
 package ddp
 
 import (
+	"maps"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,7 +16,7 @@ func TestStateHoldsEachTensorUnderItsOwnName(t *testing.T) {
 	m := Module{Params: []Param{w, {Name: "ignored"}}, Buffers: []Buffer{{"mean", mean}}}
 	state, err := m.State()
 	require.NoError(t, err)
-	assert.Equal(t, map[string]tensor.Tensor{"w": w.Value, "mean": mean}, state)
+	assert.True(t, maps.EqualFunc(map[string]tensor.Tensor{"w": w.Value, "mean": mean}, state, tensor.Tensor.Aliases), state)
 
 	m.Buffers[0].Name = "w"
 	_, err = m.State()

@@ -20,13 +20,23 @@ const broadcastBufferBytes = bucketBytes
 // formGroups compares the ranks' arguments, and finds the shards and replicas of each part.
 func (m *Model) formGroups(ctx context.Context, lines []string, invalid error) (err error) {
 	m.outside = module.Outside(module.Outside(m.dividers, m.group), m.cfg.Replicas)
-	if err := m.agree(ctx, lines, cmp.Or(invalid, generation.CheckShardable(ctx))); err != nil {
+	if err := m.agree(ctx, lines, cmp.Or(invalid, m.checkOutside(), generation.CheckShardable(ctx))); err != nil {
 		return err
 	}
 	if m.shards, err = module.SplitHolders(ctx, m.group, m.dividers); err == nil {
 		m.replicas, err = module.SplitHolders(ctx, m.cfg.Replicas, m.dividers)
 	}
 	return m.abort("forming the groups of the parts", err)
+}
+
+// checkOutside refuses a Placement whose ranks would have copies of the whole parameters that nothing keeps equal.
+func (m *Model) checkOutside() error {
+	for _, g := range m.outside {
+		if shards := len(module.Intersection(g, m.group)); shards > 1 && shards*len(module.Intersection(g, m.cfg.Replicas)) != g.Size() {
+			return fmt.Errorf("the group %q of a Placement has several shards, and ranks that are neither shards nor Replicas: name those in Config.Replicas", g.Name())
+		}
+	}
+	return nil
 }
 
 // agree gives every rank of the mesh an error if one has, or if any but the stages differ in lines.

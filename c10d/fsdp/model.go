@@ -30,7 +30,8 @@ type Model struct {
 	dividers         []*c10d.Group  // the groups of the Placements
 	outside          []*c10d.Group  // those of them that lie within neither group nor the Replicas
 	shards, replicas module.Holders // of the whole parameters, and of each part
-	rate             module.Rate    // in the optimiser's state
+	steps            int
+	rate             module.Rate // in the optimiser's state
 
 	owned  []tensor.Tensor
 	closed bool
@@ -83,6 +84,12 @@ func (m *Model) makeOptimizer(ctx context.Context, rule optim.Rule) (err error) 
 			shard.Placement = p.placement
 		}
 		shards = append(shards, shard)
+	}
+	// The optimiser checks the other names of a wrapped module too, against Tied and those of its state.
+	for i := range len(m.wrapped.Params) + len(m.wrapped.Buffers) {
+		if name := m.wrapped.Name(i); m.byName[name] == nil {
+			shards = append(shards, ddp.Param{Name: name, Value: tensor.Of([]bool{})})
+		}
 	}
 	m.optimizer, err = optim.NewWithConfig(ctx, shards, rule, optim.Config{
 		NoDecay: m.cfg.NoDecay, MaxNorm: m.cfg.MaxNorm, SkipNonFinite: m.cfg.SkipNonFinite,

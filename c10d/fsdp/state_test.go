@@ -12,6 +12,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/checkpoint"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/fsdp"
+	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/internal/testing/shardtest"
 	"github.com/goc10d/goc10d/tensor"
@@ -104,5 +105,29 @@ func TestAMismatchOfCollectivesBreaksTheReplicasToo(t *testing.T) {
 		assert.Error(t, groups[0].Err())
 		assert.Error(t, groups[1].Err())
 		assert.NoError(t, g.Barrier(t.Context()))
+	})
+}
+
+func TestReplicasThatDifferAreReported(t *testing.T) {
+	c10dtest.Run(t, 4, func(t testing.TB, g *c10d.Group) {
+		groups := groupsOf(t, g, "replicas", "shards")
+		x := shardtest.Start(t, groups[1], shardtest.New, plain(fsdp.Config{Replicas: groups[0]}, vectors{{0, 0}}))
+		require.NoError(t, tensor.Copy(x.State()["0"].Tensor, tensor.Of([]float64{float64(groups[0].Rank())})))
+		assert.ErrorContains(t, x.Model.Step(t.Context()), "change a parameter on all the Replicas")
+	})
+}
+
+func TestWrapRefusesWhatItCouldNotKeep(t *testing.T) {
+	c10dtest.Run(t, 4, func(t testing.TB, g *c10d.Group) {
+		shards := groupsOf(t, g, "others", "shards")[1]
+		m := ddp.Module{
+			Params:  []ddp.Param{{Name: "w", Value: tensor.Of([]float32{0}), Grad: tensor.Of([]float32{0})}},
+			Buffers: []ddp.Buffer{{Name: "w.step", Value: tensor.Of([]int{0})}},
+		}
+		_, err := fsdp.Wrap(t.Context(), shards, m, optim.Adam{}, fsdp.Config{})
+		assert.ErrorContains(t, err, `"w.step" has the name of another's state`)
+		m.Params[0].Placement = mesh.Placement{Group: g, Length: 4}
+		_, err = fsdp.Wrap(t.Context(), shards, m, optim.SGD{}, fsdp.Config{})
+		assert.ErrorContains(t, err, "name those in Config.Replicas")
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -41,10 +42,8 @@ func (m *Model) Step(ctx context.Context) error {
 }
 
 func (m *Model) step(ctx context.Context) error {
-	if m.cfg.Replicas != nil {
-		if err := agree.SameDigest(ctx, m.cfg.Replicas, m.rate.Digest(), m.rate.Describe, nil); err != nil {
-			return fmt.Errorf("among the Replicas: %w", err)
-		}
+	if err := m.compareReplicas(ctx); err != nil {
+		return err
 	}
 	if m.lender == nil {
 		return m.stepWrapped(ctx)
@@ -54,6 +53,31 @@ func (m *Model) step(ctx context.Context) error {
 		return err
 	}
 	return m.updateShards(ctx)
+}
+
+// compareReplicas compares their rates, and now and then a sample of their rows.
+func (m *Model) compareReplicas(ctx context.Context) error {
+	if m.steps++; m.cfg.Replicas == nil {
+		return nil
+	}
+	if err := agree.SameDigest(ctx, m.cfg.Replicas, m.rate.Digest(), m.rate.Describe, nil); err != nil {
+		return fmt.Errorf("among the Replicas: %w", err)
+	}
+	if !module.IsSampled(m.steps) {
+		return nil
+	}
+	for _, g := range m.replicas.Groups {
+		var samples []module.Replica
+		for _, p := range m.params {
+			if p.replicas == g {
+				samples = append(samples, module.SampleOf(p.name, p.value))
+			}
+		}
+		if err := module.CompareSamples(ctx, g, samples, m.steps, "load or change a parameter on all the Replicas"); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m *Model) stepWrapped(ctx context.Context) error {

@@ -71,3 +71,21 @@ func TestAStepThatBreaksItsGroupsDoesNotPassForARefusal(t *testing.T) {
 		assert.ErrorContains(t, g.Err(), "was freed")
 	})
 }
+
+func TestTiesThatWouldComeApartAreRefused(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		w := []float64{0}
+		tied, cfg := param("w", w, []float64{1}), optim.Config{Stages: g, Tied: []string{"w"}}
+		for _, c := range []struct {
+			want  string
+			other ddp.Param
+		}{{"stage 1 does not train", ddp.Param{Name: "w", Value: tied.Value}}, {"only one stage has", param("head", w, []float64{1})}} {
+			_, err := optim.NewWithConfig(t.Context(), []ddp.Param{[]ddp.Param{tied, c.other}[g.Rank()]}, optim.SGD{}, cfg)
+			assert.ErrorContains(t, err, c.want)
+		}
+		o, err := optim.NewWithConfig(t.Context(), []ddp.Param{tied}, optim.SGD{}, cfg)
+		require.NoError(t, err)
+		w[0] = float64(g.Rank())
+		assert.ErrorContains(t, o.Step(t.Context()), "change it on all its stages")
+	})
+}

@@ -54,6 +54,7 @@ type Optimizer struct {
 	byName    map[string]*param // nil for a frozen one
 	divisions []division
 	steps     int
+	hasRates  bool // completeRates has run for the next step
 	stats     Stats
 	closed    bool
 }

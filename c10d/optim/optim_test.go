@@ -124,3 +124,10 @@ func TestStateCarriesARateOnlyIfOneWasSet(t *testing.T) {
 		assert.Equal(t, []float64{c.want}, w)
 	}
 }
+
+func TestALoadedRateAlsoServesAParameterThatHadNone(t *testing.T) {
+	fresh, loaded := []float64{0}, []float64{0}
+	o, err := optim.New([]ddp.Param{param("fresh", fresh, []float64{1}), param("loaded", loaded, []float64{1})}, optim.SGD{LR: 1})
+	require.NoError(t, errors.Join(err, tensor.Copy(o.State()["loaded.scheduled_lr"], tensor.Of([]float64{0.5})), o.Step(t.Context())))
+	assert.Equal(t, []float64{-0.5, -0.5}, []float64{fresh[0], loaded[0]})
+}

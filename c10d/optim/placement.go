@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/mesh"
@@ -44,7 +43,7 @@ func (o *Optimizer) describeDivisions() {
 		d.addsToNorm = shards[0] == d.group.Rank()
 		for _, p := range o.params {
 			if len(shards) == 1 && module.GroupOf(p.placement) == nil {
-				d.samples = append(d.samples, module.Replica{Label: fmt.Sprintf("parameter %q", p.name), Value: module.Sample(p.value)})
+				d.samples = append(d.samples, module.SampleOf(p.name, p.value))
 			}
 		}
 	}
@@ -60,10 +59,8 @@ func (o *Optimizer) agreeAmongParts(ctx context.Context) error {
 		if !module.IsSampled(o.steps) {
 			continue
 		}
-		if err := module.CompareReplicas(ctx, d.group, d.samples); err != nil && d.group.Err() == nil {
-			return fmt.Errorf("in step %d, among the ranks of %q: %w; if it is a part, give it a Placement, and if not, "+
-				"give it the same value and gradient on all of them", o.steps, d.group.Name(), err)
-		} else if err != nil {
+		if err := module.CompareSamples(ctx, d.group, d.samples, o.steps,
+			"if a parameter is a part, give it a Placement, and if not, give it the same value and gradient on all these ranks"); err != nil {
 			return err
 		}
 	}

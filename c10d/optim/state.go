@@ -3,16 +3,18 @@ package optim
 import (
 	"github.com/goc10d/goc10d/c10d/checkpoint"
 	"github.com/goc10d/goc10d/internal/module"
+	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
 // State returns the optimiser's own tensors, under names such as "weight.exp_avg", and the rate from
 // [Optimizer.SetLR] as "weight.scheduled_lr". Save them with the parameters, and load into them, and
-// training goes on bit for bit. For parameters with a Placement, use [Optimizer.Shards].
+// training goes on bit for bit. [checkpoint.Save] refuses them if they differ between ranks, so for
+// parameters with a Placement use [Optimizer.Shards].
 func (o *Optimizer) State() map[string]tensor.Tensor {
 	state := map[string]tensor.Tensor{}
 	for name, s := range o.shards() {
-		state[name] = s.Tensor
+		state[name] = tensor.Tensor(raw.Tensor(s.Tensor).AsReplica())
 	}
 	return state
 }

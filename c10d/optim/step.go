@@ -1,6 +1,7 @@
 package optim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,7 @@ func (o *Optimizer) Step(ctx context.Context) error {
 		return errClosed
 	}
 	defer func() {
+		o.hasRates = false
 		for _, p := range o.params {
 			p.skipped = false
 		}
@@ -69,6 +71,7 @@ func (o *Optimizer) step(ctx context.Context) (err error) {
 		}
 	}
 	o.steps++
+	o.completeRates()
 	if err := compareRates(ctx, o.cfg.Shards, o.rate()); err != nil {
 		return err
 	}
@@ -109,6 +112,7 @@ func (o *Optimizer) Update(name string) error {
 	if o.cfg.MaxNorm > 0 || o.cfg.SkipNonFinite || len(o.cfg.Tied) > 0 || len(o.divisions) > 0 {
 		return invalid("with MaxNorm, SkipNonFinite, Tied or a Placement, an update must wait for all gradients: call Step alone")
 	}
+	o.completeRates()
 	if err := o.update(p, 1); err != nil {
 		return fmt.Errorf("optim: %w", err)
 	}
@@ -129,6 +133,20 @@ func (o *Optimizer) update(p *param, gradScale float64) error {
 		return fmt.Errorf("updating %q: %w", p.name, err)
 	}
 	return nil
+}
+
+// completeRates gives the rate that was loaded also to the parameters that the checkpoint had none for,
+// such as one that was frozen then.
+func (o *Optimizer) completeRates() {
+	if o.hasRates {
+		return
+	}
+	o.hasRates = true
+	if loaded := slices.IndexFunc(o.params, func(p *param) bool { return p.rate[0] != 0 }); loaded >= 0 {
+		for _, p := range o.params {
+			p.rate[0] = cmp.Or(p.rate[0], o.params[loaded].rate[0])
+		}
+	}
 }
 
 // rate returns that of the first parameter. It stands for all, as SetLR sets all.

@@ -51,14 +51,23 @@ func (o *Optimizer) tied() []*param {
 }
 
 func (o *Optimizer) formHolders(ctx context.Context, name string) error {
-	p, color := o.byName[name], -1
+	p, isKnown := o.byName[name]
+	color, trains := -1, 0
+	var frozen error
 	if p != nil {
-		color = 0
+		color, trains = 0, 1
+	} else if isKnown {
+		frozen = fmt.Errorf("stage %d does not train %q, which Tied lists", o.cfg.Stages.Rank(), name)
 	}
-	if isHeld, err := agree.Any(ctx, o.cfg.Stages, p != nil); err != nil {
+	stages, err := agree.Ints(ctx, o.cfg.Stages, trains, frozen)
+	if err != nil {
 		return err
-	} else if !isHeld {
+	}
+	switch holders := len(slices.DeleteFunc(stages, func(trains int) bool { return trains == 0 })); {
+	case holders == 0:
 		return fmt.Errorf("no stage trains a parameter %q, which Tied lists", name)
+	case holders == 1 && o.cfg.Stages.Size() > 1:
+		return fmt.Errorf("only one stage has %q, which Tied lists: a tied parameter has one name on all its stages", name)
 	}
 	g, err := o.cfg.Stages.Split(ctx, color, 0)
 	if err != nil || p == nil {
@@ -100,7 +109,11 @@ func (o *Optimizer) sumTiedGrads(ctx context.Context) error {
 		return err
 	}
 	return o.eachTied(func(p *param) error {
-		if err := compareRates(ctx, p.holders, p.rate); err != nil || p.skipped {
+		err := compareRates(ctx, p.holders, p.rate)
+		if err == nil && module.IsSampled(o.steps) {
+			err = module.CompareSamples(ctx, p.holders, []module.Replica{module.SampleOf(p.name, p.value)}, o.steps, "load or change it on all its stages")
+		}
+		if err != nil || p.skipped {
 			return err
 		}
 		return p.holders.AllReduce(ctx, p.grad, c10d.Sum)

@@ -45,12 +45,36 @@ const (
 	sampleInterval = 32
 )
 
+// SampleOf returns the sample of a parameter.
+func SampleOf(name string, value tensor.Tensor) Replica {
+	return Replica{fmt.Sprintf("parameter %q", name), Sample(value)}
+}
+
+// CompareSamples is [CompareReplicas] in the given step of training, with advice for replicas that differ.
+func CompareSamples(ctx context.Context, g *c10d.Group, samples []Replica, step int, advice string) error {
+	if g.Size() == 1 {
+		return nil
+	}
+	err := CompareReplicas(ctx, g, samples)
+	if err != nil && g.Err() == nil {
+		return fmt.Errorf("the replicas in %q differ in step %d: %w; %s", g.Name(), step, err, advice)
+	}
+	return err
+}
+
 // IsSampled reports whether replicas are compared in a step, counted from 1. Early steps are compared
 // more often, so that a mistake in the program shows at once.
 func IsSampled(step int) bool { return step&(step-1) == 0 || step%sampleInterval == 0 }
 
-// Sample returns a view of the first elements of a usable tensor.
+// Sample returns a view of some elements of a usable tensor. They are spread over it if it is contiguous.
 func Sample(t tensor.Tensor) tensor.Tensor {
+	if stride := t.Len() / sampleElements; stride > 1 && t.Contiguous() {
+		t, _ = t.Reshape(t.Len()) // none of these views can fail
+		t, _ = t.Narrow(0, 0, sampleElements*stride)
+		t, _ = t.Reshape(sampleElements, stride)
+		t, _ = t.Narrow(1, 0, 1)
+		return t
+	}
 	shape, left := t.Shape(), sampleElements
 	for dim := len(shape) - 1; dim >= 0; dim-- {
 		if shape[dim] > left {

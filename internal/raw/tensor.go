@@ -24,6 +24,8 @@ type Details struct {
 	Layout
 	DeviceType, DeviceIndex int32
 	Stream                  uintptr
+	// IsReplica marks a tensor of a training state that all ranks should have alike, for checkpoint.Save to check.
+	IsReplica bool
 
 	view  *bindings.View // the above for the library; nil if a slice would do
 	owner *owner         // nil for memory that the caller owns
@@ -50,6 +52,13 @@ func (t Tensor) With(d Details) Tensor {
 		d.view = &bindings.View{Layout: d.Merged, DeviceType: d.DeviceType, DeviceIndex: d.DeviceIndex, Stream: d.Stream}
 	}
 	t.more = &d
+	return t
+}
+
+// AsReplica returns t with [Details.IsReplica] set.
+func (t Tensor) AsReplica() Tensor {
+	d := *t.Details()
+	d.IsReplica, t.more = true, &d
 	return t
 }
 

@@ -24,7 +24,7 @@ var messages = map[mistake]string{
 	clashingName:       `both have the name "a.weight"`,
 	forgottenPlacement: partForWhole,
 	noPlacements:       partForWhole,
-	unlikeRate:         `learning rate 0.011|the replicas differ|with different values`,
+	unlikeRate:         `learning rate 0.011|differ in step|with different values`,
 	unlikeDecay:        `NoDecay`,
 	droppedLayer:       `"b.bias`,
 }

@@ -65,3 +65,22 @@ func TestAValueThatLetHasReplacedIsNoticed(t *testing.T) {
 	require.NoError(t, vm.RunAll())
 	assert.ErrorContains(t, solver.Step(G.NodesToValueGrads(m.params)), `parameter "a": its value has moved`)
 }
+
+func TestJoinSendsTheStateOfAnOptimSolver(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		ctx, m := t.Context(), newToy(g.Rank())
+		inner := must(gorgoniaddp.NewSolver(ctx, m.params, optim.Adam{LR: 0.1}, optim.Config{}))
+		solver := must(gorgoniaddp.Wrap(ctx, g, m.params, inner, ddp.Config{Uneven: true}))
+		vm := m.tape(m.params, G.BindDualValues(m.params...))
+		for _, steps := range []int{1 + 3*g.Rank(), 4 - 3*g.Rank(), 2} {
+			for range steps {
+				vm.Reset()
+				require.NoError(t, vm.RunAll())
+				require.NoError(t, solver.StepContext(ctx, G.NodesToValueGrads(m.params)))
+			}
+			require.NoError(t, solver.Join(ctx))
+		}
+		assert.NoError(t, ddp.CheckReplicas(ctx, g, solver.Module().Params))
+		assert.NoError(t, solver.Close())
+	})
+}

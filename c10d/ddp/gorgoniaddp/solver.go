@@ -28,6 +28,8 @@ type Solver struct {
 	gradients []*gradient // those that are averaged
 	muted     bool        // while the hooks must send nothing
 	uneven    bool
+	ignored   []string
+	steps     int // since the last Join
 	closed    bool
 }
 
@@ -47,7 +49,7 @@ func Wrap(ctx context.Context, g *c10d.Group, params gorgonia.Nodes, inner gorgo
 	if err != nil {
 		return nil, fmt.Errorf("gorgoniaddp: %w", err)
 	}
-	s := &Solver{group: g, private: private, inner: inner, uneven: cfg.Uneven}
+	s := &Solver{group: g, private: private, inner: inner, uneven: cfg.Uneven, ignored: slices.Clone(cfg.Ignore)}
 	cfg.FindUnused = false // gorgonia.Grad refuses a parameter that the cost does not use
 	module, invalid := s.follow(params, cfg)
 	// Even a rank with bad arguments joins in. Its module is empty, which fails the others too.

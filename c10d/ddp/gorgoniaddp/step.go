@@ -2,13 +2,16 @@ package gorgoniaddp
 
 import (
 	"context"
+	"maps"
 	"slices"
+	"strings"
 
 	"gorgonia.org/gorgonia"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 var errClosed = fault.Newf(c10d.ErrClosed, "gorgoniaddp: used after Close")
@@ -41,6 +44,7 @@ func (s *Solver) StepContext(ctx context.Context, model []gorgonia.ValueGrad) er
 	if err := s.average(ctx); err != nil {
 		return agree.Break(err, s.group)
 	}
+	s.steps++
 	// A solver may add to the gradients, as for weight decay.
 	return s.NoSync(func() error { return s.inner.Step(trainable) })
 }
@@ -100,6 +104,7 @@ func (s *Solver) NoSync(run func() error) error {
 }
 
 // Join says that this rank has run out of batches, and returns once all have. See [ddp.DDP.Join].
+// All ranks also get the state of an inner [OptimSolver].
 func (s *Solver) Join(ctx context.Context) error {
 	switch {
 	case s.closed:
@@ -115,5 +120,30 @@ func (s *Solver) Join(ctx context.Context) error {
 	if err == nil {
 		err = s.ddp.Join(ctx)
 	}
+	if err == nil {
+		err = s.broadcastOptimizer(ctx)
+	}
 	return agree.Break(err, s.group)
 }
+
+// broadcastOptimizer sends the state from a rank that has made every step since the last Join.
+func (s *Solver) broadcastOptimizer(ctx context.Context) error {
+	inner, ok := s.inner.(*OptimSolver)
+	if !ok {
+		return nil
+	}
+	steps, err := agree.Ints(ctx, s.private, s.steps, nil)
+	if s.steps = 0; err != nil {
+		return err
+	}
+	state := inner.Optimizer.State()
+	var tensors []tensor.Tensor
+	for _, name := range slices.Sorted(maps.Keys(state)) {
+		if !slices.Contains(s.ignored, name[:strings.LastIndexByte(name, '.')]) {
+			tensors = append(tensors, state[name])
+		}
+	}
+	return s.private.BroadcastCoalesced(ctx, tensors, slices.Index(steps, slices.Max(steps)), broadcastBufferBytes)
+}
+
+const broadcastBufferBytes = 25 << 20
