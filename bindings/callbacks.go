@@ -12,7 +12,8 @@ import (
 
 // caller is what the library's callbacks reach through a handle.
 type caller struct {
-	ctx          context.Context // of the running call
+	interrupt    Interrupt       // of the running call
+	ctx          context.Context // for the store
 	store        Store
 	storeErr     error
 	onCompletion func(id uint64, peer int)
@@ -30,7 +31,7 @@ func (c *caller) noteStore(err error) C.int32_t {
 
 //export goc10dPoll
 func goc10dPoll(user C.uintptr_t) C.int32_t {
-	switch err := callerOf(user).ctx.Err(); {
+	switch err := callerOf(user).interrupt.Err(); {
 	case err == nil:
 		return C.GOC10D_OK
 	case errors.Is(err, context.DeadlineExceeded):

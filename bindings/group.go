@@ -63,7 +63,7 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 	backend, address := C.CString(cfg.Backend), C.CString(cfg.Address)
 	defer C.free(unsafe.Pointer(backend))
 	defer C.free(unsafe.Pointer(address))
-	joiner := &caller{ctx: ctx, store: cfg.Store}
+	joiner := &caller{interrupt: ctx, ctx: ctx, store: cfg.Store}
 	handle := cgo.NewHandle(joiner)
 	config := C.goc10d_config{
 		struct_size:     C.sizeof_goc10d_config,
@@ -98,53 +98,50 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 // Backend names the backend in use.
 func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)) }
 
-// Run runs a collective.
-func (g *Group) Run(ctx context.Context, call *Call, dst, src []Tensor) error {
-	var pins runtime.Pinner
-	defer pins.Unpin()
-	g.caller.ctx = ctx
-	defer func() { g.caller.ctx = nil }()
-	c := C.goc10d_call{
-		struct_size:  C.sizeof_goc10d_call,
-		kind:         C.int32_t(call.Kind),
-		form:         C.int32_t(call.Form),
-		op:           C.int32_t(call.Op),
-		root:         C.int32_t(call.Root),
-		factor:       C.double(call.Factor),
-		root_index:   C.int32_t(call.RootIndex),
-		buffer_bytes: C.int64_t(call.BufferBytes),
-		sequence:     C.uint32_t(call.Sequence),
-		interrupt:    C.interrupt_of(C.uintptr_t(g.handle)),
-	}
-	c.dst, c.dst_len = pinAll(dst, &pins)
-	c.src, c.src_len = pinAll(src, &pins)
-	return takeError(C.goc10d_run(g.c, &c)) //nolint:gocritic // cgo's expansion
-}
-
-// RunPlain counts as a Run, and allocates nothing.
-func (g *Group) RunPlain(ctx context.Context, call *PlainCall) error {
-	g.caller.ctx = ctx
+// Run runs a collective. With at most one tensor on each side, contiguous and in host memory, it allocates nothing.
+func (g *Group) Run(interrupt Interrupt, call *Call, dst, src []Tensor) error {
+	g.caller.interrupt = interrupt
 	p := g.plain
-	p.call.kind, p.call.op, p.call.root = C.int32_t(call.Kind), C.int32_t(call.Op), C.int32_t(call.Root)
-	p.call.sequence, p.call.factor = C.uint32_t(call.Sequence), C.double(call.Factor)
-	p.call.dst_len = C.size_t(flag(call.Kind != C.GOC10D_BARRIER))
-	p.call.src_len = C.size_t(flag(call.Kind >= C.GOC10D_ALL_GATHER)) // the earlier kinds work in place
-	p.dst.count, p.dst.dtype = C.int64_t(call.DstCount), C.int32_t(call.DType)
-	p.src.count, p.src.dtype = C.int64_t(call.SrcCount), C.int32_t(call.DType)
-	failure := C.run_plain(address(p), (*C.char)(call.Dst), (*C.char)(call.Src))
-	g.caller.ctx = nil
-	if failure == nil {
-		return nil
+	c := &p.call
+	c.kind, c.form, c.op = C.int32_t(call.Kind), C.int32_t(call.Form), C.int32_t(call.Op)
+	c.root, c.root_index, c.sequence = C.int32_t(call.Root), C.int32_t(call.RootIndex), C.uint32_t(call.Sequence)
+	c.factor, c.buffer_bytes = C.double(call.Factor), C.int64_t(call.BufferBytes)
+	c.dst_len, c.src_len = C.size_t(len(dst)), C.size_t(len(src))
+	var failure *C.goc10d_error
+	if isPlain(dst) && isPlain(src) {
+		failure = C.run_plain(address(p), describePlain(dst, &p.dst), describePlain(src, &p.src))
+	} else {
+		failure = g.runPinned(*c, dst, src)
 	}
+	g.caller.interrupt = nil
 	return takeError(failure)
 }
 
-// SyncParams counts as a Run. Of the call, it reads Sequence and BufferBytes.
-func (g *Group) SyncParams(ctx context.Context, call *Call, replicas int, params, buffers []Tensor) error {
+func isPlain(side []Tensor) bool { return len(side) == 0 || len(side) == 1 && side[0].View == nil }
+
+// describePlain returns the address, which C memory may not hold between calls.
+func describePlain(side []Tensor, c *C.goc10d_tensor) *C.char {
+	if len(side) == 0 {
+		return nil
+	}
+	c.count, c.dtype = C.int64_t(side[0].Count), C.int32_t(side[0].DType)
+	return (*C.char)(side[0].Data)
+}
+
+func (g *Group) runPinned(c C.goc10d_call, dst, src []Tensor) *C.goc10d_error {
 	var pins runtime.Pinner
 	defer pins.Unpin()
-	g.caller.ctx = ctx
-	defer func() { g.caller.ctx = nil }()
+	c.dst, c.dst_len = pinAll(dst, &pins)
+	c.src, c.src_len = pinAll(src, &pins)
+	return C.goc10d_run(g.c, &c) //nolint:gocritic // cgo's expansion
+}
+
+// SyncParams counts as a Run. Of the call, it reads Sequence and BufferBytes.
+func (g *Group) SyncParams(interrupt Interrupt, call *Call, replicas int, params, buffers []Tensor) error {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	g.caller.interrupt = interrupt
+	defer func() { g.caller.interrupt = nil }()
 	c := C.goc10d_replicas{
 		struct_size:  C.sizeof_goc10d_replicas,
 		count:        C.size_t(replicas),
@@ -159,12 +156,12 @@ func (g *Group) SyncParams(ctx context.Context, call *Call, replicas int, params
 
 // Alloc is a collective like Run. It returns memory that the peers reach
 // directly and the function that frees it, or nil if there is none.
-func (g *Group) Alloc(ctx context.Context, sequence uint32, bytes int, wanted bool) (unsafe.Pointer, func(), error) {
-	g.caller.ctx = ctx
+func (g *Group) Alloc(interrupt Interrupt, sequence uint32, bytes int, wanted bool) (unsafe.Pointer, func(), error) {
+	g.caller.interrupt = interrupt
 	var memory *C.goc10d_memory
 	err := takeError(C.goc10d_alloc(g.c, C.int64_t(bytes), flag(wanted), C.uint32_t(sequence),
 		C.interrupt_of(C.uintptr_t(g.handle)), &memory)) //nolint:gocritic // cgo's expansion
-	g.caller.ctx = nil
+	g.caller.interrupt = nil
 	return C.goc10d_memory_data(memory), func() { C.goc10d_memory_free(memory) }, err
 }
 
@@ -179,6 +176,9 @@ func (g *Group) Abort(code Code, peer int, message string) {
 	defer C.free(unsafe.Pointer(text))
 	C.goc10d_group_abort(g.c, C.int32_t(code), C.int32_t(peer), text)
 }
+
+// Close may come before Destroy, while no other call runs. It reports data that a rank left without taking.
+func (g *Group) Close() error { return takeError(C.goc10d_group_close(g.c)) }
 
 // Destroy leaves the group.
 func (g *Group) Destroy() {

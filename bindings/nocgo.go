@@ -66,36 +66,39 @@ func NewGroup(context.Context, Config) (*Group, error) { return nil, errNoCgo }
 func (*Group) Backend() string { return "" }
 
 // Run needs cgo.
-func (*Group) Run(context.Context, *Call, []Tensor, []Tensor) error { return errNoCgo }
+func (*Group) Run(Interrupt, *Call, []Tensor, []Tensor) error { return errNoCgo }
 
 // SyncParams needs cgo.
-func (*Group) SyncParams(context.Context, *Call, int, []Tensor, []Tensor) error { return errNoCgo }
+func (*Group) SyncParams(Interrupt, *Call, int, []Tensor, []Tensor) error { return errNoCgo }
 
 // Alloc needs cgo.
-func (*Group) Alloc(context.Context, uint32, int, bool) (unsafe.Pointer, func(), error) {
+func (*Group) Alloc(Interrupt, uint32, int, bool) (unsafe.Pointer, func(), error) {
 	return nil, nil, errNoCgo
 }
 
-// RunPlain needs cgo.
-func (*Group) RunPlain(context.Context, *PlainCall) error { return errNoCgo }
+// TrySend needs cgo.
+func (*Group) TrySend(*Transfer) (sent bool, _ error) { return false, errNoCgo }
 
 // Post needs cgo.
 func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }
 
 // Await needs cgo.
-func (*Group) Await() (id uint64, peer int, err error) { return 0, 0, errNoCgo }
+func (*Group) Await(Interrupt) (id uint64, peer int, err error) { return 0, 0, errNoCgo }
 
 // OnCompletion needs cgo.
 func (*Group) OnCompletion(func(id uint64, peer int)) {}
 
 // SendRecv needs cgo.
-func (*Group) SendRecv(context.Context, []Transfer) (from int, err error) { return 0, errNoCgo }
+func (*Group) SendRecv(Interrupt, []Transfer) (from int, err error) { return 0, errNoCgo }
 
 // CheckPresent needs cgo.
 func (*Group) CheckPresent(int) error { return nil }
 
 // Abort needs cgo.
 func (*Group) Abort(Code, int, string) {}
+
+// Close needs cgo.
+func (*Group) Close() error { return nil }
 
 // Destroy needs cgo.
 func (*Group) Destroy() {}

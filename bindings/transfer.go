@@ -36,7 +36,20 @@ static goc10d_error* send_recv(goc10d_group* group, uintptr_t state, int count, 
 }
 
 static goc10d_error* await(goc10d_group* group, uintptr_t state) {
-	return goc10d_await(group, (goc10d_interrupt){0}, &((transfer_state*)state)->completion);
+	transfer_state* s = (transfer_state*)state;
+	return goc10d_await(group, s->call.interrupt, &s->completion);
+}
+
+typedef struct {
+	goc10d_error* failure;
+	int32_t sent;
+} try_result;
+
+static try_result try_send(goc10d_group* group, int32_t peer, int64_t tag, char* data, int64_t count, int32_t dtype) {
+	goc10d_transfer send = {sizeof send, 0, 1, peer, tag, {data, count, dtype}};
+	try_result result;
+	result.failure = goc10d_try_send(group, &send, &result.sent);
+	return result;
 }
 
 // The fields come one by one, because Go would allocate a struct, and cgo would search it for pointers.
@@ -51,7 +64,6 @@ static goc10d_error* post(goc10d_group* group, uint64_t id, int32_t sending, int
 import "C"
 
 import (
-	"context"
 	"runtime"
 	"runtime/cgo"
 	"unsafe"
@@ -79,6 +91,15 @@ func (s transferState) free() {
 // address hides a pointer to C memory from cgo's checks, which take a fifth of a call.
 func address[T any](p *T) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(p))) }
 
+// TrySend performs a send of contiguous elements in host memory if that needs no wait, and reports whether it did.
+func (g *Group) TrySend(t *Transfer) (sent bool, _ error) {
+	if t.Tensor.View != nil {
+		return false, nil
+	}
+	result := C.try_send(g.c, C.int32_t(t.Peer), C.int64_t(t.Tag), (*C.char)(t.Tensor.Data), C.int64_t(t.Tensor.Count), C.int32_t(t.Tensor.DType))
+	return result.sent != 0, takeError(result.failure)
+}
+
 // Post queues a transfer. Whatever it returns, the caller unpins pins: at
 // once after an error, else when Await has returned the ID or an error.
 func (g *Group) Post(t Transfer, pins *runtime.Pinner) error {
@@ -90,9 +111,11 @@ func (g *Group) Post(t Transfer, pins *runtime.Pinner) error {
 }
 
 // Await moves the queued transfers along until one completes. An error ends them all.
-func (g *Group) Await() (id uint64, peer int, err error) {
+func (g *Group) Await(interrupt Interrupt) (id uint64, peer int, err error) {
 	s := g.transfers.c
+	g.transfers.caller.interrupt = interrupt
 	err = takeError(C.await(g.c, address(s)))
+	g.transfers.caller.interrupt = nil
 	return uint64(s.completion.id), int(s.completion.peer), err
 }
 
@@ -101,7 +124,7 @@ func (g *Group) OnCompletion(f func(id uint64, peer int)) { g.transfers.caller.o
 
 // SendRecv performs a send, a receive or both in that order, and returns the rank that it received
 // from. It counts as an Await, and allocates nothing for contiguous elements.
-func (g *Group) SendRecv(ctx context.Context, transfers []Transfer) (from int, err error) {
+func (g *Group) SendRecv(interrupt Interrupt, transfers []Transfer) (from int, err error) {
 	s := &g.transfers
 	var pins runtime.Pinner
 	var data [len(s.c.transfers)]*C.char
@@ -111,9 +134,9 @@ func (g *Group) SendRecv(ctx context.Context, transfers []Transfer) (from int, e
 		t.Tensor.describe(&c.tensor, &pins)
 		data[i] = (*C.char)(t.Tensor.Data)
 	}
-	s.caller.ctx = ctx
+	s.caller.interrupt = interrupt
 	failure := C.send_recv(g.c, address(s.c), C.int(len(transfers)), data[0], data[1])
-	s.caller.ctx = nil
+	s.caller.interrupt = nil
 	pins.Unpin()
 	return int(s.c.call.source), takeError(failure)
 }

@@ -56,17 +56,9 @@ type Call struct {
 	BufferBytes     int
 }
 
-// PlainCall is a flat collective on contiguous elements in host memory, with its tensors.
-// A side that the call lacks is empty.
-type PlainCall struct {
-	Kind, Op           uint8
-	DType              uint8 // 0 for a barrier
-	Sequence           uint32
-	Root               int
-	Factor             float64
-	Dst, Src           unsafe.Pointer
-	DstCount, SrcCount int
-}
+// An Interrupt is asked every 20 ms or so by a call that waits. The call ends once Err, like that of
+// a context, is not nil.
+type Interrupt interface{ Err() error }
 
 // Transfer describes a send or a receive.
 type Transfer struct {

@@ -69,47 +69,38 @@ func fromLibrary(err error) error {
 
 func (n *native) String() string { return n.name }
 
-func (n *native) run(ctx context.Context, call *Call) error {
+func (n *native) run(interrupt bindings.Interrupt, call *Call) (err error) {
 	n.callsGuard.Yield()
-	dst, src := raw.Tensor(call.Dst), raw.Tensor(call.Src)
-	if call.Kind > KindAllToAll || !dst.IsPlain() || !src.IsPlain() || call.sharing != nil {
-		return n.runPinned(ctx, call)
-	}
-	var plain bindings.PlainCall
-	plain.Kind, plain.Op, plain.DType = uint8(call.Kind), uint8(min(call.Op, preMulSumCode)), max(dst.DType(), src.DType())
-	plain.Sequence, plain.Root = call.Sequence, call.Root
-	plain.Factor, _ = call.Op.Factor()
-	plain.Dst, plain.DstCount, plain.Src, plain.SrcCount = dst.Data(), dst.Count(), src.Data(), src.Count()
-	return n.group.RunPlain(ctx, &plain)
-}
-
-func (n *native) runPinned(ctx context.Context, call *Call) (err error) {
 	if s := call.sharing; s != nil {
-		s.data, s.free, err = n.group.Alloc(ctx, call.Sequence, s.bytes, s.wanted)
+		s.data, s.free, err = n.group.Alloc(interrupt, call.Sequence, s.bytes, s.wanted)
 		return err
 	}
 	info := &kinds[call.Kind]
-	factor, _ := call.Op.Factor()
-	described := &bindings.Call{
-		Kind: uint8(info.base), Form: uint8(info.form), Op: uint8(min(call.Op, preMulSumCode)), Factor: factor,
-		Sequence: call.Sequence, Root: call.Root, RootIndex: call.RootIndex, BufferBytes: call.BufferBytes,
-	}
-	dst, src := describe(call.Dst, call.DstList, call.events), describe(call.Src, call.SrcList, call.events)
+	var c bindings.Call
+	c.Kind, c.Form, c.Op = uint8(info.base), uint8(info.form), uint8(min(call.Op, preMulSumCode))
+	c.Sequence, c.Root, c.RootIndex, c.BufferBytes = call.Sequence, call.Root, call.RootIndex, call.BufferBytes
+	c.Factor, _ = call.Op.Factor()
+	var room [2][1]bindings.Tensor
+	dst, src := call.describe(call.Dst, call.DstList, &room[0]), call.describe(call.Src, call.SrcList, &room[1])
 	if call.Kind == KindSyncParams {
-		return n.group.SyncParams(ctx, described, call.Replicas, src, dst)
+		return n.group.SyncParams(interrupt, &c, call.Replicas, src, dst)
 	}
-	return n.group.Run(ctx, described, dst, src)
+	return n.group.Run(interrupt, &c, dst, src)
 }
 
-// describe converts whichever of t and ts the call has.
+// describe converts whichever of t and ts the call has, and the first with no allocation.
 // The call retains them, so a Free since it was checked does not matter.
-func describe(t tensor.Tensor, ts []tensor.Tensor, events raw.Events) []bindings.Tensor {
+func (c *Call) describe(t tensor.Tensor, ts []tensor.Tensor, room *[1]bindings.Tensor) []bindings.Tensor {
 	if t.DType() != 0 {
-		ts = []tensor.Tensor{t}
+		raw.Tensor(t).After(c.events).Describe(&room[0])
+		return room[:]
+	}
+	if len(ts) == 0 {
+		return nil
 	}
 	described := make([]bindings.Tensor, len(ts))
 	for i := range ts {
-		raw.Tensor(ts[i]).After(events).Describe(&described[i])
+		raw.Tensor(ts[i]).After(c.events).Describe(&described[i])
 	}
 	return described
 }
@@ -142,15 +133,18 @@ func (n *native) checkPresent(peer int) error {
 // abort makes the calls that are in the library return.
 func (n *native) abort(cause error) { n.group.Abort(toLibrary(cause)) }
 
-func (n *native) Close(cause error) error {
+func (n *native) Close(cause error) (err error) {
 	n.abort(cause)
 	n.alive.Lock()
 	defer n.alive.Unlock()
+	if cause == nil {
+		err = fromLibrary(n.group.Close())
+	}
 	n.group.Destroy()
 	n.closed = true
 	n.callsGuard.Close()
 	n.transfersGuard.Close()
-	return nil
+	return err
 }
 
 // toLibrary words a failure for the peers. The library already knows of those that it met itself.

@@ -1,6 +1,7 @@
 package c10d
 
 import (
+	"context"
 	"runtime"
 	"sync"
 	"time"
@@ -25,6 +26,9 @@ type progress struct {
 	mu     sync.Mutex
 	engine engine
 
+	running context.Context // of the call that the driver has passed to the backend, if it is one call
+	ticking bool            // a timer is set to make the next tick
+
 	driving   bool  // a goroutine, the driver, is in the backend or about to be
 	blocked   int32 // goroutines in Wait that depend on the driver
 	woke      bool  // the driver has made a goroutine runnable
@@ -47,8 +51,8 @@ type engine interface {
 	long() bool
 	// step finishes at least one pending call, and unlocks meanwhile.
 	step()
-	// watch sees to it that the pending calls notice the end of their contexts.
-	watch()
+	// checkContexts starts to break the group if the context of a pending call has ended. It reports whether any call is pending.
+	checkContexts() bool
 }
 
 // wait takes the lock itself, and returns once w has finished.
@@ -158,7 +162,6 @@ func (p *progress) request(now bool) {
 func (p *progress) runInBackground(coming *bool) {
 	p.mu.Lock()
 	*coming = false
-	p.engine.watch()
 	busy := coming == &p.timing && p.waits >= busyWaits
 	if !p.driving && p.engine.pending() {
 		p.driving, p.lazy = true, busy

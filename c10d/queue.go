@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/goc10d/goc10d/internal/flight"
-	"github.com/goc10d/goc10d/internal/timeouts"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -16,23 +14,31 @@ type queue struct {
 	progress
 	g        *Group
 	sequence uint32
-	running  context.Context // of the call under way, if any
 	waiting  []*queued
 	calls    flight.Ring
 }
 
 type queued struct {
 	Work
-	ctx     context.Context
-	call    Call
-	long    bool
-	unwatch func() // nil unless the call came behind another
+	ctx  context.Context
+	call Call
+	long bool
 }
 
 func (q *queue) idle() bool    { return !q.driving && len(q.waiting) == 0 }
 func (q *queue) pending() bool { return len(q.waiting) > 0 }
 func (q *queue) long() bool    { return q.pending() && q.waiting[0].long }
-func (q *queue) watch()        {} // the backend watches the running call, and enqueue those behind it
+
+func (q *queue) checkContexts() bool {
+	for _, next := range q.waiting {
+		if next.ctx.Err() != nil && q.g.usable() {
+			op, cause := next.call.Kind.String(), interrupted(next.ctx, "waiting behind an earlier call")
+			go func() { _ = q.g.fail(op, cause) }() // it waits for the driver, and the calls report it
+			break
+		}
+	}
+	return q.pending()
+}
 
 func (q *queue) step() {
 	next := q.waiting[0]
@@ -40,9 +46,6 @@ func (q *queue) step() {
 		q.waiting = q.waiting[:0] // keeps the room for the next call
 	} else {
 		q.waiting = q.waiting[1:]
-	}
-	if next.unwatch != nil {
-		next.unwatch()
 	}
 	q.finish(&next.Work, q.perform(next.ctx, &next.call))
 	next.call = Call{} // the caller may keep the Work
@@ -54,7 +57,7 @@ func (q *queue) perform(ctx context.Context, call *Call) (err error) {
 	q.running = ctx
 	if g.builtIn != nil && g.usable() && ctx.Err() == nil {
 		q.enterLibrary()
-		err = g.builtIn.run(ctx, call)
+		err = g.builtIn.run(&q.progress, call)
 		q.leaveLibrary()
 		if err != nil {
 			q.mu.Unlock()
@@ -110,7 +113,7 @@ func (g *Group) start(ctx context.Context, call *Call) *Work {
 	}
 	e := g.number(call, refusal)
 	if refusal != nil {
-		return failedWork(refusal)
+		return finishedWork(refusal)
 	}
 	work := q.enqueue(ctx, call, e)
 	q.request(q.long())
@@ -177,31 +180,9 @@ func (q *queue) enqueue(ctx context.Context, call *Call, e *flight.Entry) *Work 
 	next := &queued{Work: Work{progress: &q.progress, source: noRank}, ctx: ctx, call: *call}
 	next.call.DstList, next.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
 	next.long = e.Count*max(tensor.DType(e.DType).Size(), 1) >= longBytes
-	if !q.idle() {
-		kind, started := call.Kind, make(chan struct{})
-		stop := context.AfterFunc(ctx, func() { q.g.cancelQueued(ctx, kind, started) })
-		next.unwatch = func() {
-			stop()
-			close(started)
-		}
+	if q.g.builtIn == nil {
+		q.tickByTimer()
 	}
 	q.waiting = append(q.waiting, next)
 	return &next.Work
-}
-
-// cancelQueued breaks the group for a waiting call whose context has ended. It leaves
-// that to a running call whose context ends too: only that one can name the late ranks.
-func (g *Group) cancelQueued(ctx context.Context, kind Kind, started <-chan struct{}) {
-	for yield := true; yield; {
-		select {
-		case <-started:
-			return
-		case <-time.After(timeouts.Poll):
-		}
-		g.queue.mu.Lock()
-		running := g.queue.running
-		g.queue.mu.Unlock()
-		yield = running == nil || running.Err() != nil
-	}
-	_ = g.fail(kind.String(), interrupted(ctx, "waiting behind an earlier call")) // the call reports it
 }

@@ -136,7 +136,7 @@ func TestBadTransfersNeverReachTheBackend(t *testing.T) {
 	}
 }
 
-func TestTimeoutBoundsASendButNotAReceive(t *testing.T) {
+func TestTimeoutBoundsALongSendButNotAReceive(t *testing.T) {
 	c10dtest.RunConfig(t, c10d.Config{Size: 1, Timeout: time.Second}, func(t testing.TB, g *c10d.Group) {
 		other, err := g.Subgroup(t.Context(), "other", []int{0})
 		require.NoError(t, err)
@@ -146,8 +146,8 @@ func TestTimeoutBoundsASendButNotAReceive(t *testing.T) {
 		// Transfers move in order, so once this pair is done, the library is waiting for the receive.
 		require.NoError(t, c10d.WaitAll(g.SendAsync(t.Context(), floats(1), 0, 1), g.RecvAsync(t.Context(), floats(1), 0, 1)))
 		// Two timeouts in a row outlast any that the receive could have.
-		require.ErrorIs(t, another.SendAsync(t.Context(), floats(1), 0, 0).Wait(), context.DeadlineExceeded)
-		require.ErrorIs(t, other.SendAsync(t.Context(), floats(1), 0, 0).Wait(), context.DeadlineExceeded)
+		require.ErrorIs(t, another.SendAsync(t.Context(), floats(1<<20), 0, 0).Wait(), context.DeadlineExceeded)
+		require.ErrorIs(t, other.SendAsync(t.Context(), floats(1<<20), 0, 0).Wait(), context.DeadlineExceeded)
 
 		require.NoError(t, g.SendAsync(t.Context(), floats(1), 0, 0).Wait())
 		require.NoError(t, receive.Wait())

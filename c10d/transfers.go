@@ -17,9 +17,9 @@ type transfers struct {
 	sequence uint32
 	calls    flight.Ring
 
-	slots     []*slot // by the ID that the library knows a transfer by
-	free      []int
-	unwatched []*slot // and some that have been freed or reused since
+	slots    []*slot // by the ID that the library knows a transfer by
+	free     []int
+	givingUp bool
 }
 
 // A slot holds a transfer that the backend has. It is reused, because a new Pinner
@@ -31,10 +31,9 @@ type slot struct {
 
 type posted struct {
 	transfer
-	work    *Work
-	ctx     context.Context
-	unwatch func() bool // nil until its context is watched
-	gaveUp  chan error
+	work   *Work
+	ctx    context.Context
+	gaveUp chan error // nil until its context has ended
 }
 
 func (ts *transfers) count() int { return len(ts.slots) - len(ts.free) }
@@ -50,7 +49,7 @@ func (ts *transfers) step() {
 	if ts.g.usable() {
 		ts.enterLibrary()
 		ts.g.builtIn.transfersGuard.Yield()
-		id, peer, failure := ts.g.builtIn.group.Await()
+		id, peer, failure := ts.g.builtIn.group.Await(&ts.progress)
 		ts.leaveLibrary()
 		if err = failure; err == nil {
 			ts.complete(int(id), peer, nil)
@@ -69,16 +68,16 @@ func (ts *transfers) step() {
 	}
 }
 
-// watch is put off because it costs more than a small transfer, and most end first.
-func (ts *transfers) watch() {
-	for _, s := range ts.unwatched {
-		if s.work != nil && s.unwatch == nil {
+// The first transfer whose context has ended breaks the group, which ends the others.
+func (ts *transfers) checkContexts() bool {
+	for i := 0; i < len(ts.slots) && !ts.givingUp; i++ {
+		if s := ts.slots[i]; s.work != nil && s.ctx.Err() != nil {
 			ctx, t, gaveUp := s.ctx, s.transfer, make(chan error, 1)
-			s.gaveUp = gaveUp
-			s.unwatch = context.AfterFunc(ctx, func() { gaveUp <- ts.g.giveUp(ctx, t.kind.String(), &t) })
+			s.gaveUp, ts.givingUp = gaveUp, true
+			go func() { gaveUp <- ts.g.giveUp(ctx, t.kind.String(), &t) }()
 		}
 	}
-	ts.unwatched = nil
+	return ts.count() > 0
 }
 
 // run performs a blocking send, receive or both, and returns the rank that it received from.
@@ -96,10 +95,12 @@ func (ts *transfers) run(ctx context.Context, op string, list ...transfer) (from
 		ts.recordStart(&list[i], nil)
 		list[i].describe(&described[i])
 	}
+	ts.running = ctx
 	ts.enterLibrary()
 	g.builtIn.transfersGuard.Yield()
-	from, err = g.builtIn.group.SendRecv(ctx, described[:len(list)])
+	from, err = g.builtIn.group.SendRecv(&ts.progress, described[:len(list)])
 	ts.leaveLibrary()
+	ts.running = nil
 	if err != nil {
 		ts.mu.Unlock()
 		from, err = noRank, g.mapError(ctx, op, err)
@@ -150,26 +151,47 @@ func (ts *transfers) start(ctx context.Context, op string, list ...transfer) *Wo
 // post hands a transfer to the backend, unless validating it gave a refusal.
 func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal error) *Work {
 	g := ts.g
-	w := &Work{progress: &ts.progress, source: noRank}
 	ts.mu.Lock()
+	defer ts.mu.Unlock()
 	if refusal == nil && ts.count() >= maxPending {
 		t.release()
 		refusal = g.opError(op, errFull("sends and receives are pending"))
 	}
 	ts.recordStart(t, refusal)
-	switch {
-	case refusal != nil:
-		ts.finish(w, refusal)
-	case ctx.Err() != nil:
-		ts.mu.Unlock()
-		err := g.giveUp(ctx, op, t)
-		ts.mu.Lock()
-		ts.finishTransfer(t, w, noRank, err)
-	default:
+	if refusal != nil {
+		return finishedWork(refusal)
+	}
+	if ctx.Err() == nil && ts.trySend(t) {
+		return sentWork
+	}
+	w := &Work{progress: &ts.progress, source: noRank}
+	if ctx.Err() == nil {
 		ts.postToBackend(ctx, t, w)
+		return w
 	}
 	ts.mu.Unlock()
+	err := g.giveUp(ctx, op, t)
+	ts.mu.Lock()
+	ts.finishTransfer(t, w, noRank, err)
 	return w
+}
+
+// sentWork stands for every send that has ended as it started.
+var sentWork = finishedWork(nil)
+
+// trySend spares a short send its slot, its pin and its Work. After an error, posting the send meets it again.
+func (ts *transfers) trySend(t *transfer) bool {
+	if t.kind != KindSend || ts.g.builtIn == nil || !ts.g.usable() {
+		return false
+	}
+	var described bindings.Transfer
+	t.describe(&described)
+	if sent, _ := ts.g.builtIn.group.TrySend(&described); !sent {
+		return false
+	}
+	t.release()
+	ts.recordEnd(t, t.peer, nil)
+	return true
 }
 
 func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
@@ -179,7 +201,7 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 	id := ts.free[len(ts.free)-1]
 	s := ts.slots[id]
 	s.transfer, s.work, s.ctx = *t, w, ctx
-	ts.free, ts.unwatched = ts.free[:len(ts.free)-1], append(ts.unwatched, s)
+	ts.free = ts.free[:len(ts.free)-1]
 
 	err := ErrClosed
 	switch g := ts.g; {
@@ -194,8 +216,6 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 	switch {
 	case err != nil:
 		ts.complete(id, noRank, err)
-	case ts.driving:
-		ts.watch()
 	case ts.pending():
 		ts.request(t.tensor.Bytes() >= longBytes)
 	}
@@ -203,7 +223,7 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 
 // postToCustom unlocks meanwhile, because the backend may hold a lock of its own both in Post and around done.
 func (ts *transfers) postToCustom(id int, t *transfer) error {
-	ts.watch()
+	ts.tickByTimer()
 	ts.mu.Unlock()
 	defer ts.mu.Lock()
 	return ts.g.backend.(Backend).Post(Call{Kind: t.kind, Dst: t.tensor, Peer: t.peer, Tag: t.tag}, func(peer int, err error) {
@@ -219,10 +239,7 @@ func (ts *transfers) complete(id, peer int, err error) {
 	p := s.posted
 	s.pins.Unpin()
 	s.posted, ts.free = posted{}, append(ts.free, id)
-	if ts.count() == 0 {
-		ts.unwatched = ts.unwatched[:0]
-	}
-	if p.unwatch != nil && !p.unwatch() { // the group breaks, so this call must not report success
+	if p.gaveUp != nil { // the group breaks, so this call must not report success
 		go ts.finishGivenUp(p)
 		return
 	}

@@ -18,8 +18,8 @@ var closedChannel = func() chan struct{} {
 	return c
 }()
 
-// failedWork returns a call that has ended without starting.
-func failedWork(err error) *Work {
+// finishedWork returns a call that has ended already.
+func finishedWork(err error) *Work {
 	w := &Work{err: err, source: noRank}
 	w.finished.Store(true)
 	return w

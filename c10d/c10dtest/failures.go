@@ -15,7 +15,7 @@ import (
 )
 
 func failureCases() []testCase {
-	return append(mismatchCases(),
+	return append(slices.Concat(mismatchCases(), aheadCases()),
 		testCase{"failures/cancel", 2, breaking(cancelCollective)},
 		testCase{"failures/cancel-receive", 2, breaking(cancelReceive)},
 		testCase{"failures/deadline", 2, deadlineNamesTheLateRank},

@@ -59,7 +59,12 @@ func disagreement[T any](name string, usual, odd T, call func(*member, T) c10d.C
 		if m.Rank() == m.last() {
 			ours = odd
 		}
-		m.expectMismatch(g, scenario.Run(m.ctx, g, call(m, ours)), fmt.Sprint(usual), fmt.Sprint(odd))
+		c := call(m, ours)
+		expect := m.expectMismatch
+		if c.Kind == c10d.KindBroadcast {
+			expect = m.expectMismatchSoon
+		}
+		expect(g, scenario.Run(m.ctx, g, c), fmt.Sprint(usual), fmt.Sprint(odd))
 	})}
 }
 
@@ -80,7 +85,7 @@ func swappedTensors(m *member, g *c10d.Group) {
 	if m.Rank() == m.last() {
 		ts[0], ts[1] = ts[1], ts[0]
 	}
-	m.expectMismatch(g, g.BroadcastCoalesced(m.ctx, ts, 0, 1024))
+	m.expectMismatchSoon(g, g.BroadcastCoalesced(m.ctx, ts, 0, 1024))
 }
 
 // refusalThenMismatch repeats a refused call correctly, which must not pair with the peers' first.
@@ -102,10 +107,6 @@ func mismatchedTransfer(m *member, g *c10d.Group, dtype tensor.DType, n int) {
 		m.expectMismatch(g, err, "41", fmt.Sprint(n), dtype.String())
 		dst.Expect(m, before, "the tensor of a mismatched receive")
 	case m.last():
-		err := g.Send(m.ctx, m.zeros(dtype, n), 0, 0)
-		if err == nil { // the backend has buffered it
-			err = g.Barrier(m.ctx)
-		}
-		m.expectMismatch(g, err)
+		m.expectMismatchSoon(g, g.Send(m.ctx, m.zeros(dtype, n), 0, 0))
 	}
 }

@@ -115,6 +115,10 @@ void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer, const c
   }));
 }
 
+goc10d_error* goc10d_group_close(goc10d_group* group) {
+  return guarded([&] { required(group, "group").group.close(); });
+}
+
 void goc10d_group_destroy(goc10d_group* group) { delete group; }
 
 goc10d_error* goc10d_run(goc10d_group* group, const goc10d_call* call) {
@@ -159,6 +163,15 @@ void* goc10d_memory_data(const goc10d_memory* memory) {
 }
 
 void goc10d_memory_free(goc10d_memory* memory) { delete memory; }
+
+goc10d_error* goc10d_try_send(goc10d_group* group, const goc10d_transfer* send, int32_t* sent) {
+  return guarded([&] {
+    required(sent, "sent") = 0;
+    Transfer converted;
+    convert(send, converted);
+    *sent = required(group, "group").group.try_send(converted) ? 1 : 0;
+  });
+}
 
 goc10d_error* goc10d_post(goc10d_group* group, const goc10d_transfer* transfer) {
   return guarded([&] {

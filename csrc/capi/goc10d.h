@@ -28,7 +28,7 @@ extern "C" {
 #define GOC10D_API __attribute__((visibility("default")))
 
 /* Rises with each addition. A program needs a library whose version is at least its header's. */
-#define GOC10D_ABI_VERSION 2
+#define GOC10D_ABI_VERSION 3
 GOC10D_API uint32_t goc10d_abi_version(void);
 
 /* Errors */
@@ -234,6 +234,11 @@ GOC10D_API goc10d_error* goc10d_group_check_present(goc10d_group* group, int32_t
 GOC10D_API void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer,
                                    const char* message);
 
+/* May come before goc10d_group_destroy, while no other call runs. A rank that only gives data does
+ * not wait for it to be taken, so this reports a message or a call with a root that some rank left
+ * without taking, and a mismatch that a peer has found. On a broken group it reports nothing. */
+GOC10D_API goc10d_error* goc10d_group_close(goc10d_group* group);
+
 /* Leaves the group without waiting for the peers. NULL is allowed. */
 GOC10D_API void goc10d_group_destroy(goc10d_group* group);
 
@@ -342,6 +347,11 @@ typedef struct goc10d_completion {
   uint64_t id;
   int32_t peer;
 } goc10d_completion;
+
+/* Performs a send if that needs no wait, as for a short one between the ranks of one host, and sets
+ * *sent to whether it did. The send's id is ignored. */
+GOC10D_API goc10d_error* goc10d_try_send(goc10d_group* group, const goc10d_transfer* send,
+                                         int32_t* sent);
 
 /* Queues a transfer behind the earlier ones with its peer and tag. The tensor's data, shape and
  * strides stay in use until goc10d_await returns its id or an error. It waits only for the work

@@ -18,16 +18,17 @@ struct Frame {
     kRts,    // a request to send, with a RemoteAddress or nothing
     kData,
     // From the receiver.
-    kRtr,      // ready to receive, if the peer's next request to send fits
     kCts,      // clear to send all of the data
     kFetched,  // a part of the data, from the RemoteAddress
-    kAck,
+    kAck,      // the last such part
+    kCredit,   // nothing but `credit`
   };
 
   Type type;
   DType dtype;
+  uint16_t credit;   // that the addressee's eager messages have got back so far; it wraps around
   uint32_t bytes;    // in the payload
-  uint32_t send;     // the sender's number for the transfer; in a kRtr, the requests read so far
+  uint32_t send;     // the sender's number for the transfer
   uint32_t receive;  // the receiver's
   int64_t tag;
   uint64_t count;  // elements in the tensor
@@ -82,11 +83,13 @@ class FrameChannel {
   virtual void watch(int /*peer*/) {}
   virtual Presence presence(int peer) = 0;
 
-  // A receive of fewer bytes, and of one frame, announces itself with an RTR. Its send then ends
-  // once it is flushed, unless the peer had left before.
-  virtual size_t rtr_bytes() const { return 0; }
-  virtual bool has_left(int /*peer*/) { return false; }
+  // Whether a frame for the peer would be in vain, because it has left or a rank has failed.
+  virtual bool has_left(int peer) = 0;
+  // Whether a frame may still be in this process after send. If so, flushed tells when all are out.
+  virtual bool needs_flush() const { return false; }
   virtual bool flushed(int /*peer*/) { return true; }
+  // For a rank that is leaving: how many of its last frames the peer has left behind for good.
+  virtual uint64_t abandoned(int peer) = 0;
 
   // A channel that can move data from one rank's tensor to another's spares the copies through
   // frames. The receiver fetches what the sender has exposed in parts of fetch_bytes, one at a time

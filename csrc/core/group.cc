@@ -74,6 +74,12 @@ void Group::validate(const Transfer& transfer) const {
   backend_->validate(transfer);
 }
 
+bool Group::try_send(const Transfer& send) {
+  require(send.sending, "the transfer is a receive");
+  validate(send);
+  return send.tensor.device.host() && breaking_on_error([&] { return backend_->try_send(send); });
+}
+
 void Group::post(const Transfer& transfer) {
   validate(transfer);
   breaking_on_error([&] { backend_->post(transfer); });
@@ -100,8 +106,13 @@ void Group::run_transfers(Transfer* transfers, size_t count, Interrupt interrupt
     each->id = UINT64_MAX - (each - transfers);
   }
   awaiting(interrupt, [&](const WaitContext& ctx) {
-    for (Transfer* each = transfers; each != end; each++) backend_->post(*each);
-    for (unsigned pending = (1U << count) - 1; pending != 0;) {  // a bit for each transfer
+    unsigned pending = 0;  // a bit for each transfer
+    for (Transfer* each = transfers; each != end; each++) {
+      if (each->sending && each->tensor.device.host() && backend_->try_send(*each)) continue;
+      backend_->post(*each);
+      pending |= 1U << (each - transfers);
+    }
+    while (pending != 0) {
       Completion done{};
       try {
         done = backend_->await(ctx);
@@ -123,6 +134,16 @@ void Group::check_present(int peer) {
   require(peer >= 0 && peer < size_, "the peer is outside the group");
   failure_.throw_if_set();
   if (peer != rank_) backend_->check_present(peer);
+}
+
+void Group::close() {
+  abort({Code::kClosed, "this rank closed the group"});
+  try {
+    failure_.rethrow();
+  } catch (const Error& failure) {
+    if (failure.code() != Code::kClosed || std::exchange(closed_, true)) return;
+  }
+  backend_->close();
 }
 
 void Group::abort(const Error& cause) {

@@ -28,6 +28,8 @@ class Group {
   // A collective like run; see ProcessGroup::allocate.
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, Interrupt interrupt);
 
+  // See ProcessGroup::try_send.
+  bool try_send(const Transfer& send);
   // The tensor, with its shape and strides, stays in use until await returns its id or throws.
   void post(const Transfer& transfer);
   Completion await(Interrupt interrupt);
@@ -41,6 +43,9 @@ class Group {
 
   // A deadline is explained first, which may take timeouts::kRootCause.
   void abort(const Error& cause);
+
+  // Leaves the group while no call runs. Unless it is broken, throws as ProcessGroup::close does.
+  void close();
 
   // For a wait in a collective of this group.
   WaitContext wait_context(Interrupt interrupt) const {
@@ -63,6 +68,7 @@ class Group {
   Buffer scratch_;  // for calls of form kMulti
   Step step_;       // kept, because zeroing a new one takes as long as the rest of a tiny call
   uint32_t sequence_ = 0;
+  bool closed_ = false;
   FirstError failure_;
 };
 

@@ -9,19 +9,19 @@
 
 namespace goc10d {
 
-// A queue that links its items through one of their members, and so allocates nothing.
-template <class T, T* T::*kNext = &T::next>
+// A queue that links its items through their member `next`, and so allocates nothing.
+template <class T>
 class IntrusiveQueue {
  public:
   T* front() const { return first_; }
 
   void push(T& item) {
-    item.*kNext = nullptr;
-    (first_ == nullptr ? first_ : last_->*kNext) = &item;
+    item.next = nullptr;
+    (first_ == nullptr ? first_ : last_->next) = &item;
     last_ = &item;
   }
   // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): callers have looked at front
-  T& pop() { return *std::exchange(first_, first_->*kNext); }
+  T& pop() { return *std::exchange(first_, first_->next); }
 
  private:
   T* first_ = nullptr;

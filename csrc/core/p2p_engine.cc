@@ -17,6 +17,26 @@ constexpr std::chrono::microseconds kCheckIntervalPerRequest{5};
 
 }  // namespace
 
+// It needs no Request, so it leaves nothing for await to do.
+bool P2PEngine::try_send(const Transfer& send) {
+  size_t bytes = send.tensor.bytes();
+  if (channel_.needs_flush() || bytes > channel_.payload_bytes(bytes)) return false;
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock.owns_lock() || any_deferred_.load() || failure_) return false;
+  Peer& to = peers_[send.peer];
+  if (to.starting.front() != nullptr || channel_.has_left(send.peer) || !has_credit(send)) {
+    return false;
+  }
+  std::byte* payload =
+      claim(send.peer, {Frame::kEager, send.tensor.dtype, 0, static_cast<uint32_t>(bytes), 0, 0,
+                        send.tag, send.tensor.count});
+  if (payload == nullptr) return false;
+  to.spent += credit_for(bytes);
+  write_payload(send.peer, payload, {&send.tensor, 0, send.tensor.count});
+  channel_.notify(send.peer);
+  return true;
+}
+
 // Unless a thread is in await, a send goes out at once. A device's stream would have to be waited
 // for.
 void P2PEngine::post(const Transfer& transfer) {
@@ -44,7 +64,10 @@ Completion P2PEngine::await(const WaitContext& ctx) {
   if (failure_) std::rethrow_exception(failure_);
   while (completed_.front() == nullptr) {
     ctx.throw_if_aborted();
-    if (any_deferred_.load()) start_deferred(ctx);
+    if (any_deferred_.load()) {
+      start_deferred(ctx);
+      continue;
+    }
     require(pending_ > 0, "no transfer is queued");
     bool brief = progress();
     if (!brief) {
@@ -91,25 +114,35 @@ void P2PEngine::start(const Transfer& transfer) {
 void P2PEngine::start_send(Request& send) {
   int peer = send.transfer.peer;
   Peer& to = peers_[peer];
-  send.ordinal = to.sends++;
-  if (std::optional<Frame> rtr = std::exchange(to.rtr, std::nullopt)) apply_rtr(send, *rtr);
-  if (!send.ready) to.unread.push(send);
+  // Credit may have come in frames that nothing has had a reason to read.
+  if (send.transfer.tensor.bytes() <= channel_.eager_bytes()) {
+    while (!has_credit(send.transfer) && read(peer)) channel_.notify(peer);
+  }
+  send.eager = has_credit(send.transfer);
+  if (send.eager) to.spent += credit_for(send.transfer.tensor.bytes());
   to.starting.push(send);
   while (to.starting.front() == &send && write_start(send)) channel_.notify(peer);
 }
 
 void P2PEngine::start_receive(Request& receive) {
   const Transfer& transfer = receive.transfer;
-  if (Request* rts = take_unexpected(transfer)) {
-    const Transfer& send = rts->transfer;
-    match(receive, send.peer, rts->theirs, send.tensor.count, send.tensor.dtype);
-    receive.source = rts->source;
-    ask_for_data(receive);
-    return free_.push(*rts);
-  }
-  bool first = any_source_receives_ == 0 && receives_.front(transfer.peer, transfer.tag) == nullptr;
-  receives_.push(transfer.peer, transfer.tag, receive);
-  if (first) write_rtr(receive);
+  Request* message = take_unexpected(transfer);
+  if (message == nullptr) return receives_.push(transfer.peer, transfer.tag, receive);
+  const Transfer& send = message->transfer;
+  match(receive, send.peer, message->theirs, send.tensor.count, send.tensor.dtype);
+  receive.source = message->source;
+  message->early ? take_early_data(receive, *message) : ask_for_data(receive);
+  free_.push(*message);
+}
+
+// The rest of the data may yet be on its way, and then goes straight to the receive.
+void P2PEngine::take_early_data(Request& receive, Request& message) {
+  Slice{&receive.transfer.tensor, 0, message.moved}.unpack(message.early->data());
+  message.early.reset();
+  receive.moved = message.moved;
+  free_credit(receive);
+  if (receive.left() == 0) return complete(receive);
+  peers_[receive.transfer.peer].eager = &receive;
 }
 
 P2PEngine::Request& P2PEngine::new_request(const Transfer& transfer) {
@@ -121,7 +154,6 @@ P2PEngine::Request& P2PEngine::new_request(const Transfer& transfer) {
   request.transfer = transfer;
   request.order = ++last_order_;
   request.moved = 0;
-  request.ready = false;
   request.source.reset();
   request.stuck.reset();
   return request;
@@ -139,20 +171,24 @@ void P2PEngine::count_request(int peer) {
   for (int rank = 0; rank < size_; rank++) activate(rank);
 }
 
-// The oldest RTS that fits the receive.
+// The peer's oldest message that fits the receive. A receive from any source goes round the peers,
+// from the one after the last that was served, and also looks at what each has in the channel.
 P2PEngine::Request* P2PEngine::take_unexpected(const Transfer& receive) {
-  if (unexpected_.empty()) return nullptr;
-  bool any = receive.peer == kAnySource;
-  Request* oldest = nullptr;
-  for (int peer = any ? 0 : receive.peer; peer < (any ? size_ : receive.peer + 1); peer++) {
-    Request* rts = unexpected_.front(peer, receive.tag);
-    if (rts != nullptr && (oldest == nullptr || rts->order < oldest->order)) oldest = rts;
+  int peer = receive.peer;
+  if (peer == kAnySource) {
+    if (receives_.front(kAnySource, receive.tag) != nullptr) return nullptr;  // that one is first
+    int left = size_;
+    for (peer = turn_of(receive.tag); left > 0; left--, peer = (peer + 1) % size_) {
+      while (unexpected_.front(peer, receive.tag) == nullptr && read(peer)) channel_.notify(peer);
+      if (unexpected_.front(peer, receive.tag) != nullptr) break;
+    }
   }
-  if (oldest != nullptr) unexpected_.pop(oldest->transfer.peer, receive.tag);
+  Request* oldest = unexpected_.front(peer, receive.tag);
+  if (oldest != nullptr) unexpected_.pop(peer, receive.tag);
   return oldest;
 }
 
-// The oldest receive that fits an RTS.
+// The oldest receive that fits a message.
 P2PEngine::Request* P2PEngine::take_receive(int peer, int64_t tag) {
   Request* oldest = receives_.front(peer, tag);
   Request* any = any_source_receives_ > 0 ? receives_.front(kAnySource, tag) : nullptr;
@@ -172,6 +208,7 @@ void P2PEngine::match(Request& receive, int peer, uint32_t theirs, size_t count,
   }
   if (transfer.peer == kAnySource) {
     any_source_receives_--;
+    turn_of(transfer.tag) = (peer + 1) % size_;
     count_request(peer);
     transfer.peer = peer;
   }
@@ -255,6 +292,43 @@ std::optional<Error> P2PEngine::find_lost_peer() {
     if (++closed == size_ - 1) return Error(Code::kPeerLost, "every peer closed the group", peer);
   }
   return std::nullopt;
+}
+
+void P2PEngine::check_unreceived() {
+  std::lock_guard lock(mutex_);
+  auto unreceived = [&](int peer, size_t count, DType dtype, int64_t tag) {
+    return Error(Code::kMismatch,
+                 text("rank ", peer, " sent ", count, " x ", name_of(dtype), " with tag ", tag,
+                      ", but rank ", rank_, " closed the group without receiving it"),
+                 peer);
+  };
+  for (const std::unique_ptr<Request>& request : requests_) {
+    const Transfer& send = request->transfer;
+    if (request->early) throw unreceived(send.peer, send.tensor.count, send.tensor.dtype, send.tag);
+  }
+  // The sender of any other message still waits, and so finds out by itself.
+  for (int peer = 0; peer < size_; peer++) {
+    for (FrameView in; (in = channel_.peek(peer)); channel_.release(peer)) {
+      const Frame& frame = *in.frame;
+      if (frame.type == Frame::kEager) throw unreceived(peer, frame.count, frame.dtype, frame.tag);
+    }
+  }
+}
+
+bool P2PEngine::has_sent() {
+  std::lock_guard lock(mutex_);
+  return std::any_of(peers_.begin(), peers_.end(), [](const Peer& to) { return to.got_data; });
+}
+
+void P2PEngine::check_undelivered() {
+  std::lock_guard lock(mutex_);
+  for (int peer = 0; peer < size_; peer++) {
+    const Peer& to = peers_[peer];
+    if (!to.got_data || channel_.abandoned(peer) <= to.frames_since_data) continue;
+    throw Error(Code::kPeerLost,
+                text("rank ", peer, " left without receiving all that rank ", rank_, " sent to it"),
+                peer);
+  }
 }
 
 }  // namespace goc10d

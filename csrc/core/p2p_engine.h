@@ -1,19 +1,17 @@
 // Sends and receives, for any backend that has a FrameChannel. The protocols are MPI's:
 //
-//   eager       A short message follows its request to send (RTS) at once.
-//   rendezvous  A long one waits until the receiver answers with a clear to send (CTS).
+//   eager       A short message is sent at once, and the send ends when its frames are out.
+//   rendezvous  A long one waits until the receiver answers its request to send (RTS) with a clear
+//               to send (CTS).
 //   direct      If the receiver can read the sender's memory, it fetches a long one itself.
 //
-// The receiver matches an RTS with the oldest fitting receive, and compares length and dtype. If
-// no receive is posted yet, it drops an eager message's data and later asks for it with a CTS. So
-// no data is buffered, and a transfer that waits for its match holds up no other.
-//
-// A sender must learn that the two ends agreed. An acknowledgement tells it, but costs a trip after
-// the data. So on a network, a short receive that is posted first says that it is ready to receive
-// (RTR). If the next RTS that it reads fits, which both ends can tell, the RTR replaces the
-// acknowledgement. Otherwise the RTR is void.
+// The receiver matches a message with the oldest fitting receive, and compares length and dtype. If
+// no receive is posted yet, it keeps an eager message's data, so that no other transfer is held up.
+// Credit bounds that memory: an eager message uses some up until it is matched, and a sender that
+// has none left turns to a rendezvous.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -28,7 +26,7 @@
 
 namespace goc10d {
 
-// Implements ProcessGroup::post, await and drop_transfers.
+// Implements ProcessGroup::try_send, post, await and drop_transfers.
 class P2PEngine {
  public:
   P2PEngine(FrameChannel& channel, int rank, int size)
@@ -37,17 +35,24 @@ class P2PEngine {
   P2PEngine& operator=(const P2PEngine&) = delete;
   ~P2PEngine() { drop(); }
 
+  bool try_send(const Transfer& send);
   void post(const Transfer& transfer);
   Completion await(const WaitContext& ctx);
   void drop() noexcept;
 
+  // For a rank that is leaving. They throw for a message that it has not received, and for one that
+  // a peer which has left did not.
+  void check_unreceived();
+  void check_undelivered();
+  bool has_sent();
+
  private:
   struct Request {
     enum State : uint8_t {
-      kInactive,    // free, complete, or an RTS for which no receive was posted
+      kInactive,    // free, complete, or a message for which no receive was posted
       kUnmatched,   // a receive
       kInProgress,  // it moves as soon as there is room, or data
-      kUnanswered,  // a send that waits for a CTS or an acknowledgement
+      kUnanswered,  // a send that waits for its receiver, or to be flushed
     };
 
     Transfer transfer;
@@ -59,9 +64,9 @@ class P2PEngine {
     std::optional<RemoteAddress> source;     // from which the receiver fetches
     std::optional<Clock::time_point> stuck;  // since when it has been seen not to move
     Request* next = nullptr;                 // in the one queue that it is in
-    Request* next_unread = nullptr;          // in Peer::unread, besides
-    uint32_t ordinal = 0;                    // of a send, among those to its peer
-    bool ready = false;                      // an RTR has taken the place of the acknowledgement
+    bool eager = false;                      // of a send
+    // The data of an eager message that came before its receive.
+    std::optional<std::vector<std::byte>> early;
 
     size_t left() const { return transfer.tensor.count - moved; }
   };
@@ -71,16 +76,24 @@ class P2PEngine {
     IntrusiveQueue<Request> starting;  // sends whose RTS or eager data is not all out
     IntrusiveQueue<Request> moving;    // long transfers, which take turns
     IntrusiveQueue<Request> flushing;  // sends that end once their frames are out
-    Request* eager = nullptr;          // the receive to which kMore goes
-    IntrusiveQueue<Request, &Request::next_unread> unread;  // sends that it may not have seen
-    uint32_t sends = 0;                                     // that have been posted to it
-    uint32_t rts_read = 0;                                  // from it
-    std::optional<Frame> rtr;                               // its RTR for the next send
-    Request* announced = nullptr;  // the receive of our RTR for its next RTS
-    size_t requests = 0;           // that name this peer
-    bool active = false;           // it is in active_
-    bool flowed = false;           // since the last check for a timeout
+    Request* eager = nullptr;          // to which kMore goes
+    // Credit, of which all four wrap around.
+    uint16_t spent = 0;              // by our messages to it
+    uint16_t regained = 0;           // of that
+    uint16_t freed = 0;              // by matching its messages
+    uint16_t told = 0;               // of that
+    bool got_data = false;           // from us
+    uint64_t frames_since_data = 0;  // that we have sent it
+    size_t requests = 0;             // that name this peer
+    bool active = false;             // it is in active_
+    bool flowed = false;             // since the last check for a timeout
   };
+
+  // An eager message takes a unit of credit for its Request, and one for each so many bytes.
+  static constexpr size_t kCreditBytes = 256;
+  static uint16_t credit_for(size_t bytes) { return 1 + (bytes + kCreditBytes - 1) / kCreditBytes; }
+  uint16_t most_credit() const { return 4 * credit_for(channel_.eager_bytes()); }
+  int& turn_of(int64_t tag) { return turns_[tag % turns_.size()]; }
 
   // p2p_engine.cc
   void start(const Transfer& transfer);
@@ -90,6 +103,7 @@ class P2PEngine {
   Request& new_request(const Transfer& transfer);
   void count_request(int peer);
   Request* take_unexpected(const Transfer& receive);
+  void take_early_data(Request& receive, Request& message);
   Request* take_receive(int peer, int64_t tag);
   void match(Request& receive, int peer, uint32_t theirs, size_t count, DType dtype);
   void complete(Request& request);
@@ -102,18 +116,19 @@ class P2PEngine {
   bool read(int peer);
   void read_rts(int peer, FrameView in);
   void read_data(Request& receive, FrameView in);
-  void read_rtr(int peer, const Frame& rtr);
-  void apply_rtr(Request& send, const Frame& rtr);
-  void write_rtr(Request& receive);
+  bool has_credit(const Transfer& send) const;
+  void free_credit(const Request& receive);
   Request& request_of(int peer, uint32_t number, bool sending);
   void ask_for_data(Request& receive);
   bool write(int peer);
   bool write_reply(Request& receive);
   bool write_start(Request& send);
   bool write_data(Request& send, Frame::Type type);
+  void write_payload(int peer, std::byte* payload, const Slice& slice);
   void end_data(Request& send);
   bool fetch(Request& receive);
   std::byte* claim(Request& request, Frame::Type type, size_t bytes);
+  std::byte* claim(int peer, Frame frame);
 
   FrameChannel& channel_;
   int rank_;
@@ -137,6 +152,7 @@ class P2PEngine {
   MatchQueues<Request> receives_;
   MatchQueues<Request> unexpected_;
   size_t any_source_receives_ = 0;
+  std::array<int, 64> turns_{};  // the sender that AnySource looks at first, by the tag's low bits
 
   std::vector<Peer> peers_;
   std::vector<int> active_;  // the peers to poll

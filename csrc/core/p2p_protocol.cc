@@ -17,37 +17,29 @@ size_t elements_in(size_t bytes, DType dtype) {
   return bytes >> __builtin_ctzl(size_of(dtype));  // a division is slow
 }
 
-// Ordinals wrap around.
-template <class Sends>
-void pop_before(Sends& sends, uint32_t ordinal) {
-  while (sends.front() != nullptr && static_cast<int32_t>(sends.front()->ordinal - ordinal) < 0) {
-    sends.pop();
-  }
-}
-
 }  // namespace
 
 bool P2PEngine::read(int peer) {
   FrameView in = channel_.peek(peer);
   if (!in) return false;
   Peer& from = peers_[peer];
+  from.regained = in.frame->credit;
   switch (in.frame->type) {
     case Frame::kEager:
     case Frame::kRts:
       read_rts(peer, in);
       break;
     case Frame::kMore:
-      if (from.eager != nullptr) read_data(*from.eager, in);
+      if (from.eager == nullptr) reject_frame(peer);
+      read_data(*from.eager, in);
       break;
     case Frame::kData:
       read_data(request_of(peer, in.frame->receive, false), in);
       break;
-    case Frame::kRtr:
-      read_rtr(peer, *in.frame);
+    case Frame::kCredit:
       break;
     case Frame::kCts: {
       Request& send = request_of(peer, in.frame->send, true);
-      if (from.starting.front() == &send) from.starting.pop();  // its eager data was dropped
       send.theirs = in.frame->receive;
       send.source.reset();
       send.moved = 0;
@@ -74,61 +66,52 @@ P2PEngine::Request& P2PEngine::request_of(int peer, uint32_t number, bool sendin
   if (request.state == Request::kInactive || transfer.peer != peer || transfer.sending != sending) {
     reject_frame(peer);
   }
-  if (sending) pop_before(peers_[peer].unread, request.ordinal + 1);
   request.stuck.reset();
   return request;
 }
 
-void P2PEngine::write_rtr(Request& receive) {
+bool P2PEngine::has_credit(const Transfer& send) const {
+  const Peer& to = peers_[send.peer];
+  size_t bytes = send.tensor.bytes();
+  return bytes <= channel_.eager_bytes() &&
+         static_cast<uint16_t>(to.spent - to.regained) + credit_for(bytes) <= most_credit();
+}
+
+// Every frame carries the credit, so it takes one of its own only if data flows one way. If there
+// is no room for that, the sender learns of it from a later frame, at the latest from a CTS.
+void P2PEngine::free_credit(const Request& receive) {
   int peer = receive.transfer.peer;
   Peer& from = peers_[peer];
-  if (from.announced != nullptr || receive.transfer.tensor.bytes() >= channel_.rtr_bytes()) return;
-  receive.theirs = from.rts_read;
-  if (claim(receive, Frame::kRtr, 0) == nullptr) return;
+  from.freed += credit_for(receive.transfer.tensor.bytes());
+  if (static_cast<uint16_t>(from.freed - from.told) < most_credit() / 2) return;
+  if (claim(peer, {Frame::kCredit, DType::kUint8, 0, 0, 0, 0, 0, 0}) == nullptr) return;
   channel_.send(peer);
-  channel_.notify(peer);
-  from.announced = &receive;
-}
-
-// The RTR is for the first send that the peer had not read, which may have yet to be posted.
-void P2PEngine::read_rtr(int peer, const Frame& rtr) {
-  Peer& to = peers_[peer];
-  pop_before(to.unread, rtr.send);
-  if (to.unread.front() == nullptr) {
-    to.rtr = rtr;
-    return;
-  }
-  Request& send = to.unread.pop();
-  apply_rtr(send, rtr);
-  if (send.state == Request::kUnanswered) end_data(send);
-}
-
-// A receive of another length or dtype reports the mismatch, to this rank too.
-void P2PEngine::apply_rtr(Request& send, const Frame& rtr) {
-  const Transfer& transfer = send.transfer;
-  send.ready = rtr.tag == transfer.tag && rtr.count == transfer.tensor.count &&
-               rtr.dtype == transfer.tensor.dtype;
 }
 
 void P2PEngine::read_rts(int peer, FrameView in) {
   const Frame& rts = *in.frame;
+  bool eager = rts.type == Frame::kEager;
   Request* receive = take_receive(peer, rts.tag);
   bool expected = receive != nullptr;
   if (expected) {
     match(*receive, peer, rts.send, rts.count, rts.dtype);
+    if (eager) free_credit(*receive);
   } else {
     receive = &new_request({0, false, peer, rts.tag, {nullptr, rts.count, rts.dtype, {}}});
     receive->theirs = rts.send;
     unexpected_.push(peer, rts.tag, *receive);
+    if (Tensor& tensor = receive->transfer.tensor; eager) {
+      if (rts.count > elements_in(channel_.eager_bytes(), rts.dtype)) reject_frame(peer);
+      tensor.data = receive->early.emplace(tensor.bytes()).data();
+    }
   }
-  if (rts.type == Frame::kRts && rts.bytes == sizeof(RemoteAddress)) {
+  if (eager) {
+    peers_[peer].eager = receive;
+    return read_data(*receive, in);
+  }
+  if (rts.bytes == sizeof(RemoteAddress)) {
     std::memcpy(&receive->source.emplace(), in.payload, sizeof(RemoteAddress));
   }
-  Peer& from = peers_[peer];
-  from.rts_read++;
-  receive->ready = std::exchange(from.announced, nullptr) == receive;
-  from.eager = expected && rts.type == Frame::kEager ? receive : nullptr;
-  if (from.eager != nullptr) return read_data(*receive, in);
   if (expected) ask_for_data(*receive);
 }
 
@@ -142,7 +125,7 @@ void P2PEngine::read_data(Request& receive, FrameView in) {
   from.flowed = true;
   if (receive.left() > 0) return;
   if (from.eager == &receive) from.eager = nullptr;
-  receive.ready ? complete(receive) : from.replies.push(receive);
+  if (!receive.early) complete(receive);
 }
 
 void P2PEngine::ask_for_data(Request& receive) {
@@ -176,7 +159,7 @@ bool P2PEngine::write(int peer) {
 bool P2PEngine::write_reply(Request& receive) {
   Peer& to = peers_[receive.transfer.peer];
   Frame::Type type = receive.source ? Frame::kFetched : Frame::kCts;
-  if (receive.left() == 0) type = Frame::kAck;
+  if (receive.source && receive.left() == 0) type = Frame::kAck;
   if (claim(receive, type, 0) == nullptr) return false;
   channel_.send(receive.transfer.peer);
   to.replies.pop();
@@ -189,7 +172,7 @@ bool P2PEngine::write_reply(Request& receive) {
 bool P2PEngine::write_start(Request& send) {
   const Tensor& tensor = send.transfer.tensor;
   Peer& to = peers_[send.transfer.peer];
-  if (tensor.bytes() <= channel_.eager_bytes()) {
+  if (send.eager) {
     if (!write_data(send, send.moved == 0 ? Frame::kEager : Frame::kMore)) return false;
     if (send.left() > 0) return true;
     to.starting.pop();
@@ -197,7 +180,7 @@ bool P2PEngine::write_start(Request& send) {
     return true;
   }
   if (RemoteAddress address{};
-      !send.source && tensor.is_plain() &&
+      !send.source && tensor.is_plain() && tensor.bytes() > channel_.eager_bytes() &&
       channel_.expose(send.transfer.peer, {tensor.data, tensor.bytes()}, address)) {
     send.source = address;
   }
@@ -211,23 +194,30 @@ bool P2PEngine::write_start(Request& send) {
 }
 
 void P2PEngine::end_data(Request& send) {
+  if (!channel_.needs_flush()) return complete(send);
   send.state = Request::kUnanswered;
-  if (send.ready) peers_[send.transfer.peer].flushing.push(send);
+  peers_[send.transfer.peer].flushing.push(send);
 }
 
 bool P2PEngine::write_data(Request& send, Frame::Type type) {
   const Tensor& tensor = send.transfer.tensor;
   size_t most = elements_in(channel_.payload_bytes(tensor.bytes()), tensor.dtype);
   Slice slice{&tensor, send.moved, std::min(send.left(), most)};
-  // The RTR of a peer that has since left must not end the send.
-  if (type == Frame::kEager && channel_.has_left(send.transfer.peer)) return false;
+  // The send then waits, and so fails with the reason.
+  if (channel_.has_left(send.transfer.peer)) return false;
   std::byte* payload = claim(send, type, slice.bytes());
   if (payload == nullptr) return false;
-  channel_.fill(payload, slice);
-  channel_.send(send.transfer.peer);
-  peers_[send.transfer.peer].flowed = true;
+  write_payload(send.transfer.peer, payload, slice);
   send.moved += slice.count;
   return true;
+}
+
+void P2PEngine::write_payload(int peer, std::byte* payload, const Slice& slice) {
+  channel_.fill(payload, slice);
+  channel_.send(peer);
+  Peer& to = peers_[peer];
+  to.flowed = to.got_data = true;
+  to.frames_since_data = 0;
 }
 
 // Reads a part of the first receive in its peer's `moving`. The reply tells the sender that the
@@ -250,20 +240,26 @@ bool P2PEngine::fetch(Request& receive) {
   return true;
 }
 
-// Fills the header of the request's next frame and returns its payload, or null if there is no
-// room.
 std::byte* P2PEngine::claim(Request& request, Frame::Type type, size_t bytes) {
   const Transfer& transfer = request.transfer;
-  FrameView out = channel_.claim(transfer.peer, bytes);
+  std::byte* payload =
+      claim(transfer.peer, {type, transfer.tensor.dtype, 0, static_cast<uint32_t>(bytes),
+                            transfer.sending ? request.number : request.theirs,
+                            transfer.sending ? request.theirs : request.number, transfer.tag,
+                            transfer.tensor.count});
+  if (payload != nullptr) request.stuck.reset();
+  return payload;
+}
+
+// Fills the header of the next frame for the peer and returns its payload, or null if there is no
+// room. The caller then sends it.
+std::byte* P2PEngine::claim(int peer, Frame frame) {
+  FrameView out = channel_.claim(peer, frame.bytes);
   if (!out) return nullptr;
-  *out.frame = {type,
-                transfer.tensor.dtype,
-                static_cast<uint32_t>(bytes),
-                transfer.sending ? request.number : request.theirs,
-                transfer.sending ? request.theirs : request.number,
-                transfer.tag,
-                transfer.tensor.count};
-  request.stuck.reset();
+  Peer& to = peers_[peer];
+  frame.credit = to.told = to.freed;
+  to.frames_since_data++;
+  *out.frame = frame;
   return out.payload;
 }
 

@@ -125,6 +125,16 @@ inline Error gave_up_on(const Transfer& transfer, Code why) {
           transfer.peer};
 }
 
+// For ProcessGroup::close. Any other failure of a peer is that peer's to report.
+template <class Rethrow>
+void throw_if_mismatch(Rethrow rethrow) {
+  try {
+    rethrow();
+  } catch (const Error& failure) {
+    if (failure.code() == Code::kMismatch) throw;
+  }
+}
+
 struct Completion {
   uint64_t id;
   int peer;
@@ -174,7 +184,7 @@ class ProcessGroup {
     return *this;
   }
 
-  // Compares the step's signature with the peers', and performs it.
+  // Performs the step, and compares its signature with that of each rank whose data it takes.
   virtual void run(const Step& step, const WaitContext& ctx) = 0;
 
   // Follows a barrier, on all ranks. Returns `bytes` of zeros that the peers reach directly, or
@@ -183,6 +193,9 @@ class ProcessGroup {
                                               const Step& /*barrier*/, const WaitContext& /*ctx*/) {
     return nullptr;
   }
+
+  // Performs a send of host memory if that needs no wait, and returns whether it did.
+  virtual bool try_send(const Transfer& /*send*/) { return false; }
 
   // Queues a transfer behind the earlier ones with the same peer and tag, and may start it. It
   // never waits.
@@ -207,6 +220,11 @@ class ProcessGroup {
   // Tells the peers why this rank gives up, and wakes its own waiting calls. Only the first cause
   // counts.
   virtual void abort(const Error& cause) = 0;
+
+  // Comes last for a rank that leaves in order, after an abort with kClosed. A rank that only gives
+  // does not wait, so this is its last chance to throw: for data that nobody took, given by this
+  // rank or to it, or for a mismatch that a peer has found since this rank gave.
+  virtual void close() {}
 };
 
 }  // namespace goc10d

@@ -1,6 +1,7 @@
 // The kinds of collective, and the summary of a call that all ranks must agree on.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -68,6 +69,15 @@ struct Signature {
   }
 };
 static_assert(sizeof(Signature) == 24);
+
+// Adds a call to a digest of those before it. Ranks that run ahead compare their digests later.
+inline uint64_t extend_history(uint64_t history, const Signature& signature) {
+  std::array<uint64_t, 3> words{};
+  std::memcpy(words.data(), &signature, sizeof signature);
+  uint64_t sum = (history ^ words[0]) * 0x9e3779b97f4a7c15 + words[1] * 0xc2b2ae3d27d4eb4f +
+                 words[2] * 0x165667b19e3779f9;
+  return sum ^ (sum << 32 | sum >> 33);
+}
 
 // For example "call 3, AllReduce(1024 x float32, Sum)".
 std::string describe(const Signature& signature);

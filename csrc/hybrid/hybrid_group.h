@@ -39,6 +39,10 @@ class HybridGroup final : public ProcessGroup {
   WaitGraph* wait_graph() override { return remote_->wait_graph(); }
   PublishedWord* published_word() override { return remote_->published_word(); }
   void abort(const Error& cause) override;
+  void close() override {
+    local_->close();
+    remote_->close();
+  }
 
  private:
   bool leads() const { return rank_ == leaders_[host_]; }

@@ -12,6 +12,7 @@
 #include "kernels/reduce.h"
 #include "local/buffer_writer.h"
 #include "local/flag_barrier.h"
+#include "local/one_way_buffer.h"
 #include "local/region.h"
 
 namespace goc10d::local {
@@ -30,6 +31,11 @@ struct Workspace {
         dsts(peers.size()),
         factors(peers.size()),
         spans(peers.size()) {}
+
+  // Waits for the ranks that give to this one.
+  void arrive(const Step& step, const WaitContext& ctx) {
+    rooted(step.kind) ? barrier.arrive_one_way(step, ctx) : barrier.arrive_and_wait(step, ctx);
+  }
 
   // The reduction of srcs, one per rank, into the first dst_len of dsts.
   Reduction reduction(const Step& step, size_t bytes, size_t dst_len) {
@@ -92,14 +98,16 @@ struct Workspace {
   std::vector<double> factors;
   std::vector<Span> spans;
   Buffer scratch;
-  size_t one_way_offset = 0;  // of the next chunk; the same on both ranks
+  OneWayBuffer one_way;
 };
 
 // one_shot.cc
 void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx);
-void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx);
 void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitContext& ctx);
 void run_in_mailboxes(Workspace& workspace, const Step& step, const WaitContext& ctx);
+
+// one_way.cc
+void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx);
 
 // two_shot.cc
 void reduce_in_shards(Workspace& workspace, const Step& step, const WaitContext& ctx);

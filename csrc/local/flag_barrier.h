@@ -1,16 +1,19 @@
-// The one way in which local ranks synchronise: all of them pass numbered epochs together.
+// The one way in which local ranks synchronise: all of them pass the same numbered epochs.
 //
-// A rank writes what it has for the next epoch, calls arrive_and_wait, and may then read what the
-// others wrote for that epoch until it calls arrive_and_wait again. There are three places to
-// write:
+// A rank writes what it has for the next epoch, arrives there, and may then read what the ranks
+// that it waited for wrote for that epoch, until it arrives at the next. There are two kinds:
 //
-//   inline data       in the flag itself, read by all
-//   broadcast buffer  read by all
-//   mailbox           one for each peer
+//   arrive_and_wait   waits for all ranks
+//   arrive_one_way    for a call with a root, waits only for the ranks that give to this one
 //
-// Inline data and broadcast buffers alternate between two copies. Two ranks swap their pair of
-// mailboxes on every epoch instead, so that each writes to cache lines that it has just read: that
-// more than halves the time of a large all-reduce on cores that share no cache.
+// So a rank that only gives runs ahead, by at most the kFlags of its ring. Each flag carries a
+// digest of the calls so far, so one comparison also covers the epochs in which nobody looked.
+//
+// Every epoch may have inline data, in the flag itself. A one-way epoch has more in a OneWayBuffer.
+// The others have a broadcast buffer, which all read, and a mailbox for each peer. Broadcast
+// buffers alternate between two copies. Two ranks swap their pair of mailboxes instead, so that
+// each writes to cache lines that it has just read: that more than halves the time of a large
+// all-reduce on cores that share no cache.
 #pragma once
 
 #include <cstddef>
@@ -32,8 +35,20 @@ class FlagBarrier {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  // Waits until all ranks have reached the next epoch with the same signature.
+  // Both throw unless the ranks that they wait for have made the same calls as this one.
   void arrive_and_wait(const Step& step, const WaitContext& ctx);
+  void arrive_one_way(const Step& step, const WaitContext& ctx);
+
+  uint64_t epoch() const { return epoch_; }
+  // All ranks are known to have arrived at this epoch, and so to be done with the earlier ones.
+  uint64_t confirmed() const { return confirmed_; }
+  // Waits for that, for an epoch at which this rank has arrived.
+  void confirm(uint64_t epoch, const WaitContext& ctx);
+
+  bool is_ahead() const { return segment_.rank_state(rank_).last_given.load() > confirmed_; }
+  // For a rank that has closed the group. Throws if a rank ran ahead in a call that another has
+  // made differently, or will never make.
+  void check_unconfirmed() const;
 
   std::byte* inline_out() const { return flag(rank_, epoch_ + 1).inline_data.data(); }
   const std::byte* inline_in(int peer) const { return flag(peer, epoch_).inline_data.data(); }
@@ -52,36 +67,55 @@ class FlagBarrier {
   // A broadcast buffer with one reader may as well be a mailbox. A rank never reads its own
   // broadcast buffer.
   std::byte* bcast_out() const {
-    return size_ == 2 ? outbox(1 - rank_) : segment_.bcast_buffer(rank_, epoch_ + 1);
+    return size_ == 2 ? outbox(1 - rank_) : segment_.bcast_buffer(rank_, barriers_ + 1);
   }
   const std::byte* bcast_in(int peer) const {
-    return size_ == 2 ? inbox(peer) : segment_.bcast_buffer(peer, epoch_);
+    return size_ == 2 ? inbox(peer) : segment_.bcast_buffer(peer, barriers_);
   }
 
   size_t mailbox_bytes() const { return segment_.mailbox_bytes(); }
   std::byte* inbox(int peer) const {
-    return epoch_ % 2 ? segment_.mailbox(peer, rank_) : segment_.mailbox(rank_, peer);
+    return barriers_ % 2 ? segment_.mailbox(peer, rank_) : segment_.mailbox(rank_, peer);
   }
   std::byte* outbox(int peer) const { return inbox(peer); }
 
   double factor(int peer) const { return flag(peer, epoch_).factor; }
 
  private:
-  Flag& flag(int rank, uint64_t epoch) const { return segment_.rank_state(rank).flags[epoch % 2]; }
-  bool arrived(int rank) const {
-    return flag(rank, epoch_).epoch.load(std::memory_order_acquire) == epoch_;
+  // The ranks from `next` up to `end`, which are to arrive at `epoch`.
+  struct Awaited {
+    uint64_t epoch;
+    int next;
+    int end;
+  };
+
+  Flag& flag(int rank, uint64_t epoch) const {
+    return segment_.rank_state(rank).flags[epoch % kFlags];
+  }
+  // Whether the rank has reached the epoch. A later one may have taken its flag by now.
+  bool arrived(int rank, uint64_t epoch) const {
+    return flag(rank, epoch).stamp.load(std::memory_order_acquire).since(epoch) >= 0;
   }
 
-  bool all_arrived(const Signature& ours, int& next) const;
-  void sleep_until_all_arrive(const Signature& ours, int next, const WaitContext& ctx) const;
-  void check_peers(const Signature& ours, int next, bool probe) const;
-  std::vector<LateRank> late_ranks() const;
+  void arrive(const Step& step);
+  void leave() const;
+  void wait(Awaited awaited, const WaitContext& ctx);
+  bool arrived_alike(int peer, uint64_t epoch) const;
+  bool all_arrived(Awaited& awaited) const;
+  void sleep_until_all_arrive(Awaited awaited, const WaitContext& ctx) const;
+  void check_peers(const Awaited& awaited, bool probe) const;
+  Error first_mismatch(int peer, uint64_t last) const;
+  std::vector<LateRank> late_ranks(const Awaited& awaited) const;
 
   PeerTable& peers_;
   const Segment segment_;
   const int rank_;
   const int size_;
   uint64_t epoch_ = 0;
+  uint64_t confirmed_ = 0;
+  uint64_t barriers_ = 0;  // the epochs at which all ranks waited for all
+  uint64_t history_ = 0;   // a digest of the signatures of all epochs
+  Signature signature_;    // of the last epoch
   SpinWait spin_wait_;
 };
 

@@ -61,10 +61,11 @@ class LocalGroup final : public ProcessGroup {
     bool is_long = step.longest * (size - 1) > wait_bytes;
     if (direct_ && is_long) return run_directly(workspace_, step, ctx);
     if (allocations_ > 0 && is_long && run_in_region(workspace_, regions_, step, ctx)) return;
-    if (size == 2 && rooted(step.kind) && is_long) return run_one_way(workspace_, step, ctx);
-    if (per_rank) return run_in_mailboxes(workspace_, step, ctx);
-    if (reduces(step.kind) && is_long && shards_pay(step))
+    if (reduces(step.kind) && !per_rank && is_long && shards_pay(step)) {
       return reduce_in_shards(workspace_, step, ctx);
+    }
+    if (rooted(step.kind)) return run_one_way(workspace_, step, ctx);
+    if (per_rank) return run_in_mailboxes(workspace_, step, ctx);
     run_in_bcast_buffers(workspace_, step, ctx);
   }
 
@@ -87,6 +88,7 @@ class LocalGroup final : public ProcessGroup {
     return {region, region->own()};
   }
 
+  bool try_send(const Transfer& transfer) override { return p2p_.try_send(transfer); }
   void post(const Transfer& transfer) override { p2p_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
   void drop_transfers() noexcept override { p2p_.drop(); }
@@ -100,6 +102,18 @@ class LocalGroup final : public ProcessGroup {
     // Leaving is no failure: peers mind only if they wait for this rank.
     peers_.segment().header().barrier_event.notify_all();
     channel_.wake();
+  }
+
+  void close() override {
+    peers_.mark_closed();
+    if (peers_.failed()) {
+      bool gave = workspace_.barrier.is_ahead() || p2p_.has_sent();
+      if (gave) throw_if_mismatch([&] { peers_.throw_if_failed(); });
+      return;
+    }
+    workspace_.barrier.check_unconfirmed();
+    p2p_.check_unreceived();
+    p2p_.check_undelivered();
   }
 
  private:

@@ -16,7 +16,7 @@ void exchange(Workspace& workspace, const Step& step, const WaitContext& ctx, si
   size_t at = 0;
   do {
     if (step.gives(rank)) give(at);
-    workspace.barrier.arrive_and_wait(step, ctx);
+    workspace.arrive(step, ctx);
     if (step.takes(rank)) workspace.take(step, at, chunk, from);
     at += chunk;
   } while (at < step.longest);
@@ -33,7 +33,7 @@ void exchange_inline(Workspace& workspace, const Step& step, const WaitContext& 
       copy_bytes(barrier.inline_out() + part * stride, step.src[part].data, step.src[part].bytes);
     }
   }
-  barrier.arrive_and_wait(step, ctx);
+  workspace.arrive(step, ctx);
   if (!step.takes(rank)) return;
   for (int peer = 0; peer < size; peer++) {
     const std::byte* src =
@@ -68,31 +68,12 @@ void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) 
       [&](int peer) { return barrier.inline_in(peer) + ours; });
 }
 
-// For two ranks of which one is the root. The sender is at most one chunk ahead of the reader.
-// Short calls stay in the mailboxes, since they would take hundreds of calls to fault these pages
-// in.
-void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx) {
-  FlagBarrier& barrier = workspace.barrier;
-  int rank = barrier.rank();
-  int sender = to_root(step.kind) ? 1 - step.root : step.root;
-  size_t chunk = std::min(even_chunk(step.longest, Segment::kBcastBytes),
-                          (step.longest + kApart - 1) / kApart * kApart);
-  size_t& offset = workspace.one_way_offset;
-  for (size_t at = 0; at < step.longest; at += chunk, offset += chunk) {
-    if (offset + chunk > Segment::kOneWayBytes) offset = 0;
-    std::byte* buffer = barrier.peers().segment().one_way_buffer(sender) + offset;
-    if (rank == sender) workspace.give(buffer, step.src[1 - rank].cut(at, chunk), false);
-    barrier.arrive_and_wait(step, ctx);
-    if (step.takes(rank)) workspace.take(step, at, chunk, [&](int /*peer*/) { return buffer; });
-  }
-}
-
 // For a src that is the same for every peer.
 void run_in_bcast_buffers(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
   size_t chunk = even_chunk(step.longest, Segment::kBcastBytes);
-  bool warm = barrier.size() == 2 && !rooted(step.kind);
-  bool unread = barrier.size() == 1 || (to_root(step.kind) && barrier.rank() == step.root);
+  bool warm = barrier.size() == 2;
+  bool unread = barrier.size() == 1;
   exchange(
       workspace, step, ctx, chunk,
       [&](size_t at) {
@@ -110,7 +91,7 @@ void run_in_mailboxes(Workspace& workspace, const Step& step, const WaitContext&
       [&](size_t at) {
         for (int peer = 0; peer < barrier.size(); peer++) {
           if (peer == barrier.rank()) continue;
-          workspace.give(barrier.outbox(peer), step.src[peer].cut(at, chunk), !rooted(step.kind));
+          workspace.give(barrier.outbox(peer), step.src[peer].cut(at, chunk), true);
         }
       },
       [&](int peer) { return barrier.inbox(peer); });

@@ -11,7 +11,7 @@ PeerTable::PeerTable(std::unique_ptr<Host> host, int rank, int size)
 }
 
 PeerTable::~PeerTable() {
-  segment_.rank_state(rank_).closed.store(true);
+  mark_closed();
   wake_all();
 }
 

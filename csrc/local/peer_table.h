@@ -56,6 +56,10 @@ class PeerTable final : public WaitGraph, public PublishedWord {
     return wait.poll(ready, contention_, [this] { avoid_shared_core(); });
   }
 
+  void mark_closed() {
+    segment_.rank_state(rank_).closed.store(true);
+    std::atomic_thread_fence(std::memory_order_seq_cst);  // before a last look at the peers
+  }
   Presence presence(int peer) const;
   void check_present(int peer) const;
 

@@ -113,6 +113,11 @@ Presence RingChannel::presence(int peer) {
   return peers_.failed() ? Presence::kPresent : presence;
 }
 
+uint64_t RingChannel::abandoned(int peer) {
+  if (peers_.presence(peer) == Presence::kPresent) return 0;
+  return links_[peer].sent - links_[peer].out->released.load();
+}
+
 // Region 0 stands for the address space that threads share.
 bool RingChannel::expose(int /*peer*/, Span span, RemoteAddress& address) {
   address = {0, reinterpret_cast<uintptr_t>(span.data)};

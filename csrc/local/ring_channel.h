@@ -35,6 +35,10 @@ class RingChannel final : public FrameChannel {
   bool wait(const std::function<bool()>& progress) override;
   void wake() override;
   Presence presence(int peer) override;
+  bool has_left(int peer) override {
+    return peers_.failed() || segment_.rank_state(peer).closed.load();
+  }
+  uint64_t abandoned(int peer) override;
 
   // Short enough for other transfers to get their turn, and for a failed sender to wait for.
   size_t fetch_bytes() const override { return 1 << 20; }

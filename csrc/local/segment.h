@@ -22,10 +22,28 @@ constexpr size_t kApart = 128;
 
 constexpr size_t kInlineBytes = 88;
 
+// How many epochs a rank that only gives may run ahead of the slowest.
+constexpr uint64_t kFlags = 64;
+
+// The low half of an epoch's number, and a digest of the calls up to it, in one atomic word.
+class Stamp {
+ public:
+  Stamp() = default;
+  Stamp(uint64_t epoch, uint64_t history)
+      : word_(history >> 32 << 32 | static_cast<uint32_t>(epoch)) {}
+
+  // How many epochs this one comes after another.
+  int32_t since(uint64_t epoch) const { return static_cast<int32_t>(word_ - epoch); }
+  bool operator==(Stamp other) const { return word_ == other.word_; }
+
+ private:
+  uint64_t word_;
+};
+
 // A rank's arrival at an epoch. The call's signature and a tiny payload ride in the same cache
 // line, so checking the call and moving the data cost no more than the wait itself.
 struct alignas(kApart) Flag {
-  std::atomic<uint64_t> epoch;
+  std::atomic<Stamp> stamp;
   Signature signature;
   std::array<std::byte, kInlineBytes> inline_data;
   double factor;
@@ -34,7 +52,8 @@ static_assert(sizeof(Flag) == kApart);
 
 // Only its own rank writes a RankState, except for frame_event.
 struct RankState {
-  std::array<Flag, 2> flags;  // by the parity of the epoch: a fast rank may be one epoch ahead
+  std::array<Flag, kFlags> flags;                     // a ring, by epoch
+  alignas(kApart) std::atomic<uint64_t> last_given;   // the last epoch in which it only gave
   alignas(kApart) std::atomic<bool> accessing_peers;  // it is touching the tensors of its peers
   std::atomic<bool> fetching;                         // the same for a receive
   alignas(kApart) EventCount frame_event;
@@ -53,7 +72,7 @@ struct RankState {
 // A queue of frames from one rank to another. The receiver polls the next slot itself, so a frame
 // with a tiny payload costs it one cache miss. A longer payload lies in a block.
 struct Ring {
-  static constexpr uint32_t kSlots = 16;
+  static constexpr uint32_t kSlots = 64;
   static constexpr uint32_t kBlocks = 8;
 
   struct alignas(kApart) Slot {
@@ -75,13 +94,13 @@ struct Header {
 };
 
 // Sizes shrink as the group grows, so that a rank's mailboxes stay in its L2 cache and its share
-// of the segment is about 9 MiB at most, up to 128 ranks. Pages count only once they are touched,
+// of the segment is about 10 MiB at most, up to 128 ranks. Pages count only once they are touched,
 // and most are touched only by long transfers, each of which takes up to 1 MiB.
 class Segment {
  public:
   static constexpr size_t kBcastBytes = 128 << 10;
   // A line is far cheaper to write again once it has left its reader's L2 cache, so data that flows
-  // one way between two ranks cycles through this much memory.
+  // one way cycles through this much memory.
   static constexpr size_t kOneWayBytes = 1 << 20;
 
   explicit Segment(int size, std::byte* base = nullptr)
@@ -91,7 +110,8 @@ class Segment {
         block_bytes_(share_of(kBlocksBytes / Ring::kBlocks, kPage / 2, kBcastBytes)),
         rings_(sizeof(Header) + size_ * sizeof(RankState)),
         bcast_buffers_((rings_ + size_ * size_ * sizeof(Ring) + kPage - 1) / kPage * kPage),
-        mailboxes_(bcast_buffers_ + size_ * (size_ == 2 ? kOneWayBytes : 2 * kBcastBytes)),
+        one_way_buffers_(bcast_buffers_ + size_ * 2 * kBcastBytes),
+        mailboxes_(one_way_buffers_ + size_ * kOneWayBytes),
         blocks_(mailboxes_ + size_ * size_ * mailbox_bytes_) {}
 
   size_t bytes() const { return blocks_ + size_ * size_ * Ring::kBlocks * block_bytes_; }
@@ -105,11 +125,12 @@ class Segment {
   Ring& ring(int from, int to) const {
     return reinterpret_cast<Ring*>(base_ + rings_)[pair(from, to)];
   }
-  std::byte* bcast_buffer(int rank, uint64_t epoch) const {
-    return base_ + bcast_buffers_ + (epoch % 2 * size_ + rank) * kBcastBytes;
+  std::byte* bcast_buffer(int rank, uint64_t barrier) const {
+    return base_ + bcast_buffers_ + (barrier % 2 * size_ + rank) * kBcastBytes;
   }
-  // Two ranks have these in place of broadcast buffers.
-  std::byte* one_way_buffer(int from) const { return base_ + bcast_buffers_ + from * kOneWayBytes; }
+  std::byte* one_way_buffer(int from) const {
+    return base_ + one_way_buffers_ + from * kOneWayBytes;
+  }
   std::byte* mailbox(int from, int to) const {
     return base_ + mailboxes_ + pair(from, to) * mailbox_bytes_;
   }
@@ -137,6 +158,7 @@ class Segment {
   size_t block_bytes_;
   size_t rings_;  // this and the rest are offsets
   size_t bcast_buffers_;
+  size_t one_way_buffers_;
   size_t mailboxes_;
   size_t blocks_;
 };

@@ -53,12 +53,14 @@ class GpuGroup : public ProcessGroup {
     return host_->allocate(bytes, wanted, barrier, ctx);
   }
 
+  bool try_send(const Transfer& send) override { return host_->try_send(send); }
   void post(const Transfer& transfer) override { host_->post(transfer); }
   Completion await(const WaitContext& ctx) override { return host_->await(ctx); }
   void drop_transfers() noexcept override { host_->drop_transfers(); }
   void check_present(int peer) override { host_->check_present(peer); }
   WaitGraph* wait_graph() override { return host_->wait_graph(); }
   void abort(const Error& cause) override { host_->abort(cause); }
+  void close() override { host_->close(); }
 
  protected:
   // A small round before a call.
@@ -148,6 +150,7 @@ class NcclGroup final : public GpuGroup {
     GpuGroup::run(step, ctx);
   }
 
+  bool try_send(const Transfer& /*send*/) override { return false; }
   void post(const Transfer& transfer) override { transfers_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return transfers_.await(ctx); }
   void drop_transfers() noexcept override { transfers_.drop(); }

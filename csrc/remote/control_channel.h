@@ -32,11 +32,10 @@ class ControlChannel final : public FrameChannel {
   void watch(int peer) override { control_.link(peer); }
   Presence presence(int peer) override;
 
-  // On Gloo and MPI, an RTR and the wait for a flush cost more than the acknowledgement. A longer
-  // message may linger in the kernel, which drops it if a credit comes after the process has ended.
-  size_t rtr_bytes() const override { return control_.traits().blocking ? 0 : 12 << 10; }
   bool has_left(int peer) override;
+  bool needs_flush() const override { return true; }
   bool flushed(int peer) override { return control_.transport().flushed(peer, Header::kFrame); }
+  uint64_t abandoned(int peer) override;
 
   bool expose(int peer, Span span, RemoteAddress& address) override;
   void advance(RemoteAddress address) override;

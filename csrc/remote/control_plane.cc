@@ -18,24 +18,27 @@ ControlPlane::ControlPlane(std::unique_ptr<Transport> transport, int rank, int s
   transport_->start(*this);
 }
 
+ControlPlane::~ControlPlane() {
+  say_goodbye();
+  transport_->stop();
+}
+
 // The answer to a goodbye says that the peer has all our messages, so that the connection can
 // close.
-ControlPlane::~ControlPlane() {
-  try {
-    closing_ = true;
-    Members due;
-    for (int peer : everyone_) {
-      if (peer == rank_ || !outboxes_[peer].linked) continue;
-      post(peer, Message(Header::kGoodbye));
-      if (traits().progress_thread) due.push_back(peer);
-    }
-    await(timeouts::kGoodbye, [&](PeerStates& states) {
-      while (!due.empty() && states[due.back()].presence != Presence::kPresent) due.pop_back();
-      return due.empty();
-    });
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the peers will see a lost connection instead
+void ControlPlane::say_goodbye() noexcept try {
+  if (std::exchange(said_goodbye_, true)) return;
+  begin_closing();
+  Members due;
+  for (int peer : everyone_) {
+    if (peer == rank_ || !outboxes_[peer].linked) continue;
+    post(peer, Message(Header::kGoodbye));
+    if (traits().progress_thread) due.push_back(peer);
   }
-  transport_->stop();
+  await(timeouts::kGoodbye, [&](PeerStates& states) {
+    while (!due.empty() && states[due.back()].presence != Presence::kPresent) due.pop_back();
+    return due.empty();
+  });
+} catch (...) {  // NOLINT(bugprone-empty-catch): the peers will see a lost connection instead
 }
 
 void ControlPlane::post(int peer, Message message) {
@@ -79,7 +82,7 @@ void ControlPlane::deliver(Message message) {
   int dead = type == Header::kDeath ? everyone_.at(message.read<int32_t>()) : kNoRank;
   if (type == Header::kFailure) pass_on(message, failure_passed_on_);
   if (type == Header::kDeath) pass_on(message, death_passed_on_);
-  if (type == Header::kGoodbye) post(from, Message(Header::kGoodbye));
+  if (type == Header::kGoodbye) post(from, Message::of(Header::kGoodbye, !closing_));
   if (type == Header::kPing) {
     Signature entered = with_states([&](PeerStates& states) { return states[rank_].entered; });
     post(from, Message::of(Header::kPong, Pong{node_.awaited(), entered}));

@@ -82,6 +82,11 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
   void hold_report(const WaitContext& ctx);
   void release_report();
 
+  // A rank that leaves in order first stops answering goodbyes as one that goes on. It can then
+  // look at what it has been sent, and after say_goodbye at what its peers have left behind.
+  void begin_closing() { closing_ = true; }
+  void say_goodbye() noexcept;
+
   // Throws the reason for which a bulk transfer with the peer broke.
   [[noreturn]] void explain_broken(int peer);
 
@@ -116,6 +121,7 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
   WaitNode node_{};
   std::atomic<uint64_t> published_{0};
   std::atomic<bool> closing_{false};
+  bool said_goodbye_ = false;
   std::atomic<bool> failure_passed_on_{false};
   std::atomic<bool> death_passed_on_{false};
 

@@ -23,7 +23,7 @@ struct alignas(16) Header {
     kWord,     // the answer
     kFailure,  // with a FailureMessage
     kDeath,    // with the rank whose connection has dropped
-    kGoodbye,  // the last control message
+    kGoodbye,  // the last control message, with true if it only answers the addressee's
     kTypes,
   };
 

@@ -36,8 +36,9 @@ class PeerStates {
     uint64_t word = 0;           // that it had published, at the last fetch
     bool fetching = false;
     bool failed = false;
-    bool reported = false;      // its own report has come, and so has all that it sent before
-    bool owes_goodbye = false;  // so that the loss of its connection means that it has died
+    bool reported = false;          // its own report has come, and so has all that it sent before
+    bool owes_goodbye = false;      // so that the loss of its connection means that it has died
+    bool answered_goodbye = false;  // so it has not closed the group itself
     Presence presence = Presence::kPresent;
     Clock::time_point left;
   };
@@ -76,6 +77,7 @@ class PeerStates {
         return;
       }
       case Header::kGoodbye:
+        if (from.presence == Presence::kPresent) from.answered_goodbye = message.read<bool>();
         return leave(message->from, Presence::kClosed);
       default:
         return;

@@ -36,6 +36,22 @@ void RemoteGroup::check_present(int peer) {
   });
 }
 
+void RemoteGroup::close() {
+  bool gave = p2p_.has_sent();
+  auto has_failed = [&] {
+    return control_.with_states([&](const PeerStates& states) {
+      if (gave) throw_if_mismatch([&] { states.throw_if_failed(); });
+      return states.any_failed();
+    });
+  };
+  control_.begin_closing();
+  control_.transport().progress();
+  if (has_failed()) return;
+  p2p_.check_unreceived();
+  control_.say_goodbye();
+  if (!has_failed()) p2p_.check_undelivered();
+}
+
 void RemoteGroup::check_all_present() {
   control_.transport().progress();
   control_.with_states([](const PeerStates& states) {

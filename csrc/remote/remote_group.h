@@ -26,6 +26,7 @@ class RemoteGroup final : public ProcessGroup {
   WaitGraph* wait_graph() override { return &control_; }
   PublishedWord* published_word() override { return &control_; }
   void abort(const Error& cause) override { control_.report(cause); }
+  void close() override;
 
   // Throws if any rank is known to have left or failed. It makes progress, without which a rank on
   // MPI could not tell whom it waits for.

@@ -1,0 +1,42 @@
+// Calls with a root. A giver copies out what it gives and goes on, and a taker waits only for its
+// givers. So a long call is a pipeline of chunks, and so is a run of short calls.
+#include "local/algorithms.h"
+
+namespace goc10d::local {
+namespace {
+
+// Short enough for a taker to start soon, and to find the chunk in the giver's cache.
+constexpr size_t kChunkBytes = 64 << 10;
+
+}  // namespace
+
+void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx) {
+  FlagBarrier& barrier = workspace.barrier;
+  const Segment& segment = barrier.peers().segment();
+  int rank = barrier.rank();
+  bool gives = (rank == step.root) == from_root(step.kind) && barrier.size() > 1;
+  // The root of a scatter writes a part for each other rank, in their order.
+  bool scatters = src_per_rank(step.kind);
+  int parts = scatters ? std::max(barrier.size() - 1, 1) : 1;
+  size_t most = parts <= 4 ? kChunkBytes : OneWayBuffer::kMostBytes / parts / kApart * kApart;
+  size_t chunk = (even_chunk(step.longest, most) + kApart - 1) / kApart * kApart;
+  size_t ours = scatters ? (rank - (rank > step.root ? 1 : 0)) * chunk : 0;
+
+  for (size_t at = 0; at < step.longest; at += chunk) {
+    size_t offset = workspace.one_way.place(parts * chunk);
+    if (gives) {
+      workspace.one_way.claim(barrier, ctx);
+      for (int part = 0; part < parts; part++) {
+        Span src = step.src[scatters ? part + (part >= rank ? 1 : 0) : step.root];
+        workspace.give(segment.one_way_buffer(rank) + offset + part * chunk, src.cut(at, chunk),
+                       false);
+      }
+    }
+    barrier.arrive_one_way(step, ctx);
+    if (!step.takes(rank)) continue;
+    workspace.take(step, at, chunk,
+                   [&](int peer) { return segment.one_way_buffer(peer) + offset + ours; });
+  }
+}
+
+}  // namespace goc10d::local
