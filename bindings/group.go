@@ -23,15 +23,15 @@ typedef struct {
 	goc10d_call call;
 	goc10d_tensor dst, src;
 	goc10d_group* group;
+	goc10d_error* failure; // a result would cost cgo two more calls
 } plain_call;
 
-static goc10d_error* run_plain(uintptr_t address, char* dst, char* src) {
+static void run_plain(uintptr_t address, char* dst, char* src) {
 	plain_call* c = (plain_call*)address;
 	c->dst.data = dst;
 	c->src.data = src;
-	goc10d_error* failure = goc10d_run(c->group, &c->call);
+	c->failure = goc10d_run(c->group, &c->call);
 	c->dst.data = c->src.data = NULL; // C may keep no Go pointer beyond the call
-	return failure;
 }
 */
 import "C"
@@ -92,7 +92,7 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 	plain.call = C.goc10d_call{
 		struct_size: C.sizeof_goc10d_call, dst: &plain.dst, src: &plain.src, interrupt: config.interrupt,
 	}
-	return &Group{c: group, caller: joiner, handle: handle, plain: plain, transfers: newTransferState()}, nil
+	return &Group{c: group, caller: joiner, handle: handle, plain: plain, transfers: newTransferState(group)}, nil
 }
 
 // Backend names the backend in use.
@@ -109,7 +109,8 @@ func (g *Group) Run(interrupt Interrupt, call *Call, dst, src []Tensor) error {
 	c.dst_len, c.src_len = C.size_t(len(dst)), C.size_t(len(src))
 	var failure *C.goc10d_error
 	if isPlain(dst) && isPlain(src) {
-		failure = C.run_plain(address(p), describePlain(dst, &p.dst), describePlain(src, &p.src))
+		C.run_plain(address(p), describePlain(dst, &p.dst), describePlain(src, &p.src))
+		failure = p.failure
 	} else {
 		failure = g.runPinned(*c, dst, src)
 	}

@@ -77,7 +77,7 @@ func (*Group) Alloc(Interrupt, uint32, int, bool) (unsafe.Pointer, func(), error
 }
 
 // TrySend needs cgo.
-func (*Group) TrySend(*Transfer) (sent bool, _ error) { return false, errNoCgo }
+func (*Group) TrySend(*Transfer) bool { return false }
 
 // Post needs cgo.
 func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }

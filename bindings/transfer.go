@@ -9,20 +9,28 @@ extern void goc10dComplete(uintptr_t, uint64_t, int32_t);
 
 // Like a plain_call, this lives in C memory and gets its pointers as arguments.
 typedef struct {
+	goc10d_group* group;
+	// These are for the one goroutine in Await or SendRecv.
 	goc10d_send_recv_call call;
 	goc10d_transfer transfers[2];
 	goc10d_completion completion;
+	goc10d_error* failure;
+	// These are for the one in TrySend.
+	goc10d_transfer send;
+	int32_t sent;
 } transfer_state;
 
-static transfer_state* new_transfer_state(uintptr_t user) {
+static transfer_state* new_transfer_state(goc10d_group* group, uintptr_t user) {
 	transfer_state* s = calloc(1, sizeof *s);
 	if (s == NULL) abort(); // as C.malloc does
+	s->group = group;
 	s->call = (goc10d_send_recv_call){sizeof s->call, NULL, NULL, {goc10dPoll, user}, goc10dComplete};
-	s->transfers[0].struct_size = s->transfers[1].struct_size = sizeof(goc10d_transfer);
+	s->transfers[0].struct_size = s->transfers[1].struct_size = s->send.struct_size = sizeof(goc10d_transfer);
+	s->send.sending = 1;
 	return s;
 }
 
-static goc10d_error* send_recv(goc10d_group* group, uintptr_t state, int count, char* first, char* second) {
+static void send_recv(uintptr_t state, int count, char* first, char* second) {
 	transfer_state* s = (transfer_state*)state;
 	goc10d_transfer* last = &s->transfers[count - 1];
 	s->transfers[0].tensor.data = first;
@@ -30,35 +38,30 @@ static goc10d_error* send_recv(goc10d_group* group, uintptr_t state, int count, 
 	s->call.send = s->transfers[0].sending ? s->transfers : NULL;
 	s->call.receive = last->sending ? NULL : last;
 	s->call.source = -1;
-	goc10d_error* failure = goc10d_send_recv(group, &s->call);
+	s->failure = goc10d_send_recv(s->group, &s->call);
 	s->transfers[0].tensor = s->transfers[1].tensor = (goc10d_tensor){0}; // C may keep no Go pointer
-	return failure;
 }
 
-static goc10d_error* await(goc10d_group* group, uintptr_t state) {
+static void await(uintptr_t state) {
 	transfer_state* s = (transfer_state*)state;
-	return goc10d_await(group, s->call.interrupt, &s->completion);
+	s->failure = goc10d_await(s->group, s->call.interrupt, &s->completion);
 }
 
-typedef struct {
-	goc10d_error* failure;
-	int32_t sent;
-} try_result;
-
-static try_result try_send(goc10d_group* group, int32_t peer, int64_t tag, char* data, int64_t count, int32_t dtype) {
-	goc10d_transfer send = {sizeof send, 0, 1, peer, tag, {data, count, dtype}};
-	try_result result;
-	result.failure = goc10d_try_send(group, &send, &result.sent);
-	return result;
+static void try_send(uintptr_t state, char* data) {
+	transfer_state* s = (transfer_state*)state;
+	s->send.tensor.data = data;
+	goc10d_error* failure = goc10d_try_send(s->group, &s->send, &s->sent);
+	s->send.tensor.data = NULL;
+	if (failure != NULL) goc10d_error_free(failure);
 }
 
 // The fields come one by one, because Go would allocate a struct, and cgo would search it for pointers.
-static goc10d_error* post(goc10d_group* group, uint64_t id, int32_t sending, int32_t peer, int64_t tag,
+static goc10d_error* post(uintptr_t state, uint64_t id, int32_t sending, int32_t peer, int64_t tag,
 		char* data, int64_t count, int32_t dtype, int32_t device_type, int32_t device_index,
 		int32_t dims, int64_t* shape, int64_t* strides, uintptr_t stream) {
 	goc10d_transfer transfer = {sizeof transfer, id, sending, peer, tag,
 		{data, count, dtype, device_type, device_index, dims, shape, strides, stream}};
-	return goc10d_post(group, &transfer);
+	return goc10d_post(((transfer_state*)state)->group, &transfer);
 }
 */
 import "C"
@@ -69,17 +72,16 @@ import (
 	"unsafe"
 )
 
-// transferState belongs to the goroutine in Await or SendRecv.
 type transferState struct {
 	c      *C.transfer_state
 	caller *caller
 	handle cgo.Handle
 }
 
-func newTransferState() transferState {
+func newTransferState(group *C.goc10d_group) transferState {
 	s := transferState{caller: new(caller)}
 	s.handle = cgo.NewHandle(s.caller)
-	s.c = C.new_transfer_state(C.uintptr_t(s.handle))
+	s.c = C.new_transfer_state(group, C.uintptr_t(s.handle))
 	return s
 }
 
@@ -91,13 +93,17 @@ func (s transferState) free() {
 // address hides a pointer to C memory from cgo's checks, which take a fifth of a call.
 func address[T any](p *T) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(p))) }
 
-// TrySend performs a send of contiguous elements in host memory if that needs no wait, and reports whether it did.
-func (g *Group) TrySend(t *Transfer) (sent bool, _ error) {
+// TrySend performs a send of contiguous elements in host memory if that needs no wait, and reports whether
+// it did. Posting the send then reports any error. One goroutine at a time may call it.
+func (g *Group) TrySend(t *Transfer) bool {
 	if t.Tensor.View != nil {
-		return false, nil
+		return false
 	}
-	result := C.try_send(g.c, C.int32_t(t.Peer), C.int64_t(t.Tag), (*C.char)(t.Tensor.Data), C.int64_t(t.Tensor.Count), C.int32_t(t.Tensor.DType))
-	return result.sent != 0, takeError(result.failure)
+	s := g.transfers.c
+	s.send.peer, s.send.tag = C.int32_t(t.Peer), C.int64_t(t.Tag)
+	s.send.tensor.count, s.send.tensor.dtype = C.int64_t(t.Tensor.Count), C.int32_t(t.Tensor.DType)
+	C.try_send(address(s), (*C.char)(t.Tensor.Data))
+	return s.sent != 0
 }
 
 // Post queues a transfer. Whatever it returns, the caller unpins pins: at
@@ -106,7 +112,7 @@ func (g *Group) Post(t Transfer, pins *runtime.Pinner) error {
 	var c C.goc10d_tensor
 	pins.Pin(t.Tensor.Data)
 	t.Tensor.describe(&c, pins)
-	return takeError(C.post(g.c, C.uint64_t(t.ID), flag(t.Sending), C.int32_t(t.Peer), C.int64_t(t.Tag),
+	return takeError(C.post(address(g.transfers.c), C.uint64_t(t.ID), flag(t.Sending), C.int32_t(t.Peer), C.int64_t(t.Tag),
 		(*C.char)(t.Tensor.Data), c.count, c.dtype, c.device_type, c.device_index, c.dims, c.shape, c.strides, c.stream))
 }
 
@@ -114,9 +120,9 @@ func (g *Group) Post(t Transfer, pins *runtime.Pinner) error {
 func (g *Group) Await(interrupt Interrupt) (id uint64, peer int, err error) {
 	s := g.transfers.c
 	g.transfers.caller.interrupt = interrupt
-	err = takeError(C.await(g.c, address(s)))
+	C.await(address(s))
 	g.transfers.caller.interrupt = nil
-	return uint64(s.completion.id), int(s.completion.peer), err
+	return uint64(s.completion.id), int(s.completion.peer), takeError(s.failure)
 }
 
 // OnCompletion sets the function that SendRecv tells of each queued transfer that completes meanwhile.
@@ -135,8 +141,8 @@ func (g *Group) SendRecv(interrupt Interrupt, transfers []Transfer) (from int, e
 		data[i] = (*C.char)(t.Tensor.Data)
 	}
 	s.caller.interrupt = interrupt
-	failure := C.send_recv(g.c, address(s.c), C.int(len(transfers)), data[0], data[1])
+	C.send_recv(address(s.c), C.int(len(transfers)), data[0], data[1])
 	s.caller.interrupt = nil
 	pins.Unpin()
-	return int(s.c.call.source), takeError(failure)
+	return int(s.c.call.source), takeError(s.c.failure)
 }

@@ -93,6 +93,12 @@ func (ts *transfers) recordStart(t *transfer, refusal error) {
 	}
 }
 
+// recordInstant ends a send that has not waited, which is not worth reading the clock again.
+func (ts *transfers) recordInstant(t *transfer) {
+	e := ts.calls.End(t.sequence, nil)
+	e.End = e.Start
+}
+
 // recordEnd also notes whom a receive from any source has heard from.
 func (ts *transfers) recordEnd(t *transfer, peer int, err error) {
 	if e := ts.calls.End(t.sequence, err); e != nil && err == nil {

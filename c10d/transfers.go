@@ -86,6 +86,10 @@ func (ts *transfers) run(ctx context.Context, op string, list ...transfer) (from
 	g := ts.g
 	err = g.validateTransfers(ctx, op, true, list)
 	ts.mu.Lock()
+	if err == nil && len(list) == 1 && ts.trySend(ctx, &list[0]) {
+		ts.mu.Unlock()
+		return noRank, nil
+	}
 	if err != nil || g.builtIn == nil || !g.usable() || ctx.Err() != nil || !ts.tryDrive() {
 		ts.mu.Unlock()
 		return ts.postAndWait(ctx, op, list, err)
@@ -157,12 +161,12 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 		t.release()
 		refusal = g.opError(op, errFull("sends and receives are pending"))
 	}
+	if refusal == nil && ts.trySend(ctx, t) {
+		return sentWork
+	}
 	ts.recordStart(t, refusal)
 	if refusal != nil {
 		return finishedWork(refusal)
-	}
-	if ctx.Err() == nil && ts.trySend(t) {
-		return sentWork
 	}
 	w := &Work{progress: &ts.progress, source: noRank}
 	if ctx.Err() == nil {
@@ -179,18 +183,18 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 // sentWork stands for every send that has ended as it started.
 var sentWork = finishedWork(nil)
 
-// trySend spares a short send its slot, its pin and its Work. After an error, posting the send meets it again.
-func (ts *transfers) trySend(t *transfer) bool {
-	if t.kind != KindSend || ts.g.builtIn == nil || !ts.g.usable() {
+// trySend spares a short send its slot, its pin, its Work and a driver.
+func (ts *transfers) trySend(ctx context.Context, t *transfer) bool {
+	if t.kind != KindSend || ts.g.builtIn == nil || !ts.g.usable() || ctx.Err() != nil {
 		return false
 	}
 	var described bindings.Transfer
-	t.describe(&described)
-	if sent, _ := ts.g.builtIn.group.TrySend(&described); !sent {
+	if t.describe(&described); !ts.g.builtIn.group.TrySend(&described) {
 		return false
 	}
 	t.release()
-	ts.recordEnd(t, t.peer, nil)
+	ts.recordStart(t, nil)
+	ts.recordInstant(t)
 	return true
 }
 

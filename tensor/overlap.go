@@ -3,6 +3,8 @@ package tensor
 import (
 	"iter"
 	"slices"
+
+	"github.com/goc10d/goc10d/internal/raw"
 )
 
 // Aliases reports whether t and u view the same elements in the same order, whatever their shapes.
@@ -14,10 +16,13 @@ func (t Tensor) Aliases(u Tensor) bool {
 // Overlaps reports whether t and u share a byte. Views that only interleave,
 // such as two columns of a matrix, do not.
 func (t Tensor) Overlaps(u Tensor) bool {
-	if t.Len() == 0 || u.Len() == 0 || t.Device() != u.Device() {
+	if t.Len() == 0 || u.Len() == 0 {
 		return false
 	}
-	if !t.extent().meets(u.extent()) {
+	if raw.Tensor(t).IsPlain() && raw.Tensor(u).IsPlain() { // every small collective asks this
+		return t.leading(t.Len()).meets(u.leading(u.Len()))
+	}
+	if t.Device() != u.Device() || !t.extent().meets(u.extent()) {
 		return false
 	}
 	if t.Contiguous() && u.Contiguous() {

@@ -69,6 +69,8 @@ class FrameChannel {
   // The oldest frame from the peer, if any. release gives it back.
   virtual FrameView peek(int peer) = 0;
   virtual void release(int peer) = 0;
+  // Like peek, but it spins for a moment first, where that costs less than the call of wait.
+  virtual FrameView peek_soon(int peer) { return peek(peer); }
 
   // Follows a run of sends and releases, for a peer that may be asleep.
   virtual void notify(int /*peer*/) {}

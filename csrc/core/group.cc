@@ -108,7 +108,10 @@ void Group::run_transfers(Transfer* transfers, size_t count, Interrupt interrupt
   awaiting(interrupt, [&](const WaitContext& ctx) {
     unsigned pending = 0;  // a bit for each transfer
     for (Transfer* each = transfers; each != end; each++) {
-      if (each->sending && each->tensor.device.host() && backend_->try_send(*each)) continue;
+      if (pending == 0 && each->tensor.device.host() &&
+          (each->sending ? backend_->try_send(*each) : backend_->try_receive(*each))) {
+        continue;
+      }
       backend_->post(*each);
       pending |= 1U << (each - transfers);
     }

@@ -17,26 +17,6 @@ constexpr std::chrono::microseconds kCheckIntervalPerRequest{5};
 
 }  // namespace
 
-// It needs no Request, so it leaves nothing for await to do.
-bool P2PEngine::try_send(const Transfer& send) {
-  size_t bytes = send.tensor.bytes();
-  if (channel_.needs_flush() || bytes > channel_.payload_bytes(bytes)) return false;
-  std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock.owns_lock() || any_deferred_.load() || failure_) return false;
-  Peer& to = peers_[send.peer];
-  if (to.starting.front() != nullptr || channel_.has_left(send.peer) || !has_credit(send)) {
-    return false;
-  }
-  std::byte* payload =
-      claim(send.peer, {Frame::kEager, send.tensor.dtype, 0, static_cast<uint32_t>(bytes), 0, 0,
-                        send.tag, send.tensor.count});
-  if (payload == nullptr) return false;
-  to.spent += credit_for(bytes);
-  write_payload(send.peer, payload, {&send.tensor, 0, send.tensor.count});
-  channel_.notify(send.peer);
-  return true;
-}
-
 // Unless a thread is in await, a send goes out at once. A device's stream would have to be waited
 // for.
 void P2PEngine::post(const Transfer& transfer) {
@@ -115,7 +95,7 @@ void P2PEngine::start_send(Request& send) {
   int peer = send.transfer.peer;
   Peer& to = peers_[peer];
   // Credit may have come in frames that nothing has had a reason to read.
-  if (send.transfer.tensor.bytes() <= channel_.eager_bytes()) {
+  if (send.transfer.tensor.bytes() <= eager_bytes_) {
     while (!has_credit(send.transfer) && read(peer)) channel_.notify(peer);
   }
   send.eager = has_credit(send.transfer);
@@ -140,7 +120,7 @@ void P2PEngine::take_early_data(Request& receive, Request& message) {
   Slice{&receive.transfer.tensor, 0, message.moved}.unpack(message.early->data());
   message.early.reset();
   receive.moved = message.moved;
-  free_credit(receive);
+  free_credit(receive.transfer.peer, receive.transfer.tensor.bytes());
   if (receive.left() == 0) return complete(receive);
   peers_[receive.transfer.peer].eager = &receive;
 }

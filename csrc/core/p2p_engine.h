@@ -26,16 +26,22 @@
 
 namespace goc10d {
 
-// Implements ProcessGroup::try_send, post, await and drop_transfers.
+// Implements ProcessGroup::try_send, try_receive, post, await and drop_transfers.
 class P2PEngine {
  public:
   P2PEngine(FrameChannel& channel, int rank, int size)
-      : channel_(channel), rank_(rank), size_(size), peers_(size) {}
+      : channel_(channel),
+        eager_bytes_(channel.eager_bytes()),
+        needs_flush_(channel.needs_flush()),
+        rank_(rank),
+        size_(size),
+        peers_(size) {}
   P2PEngine(const P2PEngine&) = delete;
   P2PEngine& operator=(const P2PEngine&) = delete;
   ~P2PEngine() { drop(); }
 
   bool try_send(const Transfer& send);
+  bool try_receive(const Transfer& receive);
   void post(const Transfer& transfer);
   Completion await(const WaitContext& ctx);
   void drop() noexcept;
@@ -92,7 +98,7 @@ class P2PEngine {
   // An eager message takes a unit of credit for its Request, and one for each so many bytes.
   static constexpr size_t kCreditBytes = 256;
   static uint16_t credit_for(size_t bytes) { return 1 + (bytes + kCreditBytes - 1) / kCreditBytes; }
-  uint16_t most_credit() const { return 4 * credit_for(channel_.eager_bytes()); }
+  uint16_t most_credit() const { return 4 * credit_for(eager_bytes_); }
   int& turn_of(int64_t tag) { return turns_[tag % turns_.size()]; }
 
   // p2p_engine.cc
@@ -117,7 +123,7 @@ class P2PEngine {
   void read_rts(int peer, FrameView in);
   void read_data(Request& receive, FrameView in);
   bool has_credit(const Transfer& send) const;
-  void free_credit(const Request& receive);
+  void free_credit(int peer, size_t bytes);
   Request& request_of(int peer, uint32_t number, bool sending);
   void ask_for_data(Request& receive);
   bool write(int peer);
@@ -131,6 +137,8 @@ class P2PEngine {
   std::byte* claim(int peer, Frame frame);
 
   FrameChannel& channel_;
+  const size_t eager_bytes_;
+  const bool needs_flush_;
   int rank_;
   int size_;
 

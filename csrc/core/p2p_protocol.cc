@@ -19,6 +19,46 @@ size_t elements_in(size_t bytes, DType dtype) {
 
 }  // namespace
 
+// A message of one frame needs no Request on either side, unless it has to wait.
+bool P2PEngine::try_send(const Transfer& send) {
+  size_t bytes = send.tensor.bytes();
+  if (needs_flush_ || bytes > channel_.payload_bytes(bytes)) return false;
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock.owns_lock() || any_deferred_.load() || failure_) return false;
+  Peer& to = peers_[send.peer];
+  if (to.starting.front() != nullptr || channel_.has_left(send.peer) || !has_credit(send)) {
+    return false;
+  }
+  std::byte* payload =
+      claim(send.peer, {Frame::kEager, send.tensor.dtype, 0, static_cast<uint32_t>(bytes), 0, 0,
+                        send.tag, send.tensor.count});
+  if (payload == nullptr) return false;
+  to.spent += credit_for(bytes);
+  write_payload(send.peer, payload, {&send.tensor, 0, send.tensor.count});
+  channel_.notify(send.peer);
+  return true;
+}
+
+// With nothing else under way, the peer's next frame is this receive's if it fits at all.
+bool P2PEngine::try_receive(const Transfer& receive) {
+  const Tensor& tensor = receive.tensor;
+  size_t bytes = tensor.bytes();
+  if (receive.peer == kAnySource || bytes > channel_.payload_bytes(bytes)) return false;
+  std::lock_guard lock(mutex_);
+  if (pending_ > 0 || !unexpected_.empty() || any_deferred_.load() || failure_) return false;
+  FrameView in = channel_.peek_soon(receive.peer);
+  if (!in || in.frame->type != Frame::kEager || in.frame->tag != receive.tag ||
+      in.frame->dtype != tensor.dtype || in.frame->count != tensor.count) {
+    return false;
+  }
+  peers_[receive.peer].regained = in.frame->credit;
+  Slice{&tensor, 0, tensor.count}.unpack(in.payload);
+  channel_.release(receive.peer);
+  free_credit(receive.peer, bytes);
+  channel_.notify(receive.peer);
+  return true;
+}
+
 bool P2PEngine::read(int peer) {
   FrameView in = channel_.peek(peer);
   if (!in) return false;
@@ -73,16 +113,15 @@ P2PEngine::Request& P2PEngine::request_of(int peer, uint32_t number, bool sendin
 bool P2PEngine::has_credit(const Transfer& send) const {
   const Peer& to = peers_[send.peer];
   size_t bytes = send.tensor.bytes();
-  return bytes <= channel_.eager_bytes() &&
+  return bytes <= eager_bytes_ &&
          static_cast<uint16_t>(to.spent - to.regained) + credit_for(bytes) <= most_credit();
 }
 
 // Every frame carries the credit, so it takes one of its own only if data flows one way. If there
 // is no room for that, the sender learns of it from a later frame, at the latest from a CTS.
-void P2PEngine::free_credit(const Request& receive) {
-  int peer = receive.transfer.peer;
+void P2PEngine::free_credit(int peer, size_t bytes) {
   Peer& from = peers_[peer];
-  from.freed += credit_for(receive.transfer.tensor.bytes());
+  from.freed += credit_for(bytes);
   if (static_cast<uint16_t>(from.freed - from.told) < most_credit() / 2) return;
   if (claim(peer, {Frame::kCredit, DType::kUint8, 0, 0, 0, 0, 0, 0}) == nullptr) return;
   channel_.send(peer);
@@ -95,13 +134,13 @@ void P2PEngine::read_rts(int peer, FrameView in) {
   bool expected = receive != nullptr;
   if (expected) {
     match(*receive, peer, rts.send, rts.count, rts.dtype);
-    if (eager) free_credit(*receive);
+    if (eager) free_credit(peer, receive->transfer.tensor.bytes());
   } else {
     receive = &new_request({0, false, peer, rts.tag, {nullptr, rts.count, rts.dtype, {}}});
     receive->theirs = rts.send;
     unexpected_.push(peer, rts.tag, *receive);
     if (Tensor& tensor = receive->transfer.tensor; eager) {
-      if (rts.count > elements_in(channel_.eager_bytes(), rts.dtype)) reject_frame(peer);
+      if (rts.count > elements_in(eager_bytes_, rts.dtype)) reject_frame(peer);
       tensor.data = receive->early.emplace(tensor.bytes()).data();
     }
   }
@@ -180,7 +219,7 @@ bool P2PEngine::write_start(Request& send) {
     return true;
   }
   if (RemoteAddress address{};
-      !send.source && tensor.is_plain() && tensor.bytes() > channel_.eager_bytes() &&
+      !send.source && tensor.is_plain() && tensor.bytes() > eager_bytes_ &&
       channel_.expose(send.transfer.peer, {tensor.data, tensor.bytes()}, address)) {
     send.source = address;
   }
@@ -194,7 +233,7 @@ bool P2PEngine::write_start(Request& send) {
 }
 
 void P2PEngine::end_data(Request& send) {
-  if (!channel_.needs_flush()) return complete(send);
+  if (!needs_flush_) return complete(send);
   send.state = Request::kUnanswered;
   peers_[send.transfer.peer].flushing.push(send);
 }

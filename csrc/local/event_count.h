@@ -75,7 +75,7 @@ class SpinWait {
     return yield(ready, contention);
   }
 
- private:
+  // The first part of poll.
   template <class Ready>
   static bool spin(Ready ready, Contention contention) {
     for (int spin = contention == Contention::kCores ? kSpins : 0; spin < kSpins; spin++) {
@@ -85,6 +85,7 @@ class SpinWait {
     return ready();
   }
 
+ private:
   template <class Ready>
   bool yield(Ready ready, Contention contention) {
     if (contention == Contention::kQuota) return false;

@@ -8,6 +8,15 @@ namespace {
 // Short enough for a taker to start soon, and to find the chunk in the giver's cache.
 constexpr size_t kChunkBytes = 64 << 10;
 
+// The next call is likely to be as long. A short one would spend most of its time on taking these
+// lines back from their last reader.
+void prefetch_next(const std::byte* buffer, size_t offset, size_t bytes) {
+  constexpr size_t kMostBytes = 2048;
+  constexpr size_t kLine = 64;
+  size_t end = std::min(offset + bytes + std::min(bytes, kMostBytes), Segment::kOneWayBytes);
+  for (size_t at = offset + bytes; at < end; at += kLine) prefetch_for_writing(buffer + at);
+}
+
 }  // namespace
 
 void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx) {
@@ -33,6 +42,7 @@ void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx)
       }
     }
     barrier.arrive_one_way(step, ctx);
+    if (gives) prefetch_next(segment.one_way_buffer(rank), offset, parts * chunk);
     if (!step.takes(rank)) continue;
     workspace.take(step, at, chunk,
                    [&](int peer) { return segment.one_way_buffer(peer) + offset + ours; });

@@ -75,6 +75,12 @@ FrameView RingChannel::peek(int peer) {
   return view_of(slot, peer, slot.frame.bytes);
 }
 
+FrameView RingChannel::peek_soon(int peer) {
+  FrameView in;
+  SpinWait::spin([&] { return static_cast<bool>(in = peek(peer)); }, peers_.contention());
+  return in;
+}
+
 void RingChannel::release(int peer) {
   Link& link = links_[peer];
   const Ring::Slot& slot = link.in->slots[link.received % Ring::kSlots];

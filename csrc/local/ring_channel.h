@@ -29,6 +29,7 @@ class RingChannel final : public FrameChannel {
   void fill(std::byte* payload, const Slice& slice) override;
   void send(int peer) override;
   FrameView peek(int peer) override;
+  FrameView peek_soon(int peer) override;
   void release(int peer) override;
   void notify(int peer) override { segment_.rank_state(peer).frame_event.notify_all(); }
 

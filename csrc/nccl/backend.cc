@@ -54,6 +54,7 @@ class GpuGroup : public ProcessGroup {
   }
 
   bool try_send(const Transfer& send) override { return host_->try_send(send); }
+  bool try_receive(const Transfer& receive) override { return host_->try_receive(receive); }
   void post(const Transfer& transfer) override { host_->post(transfer); }
   Completion await(const WaitContext& ctx) override { return host_->await(ctx); }
   void drop_transfers() noexcept override { host_->drop_transfers(); }
@@ -151,6 +152,7 @@ class NcclGroup final : public GpuGroup {
   }
 
   bool try_send(const Transfer& /*send*/) override { return false; }
+  bool try_receive(const Transfer& /*receive*/) override { return false; }
   void post(const Transfer& transfer) override { transfers_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return transfers_.await(ctx); }
   void drop_transfers() noexcept override { transfers_.drop(); }
