@@ -98,6 +98,9 @@ func (g *Group) Abort(cause error) {
 // Close leaves the group, and ends this rank's unfinished calls with
 // [ErrClosed]. It does not wait for the peers, and may be repeated.
 //
+// A rank that only gives data may run ahead of its peers. So on a group that is not broken, Close
+// reports a message, or a call with a root, that this rank or a peer has left without taking.
+//
 // It first waits for a save that a checkpoint.Saver of the group has under way: for
 // at most the timeout, or a few seconds if the group is broken. It returns an
 // error if that save is unfinished, or has failed and the Saver has not said so.

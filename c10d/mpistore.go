@@ -35,6 +35,6 @@ func connectThroughMPI(ctx context.Context, plan rendezvous.Plan) (*rendezvous.C
 		drain(ctx)
 		g.closed.Store(true)
 		g.endBackend(nil) // not Close, since it is for the job's own world to finalise MPI
-		return g.closeErr
+		return nil        // a request that was left unanswered has failed on its own rank
 	}}, nil
 }

@@ -9,12 +9,13 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// AnySource is the peer of a receive that accepts a send from any rank. Such a
-// receive fails once any peer has died, or the last one has closed the group.
+// AnySource is the peer of a receive that accepts a send from any rank, and serves
+// those that wait in turn. Such a receive fails once any peer has died, or the last one has closed the group.
 const AnySource = -1
 
 // Send copies t to the peer's oldest receive with the same tag, which must have
-// the same length and dtype. It may block until that receive is made. A rank can
+// the same length and dtype. A short send may return before that receive is made, and a
+// mismatch then shows in a later call or in [Group.Close]. A long one waits. A rank can
 // send to itself only with [Group.SendAsync].
 func (g *Group) Send(ctx context.Context, t tensor.Tensor, peer, tag int) error {
 	_, err := g.transfers.run(ctx, "Send", transfer{kind: KindSend, tensor: t, peer: peer, tag: tag})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/goc10d/goc10d/internal/fault"
@@ -154,6 +155,9 @@ func (g *group) straggler(rounds []round) []string {
 		}
 		compared++
 		last := r.last()
+		if last.onlyTakes() {
+			continue
+		}
 		t, delay := &tallies[last.record.Rank], last.Start.Sub(r.first().Start)
 		t.rank, t.calls, t.total = last.record.Rank, t.calls+1, t.total+delay
 		if delay > t.most {
@@ -170,6 +174,15 @@ func (g *group) straggler(rounds []round) []string {
 		line += " (if the hosts' clocks agree)"
 	}
 	return []string{line}
+}
+
+// onlyTakes reports a rank that holds up no other, since those that give to it may run ahead.
+func (p part) onlyTakes() bool {
+	if p.Root == nil {
+		return false
+	}
+	toRoot := strings.HasPrefix(p.Kind, "Reduce") || strings.HasPrefix(p.Kind, "Gather")
+	return toRoot == (*p.Root == p.record.Rank)
 }
 
 func (g *group) missing() []string {

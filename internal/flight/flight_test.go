@@ -54,6 +54,9 @@ func TestDiagnose(t *testing.T) {
 			[3][]Call{{barrier(1, Done, second)}, {barrier(1, Done, 3*second)}, {barrier(1, Done, second)}},
 			[]string{"rank 1 came last to 1 of 1 finished calls, by 2s in all; most, by 2s, to call 1, Barrier"},
 		},
+		"a rank that only takes holds up no other": {[3][]Call{
+			{done(Call{Kind: "Broadcast", Root: new(0)})}, {done(Call{Kind: "Broadcast", Root: new(0), Start: 3 * second})}, {done(Call{Kind: "Broadcast", Root: new(0)})},
+		}, []string{calm}},
 		"sequences wrap": {[3][]Call{
 			{barrier(math.MaxUint32, Done, 0), barrier(1, Running, second)},
 			{barrier(math.MaxUint32, Done, 0)},

@@ -140,7 +140,7 @@ func TestADeadlineNamesTheEndOfAChainOfWaits(t *testing.T) {
 			g, err := world.Subgroup(t.Context(), "chain", []int{0, 1, 2, last})
 			require.NoError(t, err)
 			require.NoError(t, world.Barrier(t.Context()))
-			ctx, x := t.Context(), tensor.Of(make([]byte, 1000))
+			ctx, x := t.Context(), tensor.Of(make([]byte, 1<<20)) // so long that a send waits for its receive
 			if g.Rank() == impatient {
 				var cancel context.CancelFunc
 				ctx, cancel = context.WithTimeout(ctx, 2*time.Second)

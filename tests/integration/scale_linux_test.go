@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -22,13 +20,6 @@ import (
 	"github.com/goc10d/goc10d/internal/testing/storetest"
 	"github.com/goc10d/goc10d/tensor"
 )
-
-// statusBytes reads a size from /proc/self/status.
-func statusBytes(t testing.TB, field string) int {
-	kibibytes, err := strconv.Atoi(strings.Fields(matches(t, "/proc/self/status", "^"+field+":.*$")[0])[1])
-	require.NoError(t, err)
-	return kibibytes << 10
-}
 
 // The peak of resident memory counts scratch, and each shared page that the rank has touched.
 func TestSlowShmKeepsItsOwnMemorySmall(t *testing.T) {

@@ -44,6 +44,8 @@ func (p *stepRunner) step(ctx context.Context, number int) error {
 		return p.exchange(ctx)
 	case choice == 4 && p.Sends:
 		return p.shift(ctx)
+	case choice == 5:
+		return p.runAhead(ctx)
 	}
 	return p.try(ctx, p.scenario())
 }
@@ -84,6 +86,9 @@ func (p *stepRunner) disagree(ctx context.Context) error {
 		change()
 	}
 	err := p.try(ctx, s)
+	if onlyGives := s.Kind == c10d.KindReduce && p.g.Rank() != s.Root; onlyGives && err == nil {
+		err = p.g.Barrier(ctx)
+	}
 	require.Error(p.t, err, "calls that disagree")
 	return err
 }
@@ -120,6 +125,24 @@ func (p *stepRunner) reduceAllocated(ctx context.Context) error {
 		}
 	}
 	p.returned = append(p.returned, func() { require.NoError(p.t, shared.Free()) })
+	return err
+}
+
+// runAhead makes more short calls with one root than a giver may be ahead by.
+func (p *stepRunner) runAhead(ctx context.Context) (err error) {
+	root, reduces, rank := p.rng.IntN(p.g.Size()), p.rng.IntN(2) == 0, int32(p.g.Rank())
+	for i := int32(1); i <= 100 && err == nil; i++ {
+		x, want := slices.Repeat([]int32{i * (rank + 1)}, 1+p.length()/64), i*int32(root+1)
+		if reduces {
+			want, err = i*(rank+1), p.g.Reduce(ctx, tensor.Of(x), c10d.Sum, root)
+		} else {
+			err = p.g.Broadcast(ctx, tensor.Of(x), root)
+		}
+		if reduces && p.g.Rank() == root {
+			want = i * p.rankSum()
+		}
+		checkAndPoison(p, x, want, err)
+	}
 	return err
 }
 
