@@ -87,20 +87,25 @@ type run struct {
 	g        *c10d.Group
 	op       *Op
 	dst, src operand // the same for an op that works in place
-	share    int     // elements per rank
+	repeat   Batch
+	count    int // elements of the whole buffer
 	bytes    int
 	calls    int // per batch
 }
 
 // newRun returns a run to free even with an error.
 func newRun(ctx context.Context, g *c10d.Group, c Case, count int) (r *run, err error) {
-	r = &run{g: g, op: c.Op, share: count / g.Size(), bytes: count * c.DType.Size()}
+	r = &run{g: g, op: c.Op, count: count, bytes: count * c.DType.Size()}
 	r.calls = min(max(batchBytes/r.bytes, minCalls), maxCalls)
-	elements := map[extent]int{whole: count, part: r.share}
-	r.src, err = newOperand(ctx, g, c, elements[c.Op.src], count%16)
+	dstLength, srcLength := c.Op.Lengths(count, g.Size())
+	dstOffset, srcOffset := Offsets(count)
+	r.src, err = newOperand(ctx, g, c, srcLength, srcOffset)
 	r.dst = r.src
 	if err == nil && c.Op.dst != inPlace {
-		r.dst, err = newOperand(ctx, g, c, elements[c.Op.dst], count/16%16)
+		r.dst, err = newOperand(ctx, g, c, dstLength, dstOffset)
+	}
+	if err == nil {
+		r.repeat, err = c.Op.Bind(g, r.dst.placed, r.src.placed)
 	}
 	return r, err
 }
@@ -112,18 +117,8 @@ func (r *run) fill(dst, src pattern) error {
 	return errors.Join(r.src.fill(src), r.dst.fill(dst))
 }
 
-func (r *run) repeat(ctx context.Context, calls int) error {
-	dst, src := r.dst.placed, r.src.placed
-	for range calls {
-		if err := r.op.call(ctx, r.g, dst, src); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (r *run) countWrong(ctx context.Context) (int64, error) {
-	at := position{rank: r.g.Rank(), ranks: r.g.Size(), share: r.share}
+	at := position{rank: r.g.Rank(), ranks: r.g.Size(), count: r.count, share: r.count / r.g.Size()}
 	blank := pattern{value: func(int) float64 { return unwritten }, period: 1}
 	if err := r.fill(blank, pattern{value: func(i int) float64 { return input(at.rank, i) }}); err != nil {
 		return 0, err

@@ -17,7 +17,7 @@ func TestEveryOpAndDTypePassesItsCheck(t *testing.T) {
 		for _, op := range ops {
 			for i, dtype := range dtypes {
 				devices := Devices{tensor.CPU, tensor.Virtual(0), tensor.Virtual(1)}
-				r, err := newRun(ctx, g, Case{Op: op, DType: dtype, Device: devices.Of(g.Rank(), false), Alloc: i%2 == 0, Misalign: true}, 300)
+				r, err := newRun(ctx, g, Case{Op: op, DType: dtype, Device: devices.Of(g.Rank(), false), Alloc: i%2 == 0, Misalign: true}, op.Count(300, 1, g.Size()))
 				if err != nil {
 					return err
 				}

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/goc10d/goc10d/c10d"
@@ -12,15 +13,58 @@ import (
 // An Op is a call that can be timed, or a few that go together.
 type Op struct {
 	Name string
+	// Flat is the blocking call on contiguous tensors of which this is another form, if it is one.
+	Flat *Op
+	// Multi forms leave other results than their flat ones.
+	Multi bool
 
 	reduces  bool
 	splits   bool // the whole buffer into a part for each rank
+	pieces   int  // into which each buffer must divide, if not 0
 	dst, src extent
-	call     func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error
+	call     call
+	bind     binder                           // in place of call
 	expect   func(at position, i int) float64 // element i of dst, when each src holds input
 	// busFactor turns bytes over time into the load on one link, as nccl-tests defines it.
 	busFactor func(ranks float64) float64
 }
+
+type (
+	call func(ctx context.Context, g *c10d.Group, dst, src tensor.Tensor) error
+	// A binder cuts the buffers into the lists or views that a call takes, so that this is not timed.
+	binder func(g *c10d.Group, dst, src tensor.Tensor) (call, error)
+)
+
+// A Batch makes one call a number of times.
+type Batch func(ctx context.Context, calls int) error
+
+// Bind takes buffers of the op's [Op.Lengths]. One that works in place ignores dst.
+func (op *Op) Bind(g *c10d.Group, dst, src tensor.Tensor) (_ Batch, err error) {
+	if op.dst == inPlace {
+		dst = src
+	}
+	call := op.call
+	if op.bind != nil {
+		call, err = op.bind(g, dst, src)
+	}
+	return func(ctx context.Context, calls int) error {
+		for range calls {
+			if err := call(ctx, g, dst, src); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, err
+}
+
+// Lengths returns the elements in each buffer, when the whole has count. An op that works in place has no dst.
+func (op *Op) Lengths(count, ranks int) (dst, src int) {
+	elements := [...]int{whole: count, part: count / ranks}
+	return elements[op.dst], elements[op.src]
+}
+
+// Offsets returns how many elements into their arrays misaligned buffers start.
+func Offsets(count int) (dst, src int) { return count / 16 % 16, count % 16 }
 
 // An extent is the length of one of a collective's buffers.
 type extent int
@@ -31,7 +75,7 @@ const (
 	part // one rank's share
 )
 
-type position struct{ rank, ranks, share int }
+type position struct{ rank, ranks, count, share int }
 
 // root is the root of every call that has one.
 const root = 0
@@ -51,16 +95,12 @@ func summed(at position, i int) float64        { return inputSum(at.ranks, i) }
 func gathered(at position, i int) float64      { return input(i/at.share, i%at.share) }
 func previousInput(at position, i int) float64 { return input((at.rank+at.ranks-1)%at.ranks, i) }
 
-var ops = []*Op{{
+var ops = slices.Concat(flatOps, forms())
+
+var flatOps = []*Op{{
 	Name: "all_reduce", reduces: true, src: whole,
 	call: func(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) error {
 		return g.AllReduce(ctx, t, c10d.Sum)
-	},
-	expect: summed, busFactor: twiceOthersShare,
-}, {
-	Name: "all_reduce_async", reduces: true, src: whole,
-	call: func(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) error {
-		return g.AllReduceAsync(ctx, t, c10d.Sum).Wait()
 	},
 	expect: summed, busFactor: twiceOthersShare,
 }, {
@@ -158,9 +198,9 @@ func (op *Op) String() string { return op.Name }
 // Count returns the elements of the whole buffer that come closest to bytes from
 // below, given that an op that splits it needs equal shares, none of them empty.
 func (op *Op) Count(bytes, elementBytes, ranks int) int {
-	unit := 1
+	unit := max(op.pieces, 1)
 	if op.splits {
-		unit = ranks
+		unit *= ranks
 	}
 	return max(1, bytes/elementBytes/unit) * unit
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/goc10d/goc10d/internal/bench"
 )
@@ -28,20 +29,21 @@ type comparison struct {
 	sizes      []int
 	contenders []contender
 	targets    []target
+	ratios     []ratio // that its table shows besides those of the targets
 }
 
-// resize skips the scenes of the probe, and barriers: they move no data, so a size would only shorten their batches.
-func (c *comparison) resize(sizes []int) {
-	op, err := bench.ParseOp(c.op)
-	if err != nil || c.op == barrier.op {
-		return
+// fit rounds sizes to those that the task's op can take. It returns fixed for a scene of the probe, and
+// for a barrier: they move no data, so a size would only shorten their batches.
+func (t task) fit(sizes, fixed []int) (fitted []int) {
+	op, err := bench.ParseOp(t.op)
+	if err != nil || strings.HasPrefix(t.op, barrier.op) {
+		return fixed
 	}
-	c.sizes = nil
 	for _, size := range sizes {
-		c.sizes = append(c.sizes, op.Count(size, float32Bytes, c.ranks)*float32Bytes)
+		fitted = append(fitted, op.Count(size, float32Bytes, t.ranks)*float32Bytes)
 	}
-	slices.Sort(c.sizes)
-	c.sizes = slices.Compact(c.sizes)
+	slices.Sort(fitted)
+	return slices.Compact(fitted)
 }
 
 var (
@@ -50,36 +52,35 @@ var (
 	twoRanks   = task{op: "all_reduce", ranks: 2}
 
 	onSlices     = goc10d("goc10d", "--backend", "shm", "--misalign")
-	bareOnSlices = bareLoop("private")
+	onThreaded   = goc10d("goc10d, threaded", "--backend", "threaded", "--misalign")
 	mpiLibraries = []contender{openMPI4.fromC(), openMPI5.fromC(), mpich5.fromC()}
 	libraries    = append(slices.Clip(mpiLibraries), pytorch)
 )
 
 func comparisons(seed uint64) []comparison {
-	all := slices.Concat([]comparison{allReduce()}, againstMPI(seed), scaling(seed), overTCP(seed), []comparison{
+	all := slices.Concat([]comparison{allReduce()}, crowded(seed), scaling(seed), overTCP(seed), onThreads(seed), []comparison{
 		gloo(), mpi(), halves(), hosts(), calls("calls", "AllReduce"), calls("send-calls", "Send or Recv"),
 		start(), wait("wait", "AllReduce"), wait("recv-wait", "Recv"), pending(), scale(), ddpSync(), coalesced(), trainingStep(),
 	}, checkpoints(), sharding(), elastic(), gomlx())
 	for i := range all {
-		all[i].resize(all[i].sizes)
+		all[i].sizes = all[i].fit(all[i].sizes, all[i].sizes)
 	}
 	return all
 }
 
 func allReduce() comparison {
 	onAlloc := goc10d("goc10d, Group.Alloc", "--backend", "shm", "--alloc")
-	threaded := goc10d("goc10d, threaded", "--backend", "threaded")
-	private, shared := bareOnSlices, bareLoop("shared")
+	private, shared := bareLoop("private"), bareLoop("shared")
 	speedup := ratio{libraries, onSlices, 0}
 	nearBare := func(ours, bare contender) target {
 		return ratio{[]contender{ours}, bare, 64 * kib}.eachAtMost(1.25)
 	}
 	return comparison{
 		name: charted, title: "AllReduce by kind of memory, 2 ranks", task: twoRanks, sizes: append(slices.Clip(usualSizes), 128*mib),
-		contenders: slices.Concat([]contender{onSlices, onAlloc, threaded}, libraries, []contender{private, shared}),
+		contenders: slices.Concat([]contender{onSlices, onAlloc, onThreaded}, libraries, []contender{private, shared}),
 		targets: []target{
 			speedup.meanAtLeast(2), speedup.eachAtLeast(1),
-			nearBare(onSlices, private), nearBare(onAlloc, shared), nearBare(threaded, shared),
+			nearBare(onSlices, private), nearBare(onAlloc, shared), nearBare(onThreaded, shared),
 			most("Go allocations per call", onSlices, func(s sample) float64 { return s.Allocs }, 0),
 		},
 	}

@@ -121,19 +121,27 @@ func (m mpiLibrary) fromC() contender { return under(m.launch, m.program()) }
 
 // program has yet to be put under a launcher.
 func (m mpiLibrary) program() contender {
-	c := m.compiled(m.name, "mpi_bench.c")
+	c := m.compiled(m.name, "mpi_bench.c", "mpi_calls.c")
 	c.isLibrary, c.takes = true, func(size int) bool { return size/float32Bytes < 1<<31 }
 	c.command = func(t task, sizes []int) []string { return append([]string{c.path(), t.op}, words(sizes)...) }
 	return c
 }
 
 // compiled builds one of the peers' C programs, and has no command yet.
-func (m mpiLibrary) compiled(name, source string) contender {
+func (m mpiLibrary) compiled(name string, sources ...string) contender {
 	c := contender{name: name, needs: "scripts/install-mpi.sh", version: []string{m.launcher, "--version"}}
 	// conda-forge's wrappers count on conda-forge's compiler, and on its search path for libraries.
-	c.build = []string{
-		"env", "OMPI_CC=gcc", "MPICH_CC=gcc", m.compiler, "-O2", "-o", c.path(), "tests/bench/peers/" + source, "-Wl,-rpath," + m.libDir(),
+	c.build = []string{"env", "OMPI_CC=gcc", "MPICH_CC=gcc", m.compiler, "-O2", "-o", c.path(), "-Wl,-rpath," + m.libDir()}
+	for _, source := range sources {
+		c.build = append(c.build, "tests/bench/peers/"+source)
 	}
+	return c
+}
+
+// shared is the library through which the paired program makes MPI's calls.
+func (m mpiLibrary) shared() contender {
+	c := m.compiled(m.name+".so", "mpi_calls.c")
+	c.build = append(c.build, "-shared", "-fPIC")
 	return c
 }
 
@@ -167,12 +175,12 @@ func underPython(t task, script string) []string {
 	}
 }
 
-// bareLoop works on "private" memory, as Go slices are, or on "shared".
+// bareLoop all-reduces on "private" memory, as Go slices are, or on "shared".
 func bareLoop(memory string) contender {
 	return contender{
 		name: "Bare loop, " + memory, needs: "g++",
 		build:   []string{"g++", "-std=c++17", "-O3", "-march=native", "-o", buildDir + "limit", "tests/bench/peers/limit.cc"},
-		command: func(t task, sizes []int) []string { return append([]string{buildDir + "limit", t.op}, words(sizes)...) },
+		command: func(_ task, sizes []int) []string { return append([]string{buildDir + "limit"}, words(sizes)...) },
 		takes:   func(size int) bool { return runtime.NumCPU() >= 2 && size <= 128*mib },
 		keeps:   func(s sample) bool { return s.Memory == memory },
 	}

@@ -5,10 +5,13 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 )
 
-// everyCall names the comparisons of this file together.
-const everyCall = "every-call"
+const (
+	everyCall    = "every-call"
+	crowdedGroup = "crowded"
+)
 
 // The drawn sizes run from tens of bytes to tens of megabytes.
 const (
@@ -16,29 +19,35 @@ const (
 	drawnSizes            = 10
 )
 
-// A call is a row of the table that compares shm with the fastest MPI.
+// A call is a row of a table that compares a backend with MPI.
 type call struct {
-	name, title, op string
-	speedup         float64 // the target for the geometric mean
+	op, title string
+	target    float64 // for the geometric mean of its speedups, if not 0
 }
 
-var allCalls = []call{
-	{"ping-pong", "`Send` and `Recv`, round trip", "ping_pong", 1.3},
-	{"exchange", "`SendAsync`, `RecvAsync` and `WaitAll`", "exchange", 1},
-	{"send-recv", "`SendRecv`", "send_recv", 1.3},
-	{"all-reduce-async", "`AllReduceAsync` and `Wait`", "all_reduce_async", 1.5},
-	{"all-to-all", "`AllToAll`", "all_to_all", 1.4},
-	{"all-gather", "`AllGather`", "all_gather", 1.5},
-	{"broadcast", "`Broadcast`", "broadcast", 1.2},
-	{"reduce", "`Reduce`", "reduce", 1.2},
-	{"gather", "`Gather`", "gather", 1.2},
-	{"scatter", "`Scatter`", "scatter", 1.2},
-	{"reduce-scatter", "`ReduceScatter`", "reduce_scatter", 2},
-	{"all-reduce", "`AllReduce`", "all_reduce", 2.2},
-}
+func (c call) name() string { return strings.ReplaceAll(c.op, "_", "-") }
 
-// barrier has no sizes to draw.
-var barrier = call{"barrier", "`Barrier`", "barrier", 1}
+var (
+	transfers = []call{
+		{"ping_pong", "`Send` and `Recv`, round trip", 2},
+		{"send_recv", "`SendRecv`", 1.4},
+		{"exchange", "`SendAsync`, `RecvAsync` and `WaitAll`", 1.2},
+	}
+	// sizedCalls leaves out the barrier, which has no sizes to draw.
+	sizedCalls = slices.Concat(transfers, []call{
+		{"broadcast", "`Broadcast`", 1.2},
+		{"reduce", "`Reduce`", 2.2},
+		{"gather", "`Gather`", 1.7},
+		{"scatter", "`Scatter`", 1.7},
+		{"all_reduce", "`AllReduce`", 2},
+		{"reduce_scatter", "`ReduceScatter`", 2.3},
+		{"all_reduce_async", "`AllReduceAsync` and `Wait`", 3},
+		{"all_gather", "`AllGather`", 1.5},
+		{"all_to_all", "`AllToAll`", 1.5},
+	})
+	barrier  = call{"barrier", "`Barrier`", 1.2}
+	allCalls = append(slices.Clip(sizedCalls), barrier)
+)
 
 // drawSizes cuts a range into n intervals of one ratio, and draws a size from each.
 // None is a power of two, also once it is rounded down to a multiple of unit.
@@ -55,38 +64,26 @@ func drawSizes(random *rand.Rand, least, most float64, n, unit int) []int {
 
 func isPowerOfTwo(n int) bool { return n&(n-1) == 0 }
 
-func againstMPI(seed uint64) (all []comparison) {
+func everyCallPaired() pairing {
+	return pairing{
+		group: everyCall, title: "2 ranks on `shm`", backend: "shm", libraries: []mpiLibrary{openMPI4, openMPI5, mpich5},
+		calls: allCalls, sizes: drawnSizes, yardstick: "bare loop",
+		bounds: []bound{meanOfCalls(2), lowestSize("from 1 KiB", kib, math.MaxInt, 0.8), lowestSize("below 1 KiB", 0, kib, 0.5)},
+	}
+}
+
+// crowded is timed apart, since ranks that outnumber the cores would take them from each other's turns.
+func crowded(seed uint64) (all []comparison) {
 	random := rand.New(rand.NewPCG(seed, 0))
-	sizes := func(ranks int) []int {
-		return append(drawSizes(random, leastDrawn, mostDrawn, drawnSizes, ranks*float32Bytes), usualSizes...)
-	}
-	speedup := ratio{mpiLibraries, onSlices, 0}
-	contenders := slices.Concat([]contender{onSlices}, mpiLibraries, []contender{bareOnSlices})
-	for _, c := range allCalls {
-		all = append(all, comparison{
-			name: c.name, title: c.title, task: task{op: c.op, ranks: 2}, sizes: sizes(2), contenders: contenders,
-			targets: []target{
-				speedup.oddMeanAtLeast(c.speedup),
-				ratio{mpiLibraries, onSlices, kib}.eachAtLeast(0.9), speedup.eachBelowAtLeast(kib, 0.5),
-			},
-		})
-	}
-	all = append(all, comparison{
-		name: barrier.name, title: barrier.title, task: task{op: barrier.op, ranks: 2}, sizes: []int{float32Bytes},
-		contenders: contenders, targets: []target{speedup.eachAtLeast(barrier.speedup)},
-	})
 	// MPICH is left out here, because its ranks spin while the one they wait for has no core.
 	peers := []contender{openMPI4.fromC(), openMPI5.fromC()}
 	for _, ranks := range []int{4, 8} {
 		all = append(all, comparison{
-			name: fmt.Sprint("ranks-", ranks), title: fmt.Sprintf("`AllReduce`, %d ranks on 2 cores", ranks),
-			task: task{op: "all_reduce", ranks: ranks, cores: 2}, sizes: sizes(1),
-			contenders: append([]contender{onSlices}, peers...),
-			targets:    []target{ratio{peers, onSlices, 0}.oddMeanAtLeast(1.8)},
+			name: fmt.Sprint("ranks-", ranks), title: fmt.Sprintf("`AllReduce`, %d ranks on 2 cores", ranks), group: crowdedGroup,
+			task:       task{op: "all_reduce", ranks: ranks, cores: 2},
+			sizes:      drawSizes(random, leastDrawn, mostDrawn, drawnSizes, float32Bytes),
+			contenders: append([]contender{onSlices}, peers...), targets: []target{ratio{peers, onSlices, 0}.meanAtLeast(1.8)},
 		})
-	}
-	for i := range all {
-		all[i].group = everyCall
 	}
 	return all
 }

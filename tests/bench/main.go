@@ -3,7 +3,6 @@
 package main
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -24,11 +23,12 @@ const (
 )
 
 type options struct {
-	comparisons []comparison
-	sweeps      bool
-	seed        uint64
-	rounds      int
-	chart       string
+	comparisons   []comparison
+	pairings      []pairedTable
+	sweeps        bool
+	seed          uint64
+	rounds, turns int
+	chart         string
 }
 
 func main() {
@@ -46,48 +46,81 @@ func main() {
 func parseFlags() (o options, err error) {
 	sizes := flag.String("sizes", "", "sizes of the whole buffer, in place of each collective's own")
 	flag.Uint64Var(&o.seed, "seed", rand.Uint64N(1e6), "from which the odd sizes are drawn")
-	flag.IntVar(&o.rounds, "rounds", minRounds, "turns that each contender gets")
+	flag.IntVar(&o.rounds, "rounds", minRounds, "runs of each contender that is timed apart")
+	flag.IntVar(&o.turns, "turns", 21, "turns of each contender that is paired")
 	flag.StringVar(&o.chart, "chart", buildDir+"all_reduce.svg", "where the all-reduce chart goes, from the module's root")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "Usage: bench [flags] [%s]...\n", strings.Join(comparisonNames(), " | "))
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	if o.rounds < 1 {
-		return o, errors.New("-rounds must be at least 1")
+	if o.rounds < 1 || o.turns < minTurns {
+		return o, fmt.Errorf("-rounds must be at least 1, and -turns at least %d", minTurns)
 	}
-	o.sweeps = flag.NArg() == 0 || slices.Contains(flag.Args(), sweepName)
-	if o.comparisons, err = choose(flag.Args(), o.seed); err != nil || *sizes == "" {
+	if err = o.choose(flag.Args()); err != nil || *sizes == "" {
 		return o, err
 	}
 	given, err := bench.ParseSizes(*sizes)
 	if err != nil {
 		return o, fmt.Errorf("-sizes: %w", err)
 	}
-	for i := range o.comparisons {
-		o.comparisons[i].resize(given)
-	}
+	o.resize(given)
 	return o, nil
 }
 
+func (o *options) resize(sizes []int) {
+	for i, c := range o.comparisons {
+		o.comparisons[i].sizes = c.fit(sizes, c.sizes)
+	}
+	for _, t := range o.pairings {
+		for _, r := range t.rows {
+			r.resize(sizes)
+		}
+	}
+}
+
+func pairings() []pairing {
+	return append([]pairing{everyCallPaired(), networkPaired()}, formsPaired()...)
+}
+
 func comparisonNames() (names []string) {
+	for _, p := range pairings() {
+		names = append(names, p.group)
+		for _, c := range p.calls {
+			names = append(names, p.prefix+c.name())
+		}
+	}
 	for _, c := range comparisons(0) {
+		if c.group != "" && !slices.Contains(names, c.group) {
+			names = append(names, c.group)
+		}
 		names = append(names, c.name)
 	}
-	return append(names, everyCall, scalingGroup, network, checkpointGroup, shardingGroup, elasticGroup, gomlxGroup, sweepName)
+	if !slices.Contains(names, scalingGroup) {
+		names = append(names, scalingGroup) // which is empty on fewer than four cores
+	}
+	return append(names, sweepName)
 }
 
 // choose takes no names to mean all.
-func choose(names []string, seed uint64) ([]comparison, error) {
+func (o *options) choose(names []string) error {
 	for _, name := range names {
 		if !slices.Contains(comparisonNames(), name) {
-			return nil, fmt.Errorf("unknown comparison %q: flags come first, and then any of %s",
+			return fmt.Errorf("unknown comparison %q: flags come first, and then any of %s",
 				name, strings.Join(comparisonNames(), ", "))
 		}
 	}
-	return slices.DeleteFunc(comparisons(seed), func(c comparison) bool {
-		return len(names) > 0 && !slices.Contains(names, c.name) && !slices.Contains(names, c.group)
-	}), nil
+	chosen := func(name string) bool { return len(names) == 0 || slices.Contains(names, name) }
+	o.sweeps = chosen(sweepName)
+	o.comparisons = slices.DeleteFunc(comparisons(o.seed), func(c comparison) bool { return !chosen(c.name) && !chosen(c.group) })
+	for _, p := range pairings() {
+		t := p.draw(o.seed)
+		t.rows = slices.DeleteFunc(t.rows, func(r *row) bool { return !chosen(p.prefix+r.name()) && !chosen(p.group) })
+		if len(t.rows) > 0 {
+			o.pairings = append(o.pairings, t)
+		}
+	}
+	return nil
 }
 
 func compareAll(o options) error {
@@ -99,15 +132,25 @@ func compareAll(o options) error {
 	}
 	fmt.Printf("The odd sizes are drawn with `-seed %d`.\n\n", o.seed)
 	wrapper := loopbackOnly()
+	var findings []finding
+	var reports []string
+	for _, t := range o.pairings {
+		if err := t.measure(o.turns, wrapper); err != nil {
+			return fmt.Errorf("pair %s: %w", t.group, err)
+		}
+		findings, reports = append(findings, t.findings()...), append(reports, t.report())
+	}
 	tables, err := measureAll(o.comparisons, o.rounds, wrapper)
 	if err != nil {
 		return err
 	}
-	fmt.Println(summary(tables, o.rounds))
-	fmt.Println(overview(tables))
 	for _, t := range tables {
-		fmt.Println(report(t))
+		findings, reports = append(findings, t.findings()...), append(reports, report(t))
 	}
+	if len(findings) > 0 {
+		fmt.Println(summary(findings, o.rounds))
+	}
+	fmt.Println(strings.Join(reports, "\n"))
 	if o.sweeps {
 		steps, err := sweep(o.seed, wrapper)
 		if err != nil {

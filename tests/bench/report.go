@@ -3,82 +3,75 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/goc10d/goc10d/internal/bench"
 )
 
 // summary returns a Markdown table of all targets.
-func summary(tables []table, rounds int) string {
+func summary(findings []finding, rounds int) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "### Targets\n\nA ratio is one of times, each the median of %d rounds.\n\n", rounds)
+	fmt.Fprintf(&b, "### Targets\n\nA ratio is one of times: the median of the paired turns' ratios, or else that of the medians of %d rounds.\n\n", rounds)
 	if rounds < minRounds {
 		fmt.Fprintf(&b, "**Fewer than %d rounds: not fit to compare.**\n\n", minRounds)
 	}
 	b.WriteString("| Case | Figure | Measured | Target | Verdict |\n| --- | --- | ---: | ---: | --- |\n")
-	for _, t := range tables {
-		for _, g := range t.targets {
-			relation, figure := "≥", g.figure(t)
-			if g.atMost {
-				relation = "≤"
-			}
-			fmt.Fprintf(&b, "| %s | %s | %s | %s %g | %s |\n", t.title, g.what, formatNumber(figure), relation, g.bound, g.verdict(figure))
+	for _, f := range findings {
+		relation := "≥"
+		if f.atMost {
+			relation = "≤"
 		}
+		fmt.Fprintf(&b, "| %s | %s | %s | %s %g | %s |\n", f.title, f.what, formatNumber(f.figure), relation, f.bound, f.verdict())
 	}
 	return b.String()
 }
 
-// overview returns a Markdown table with a row for each call that was compared with MPI, or nothing.
-func overview(tables []table) string {
-	var b strings.Builder
-	for _, t := range tables {
-		if t.group != everyCall {
-			continue
-		}
-		fmt.Fprintf(&b, "| %s |", t.title)
-		ours := *t.targets[0].ratio
-		for _, r := range []ratio{ours, {ours.fastestOf, bareOnSlices, 0}} {
-			long := ratio{r.fastestOf, r.over, kib}
-			for _, g := range []target{r.oddMeanAtLeast(0), long.eachAtLeast(0), r.eachBelowAtLeast(kib, 0)} {
-				fmt.Fprintf(&b, " %s |", formatNumber(g.figure(t)))
-			}
-		}
-		b.WriteByte('\n')
-	}
-	if b.Len() == 0 {
-		return ""
-	}
-	return "### The fastest MPI's time over ours, and over the bare loop's\n\n" +
-		"| Call | Mean at odd sizes | Lowest from 1 KiB | Lowest below | Bare loop's mean | Lowest from 1 KiB | Lowest below |\n" +
-		"| ---" + strings.Repeat(" | ---:", 6) + " |\n" + b.String()
+// A sizeTable is Markdown with a column per size.
+type sizeTable struct {
+	strings.Builder
+	sizes []int
 }
 
-// report returns a Markdown table of times and ratios, with a column per size.
-func report(t table) string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "### %s\n\n", t.title)
-	row := func(name string, cell func(size int) string) {
-		fmt.Fprintf(&b, "| %s |", name)
-		for _, size := range t.sizes {
-			fmt.Fprintf(&b, " %s |", cell(size))
-		}
-		b.WriteByte('\n')
-	}
-	row("", func(size int) string {
+func newSizeTable(title string, sizes []int) *sizeTable {
+	t := &sizeTable{sizes: sizes}
+	fmt.Fprintf(t, "### %s\n\n|  |", title)
+	for _, size := range sizes {
 		if size == 0 {
-			return "Time"
+			t.WriteString(" Time |")
+		} else {
+			fmt.Fprintf(t, " %s |", bench.FormatSize(size))
 		}
-		return bench.FormatSize(size)
-	})
-	row("---", func(int) string { return "---:" })
+	}
+	t.WriteString("\n| --- |" + strings.Repeat(" ---: |", len(sizes)) + "\n")
+	return t
+}
+
+func (t *sizeTable) row(name string, cell func(size int) float64) {
+	fmt.Fprintf(t, "| %s |", name)
+	for _, size := range t.sizes {
+		fmt.Fprintf(t, " %s |", formatNumber(cell(size)))
+	}
+	t.WriteByte('\n')
+}
+
+// report returns a table of times and ratios.
+func report(t table) string {
+	b := newSizeTable(t.title, t.sizes)
 	for _, c := range t.contenders {
-		row(t.entries[c.name].label+" (µs)", func(size int) string { return formatNumber(t.micros(c, size)) })
+		b.row(t.entries[c.name].label+" (µs)", func(size int) float64 { return t.micros(c, size) })
+	}
+	ratios := slices.Clone(t.ratios)
+	for _, g := range t.targets {
+		if g.ratio != nil {
+			ratios = append(ratios, *g.ratio)
+		}
 	}
 	shown := map[string]bool{}
-	for _, g := range t.targets {
-		if r := g.ratio; r != nil && !shown[r.String()] {
+	for _, r := range ratios {
+		if !shown[r.String()] {
 			shown[r.String()] = true
-			row(r.String(), func(size int) string { return formatNumber(r.at(t, size)) })
+			b.row(r.String(), func(size int) float64 { return r.at(t, size) })
 		}
 	}
 	return b.String()

@@ -43,20 +43,13 @@ func TestReportGivesMediansAndRatiosToTheFastestPeer(t *testing.T) {
 }
 
 func TestSummaryJudgesEachTarget(t *testing.T) {
-	text := summary([]table{example()}, 3)
+	text := summary(example().findings(), 3)
 	assert.Contains(t, text, "Fewer than 5 rounds")
 	assert.Contains(t, text, `| Title | fastest peer ÷ ours, geometric mean | 4.00 | ≥ 3 | met |
 | Title | fastest peer ÷ ours, lowest | 2.00 | ≥ 3 | **missed** |
 | Title | ours ÷ quick, highest from 16 MiB | – | ≤ 1 | not measured |
 | Title | allocations | 2.00 | ≤ 0 | **missed** |
 `)
-}
-
-func TestOverviewHasARowForEachCall(t *testing.T) {
-	call := example()
-	assert.Empty(t, overview([]table{call}))
-	call.group = everyCall
-	assert.Contains(t, overview([]table{call}), "| Title | – | 8.00 | 2.00 | – | – | – |\n")
 }
 
 func TestAnOutclassedLibraryIsExcusedFromSmallSizes(t *testing.T) {
@@ -76,26 +69,27 @@ func TestChartHasABarForEachTime(t *testing.T) {
 	assert.Subset(t, svg.Texts, []string{"<slow>", "1 MiB", "9000"})
 }
 
+func chosen(t *testing.T, seed uint64, names ...string) options {
+	o := options{seed: seed}
+	require.NoError(t, o.choose(names))
+	return o
+}
+
 func TestComparisonsAreChosenByNameAndShareEntries(t *testing.T) {
-	chosen, err := choose([]string{"gloo", "all-reduce-memory"}, 0)
-	require.NoError(t, err)
-	tables, _ := enter(chosen, true)
+	o := chosen(t, 0, "gloo", "all-reduce-memory")
+	assert.Empty(t, o.pairings)
+	tables, _ := enter(o.comparisons, true)
 	require.Len(t, tables, 2)
 	assert.Same(t, tables[0].entries["PyTorch"], tables[1].entries["PyTorch"])
 
-	_, err = choose([]string{"glue"}, 0)
-	assert.ErrorContains(t, err, `unknown comparison "glue"`)
+	assert.ErrorContains(t, o.choose([]string{"glue"}), `unknown comparison "glue"`)
 }
 
-func TestSizesLeaveABarrierAlone(t *testing.T) {
-	chosen, err := choose([]string{"barrier", "all-reduce"}, 1)
-	require.NoError(t, err)
-	sizes := map[string][]int{}
-	for _, c := range chosen {
-		c.resize([]int{mib})
-		sizes[c.name] = c.sizes
-	}
-	assert.Equal(t, map[string][]int{"barrier": {float32Bytes}, "all-reduce": {mib}}, sizes)
+func TestSizesFitTheCallAndLeaveABarrierAlone(t *testing.T) {
+	o := chosen(t, 1, "barrier", "all-gather", "ranks-4")
+	o.resize([]int{1004})
+	assert.Equal(t, []int{1004}, o.comparisons[0].sizes)
+	assert.Equal(t, []string{"all_gather=1000", "barrier=4"}, o.pairings[0].cases())
 }
 
 func TestOutputMustTimeEverySize(t *testing.T) {
@@ -113,15 +107,13 @@ func TestOutputMustTimeEverySize(t *testing.T) {
 }
 
 func TestTheSeedDecidesTheOddSizes(t *testing.T) {
-	sizes := func(seed uint64) (odd []int) {
-		chosen, err := choose([]string{everyCall}, seed)
-		require.NoError(t, err)
-		require.Len(t, chosen, len(allCalls)+3)
-		return slices.DeleteFunc(chosen[0].sizes, isPowerOfTwo)
-	}
-	assert.Equal(t, sizes(1), sizes(1))
-	assert.NotEqual(t, sizes(1), sizes(2))
-	assert.Len(t, sizes(1), drawnSizes)
+	cases := func(seed uint64, name string) []string { return chosen(t, seed, name).pairings[0].cases() }
+	assert.Len(t, cases(1, everyCall), 13)
+	assert.Len(t, cases(1, network), 11)
+	assert.Subset(t, cases(1, everyCall), cases(1, "reduce"))
+	assert.NotEqual(t, cases(1, "reduce"), cases(2, "reduce"))
+	sizes := chosen(t, 1, "reduce").pairings[0].rows[0].sizes
+	assert.Len(t, slices.DeleteFunc(sizes, isPowerOfTwo), drawnSizes)
 }
 
 func TestASweepReportsOnlyTheStepsThatLast(t *testing.T) {

@@ -79,7 +79,7 @@ func measureAll(comparisons []comparison, rounds int, wrapper []string) ([]table
 			return nil, fmt.Errorf("prepare %s, which needs %s: %w", e.name, e.needs, err)
 		}
 	}
-	for round := range rounds {
+	for round := 0; round < rounds && len(entries) > 0; round++ {
 		log.Printf("round %d of %d", round+1, rounds)
 		runs := outputs{}
 		for _, e := range entries {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
-	"slices"
 )
 
 const (
@@ -19,10 +18,10 @@ func scaling(seed uint64) (all []comparison) {
 	speedup := ratio{[]contender{peer}, onSlices, 0}
 	// All numbers of ranks get the same sizes, so that their times compare.
 	sizes := drawSizes(rand.New(rand.NewPCG(seed, 0)), 4*mostCores*float32Bytes, mostDrawn, drawnSizes, mostCores*float32Bytes)
-	for ranks := 2; ranks <= min(runtime.NumCPU(), mostCores); ranks *= 2 {
-		for _, c := range append(slices.Clip(allCalls), barrier) {
+	for ranks := 4; ranks <= min(runtime.NumCPU(), mostCores); ranks *= 2 {
+		for _, c := range allCalls {
 			row := comparison{
-				name: fmt.Sprintf("%s-%d-cores", c.name, ranks), title: fmt.Sprintf("%s, %d ranks on as many cores", c.title, ranks),
+				name: fmt.Sprintf("%s-%d-cores", c.name(), ranks), title: fmt.Sprintf("%s, %d ranks on as many cores", c.title, ranks),
 				group: scalingGroup, task: task{op: c.op, ranks: ranks}, sizes: sizes,
 				contenders: []contender{onSlices, peer}, targets: []target{speedup.meanAtLeast(1)},
 			}

@@ -69,8 +69,8 @@ func sweep(seed uint64, wrapper []string) (string, error) {
 	var b strings.Builder
 	fmt.Fprintf(&b, "### Steps of more than %g× between neighbouring sizes\n\n| Call | Sizes | Steps |\n| --- | ---: | --- |\n", steepest)
 	random := rand.New(rand.NewPCG(seed, 1))
-	for _, c := range allCalls {
-		log.Print("sweeping ", c.name)
+	for _, c := range sizedCalls {
+		log.Print("sweeping ", c.name())
 		sizes := drawSizes(random, leastDrawn, mostSwept, sweptSizes, 2*float32Bytes)
 		steps, err := findSteps(sizes, func(sizes []int) (times []float64, _ error) {
 			text, err := outputs{}.of(slices.Concat(wrapper, onSlices.command(task{op: c.op, ranks: 2}, sizes)))

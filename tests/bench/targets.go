@@ -16,11 +16,25 @@ type target struct {
 	ratio  *ratio // from which the figure comes, if any
 }
 
-func (g target) verdict(figure float64) string {
+// A finding is a line of the summary: a figure, which is NaN if it was not measured, beside its bound.
+type finding struct {
+	title, what   string
+	figure, bound float64
+	atMost        bool
+}
+
+func (t table) findings() (all []finding) {
+	for _, g := range t.targets {
+		all = append(all, finding{t.title, g.what, g.figure(t), g.bound, g.atMost})
+	}
+	return all
+}
+
+func (f finding) verdict() string {
 	switch {
-	case math.IsNaN(figure):
+	case math.IsNaN(f.figure):
 		return "not measured"
-	case g.atMost && figure <= g.bound, !g.atMost && figure >= g.bound:
+	case f.atMost && f.figure <= f.bound, !f.atMost && f.figure >= f.bound:
 		return "met"
 	}
 	return "**missed**"
@@ -47,7 +61,7 @@ func (r ratio) at(t table, size int) float64 {
 	return t.fastest(r.fastestOf, size) / t.micros(r.over, size)
 }
 
-func (r ratio) target(which string, counts func(size int) bool, fold func([]float64) float64, bound float64, atMost bool) target {
+func (r ratio) target(which string, fold func([]float64) float64, bound float64, atMost bool) target {
 	what := r.String() + ", " + which
 	if r.from > 0 {
 		what += " from " + bench.FormatSize(r.from)
@@ -55,7 +69,7 @@ func (r ratio) target(which string, counts func(size int) bool, fold func([]floa
 	return target{what: what, bound: bound, atMost: atMost, ratio: &r, figure: func(t table) float64 {
 		var values []float64
 		for _, size := range t.sizes {
-			if size >= r.from && counts(size) {
+			if size >= r.from {
 				values = append(values, r.at(t, size))
 			}
 		}
@@ -66,26 +80,16 @@ func (r ratio) target(which string, counts func(size int) bool, fold func([]floa
 	}}
 }
 
-func anySize(int) bool { return true }
-
 func (r ratio) meanAtLeast(bound float64) target {
-	return r.target("geometric mean", anySize, geometricMean, bound, false)
-}
-
-func (r ratio) oddMeanAtLeast(bound float64) target {
-	return r.target("geometric mean at odd sizes", func(size int) bool { return !isPowerOfTwo(size) }, geometricMean, bound, false)
+	return r.target("geometric mean", geometricMean, bound, false)
 }
 
 func (r ratio) eachAtLeast(bound float64) target {
-	return r.target("lowest", anySize, slices.Min, bound, false)
-}
-
-func (r ratio) eachBelowAtLeast(limit int, bound float64) target {
-	return r.target("lowest below "+bench.FormatSize(limit), func(size int) bool { return size < limit }, slices.Min, bound, false)
+	return r.target("lowest", slices.Min, bound, false)
 }
 
 func (r ratio) eachAtMost(bound float64) target {
-	return r.target("highest", anySize, slices.Max, bound, true)
+	return r.target("highest", slices.Max, bound, true)
 }
 
 // most bounds a field of a contender's samples, at every size and in every round.
