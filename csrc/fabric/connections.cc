@@ -117,7 +117,7 @@ bool Connections::read_completions() {
     bool sending = (context & 1) != 0;
     if (connection == nullptr) continue;
     if (connection->role == Connection::kControl && sending) {
-      on_message_sent(*connection);  // after an error there may still be messages to read
+      on_message_sent(*connection, ok);  // after an error there may still be messages to read
     } else if (!ok) {
       lose(*connection);
     } else if (connection->role == Connection::kControl) {

@@ -147,8 +147,7 @@ class Connections {
   void start_control(Connection& connection);
   void post_receive(Connection& connection, uint64_t number);
   void post_sends(Connection& connection);
-  void on_message_sent(Connection& connection);
-  void drop_oldest(Connection& connection);
+  void on_message_sent(Connection& connection, bool ok);
   void on_message_received(Connection& connection, size_t bytes);
   void lose_control(Connection& connection);
 

@@ -82,21 +82,18 @@ void Connections::post_sends(Connection& connection) {
   }
 }
 
-void Connections::on_message_sent(Connection& connection) {
-  drop_oldest(connection);
-  connection.posted--;
-  post_sends(connection);
-}
-
-void Connections::drop_oldest(Connection& connection) {
+// A message that did not get out is never flushed, so its sender waits to hear of the lost peer.
+void Connections::on_message_sent(Connection& connection, bool ok) {
   const Outgoing& oldest = connection.outgoing.front();
-  if (Group* group = find_group(oldest.group)) {
+  if (Group* group = find_group(oldest.group); group != nullptr && ok) {
     group->unflushed[oldest.peer].at(oldest.message->type)--;
     if (std::exchange(group->flush_awaited, false)) {
       deliveries.push_back({Delivery::kWake, oldest.group, oldest.peer, {}});
     }
   }
   connection.outgoing.pop_front();
+  connection.posted--;
+  post_sends(connection);
 }
 
 void Connections::on_message_received(Connection& connection, size_t bytes) {
@@ -125,7 +122,6 @@ void Connections::lose_control(Connection& connection) {
   Connection*& control = processes_[connection.process].control;
   if (control != &connection) return;
   control = nullptr;
-  while (!connection.outgoing.empty()) drop_oldest(connection);
   for (const auto& [id, group] : groups_) {
     for (int peer = 0; peer < static_cast<int>(group.members.size()); peer++) {
       if (group.members[peer].process != connection.process || peer == group.rank) continue;

@@ -77,6 +77,8 @@ struct Link {
   Ring out;
   uint64_t sent = 0;
   std::array<std::atomic<uint64_t>, Header::kTypes> sent_through{};  // the last of each type
+  std::array<std::atomic<bool>, Header::kTypes> dropped{};
+  std::mutex flush_mutex;  // a collective and a send may flush at once
   uint64_t flushed = 0;
 
   std::mutex sentinel_mutex;
@@ -193,19 +195,22 @@ class Links final : public remote::Transport {
     try {
       link.out.buffer->send(peer, kControlSlot, Ring::offset(number), message->bytes);
       link.sent_through.at(message->type) = link.sent;
-    } catch (const ::gloo::IoException&) {  // NOLINT(bugprone-empty-catch): its reader reports it
+    } catch (const ::gloo::IoException&) {
+      link.dropped.at(message->type) = true;  // its reader reports it
     }
   }
 
   bool flushed(int peer, Header::Type type) override {
     Link& link = *links_[peer];
+    std::lock_guard lock(link.flush_mutex);
     try {
       for (; link.flushed < link.sent_through.at(type); link.flushed++) {
         if (!wait_for_tick(ticker_, *link.out.buffer, true)) return false;
       }
-    } catch (const ::gloo::IoException&) {  // NOLINT(bugprone-empty-catch): its reader reports it
+    } catch (const ::gloo::IoException&) {
+      return false;  // its reader reports it
     }
-    return true;
+    return !link.dropped.at(type);
   }
 
   std::unique_ptr<remote::Request> start_send(int peer, uint64_t tag, Span span) override {

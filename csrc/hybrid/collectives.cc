@@ -126,7 +126,8 @@ void HybridGroup::broadcast(const Step& step, const WaitContext& ctx) {
   // A root that is a follower must get the data to its leader first, and thereby to all its host.
   bool from_follower = local_root > kLeader;
   Step barrier = phase(step, Kind::kBarrier);
-  run_on_host(from_follower ? tensor_broadcast(step, local_root) : barrier, ctx);
+  run_on_host(barrier, ctx);  // in a broadcast the leader would hear only from the root
+  if (from_follower) run_locally(tensor_broadcast(step, local_root), ctx);
   run_among_leaders(tensor_broadcast(step, root_host), ctx);
   run_on_host(from_follower ? barrier : tensor_broadcast(step), ctx);
 }

@@ -64,9 +64,12 @@ void HybridGroup::abort(const Error& cause) {
 // No rank can finish a call before the leaders have compared it. Until then, one that has left or
 // failed on another host is a reason to stop waiting for a late rank on this one.
 void HybridGroup::run_on_host(const Step& phase, const WaitContext& ctx) {
-  WaitContext local_ctx = uncompared_ ? ctx.with_check(check_other_hosts_) : ctx;
+  run_locally(phase, uncompared_ ? ctx.with_check(check_other_hosts_) : ctx);
+}
+
+void HybridGroup::run_locally(const Step& phase, const WaitContext& ctx) {
   local_cutter_.for_each(phase, static_cast<int>(hosts_[host_].size()), local_->step_bytes(),
-                         [&](const Step& window) { local_->run(window, local_ctx); });
+                         [&](const Step& window) { local_->run(window, ctx); });
 }
 
 void HybridGroup::run_among_leaders(const Step& phase, const WaitContext& ctx) {

@@ -3,8 +3,9 @@
 //
 // Ranks that disagree about a call choose different algorithms, and must still meet to find that
 // out. So every call begins with the same three phases, each of which compares signatures: a step
-// of each host's ranks, a step of the leaders, and a step of each host's ranks again. The last
-// holds the followers back until their leader knows that all ranks agree.
+// of each host's ranks, in which the leader hears from all, a step of the leaders, and a step of
+// each host's ranks again. The last holds the followers back until their leader knows that all
+// ranks agree.
 #pragma once
 
 #include <functional>
@@ -39,10 +40,9 @@ class HybridGroup final : public ProcessGroup {
   WaitGraph* wait_graph() override { return remote_->wait_graph(); }
   PublishedWord* published_word() override { return remote_->published_word(); }
   void abort(const Error& cause) override;
-  void close() override {
-    local_->close();
-    remote_->close();
-  }
+  // Only transfers can leave data behind: whoever gives in a phase waits in a later one, but for a
+  // leader whose followers have all arrived.
+  void close() override { remote_->close(); }
 
  private:
   bool leads() const { return rank_ == leaders_[host_]; }
@@ -50,6 +50,8 @@ class HybridGroup final : public ProcessGroup {
   // All ranks call both. Roots and parts go by local rank in the first, and by host in the second.
   void run_on_host(const Step& phase, const WaitContext& ctx);
   void run_among_leaders(const Step& phase, const WaitContext& ctx);
+  // A run_on_host for ranks that are all known to have arrived, which ignores the other hosts.
+  void run_locally(const Step& phase, const WaitContext& ctx);
 
   // collectives.cc
   void run_collective(const Step& step, const WaitContext& ctx);

@@ -19,22 +19,23 @@ ControlPlane::ControlPlane(std::unique_ptr<Transport> transport, int rank, int s
 }
 
 ControlPlane::~ControlPlane() {
-  say_goodbye();
+  say_goodbye(false);
   transport_->stop();
 }
 
 // The answer to a goodbye says that the peer has all our messages, so that the connection can
-// close.
-void ControlPlane::say_goodbye() noexcept try {
+// close. Without a progress thread a peer may not answer for long. A rank that gave data then waits
+// only for the goodbyes that cross its own, since a peer that closes later finds that data itself.
+void ControlPlane::say_goodbye(bool gave) noexcept try {
   if (std::exchange(said_goodbye_, true)) return;
   begin_closing();
   Members due;
   for (int peer : everyone_) {
     if (peer == rank_ || !outboxes_[peer].linked) continue;
     post(peer, Message(Header::kGoodbye));
-    if (traits().progress_thread) due.push_back(peer);
+    if (traits().progress_thread || gave) due.push_back(peer);
   }
-  await(timeouts::kGoodbye, [&](PeerStates& states) {
+  await(traits().progress_thread ? timeouts::kGoodbye : timeouts::kTick, [&](PeerStates& states) {
     while (!due.empty() && states[due.back()].presence != Presence::kPresent) due.pop_back();
     return due.empty();
   });

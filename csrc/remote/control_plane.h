@@ -85,7 +85,7 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
   // A rank that leaves in order first stops answering goodbyes as one that goes on. It can then
   // look at what it has been sent, and after say_goodbye at what its peers have left behind.
   void begin_closing() { closing_ = true; }
-  void say_goodbye() noexcept;
+  void say_goodbye(bool gave) noexcept;
 
   // Throws the reason for which a bulk transfer with the peer broke.
   [[noreturn]] void explain_broken(int peer);

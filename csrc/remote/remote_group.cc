@@ -48,7 +48,7 @@ void RemoteGroup::close() {
   control_.transport().progress();
   if (has_failed()) return;
   p2p_.check_unreceived();
-  control_.say_goodbye();
+  control_.say_goodbye(gave);
   if (!has_failed()) p2p_.check_undelivered();
 }
 

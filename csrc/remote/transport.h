@@ -88,8 +88,9 @@ class Transport {
 
   // One thread at a time calls it. It never blocks, and a message to a lost peer is dropped.
   virtual void send(int peer, Message message) = 0;
-  // Whether every message of that type to the peer has left this process or been dropped. On a
-  // blocking transport it may block for a tick, and one thread at a time calls it.
+  // Whether every message of that type to the peer has left this process. After one was dropped
+  // it is false for good, and the inbox hears of a disconnect. On a blocking transport it may block
+  // for a tick.
   virtual bool flushed(int peer, Header::Type type) = 0;
 
   // Moves messages and requests along on the calling thread, and returns whether any moved.
