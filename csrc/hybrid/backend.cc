@@ -37,20 +37,33 @@ Hosts find_hosts(const std::vector<std::string>& ids) {
   return hosts;
 }
 
-// Gloo comes first, because its calls can be interrupted, unless the job has no network address
-// and so found each other through MPI. libfabric is loaded only if neither will do.
+bool has_fabric() {
+  try {
+    return !fabric::version().empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// MPI serves a job that has no network address, and so found each other through it, or that was
+// built without Gloo. Otherwise libfabric is loaded, and preferred for being faster than Gloo.
 std::unique_ptr<RemoteGroup> join_remote(const Membership& membership, const Hosts& hosts) {
-  std::string ours = text(gloo::built() ? "g" : "", mpi::usable() ? "m" : "",
-                          membership.address.empty() ? "" : "a");
-  std::vector<std::string> all =
-      all_gather(membership.store, "engines", membership.rank, membership.size, ours);
-  auto all_have = [&](char letter) {
+  auto share = [&](const char* key, const std::string& letters) {
+    return all_gather(membership.store, key, membership.rank, membership.size, letters);
+  };
+  auto all_have = [](const std::vector<std::string>& all, char letter) {
     return std::all_of(all.begin(), all.end(), [&](const std::string& theirs) {
       return theirs.find(letter) != std::string::npos;
     });
   };
-  if (all_have('g') && (all_have('a') || !all_have('m'))) return gloo::join(membership);
-  if (all_have('m')) return mpi::join(membership);
+  std::vector<std::string> all =
+      share("engines", text(gloo::built() ? "g" : "", mpi::usable() ? "m" : "",
+                            membership.address.empty() ? "" : "a"));
+  bool with_gloo = all_have(all, 'g');
+  if (all_have(all, 'm') && !(with_gloo && all_have(all, 'a'))) return mpi::join(membership);
+  if (with_gloo && !all_have(share("libfabric", has_fabric() ? "f" : "-"), 'f')) {
+    return gloo::join(membership);
+  }
   try {
     fabric::version();
   } catch (const Error& error) {

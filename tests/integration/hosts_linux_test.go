@@ -44,6 +44,22 @@ func TestAutoChoosesByHost(t *testing.T) {
 	}
 }
 
+func TestAutoPrefersFabricToGlooIfAllRanksHaveIt(t *testing.T) {
+	for want, second := range map[string][]string{"fabric": nil, "gloo": {withoutFabric}} {
+		t.Run(want, func(t *testing.T) {
+			if !isRank() {
+				need(t, backendError("fabric"), "run scripts/install-libfabric.sh")
+			}
+			placed("auto", func(_ *testing.T, a, b host) []placement {
+				return []placement{{host: a}, {host: b, env: second}}
+			}).run(t, 2, func(t testing.TB, g *c10d.Group) {
+				assert.Equal(t, want, g.Backend())
+				requireSum(t, g)
+			})
+		})
+	}
+}
+
 func TestSubgroupsChooseByTheirOwnHosts(t *testing.T) {
 	overGloo("", "auto", inPairs).run(t, 4, func(t testing.TB, g *c10d.Group) {
 		for _, want := range []struct {

@@ -80,11 +80,14 @@ func backendError(name string) error {
 	return infos[slices.IndexFunc(infos, func(info c10d.BackendInfo) bool { return info.Name == name })].Err
 }
 
-// overGloo is a backend on hosts that have Gloo, and no MPI launcher.
+// withoutFabric makes a rank find no libfabric, which auto would prefer to Gloo.
+const withoutFabric = "C10D_FABRIC_LIBRARY=/nonexistent/libfabric.so.1"
+
+// overGloo is a backend on hosts that have Gloo, and neither libfabric nor an MPI launcher.
 func overGloo(name, backend string, l layout) platform {
 	launch := func(t *testing.T, n int, argv []string) []*exec.Cmd {
 		need(t, glooError(), "")
-		return l.start(t, n, argv)
+		return l.start(t, n, slices.Concat([]string{"env", withoutFabric}, argv))
 	}
 	return platform{name: name, backend: backend, launch: launch, killable: true, suite: anyOrder}
 }
@@ -109,7 +112,7 @@ var buildWithoutGloo = sync.OnceValues(func() (string, error) {
 	return binary, nil
 })
 
-// rank turns the command line of a rank into one that has this library, and no Gloo for auto to prefer.
+// rank turns the command line of a rank into one that has this library, and no Gloo to bring in another libibverbs.
 func (f libfabric) rank(t *testing.T, argv []string) []string {
 	binary, err := buildWithoutGloo()
 	require.NoError(t, err)
