@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <string_view>
 
 #include "remote/address.h"
 
@@ -36,12 +37,19 @@ Domain::Domain(const std::string& address) : address_(address), info_(library_.s
   open_into(fabric_, "fi_fabric",
             [&](auto** made) { return library_.fi_fabric(info->fabric_attr, made, nullptr); });
   abi::fid_fabric* fabric = fabric_.get();
-  abi::fi_eq_attr events{0, 0, abi::kWaitFd, 0, nullptr};
+  // The fi_trywait of net does nothing, so a queue's descriptor would stay readable for good.
+  if (std::string_view(info->fabric_attr->prov_name) == "net") {
+    abi::fi_wait_attr set{abi::kWaitFd, 0};
+    open_into(wait_set_, "fi_wait_open",
+              [&](auto** made) { return fabric->ops->wait_open(fabric, &set, made); });
+  }
+  int wait = wait_set_ ? abi::kWaitSet : abi::kWaitFd;
+  abi::fi_eq_attr events{0, 0, wait, 0, wait_set_.get()};
   open_into(events_, "fi_eq_open",
             [&](auto** made) { return fabric->ops->eq_open(fabric, &events, made, nullptr); });
   open_into(domain_, "fi_domain",
             [&](auto** made) { return fabric->ops->domain(fabric, info, made, nullptr); });
-  abi::fi_cq_attr completions{0, 0, abi::kCqFormatMsg, abi::kWaitFd, 0, 0, nullptr};
+  abi::fi_cq_attr completions{0, 0, abi::kCqFormatMsg, wait, 0, 0, wait_set_.get()};
   open_into(completions_, "fi_cq_open", [&](auto** made) {
     return domain_->ops->cq_open(domain_.get(), &completions, made, nullptr);
   });
@@ -154,6 +162,7 @@ std::optional<Domain::Event> Domain::read_event() {
 }
 
 bool Domain::may_sleep() {
+  if (wait_set_) return wait_set_->ops->wait(wait_set_.get(), 0) == -abi::kTimedOut;
   std::array queues{&completions_->fid, &events_->fid};
   return fabric_->ops->trywait(fabric_.get(), queues.data(), queues.size()) == 0;
 }

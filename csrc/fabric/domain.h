@@ -105,6 +105,7 @@ class Domain {
   std::string address_;
   Info info_;
   Owned<abi::fid_fabric> fabric_;
+  Owned<abi::fid_wait> wait_set_;  // of both queues, if the provider needs one
   Owned<abi::fid_eq> events_;
   Owned<abi::fid_domain> domain_;
   Owned<abi::fid_cq> completions_;

@@ -26,6 +26,19 @@ SharedLibrary open_file() {
   }
 }
 
+// The settings of tcp apply to net too, which reads them under other names.
+void pass_settings_to_net() {
+  for (const char* name : {"IFACE", "PORT_LOW_RANGE", "PORT_HIGH_RANGE", "STAGING_SBUF_SIZE"}) {
+    std::string value = variable(text("FI_TCP_", name).c_str());
+    if (value.empty()) continue;
+    setenv(text("FI_NET_", name).c_str(), value.c_str(), 0);  // NOLINT(concurrency-mt-unsafe)
+  }
+}
+
+// The engine that is tcp from 1.18 on is called net in 1.17. The older tcp there wakes its own
+// queue for each completion, which costs several system calls for each message.
+bool prefers_net(const Library& library) { return library.fi_version() == (1 << 16 | 17); }
+
 Library load() {
   platform::require_linux("fabric");
   HandlersKept handlers;
@@ -33,6 +46,7 @@ Library load() {
   // With this buffer, tcp completes a send whose last bytes have yet to reach the kernel, and they
   // are lost if the process then ends.
   setenv("FI_TCP_STAGING_SBUF_SIZE", "0", 0);  // NOLINT(concurrency-mt-unsafe)
+  pass_settings_to_net();
   // libfabric would take an empty list to allow no provider.
   if (variable("FI_PROVIDER").empty()) unsetenv("FI_PROVIDER");  // NOLINT(concurrency-mt-unsafe)
   require_descriptors(4);  // or the library would seem to be missing
@@ -70,11 +84,15 @@ abi::fi_info* Library::search(const std::string& address) const {
   if (hints == nullptr) throw std::bad_alloc();
   hints->caps = abi::kMsg;
   hints->ep_attr->type = abi::kEpMsg;
-  if (provider.empty()) hints->fabric_attr->prov_name = strdup("tcp");
   abi::fi_info* found = nullptr;
-  int code = address.empty()
-                 ? fi_getinfo(abi::kVersion, nullptr, nullptr, 0, hints, &found)
-                 : fi_getinfo(abi::kVersion, address.c_str(), "0", abi::kSource, hints, &found);
+  auto ask_for = [&](const char* name) {
+    std::free(hints->fabric_attr->prov_name);
+    hints->fabric_attr->prov_name = provider.empty() ? strdup(name) : nullptr;
+    return address.empty()
+               ? fi_getinfo(abi::kVersion, nullptr, nullptr, 0, hints, &found)
+               : fi_getinfo(abi::kVersion, address.c_str(), "0", abi::kSource, hints, &found);
+  };
+  int code = prefers_net(*this) && ask_for("net") == 0 ? 0 : ask_for("tcp");
   fi_freeinfo(hints);
   if (code == 0) return found;
   throw Error(Code::kUnavailable,

@@ -231,7 +231,8 @@ func TestTheProviderIsTheUsersChoice(t *testing.T) {
 	doctor := buildProgram(t, "cmd/c10d", "")
 	need(t, backendError("fabric"), "run scripts/install-libfabric.sh")
 	for provider, want := range map[string]string{
-		"":        `ok +libfabric 1\.\d+, provider tcp`,
+		"":        `ok +libfabric (1\.17, provider net|1\.(1[^7]|2\d), provider tcp)`,
+		"tcp":     `ok .*provider tcp`,
 		"net":     `ok .*provider net`,
 		"nothing": `no .*no connected endpoints with FI_PROVIDER=nothing`,
 	} {
