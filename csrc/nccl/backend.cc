@@ -202,7 +202,7 @@ class AutoGroup final : public GpuGroup {
     Placement ours = locate(call, rank_);
     if (!exchanges_placements_ && ours.spread == Placement::kNoGpu) {
       detector_.pass();
-    } else if (exchanges_placements_ || detector_.all_on_gpus(ctx)) {
+    } else if (exchanges_placements_ || detector_.all_on_gpus(call.kind, ctx)) {
       exchanges_placements_ = true;
       if (ours.unreduced) ours.spread = Placement::kScattered;
       RankPlacements placements = exchange_placements(ours, signature, ctx);

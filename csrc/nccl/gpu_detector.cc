@@ -14,7 +14,8 @@ GpuDetector::GpuDetector(ProcessGroup& host, const Membership& membership)
       size_(membership.size),
       compare_calls_(membership.compare_calls) {}
 
-bool GpuDetector::all_on_gpus(const WaitContext& ctx) {
+bool GpuDetector::all_on_gpus(Kind kind, const WaitContext& ctx) {
+  peers_may_leave_ = !compare_calls_ || rooted(kind);
   uint64_t on_gpu = kWordsPerCall * ++calls_ + 1;
   if (rank_ != 0) {
     words_.publish(on_gpu);
@@ -49,14 +50,15 @@ bool GpuDetector::all_publish(uint64_t on_gpu, std::vector<int> peers, const Wai
   return !elsewhere;
 }
 
-// Without the call check, a peer may have done its part on the host and left in good order.
+// In a call with a root, and in any without the call check, a peer may have done its part on the
+// host and left in good order.
 bool GpuDetector::has_lost_a_peer() try {
   for (int peer = 0; peer < size_; peer++) {
     if (peer != rank_) host_.check_present(peer);
   }
   return false;
 } catch (const Error&) {
-  if (compare_calls_) throw;
+  if (!peers_may_leave_) throw;
   return true;
 }
 

@@ -22,7 +22,7 @@ class GpuDetector {
 
   // Every rank calls one of these for each call, barriers included.
   void pass() { words_.publish(kWordsPerCall * ++calls_); }
-  bool all_on_gpus(const WaitContext& ctx);
+  bool all_on_gpus(Kind kind, const WaitContext& ctx);
 
  private:
   static constexpr uint64_t kWordsPerCall = 2;  // the second says "on a GPU"
@@ -35,7 +35,8 @@ class GpuDetector {
   int rank_;
   int size_;
   bool compare_calls_;
-  uint64_t calls_ = 0;  // not the sequence number, which a call that is refused takes too
+  bool peers_may_leave_ = false;  // in the current call
+  uint64_t calls_ = 0;            // not the sequence number, which a call that is refused takes too
 };
 
 }  // namespace goc10d::nccl

@@ -206,7 +206,6 @@ TEST_P(BackendTest, SendRecvReportsTheQueuedTransfersThatEndMeanwhile) {
   });
 }
 
-// On a network the receives announce themselves, and only the first announcement fits its send.
 TEST_P(BackendTest, ReceivesThatComeFirstStillMatchByTag) {
   for (size_t count : {3, 300'007}) {
     on(2, [&](Rank& self) {
@@ -226,21 +225,43 @@ TEST_P(BackendTest, ReceivesThatComeFirstStillMatchByTag) {
   }
 }
 
-TEST_P(BackendTest, ASendFailsIfAnEarlyReceiveDiffersOrHasGone) {
-  for (bool closes : {false, true}) {
-    on(2, [&](Rank& self) {
-      Ints x(self.rank == 0 && !closes ? 4 : 3);
-      goc10d_completion done{};
-      if (self.rank == 0) EXPECT_OK(self.post(0, false, view(x), 1, 0));
-      EXPECT_OK(self.run(GOC10D_BARRIER));
-      if (self.rank == 0 && closes) return self.close();
-      while (closes && Outcome(goc10d_group_check_present(self.group, 0)).code == GOC10D_OK) {
-        std::this_thread::yield();
-      }
-      if (self.rank == 1) EXPECT_OK(self.post(0, true, view(x), 0, 0));
-      EXPECT_CODE(closes ? GOC10D_PEER_LOST : GOC10D_MISMATCH, self.await(&done));
-    });
-  }
+TEST_P(BackendTest, ASendFailsIfTheReceiverHasGone) {
+  on(2, [](Rank& self) {
+    Ints x(3);
+    if (self.rank == 0) EXPECT_OK(self.post(0, false, view(x), 1, 0));
+    EXPECT_OK(self.run(GOC10D_BARRIER));
+    if (self.rank == 0) return self.close();
+    while (Outcome(goc10d_group_check_present(self.group, 0)).code == GOC10D_OK) {
+      std::this_thread::yield();
+    }
+    Outcome outcome = self.send(view(x), 0);
+    if (outcome.code == GOC10D_OK) outcome = goc10d_group_close(self.group);
+    EXPECT_EQ(outcome.code, GOC10D_PEER_LOST) << outcome.message;
+    EXPECT_EQ(outcome.peer, 0);
+  });
+}
+
+// Far more than the credit, so that the givers both run ahead and wait.
+TEST_P(BackendTest, GiversRunAheadOfSlowerRanks) {
+  constexpr int kRounds = 600;
+  on(3, [](Rank& self) {
+    for (int round = 0; round < kRounds; round++) {
+      size_t count = 1 + round * 37 % 1500;
+      Ints x = ramp(count, self.rank == 0 ? round : -1);
+      EXPECT_OK(self.run(GOC10D_BROADCAST, {view(x)}));
+      ASSERT_TRUE(x == ramp(count, round));
+      if (self.rank == 2) continue;
+      x = ramp(count, self.rank == 0 ? -round : 0);
+      EXPECT_OK(self.rank == 0 ? self.send(view(x), 1) : self.receive(view(x), 0));
+      ASSERT_TRUE(x == ramp(count, -round));
+    }
+    for (int round = 0; round < kRounds; round++) {
+      Ints x = ramp(1 + round * 37 % 1500, round + self.rank);
+      EXPECT_OK(self.run(GOC10D_REDUCE, {view(x)}));
+      ASSERT_TRUE(self.rank != 0 || x == summed_ramps(x.size(), round, self.size));
+    }
+    EXPECT_OK(goc10d_group_close(self.group));
+  });
 }
 
 // It is fetched in several parts, which the receiver unpacks.
@@ -264,10 +285,11 @@ TEST_P(BackendTest, ALongSendReachesAView) {
 TEST_P(BackendTest, BothEndsLearnOfAMismatchedTransfer) {
   for (size_t count : {3, 300'007}) {
     on(2, [&](Rank& self) {
-      Ints out(count);
-      Ints in(count + self.rank);
-      EXPECT_CODE(GOC10D_MISMATCH,
-                  self.send_recv(view(in), 1 - self.rank, view(out), 1 - self.rank));
+      Ints x(count + self.rank, self.rank);
+      Outcome outcome = self.rank == 0 ? self.send(view(x), 1) : self.receive(view(x), 0);
+      if (self.rank == 0 && outcome.code == GOC10D_OK) outcome = self.run(GOC10D_BARRIER);
+      EXPECT_EQ(outcome.code, GOC10D_MISMATCH) << outcome.message;
+      EXPECT_THAT(x, Each(self.rank));
     });
   }
 }

@@ -10,9 +10,11 @@ TEST(CapiTest, NullIsRefusedOrHarmless) {
   goc10d_group* group = nullptr;
   EXPECT_CODE(GOC10D_INVALID, goc10d_group_create(nullptr, &group));
   EXPECT_CODE(GOC10D_INVALID, goc10d_run(nullptr, nullptr));
+  EXPECT_CODE(GOC10D_INVALID, goc10d_try_send(nullptr, nullptr, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_post(nullptr, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_await(nullptr, {}, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_copy(nullptr, nullptr));
+  EXPECT_CODE(GOC10D_INVALID, goc10d_group_close(nullptr));
   goc10d_group_abort(nullptr, GOC10D_ABORTED, -1, nullptr);
   goc10d_group_destroy(nullptr);
   goc10d_memory_free(nullptr);

@@ -99,6 +99,18 @@ struct Rank {
     return goc10d_send_recv(group, &call);
   }
 
+  Outcome send(goc10d_tensor src, int to) const {
+    goc10d_transfer send{sizeof send, 0, 1, to, 0, src};
+    goc10d_send_recv_call call{sizeof call, &send, nullptr, {}, nullptr, -1};
+    return goc10d_send_recv(group, &call);
+  }
+
+  Outcome receive(goc10d_tensor dst, int from) const {
+    goc10d_transfer receive{sizeof receive, 0, 0, from, 0, dst};
+    goc10d_send_recv_call call{sizeof call, nullptr, &receive, {}, nullptr, -1};
+    return goc10d_send_recv(group, &call);
+  }
+
   void close() {
     goc10d_group_destroy(group);
     group = nullptr;

@@ -51,6 +51,23 @@ func TestAutoTakesNCCLFromTheFirstCallOnGPUs(t *testing.T) {
 	assert.EqualValues(t, 3, launchesOf(func() { onDoubles(t, c10d.Config{Backend: "auto", Size: 3}, comeLateToGPUs) }))
 }
 
+func TestAutoTakesWhatARankOnTheHostGaveBeforeItLeft(t *testing.T) {
+	const root = 2
+	onDoubles(t, c10d.Config{Backend: "auto", Size: 3}, func(t testing.TB, g *c10d.Group) {
+		if g.Rank() == root {
+			require.NoError(t, g.Broadcast(t.Context(), tensor.Of([]int32{7}), root))
+			require.NoError(t, g.Close())
+			return
+		}
+		if g.Rank() == 0 {
+			time.Sleep(300 * time.Millisecond) // so that rank 1 sees the root leave while it waits for rank 0
+		}
+		x := on(t, gpuOf(g.Rank()), int32(0))
+		require.NoError(t, g.Broadcast(t.Context(), x, root))
+		assert.Equal(t, []int32{7}, read[int32](t, x))
+	})
+}
+
 func TestFaultsInAutosFirstCallOnGPUs(t *testing.T) {
 	for name, c := range map[string]struct {
 		instead func(context.Context, *c10d.Group, tensor.Tensor)
