@@ -9,6 +9,8 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/agree"
 	"github.com/goc10d/goc10d/internal/module"
+	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 // CheckReplicas returns nil if params hold the same bits on every rank, or for a part on every rank
@@ -64,6 +66,21 @@ func (d *DDP) takeSamples() {
 	}
 }
 
+// recordSampleEvents keeps compareSamples from waiting for kernels that are launched after the first bucket has started.
+// If it fails, the samples wait for their streams.
+func (d *DDP) recordSampleEvents() {
+	if d.onHost || !d.samplesDue && !module.IsSampled(d.steps+1) {
+		return
+	}
+	d.step.sampleEvents, _ = raw.RecordEvents(func(yield func(raw.Tensor) bool) {
+		for _, sample := range slices.Concat(d.samples...) {
+			if !yield(raw.Tensor(sample.Value)) {
+				return
+			}
+		}
+	})
+}
+
 // compareSamples ends a step. It finds replicas that the updates, which DDP never sees, have drawn apart.
 func (d *DDP) compareSamples(ctx context.Context, j joinState) error {
 	d.steps++
@@ -73,7 +90,11 @@ func (d *DDP) compareSamples(ctx context.Context, j joinState) error {
 	}
 	d.samplesDue = false
 	for i, g := range d.holders.Groups {
-		if err := module.CompareSamples(ctx, g, d.samples[i], d.steps, "all ranks must update alike, with one rule, rate and optimiser state, "+
+		samples := slices.Clone(d.samples[i])
+		for k := range samples {
+			samples[k].Value = tensor.Tensor(raw.Tensor(samples[k].Value).After(d.step.sampleEvents))
+		}
+		if err := module.CompareSamples(ctx, g, samples, d.steps, "all ranks must update alike, with one rule, rate and optimiser state, "+
 			"and clip by a norm to which no ignored parameter adds; if they are meant to differ, set Config.MayDiffer"); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/raw"
 )
 
 // A step is what has happened since the last Sync.
@@ -14,6 +15,8 @@ type step struct {
 	arrived []*slot // in the order in which they became ready
 	started int     // how many buckets the worker has been given
 	worker  *worker // nil until the first has
+
+	sampleEvents raw.Events
 }
 
 // Stats is the cost of one step on this rank.
@@ -63,6 +66,7 @@ func (d *DDP) Ready(param int) error {
 	s.bucket.awaited--
 	for ; d.step.started < len(d.buckets) && d.buckets[d.step.started].awaited == 0; d.step.started++ {
 		if d.step.worker == nil {
+			d.recordSampleEvents()
 			d.step.worker = startWorker(d)
 		}
 		b := d.buckets[d.step.started]
@@ -194,6 +198,7 @@ func (d *DDP) Used(param int) bool {
 }
 
 func (d *DDP) resetStep() {
+	d.step.sampleEvents.Destroy()
 	d.step = step{marked: make([]bool, len(d.slots)), arrived: d.step.arrived[:0]}
 	for _, b := range d.buckets {
 		b.awaited = len(b.slots)

@@ -88,7 +88,7 @@ func (x *rank) cutLayers() {
 		for i := range p.size[0] * p.size[1] {
 			p.indices = append(p.indices, (offset[0]+i/p.size[1])*p.shape[1]+offset[1]+i%p.size[1])
 		}
-		p.rows = x.groups.rows(p.dim >= 0)
+		p.rows = x.rows(p.dim >= 0)
 		if x.plantInPart(&p) {
 			x.parts = append(x.parts, p)
 		}
