@@ -1,5 +1,6 @@
 #include "core/tensor.h"
 
+#include <algorithm>
 #include <cstring>
 #include <initializer_list>
 
@@ -14,14 +15,31 @@ namespace {
 // A constant size turns each memcpy into one move.
 template <size_t kSize>
 void copy_each(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_step, size_t n) {
+#pragma GCC unroll 8
   for (size_t i = 0; i < n; i++) std::memcpy(dst + i * dst_step, src + i * src_step, kSize);
 }
 
-// Copies n elements of `size` bytes, which lie a step apart on each side.
-void copy_row(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_step, size_t n,
-              size_t size) {
-  if (dst_step == size && src_step == size) return copy_bytes(dst, src, n * size);
-  switch (size) {
+// Up to this, a call of memcpy takes longer than the copy.
+constexpr size_t kShortRunBytes = 256;
+constexpr size_t kVectorBytes = 16;
+
+// A run's last vector may overlap the one before.
+void copy_in_vectors(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_step,
+                     size_t n, size_t bytes) {
+  size_t last = bytes - kVectorBytes;
+  for (; n > 0; n--, dst += dst_step, src += src_step) {
+#pragma GCC unroll 4
+    for (size_t at = 0; at < last; at += kVectorBytes)
+      std::memcpy(dst + at, src + at, kVectorBytes);
+    std::memcpy(dst + last, src + last, kVectorBytes);
+  }
+}
+
+// Copies n runs of `bytes`, which lie a step apart on each side.
+void copy_runs(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_step, size_t n,
+               size_t bytes) {
+  if (dst_step == bytes && src_step == bytes) return copy_bytes(dst, src, n * bytes);
+  switch (bytes) {
     case 1:
       return copy_each<1>(dst, dst_step, src, src_step, n);
     case 2:
@@ -30,9 +48,43 @@ void copy_row(std::byte* dst, size_t dst_step, const std::byte* src, size_t src_
       return copy_each<4>(dst, dst_step, src, src_step, n);
     case 8:
       return copy_each<8>(dst, dst_step, src, src_step, n);
-    default:
+    case 16:
       return copy_each<16>(dst, dst_step, src, src_step, n);
+    default:
+      if (bytes > kVectorBytes && bytes <= kShortRunBytes)
+        return copy_in_vectors(dst, dst_step, src, src_step, n, bytes);
+      for (size_t i = 0; i < n; i++) copy_bytes(dst + i * dst_step, src + i * src_step, bytes);
   }
+}
+
+// Copies between flat memory and a slice whose every element stands for a run of `bytes`.
+void copy_rows(const Slice& slice, std::byte* flat, size_t bytes, bool packing) {
+  for_each_row(slice, [&](std::byte* row, size_t step, size_t done, size_t n) {
+    packing ? copy_runs(flat + done * bytes, bytes, row, step, n, bytes)
+            : copy_runs(row, step, flat + done * bytes, bytes, n, bytes);
+  });
+}
+
+// Whole contiguous rows count as the elements of a tensor with one dimension less, because walking
+// from row to row costs more than copying a short one.
+void copy_on_host(const Slice& slice, std::byte* flat, bool packing) {
+  const Tensor& tensor = *slice.tensor;
+  size_t size = size_of(tensor.dtype);
+  int last = tensor.dims - 1;
+  if (slice.count == 0 || last == 0 || tensor.strides[last] != 1)
+    return copy_rows(slice, flat, size, packing);
+
+  size_t length = tensor.shape[last];
+  size_t head = std::min(slice.count, (length - slice.first % length) % length);
+  size_t rows = (slice.count - head) / length;
+  size_t tail = head + rows * length;  // where it starts
+  Tensor of_rows = tensor;
+  of_rows.dims = last;
+  of_rows.count /= length;
+  copy_rows({&tensor, slice.first, head}, flat, size, packing);
+  copy_rows({&of_rows, (slice.first + head) / length, rows}, flat + head * size, length * size,
+            packing);
+  copy_rows({&tensor, slice.first + tail, slice.count - tail}, flat + tail * size, size, packing);
 }
 
 void copy_with_host(const Slice& slice, std::byte* flat, bool packing) {
@@ -65,19 +117,12 @@ bool is_float(DType dtype) { return dtype >= DType::kFloat16 && dtype <= DType::
 }  // namespace
 
 void Slice::pack_view(std::byte* flat) const {
-  if (!tensor->device.host()) return copy_with_host(*this, flat, true);
-  size_t size = size_of(tensor->dtype);
-  for_each_row(*this, [&](const std::byte* row, size_t step, size_t done, size_t n) {
-    copy_row(flat + done * size, size, row, step, n, size);
-  });
+  (tensor->device.host() ? copy_on_host : copy_with_host)(*this, flat, true);
 }
 
 void Slice::unpack_view(const std::byte* flat) const {
-  if (!tensor->device.host()) return copy_with_host(*this, const_cast<std::byte*>(flat), false);
-  size_t size = size_of(tensor->dtype);
-  for_each_row(*this, [&](std::byte* row, size_t step, size_t done, size_t n) {
-    copy_row(row, step, flat + done * size, size, n, size);
-  });
+  (tensor->device.host() ? copy_on_host : copy_with_host)(*this, const_cast<std::byte*>(flat),
+                                                          false);
 }
 
 void copy(const Tensor& dst, const Tensor& src) {
