@@ -5,6 +5,26 @@
 #include "core/text.h"
 
 namespace goc10d {
+namespace {
+
+// The finaliser of SplitMix64, which is one-to-one.
+uint64_t mix(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+// Two lengths of one part never have the same digest, so a single mismatch always shows in a sum
+// of digests. Several cancel with a chance of 2^-64.
+uint64_t part_digest(uint64_t from, uint64_t to, uint64_t length) {
+  return mix(mix(from << 32 | to) + length);
+}
+
+Tensor over(uint64_t* words, size_t count) {
+  return {reinterpret_cast<std::byte*>(words), count, DType::kUint64, {}};
+}
+
+}  // namespace
 
 Slice Chunker::Side::part(int i) const {
   if (tensors.size == 1) return {&tensors[0], parts == 1 ? 0 : i * part_count, part_count};
@@ -57,37 +77,75 @@ void Chunker::run_in_general(const Call& call, Step& step, const WaitContext& ct
   run_windows(dst, src, longest, step, ctx);
 }
 
-// Shares what each rank sends to and expects from each other, so that all find the same mismatch.
-// Returns the longest part.
+uint64_t Chunker::sent_to(int peer, const Side& src, const Step& step) const {
+  return step.gives(rank_) && step.takes(peer) ? src.part(peer).count : 0;
+}
+
+uint64_t Chunker::expected_from(int peer, const Side& dst, const Step& step) const {
+  return step.gives(peer) && step.takes(rank_) ? dst.part(peer).count : 0;
+}
+
+// Returns the longest part of any rank. Each rank shares two words: its own longest, and the
+// digests of what it sends less those of what it expects. If the lists fit, those sum to zero.
 size_t Chunker::agree_on_lengths(const Side& dst, const Side& src, const Step& step,
                                  const WaitContext& ctx) {
-  size_t row = 2 * static_cast<size_t>(size_);
-  std::vector<uint64_t> lengths(row * size_);
-  auto sends = [&](int from, int to) -> uint64_t& { return lengths[from * row + to]; };
-  auto expects = [&](int to, int from) -> uint64_t& { return lengths[to * row + size_ + from]; };
+  uint64_t longest = 0;
+  uint64_t balance = 0;
   for (int peer = 0; peer < size_; peer++) {
-    if (step.gives(rank_) && step.takes(peer)) sends(rank_, peer) = src.part(peer).count;
-    if (step.gives(peer) && step.takes(rank_)) expects(rank_, peer) = dst.part(peer).count;
+    uint64_t sent = sent_to(peer, src, step);
+    uint64_t expected = expected_from(peer, dst, step);
+    longest = std::max({longest, sent, expected});
+    balance += part_digest(rank_, peer, sent) - part_digest(peer, rank_, expected);
   }
-
-  Tensor all{reinterpret_cast<std::byte*>(lengths.data()), lengths.size(), DType::kUint64, {}};
-  Tensor ours{reinterpret_cast<std::byte*>(&sends(rank_, 0)), row, DType::kUint64, {}};
-  Step gather;
-  gather.signature = step.signature;
-  gather.kind = Kind::kAllGather;
-  gather.dtype = DType::kUint64;
-  run_windows({{&all, 1}, size_, row}, {{&ours, 1}, 1, row}, row, gather, ctx);
-
-  for (int from = 0; from < size_; from++) {
-    for (int to = 0; to < size_; to++) {
-      if (sends(from, to) == expects(to, from)) continue;
-      throw Error(Code::kMismatch,
-                  text("in ", describe(step.signature), ", rank ", from, " sends ", sends(from, to),
-                       " elements to rank ", to, ", which expects ", expects(to, from)),
-                  from == rank_ ? to : from);
-    }
+  std::array ours{longest, balance};
+  const uint64_t* all = exchange_words(Kind::kAllGather, ours.data(), ours.size(), step, ctx);
+  balance = 0;
+  for (int peer = 0; peer < size_; peer++, all += ours.size()) {
+    longest = std::max(longest, all[0]);
+    balance += all[1];
   }
-  return *std::max_element(lengths.begin(), lengths.end());
+  if (balance != 0) throw find_mismatch(dst, src, step, ctx);
+  return longest;
+}
+
+// Each rank finds the first sender that does not fit its list, and all report the first of those.
+Error Chunker::find_mismatch(const Side& dst, const Side& src, const Step& step,
+                             const WaitContext& ctx) {
+  std::vector<uint64_t> sent(size_);
+  for (int peer = 0; peer < size_; peer++) sent[peer] = sent_to(peer, src, step);
+  const uint64_t* coming = exchange_words(Kind::kAllToAll, sent.data(), 1, step, ctx);
+  int from = 0;
+  while (from < size_ && coming[from] == expected_from(from, dst, step)) from++;
+  std::array<uint64_t, 3> ours{static_cast<uint64_t>(from)};  // the sender, its length and ours
+  if (from < size_) ours = {ours[0], coming[from], expected_from(from, dst, step)};
+
+  const uint64_t* all = exchange_words(Kind::kAllGather, ours.data(), ours.size(), step, ctx);
+  auto finding = [&](int rank) { return all + rank * ours.size(); };
+  int to = 0;
+  for (int peer = 1; peer < size_; peer++) {
+    if (finding(peer)[0] < finding(to)[0]) to = peer;
+  }
+  from = static_cast<int>(finding(to)[0]);
+  return {Code::kMismatch,
+          text("in ", describe(step.signature), ", rank ", from, " sends ", finding(to)[1],
+               " elements to rank ", to, ", which expects ", finding(to)[2]),
+          from == rank_ ? to : from};
+}
+
+// All-gathers, or exchanges all to all, `count` words for each rank, as a part of the step's call.
+// The result lasts until the next exchange.
+const uint64_t* Chunker::exchange_words(Kind kind, uint64_t* ours, size_t count, const Step& step,
+                                        const WaitContext& ctx) {
+  int parts = src_per_rank(kind) ? size_ : 1;
+  words_.resize(count * size_);
+  Tensor dst = over(words_.data(), words_.size());
+  Tensor src = over(ours, count * parts);
+  Step exchange;
+  exchange.signature = step.signature;
+  exchange.kind = kind;
+  exchange.dtype = DType::kUint64;
+  run_windows({{&dst, 1}, size_, count}, {{&src, 1}, parts, count}, count, exchange, ctx);
+  return words_.data();
 }
 
 void Chunker::run_windows(const Side& dst, const Side& src, size_t longest, Step& step,
@@ -103,7 +161,10 @@ void Chunker::run_windows(const Side& dst, const Side& src, size_t longest, Step
   size_t window =
       longest * index_bytes <= step_bytes ? longest : std::max<size_t>(step_bytes / index_bytes, 1);
   bool written = step.takes(rank_) && !(step.kind == Kind::kBroadcast && rank_ == step.root);
-  step.stores = stores_for(longest * size * dst.parts);
+  // Scratch memory is read again at once, so it should stay in the cache.
+  bool staged = std::any_of(dst.tensors.begin(), dst.tensors.end(),
+                            [&](const Tensor& tensor) { return !in_reach(*chosen_, tensor); });
+  step.stores = staged ? Stores::kCached : stores_for(longest * size * dst.parts);
   CancelPoller poller(ctx);
   for (size_t first = 0;; first += window) {
     size_t count = std::min(window, longest - first);
@@ -112,7 +173,7 @@ void Chunker::run_windows(const Side& dst, const Side& src, size_t longest, Step
     step.src = stage(src, first, count, scratch_[0], step.gives(rank_), step);
     step.dst = shared ? step.src : stage(dst, first, count, scratch_[1], false, step);
     chosen_->run(step, ctx);
-    if (written) unstage(dst, first, count, step.dst);
+    if (written && staged) unstage(dst, first, count, step.dst);
     if (first + count == longest) return;
     poller.add(count * index_bytes);
   }
@@ -146,7 +207,6 @@ Parts Chunker::stage(const Side& side, size_t first, size_t count, Scratch& scra
 }
 
 void Chunker::unstage(const Side& side, size_t first, size_t count, const Parts& parts) const {
-  if (side.tensors.size == 1 && in_reach(*chosen_, side.tensors[0])) return;
   CopyEngine engine;
   for (int i = 0; i < side.parts; i++) {
     Slice window = side.window(i, first, count);

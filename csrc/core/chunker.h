@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "core/call.h"
@@ -66,8 +67,13 @@ class Chunker {
   };
 
   void run_in_general(const Call& call, Step& step, const WaitContext& ctx);
+  uint64_t sent_to(int peer, const Side& src, const Step& step) const;
+  uint64_t expected_from(int peer, const Side& dst, const Step& step) const;
   size_t agree_on_lengths(const Side& dst, const Side& src, const Step& step,
                           const WaitContext& ctx);
+  Error find_mismatch(const Side& dst, const Side& src, const Step& step, const WaitContext& ctx);
+  const uint64_t* exchange_words(Kind kind, uint64_t* ours, size_t count, const Step& step,
+                                 const WaitContext& ctx);
   void run_windows(const Side& dst, const Side& src, size_t longest, Step& step,
                    const WaitContext& ctx);
   Parts stage(const Side& side, size_t first, size_t count, Scratch& scratch, bool fill,
@@ -79,6 +85,7 @@ class Chunker {
   int rank_;
   int size_;
   std::array<Scratch, 2> scratch_;
+  std::vector<uint64_t> words_;
   WorkerThread copy_thread_;
 };
 
