@@ -37,7 +37,7 @@ func (a argument) label(i int) string {
 }
 
 // check refuses bad arguments in the same words for every backend, and drops
-// those that only the root passes. It allocates nothing for a good flat call.
+// those that only the root passes. It allocates nothing for a good call on a few separate tensors.
 func (c *Call) check(rank, size int) error {
 	info := &kinds[c.Kind]
 	if info.rooted && (c.Root < 0 || c.Root >= size) {
@@ -161,7 +161,11 @@ func (c *Call) checkLists(dst, src argument, rank, size int) error {
 // an in-place all-gather or reduce-scatter of one tensor for each rank.
 func (c *Call) checkApart(dst, src argument, rank, size int) error {
 	info, written := &kinds[c.Kind], len(dst.tensors)
-	d, s, found := tensorutil.FindOverlap(slices.Concat(dst.tensors, src.tensors), func(d, s int) bool {
+	all := dst.tensors
+	if len(src.tensors) > 0 {
+		all = append(append(make([]tensor.Tensor, 0, tensorutil.FewTensors), all...), src.tensors...)
+	}
+	d, s, found := tensorutil.FindOverlap(all, func(d, s int) bool {
 		return d < written && (s < written || !info.inPlace(dst, d, src, s-written, rank, size))
 	})
 	switch {

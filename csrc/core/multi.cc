@@ -20,7 +20,10 @@ class Window {
         most_(std::max<size_t>(kScratchBytes / size_of(dtype()) / (blocks_ + own_.size), 1)),
         data_(scratch.reserve(std::min(most_, length()) * size_of(dtype()) * (blocks_ + own_.size),
                               device())),
-        count_(std::min(most_, length())) {}
+        count_(std::min(most_, length())) {
+    if (reduces(call.kind)) operands_.reserve(locals());
+    if (call.op == ReduceOp::kPreMulSum) factors_.assign(locals(), call.factor);
+  }
 
   size_t locals() const { return own_.size; }
   size_t length() const { return own_[0].count; }
@@ -80,18 +83,17 @@ class Window {
   }
 
   void fold(size_t i, Tensors tensors) {
-    std::vector<const std::byte*> operands;
+    operands_.clear();
     for (const Tensor& tensor : tensors) {
       Slice slice = part(tensor, i);
       bool in_reach = slice.direct() && tensor.device == device();
-      device::Place room = block(blocks_ + operands.size());
+      device::Place room = block(blocks_ + operands_.size());
       if (!in_reach) engine_.pack(room, slice);
-      operands.push_back(in_reach ? slice.data() : room.data);
+      operands_.push_back(in_reach ? slice.data() : room.data);
     }
-    std::vector<double> factors(operands.size(), call_.factor);
     std::byte* result = block(i).data;
-    engine_.reduce(device(), {dtype(), call_.op, count_, operands.data(), operands.size(), &result,
-                              1, factors.data()});
+    engine_.reduce(device(), {dtype(), call_.op, count_, operands_.data(), operands_.size(),
+                              &result, 1, factors_.data()});
   }
 
   const Call& call_;
@@ -102,6 +104,8 @@ class Window {
   std::byte* data_;
   size_t first_ = 0;
   size_t count_;
+  std::vector<const std::byte*> operands_;
+  std::vector<double> factors_;
   CopyEngine engine_;
 };
 

@@ -12,7 +12,7 @@ import (
 // it passes over the pairs for which that reports false. It takes n log n time for separate
 // tensors, and for the rows, columns or tiles of one tensor.
 func FindOverlap(ts []tensor.Tensor, matters func(i, j int) bool) (first, second int, found bool) {
-	if len(ts) < 2 {
+	if len(ts) < 2 || spansApart(ts) {
 		return 0, 0, false
 	}
 	all := make([]footprint, 0, len(ts))
@@ -26,6 +26,36 @@ func FindOverlap(ts []tensor.Tensor, matters func(i, j int) bool) (first, second
 		return (matters == nil || matters(first, second)) && ts[first].Overlaps(ts[second])
 	})
 	return first, second, found
+}
+
+// FewTensors is how many separate tensors FindOverlap clears without allocating.
+const FewTensors = 32
+
+// spansApart reports that no tensor lies between another's first and last byte, which is the usual case.
+func spansApart(ts []tensor.Tensor) bool {
+	type span struct{ start, end uintptr }
+	spans, sorted := slices.Grow(make([]span, 0, FewTensors), len(ts)), true
+	for _, t := range ts {
+		if t.Len() == 0 {
+			continue
+		}
+		s := span{uintptr(t.UnsafePointer()), uintptr(t.UnsafePointer()) + uintptr(t.Bytes())}
+		if !t.Contiguous() {
+			s.end = footprintOf(t, 0).end
+		}
+		sorted = sorted && (len(spans) == 0 || spans[len(spans)-1].end <= s.start)
+		spans = append(spans, s)
+	}
+	if sorted {
+		return true
+	}
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	for i := 1; i < len(spans); i++ {
+		if spans[i].start < spans[i-1].end {
+			return false
+		}
+	}
+	return true
 }
 
 // A footprint bounds a tensor's bytes. They lie in [start, end), in runs that begin a multiple

@@ -81,3 +81,14 @@ func TestFindOverlapAgreesWithEveryPair(t *testing.T) {
 	}
 	assert.Greater(t, min(outcomes[true], outcomes[false]), 500)
 }
+
+func TestFindOverlapAllocatesNothingForAFewSeparateTensors(t *testing.T) {
+	matrix := must(tensor.Of(make([]float32, 4*tensorutil.FewTensors)).Reshape(2*tensorutil.FewTensors, 2))
+	var ts []tensor.Tensor
+	for _, i := range rand.Perm(tensorutil.FewTensors) {
+		ts = append(ts, tile(matrix, 2*i, 2, 0, 1+i%2))
+	}
+	found := true
+	assert.Zero(t, testing.AllocsPerRun(10, func() { _, _, found = tensorutil.FindOverlap(ts, nil) }))
+	assert.False(t, found)
+}
