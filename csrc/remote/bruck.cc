@@ -16,7 +16,7 @@ void Bruck::run(const Team& team, const Step& step) {
     slots_[slot] = step.src[team.shifted(team.self, slot)];
   }
 
-  // Lists the slots that `sender` passes on in the round of `distance`.
+  // Lists the slots that `sender` passes on in the round of `distance`, for give or take.
   auto list_moving = [&](int sender, int distance) {
     moving_.clear();
     for (int slot = 0; slot < (same_for_all ? std::min(distance, size - distance) : size); slot++) {
@@ -24,11 +24,11 @@ void Bruck::run(const Team& team, const Step& step) {
       bool due = same_for_all || ((slot & distance) != 0 && step.takes(team.shifted(giver, slot)));
       if (due && step.gives(giver)) moving_.push_back(slot);
     }
+    return !moving_.empty();
   };
   auto give = [&](int distance) {
-    list_moving(team.self, distance);
-    Message round = Dissemination::new_round(moving_.size() * step.longest);
-    std::byte* next = Dissemination::payload(round).data;
+    Message round = dissemination_.new_round(distance, moving_.size() * step.longest);
+    std::byte* next = payload_of(round).data;
     for (int slot : moving_) {
       Span part = slots_[slot];
       copy_bytes(next, part.data, part.bytes);
@@ -38,8 +38,7 @@ void Bruck::run(const Team& team, const Step& step) {
     return round;
   };
   auto take = [&](int distance, Message round) {
-    list_moving(team.shifted(team.self, -distance), distance);
-    Span payload = Dissemination::payload(round);
+    Span payload = payload_of(round);
     if (payload.bytes != moving_.size() * step.longest) {
       throw Error(Code::kInternal, "a peer sent a message that does not fit its call", round->from);
     }
@@ -49,7 +48,8 @@ void Bruck::run(const Team& team, const Step& step) {
     }
     received_.push_back(std::move(round));
   };
-  dissemination_.run(team, give, take);
+  bool one_way = team.runs_ahead && rooted(step.kind);
+  dissemination_.run(team, one_way ? message_bytes(step, size) : 0, list_moving, give, take);
 }
 
 }  // namespace goc10d::remote

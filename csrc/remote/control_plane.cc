@@ -32,7 +32,7 @@ void ControlPlane::say_goodbye(bool gave) noexcept try {
   Members due;
   for (int peer : everyone_) {
     if (peer == rank_ || !outboxes_[peer].linked) continue;
-    post(peer, Message(Header::kGoodbye));
+    post_goodbye(peer);
     if (traits().progress_thread || gave) due.push_back(peer);
   }
   await(traits().progress_thread ? timeouts::kGoodbye : timeouts::kTick, [&](PeerStates& states) {
@@ -40,6 +40,11 @@ void ControlPlane::say_goodbye(bool gave) noexcept try {
     return due.empty();
   });
 } catch (...) {  // NOLINT(bugprone-empty-catch): the peers will see a lost connection instead
+}
+
+void ControlPlane::post_goodbye(int peer) {
+  uint32_t taken = with_states([&](PeerStates& states) { return states[peer].gifts_taken; });
+  post(peer, Message::of(Header::kGoodbye, Goodbye{taken, closing_ ? 0U : 1U}));
 }
 
 void ControlPlane::post(int peer, Message message) {
@@ -83,7 +88,7 @@ void ControlPlane::deliver(Message message) {
   int dead = type == Header::kDeath ? everyone_.at(message.read<int32_t>()) : kNoRank;
   if (type == Header::kFailure) pass_on(message, failure_passed_on_);
   if (type == Header::kDeath) pass_on(message, death_passed_on_);
-  if (type == Header::kGoodbye) post(from, Message::of(Header::kGoodbye, !closing_));
+  if (type == Header::kGoodbye) post_goodbye(from);
   if (type == Header::kPing) {
     Signature entered = with_states([&](PeerStates& states) { return states[rank_].entered; });
     post(from, Message::of(Header::kPong, Pong{node_.awaited(), entered}));

@@ -108,6 +108,7 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
   Error restate(const Error& deadline) override;
   void deliver(Message message) override;
   void disconnect(int peer) override;
+  void post_goodbye(int peer);
   void tell_linked(const Message& message);
   void pass_on(const Message& message, std::atomic<bool>& passed_on);
   void send_report(int peer);

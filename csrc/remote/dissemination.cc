@@ -1,6 +1,6 @@
 #include "remote/dissemination.h"
 
-#include <cstring>
+#include <algorithm>
 #include <utility>
 
 namespace goc10d::remote {
@@ -14,10 +14,18 @@ Message pop(std::deque<Message>& messages) {
 
 }  // namespace
 
-// A member that has left by now cannot have done its part, which needs this rank's first message.
-void Dissemination::begin(const Team& team) {
+// In a full pass, a member that has left by now cannot have done its part, which needs this rank's
+// first message. In a one-way pass, what it gave before it left or failed is good.
+void Dissemination::begin(const Team& team, size_t one_way_bytes) {
   if (!control_.traits().progress_thread) control_.transport().progress();
   team.ctx.throw_if_aborted();
+  log_.add(team.signature);
+  bytes_ahead_ += one_way_bytes;
+  one_way_ =
+      one_way_bytes > 0 && log_.size() < CallLog::kMostCalls && bytes_ahead_ <= kMostBytesAhead;
+  unfinished_ = true;
+  has_taken_ = false;
+  if (one_way_) return;
   control_.with_states([&](const PeerStates& states) {
     states.throw_if_step_failed(control_.steps());
     for (int peer : states.gone()) {
@@ -29,10 +37,64 @@ void Dissemination::begin(const Team& team) {
   }
 }
 
+void Dissemination::end(const Team& team) {
+  flush(team);
+  unfinished_ = false;
+  if (one_way_) return;
+  log_.clear();
+  bytes_ahead_ = 0;
+}
+
+// A member that only gives has no wait in which to learn of trouble, so it looks before it sends.
 void Dissemination::send(const Team& team, int distance, Message round) {
-  std::memset(round.body(), 0, kSignatureBytes);
-  std::memcpy(round.body(), &team.signature, sizeof team.signature);
-  control_.post(team.rank_at(distance), std::move(round));
+  int peer = team.rank_at(distance);
+  if (one_way_) {
+    if (!has_taken_) {
+      control_.with_states([&](const PeerStates& states) {
+        states.throw_if_step_failed(control_.steps());
+        states.throw_if_gone(peer);
+      });
+    }
+    peers_[peer].given = team.signature;
+    peers_[peer].gifts++;
+  }
+  control_.post(peer, std::move(round));
+}
+
+// Returns the peer's message for this pass if it has come, and reads the notices before it.
+Message Dissemination::take_round(PeerStates::Peer& from, int peer) {
+  while (!from.rounds.empty()) {
+    Message round = pop(from.rounds);
+    log_.compare(round);
+    auto start = round.read<Round>();
+    peers_[peer].seen = start.signature;
+    if (start.type == Round::kNotice) continue;
+    if (start.position + 1U != log_.size() || (start.type == Round::kOneWay) != one_way_) {
+      throw Error(Code::kInternal, "a peer sent a message that belongs to another step", peer);
+    }
+    from.gifts_taken += one_way_ ? 1 : 0;
+    has_taken_ = true;
+    return round;
+  }
+  return {};
+}
+
+// The peer may be held up in any of the calls in which this rank has not waited for it.
+Error Dissemination::late(Code why, int peer) const {
+  Error error = late_error(why, {{peer, peers_[peer].seen}});
+  if (log_.size() == 1) return error;
+  return {why,
+          text(error.what(), "; not all ranks are known to have made ", describe(log_.first())),
+          peer};
+}
+
+// A full pass that follows another needs none: its own rounds reach whoever differs.
+void Dissemination::send_notices(const Team& team) {
+  if (!one_way_ && log_.size() == 1) return;
+  for (int distance = 1; distance < team.size(); distance *= 2) {
+    if (log_.has_told(distance)) continue;
+    control_.post(team.rank_at(distance), log_.new_round(distance, Round::kNotice, 0));
+  }
 }
 
 Message Dissemination::receive(const Team& team, int distance) {
@@ -41,7 +103,8 @@ Message Dissemination::receive(const Team& team, int distance) {
   Poller poller;
   std::optional<uint64_t> seen;
   auto arrived = [&](PeerStates& states) {
-    if (!states[peer].rounds.empty()) return static_cast<bool>(round = pop(states[peer].rounds));
+    round = take_round(states[peer], peer);
+    if (round) return true;
     bool trouble = states.any_failed() || !states.gone().empty();
     if (std::exchange(seen, states.changes) != states.changes && trouble) {
       check_senders(states, team, distance);
@@ -52,30 +115,28 @@ Message Dissemination::receive(const Team& team, int distance) {
     control_.with_states([&](PeerStates& states) {
       if (states[peer].rounds.empty()) check_senders(states, team, distance);
     });
-    if (why != Code::kOk) throw late_error(why, {{peer, last_[peer]}});
+    if (why != Code::kOk) throw late(why, peer);
+    send_notices(team);
   };
   team.ctx.set_awaited(peer);
   wait_until(
       team.ctx, [&] { return control_.with_states(arrived); }, on_tick,
       [&](Clock::duration backoff) { control_.pause(poller, backoff, *seen); });
-  last_[peer] = round.read<Signature>();
-  if (last_[peer] != team.signature) {
-    throw mismatch(control_.rank(), team.signature, peer, last_[peer]);
-  }
   return round;
 }
 
-// Throws if there is no point in waiting for this round's sender and the later ones.
+// Throws if there is no point in waiting for this round's sender and, in a full pass, the later
+// ones.
 void Dissemination::check_senders(PeerStates& states, const Team& team, int distance) const {
   Members silent;
-  for (; distance < team.size(); distance *= 2) {
+  for (int end = one_way_ ? distance + 1 : team.size(); distance < end; distance *= 2) {
     int peer = team.rank_at(-distance);
-    if (states[peer].rounds.empty()) {
-      silent.push_back(peer);
-    } else if (auto theirs = states[peer].rounds.front().read<Signature>();
-               theirs != team.signature) {
-      throw mismatch(control_.rank(), team.signature, peer, theirs);
-    }
+    const std::deque<Message>& rounds = states[peer].rounds;
+    bool arrived = std::any_of(rounds.begin(), rounds.end(), [&](const Message& round) {
+      log_.compare(round);
+      return round.read<Round>().type != Round::kNotice;
+    });
+    if (!arrived) silent.push_back(peer);
   }
   states.throw_if_step_failed(control_.steps());
   for (int peer : silent) states.throw_if_gone(peer);
@@ -116,9 +177,10 @@ void Dissemination::flush(const Team& team) {
 // arrived, so no deadline is needed, or allowed.
 void Dissemination::commit(const Team& team) {
   control_.hold_report(team.ctx);
+  log_.add(team.signature);
   try {
     for (int distance = 1; distance < team.size(); distance *= 2) {
-      send(team, distance, new_round(0));
+      send(team, distance, new_round(distance, 0));
       int peer = team.rank_at(-distance);
       control_.await(Clock::duration::max(), [&](PeerStates& states) {
         if (!states[peer].rounds.empty()) return static_cast<bool>(pop(states[peer].rounds));
@@ -131,7 +193,43 @@ void Dissemination::commit(const Team& team) {
     control_.release_report();
     throw;
   }
+  log_.clear();
   control_.release_report();
+}
+
+// The sender of a full pass's round still waits, and so finds out by itself. A pass that this rank
+// has left unfinished has returned an error already, and the peers may have begun a new log since.
+void Dissemination::check_untaken() {
+  if (unfinished_) return;
+  control_.with_states([&](PeerStates& states) {
+    for (int peer : control_.everyone()) {
+      for (const Message& round : states[peer].rounds) {
+        log_.compare(round);
+        auto start = round.read<Round>();
+        if (start.type != Round::kOneWay) continue;
+        throw Error(Code::kMismatch,
+                    text("rank ", peer, " gave data in ", describe(start.signature), ", but rank ",
+                         control_.rank(), " closed the group without taking it"),
+                    peer);
+      }
+    }
+  });
+}
+
+// A peer that only answered this rank's goodbye looks at its rounds when it leaves. One that died
+// has not told what it took.
+void Dissemination::check_undelivered() {
+  control_.with_states([&](PeerStates& states) {
+    for (int peer : states.gone()) {
+      const PeerStates::Peer& to = states[peer];
+      if (to.presence != Presence::kClosed || to.answered_goodbye) continue;
+      if (to.gifts_took == peers_[peer].gifts) continue;
+      throw Error(Code::kPeerLost,
+                  text("rank ", peer, " closed the group without taking what rank ",
+                       control_.rank(), " gave in ", describe(peers_[peer].given)),
+                  peer);
+    }
+  });
 }
 
 }  // namespace goc10d::remote

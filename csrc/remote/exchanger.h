@@ -6,6 +6,7 @@
 //
 //                                            messages    bytes
 //   any short call (bruck.h)                 L           at most nP
+//   a short call with a root, running ahead  0 to L      at most nP
 //   all-reduce in short shards               2L          n(L/2 + 1)
 //   long all-reduce and reduce, in shards    2(P - 1)    2n(P - 1)/P
 //   long broadcast, down a binary tree       2 a chunk   2n
@@ -24,7 +25,8 @@ namespace goc10d::remote {
 // One thread at a time uses it.
 class Exchanger {
  public:
-  explicit Exchanger(ControlPlane& control) : control_(control) {}
+  Exchanger(ControlPlane& control, Dissemination& dissemination)
+      : control_(control), dissemination_(dissemination) {}
 
   // The step's root and parts go by the members' positions. A short step compares the members'
   // signatures in any case, and a long one if `compare` says so.
@@ -41,7 +43,7 @@ class Exchanger {
   void reduce_parts(const Step& step, Span dst);
 
   ControlPlane& control_;
-  Dissemination dissemination_{control_};
+  Dissemination& dissemination_;
   Bruck bruck_{dissemination_};
   BulkExchange bulk_{control_};
 

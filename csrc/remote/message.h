@@ -23,7 +23,7 @@ struct alignas(16) Header {
     kWord,     // the answer
     kFailure,  // with a FailureMessage
     kDeath,    // with the rank whose connection has dropped
-    kGoodbye,  // the last control message, with true if it only answers the addressee's
+    kGoodbye,  // the last control message, a Goodbye
     kTypes,
   };
 
@@ -34,9 +34,9 @@ struct alignas(16) Header {
   uint64_t released;              // frames of the addressee that the sender is done with
 };
 
-// The longest payload that a transport may allow, and the room for what precedes a payload.
+// The longest payload that a transport may allow, and the room for the rest of a message.
 constexpr size_t kMaxPayloadBytes = 256 << 10;
-constexpr size_t kMaxPrefixBytes = 96;
+constexpr size_t kMaxPrefixBytes = 4 << 10;
 
 class Message {
  public:

@@ -25,12 +25,20 @@ struct Pong {
   Signature entered;
 };
 
+// The body of a kGoodbye.
+struct Goodbye {
+  uint32_t gifts_taken;  // of the addressee's
+  uint32_t answers;      // whether it only answers the addressee's
+};
+
 class PeerStates {
  public:
   struct Peer {
     std::deque<Message> rounds;
     std::deque<Message> frames;
     uint64_t taken = 0;          // our frames that it is done with
+    uint32_t gifts_taken = 0;    // its rounds of one-way passes that we have taken; it wraps around
+    uint32_t gifts_took = 0;     // ours that it had taken, by its goodbye
     std::optional<int> awaited;  // whom it waits for, once it has answered a ping
     Signature entered;           // its latest call by then; for this rank, by now
     uint64_t word = 0;           // that it had published, at the last fetch
@@ -77,7 +85,9 @@ class PeerStates {
         return;
       }
       case Header::kGoodbye:
-        if (from.presence == Presence::kPresent) from.answered_goodbye = message.read<bool>();
+        if (from.presence != Presence::kPresent) return;
+        from.answered_goodbye = message.read<Goodbye>().answers != 0;
+        from.gifts_took = message.read<Goodbye>().gifts_taken;
         return leave(message->from, Presence::kClosed);
       default:
         return;

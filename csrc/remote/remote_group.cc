@@ -37,7 +37,7 @@ void RemoteGroup::check_present(int peer) {
 }
 
 void RemoteGroup::close() {
-  bool gave = p2p_.has_sent();
+  bool gave = p2p_.has_sent() || dissemination_.is_ahead();
   auto has_failed = [&] {
     return control_.with_states([&](const PeerStates& states) {
       if (gave) throw_if_mismatch([&] { states.throw_if_failed(); });
@@ -48,8 +48,11 @@ void RemoteGroup::close() {
   control_.transport().progress();
   if (has_failed()) return;
   p2p_.check_unreceived();
+  dissemination_.check_untaken();
   control_.say_goodbye(gave);
-  if (!has_failed()) p2p_.check_undelivered();
+  if (has_failed()) return;
+  p2p_.check_undelivered();
+  dissemination_.check_undelivered();
 }
 
 void RemoteGroup::check_all_present() {
@@ -60,12 +63,14 @@ void RemoteGroup::check_all_present() {
   });
 }
 
-// The later steps of a call need no comparing, except as the start of a commit.
+// The later steps of a call need no comparing, except as the start of a commit, or after
+// steps in which not all ranks have heard from each other.
 void RemoteGroup::run(const Step& step, const WaitContext& ctx) {
   bool first = std::exchange(compared_, step.signature.sequence) != step.signature.sequence;
   if (first) enter(step.signature);
-  exchanger_.run({control_.everyone(), control_.rank(), step.signature, ctx}, step,
-                 compare_calls_ && (first || !control_.traits().interruptible));
+  bool due = first || dissemination_.is_ahead() || !control_.traits().interruptible;
+  exchanger_.run({control_.everyone(), control_.rank(), step.signature, ctx, true}, step,
+                 compare_calls_ && due);
   count_step();
 }
 

@@ -42,7 +42,8 @@ class RemoteGroup final : public ProcessGroup {
   ControlPlane control_;
   ControlChannel channel_{control_};
   P2PEngine p2p_;
-  Exchanger exchanger_{control_};
+  Dissemination dissemination_{control_};
+  Exchanger exchanger_{control_, dissemination_};
   bool compare_calls_;
   uint32_t compared_ = 0;  // the sequence number of the last call compared
 };

@@ -58,8 +58,9 @@ class Request {
   virtual void block() {}
 };
 
-// No more than this many control messages from one rank to another are ever unread: 8 frames, 3
-// credits, 2 rounds, 3 failures, and one of each other type.
+// No more than this many control messages from one rank to another are ever unread, apart from
+// rounds that have been flushed: 8 frames, 3 credits, 3 rounds, 3 failures, and one of each other
+// type.
 constexpr size_t kMaxUnread = 24;
 
 class Transport {

@@ -133,7 +133,30 @@ void barrier(Group& group) {
   group.run(Call());
 }
 
+void broadcast(Group& group, std::vector<std::byte>& data, int root) {
+  Tensor tensor = bytes_of(data);
+  Call call;
+  call.kind = Kind::kBroadcast;
+  call.dst = {&tensor, 1};
+  call.root = root;
+  group.number_next_call(0);
+  group.run(call);
+}
+
+// The text of the mismatch with which the body ends.
+std::string mismatch_of(const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), Code::kMismatch);
+    return error.what();
+  }
+  return "no error";
+}
+
+using ::testing::AllOf;
 using ::testing::Each;
+using ::testing::HasSubstr;
 
 TEST(Remote, OnlyALongCallNeedsBulkTransfers) {
   for (size_t bytes : {kShort, kLong}) {
@@ -218,6 +241,85 @@ TEST(Remote, ACallFinishesAlthoughAFasterRankFailedAfterIt) {
     reported = true;
   };
   EXPECT_THAT(run_ranks(network, body), Each(Code::kOk));
+}
+
+// The takers start only once the root has stopped for them.
+TEST(Remote, ARootRunsAheadByABoundedNumberOfCalls) {
+  constexpr size_t kCalls = 3 * CallLog::kMostCalls;
+  Network network;
+  std::promise<void> stopping;
+  std::shared_future<void> stopped = stopping.get_future();
+  std::atomic<size_t> finished{0};
+  std::atomic<size_t> one_way_rounds{0};
+  std::once_flag once;
+  network.on_send = [&](const Header& header, int) {
+    if (header.type != Header::kRound) return;
+    Round::Type type = reinterpret_cast<const Round*>(&header + 1)->type;
+    one_way_rounds += type == Round::kOneWay ? 1 : 0;
+    if (type != Round::kFull || header.from != 0 || finished == 0) return;
+    std::call_once(once, [&] {
+      EXPECT_EQ(finished, CallLog::kMostCalls - 1);
+      stopping.set_value();
+    });
+  };
+  auto body = [&](Group& group, int rank) {
+    if (rank != 0) stopped.wait();
+    for (size_t i = 0; i < kCalls; i++) {
+      std::vector data(kShort, static_cast<std::byte>(rank == 0 ? i : 0));
+      broadcast(group, data, 0);
+      EXPECT_EQ(data.back(), static_cast<std::byte>(i));
+      finished += rank == 0 ? 1 : 0;
+    }
+  };
+  EXPECT_THAT(run_ranks(network, body), Each(Code::kOk));
+  EXPECT_EQ(one_way_rounds, (kCalls - 3) * (kSize - 1)) << "one for each edge of the tree";
+  EXPECT_LE(network.most_unread, CallLog::kMostCalls + kMaxUnread);
+}
+
+TEST(Remote, TakersGetWhatARootGaveBeforeItFailed) {
+  Network network;
+  std::promise<void> failing;
+  std::shared_future<void> failed = failing.get_future();
+  std::atomic<int> served{0};
+  std::atomic<int> joined{0};
+  auto body = [&](Group& group, int rank) {
+    std::vector data(kShort, static_cast<std::byte>(rank + 7));
+    for (joined++; joined < kSize;) std::this_thread::yield();
+    if (rank != 0) failed.wait();
+    broadcast(group, data, 0);
+    served += data.back() == std::byte{7} ? 1 : 0;
+    if (rank == 0) {
+      group.abort({Code::kAborted, "disk full"});
+      failing.set_value();
+    }
+    broadcast(group, data, 0);
+  };
+  EXPECT_THAT(run_ranks(network, body), Each(Code::kAborted));
+  EXPECT_EQ(served, kSize);
+}
+
+TEST(Remote, RanksThatAllWaitForAnotherRootGetAMismatch) {
+  Network network;
+  run_ranks(network, [](Group& group, int rank) {
+    std::vector<std::byte> data(kShort);
+    EXPECT_THAT(mismatch_of([&] { broadcast(group, data, (rank + 1) % kSize); }),
+                ::testing::ContainsRegex("Broadcast.*root.*, but .*Broadcast.*root"));
+  });
+}
+
+TEST(Remote, AMismatchNamesTheFirstCallThatDiffered) {
+  Network network;
+  run_ranks(network, [](Group& group, int rank) {
+    std::vector<std::byte> data(kShort);
+    auto calls = [&] {
+      broadcast(group, data, 0);
+      broadcast(group, data, rank == 2 ? 2 : 0);
+      broadcast(group, data, 2);
+      barrier(group);
+    };
+    EXPECT_THAT(mismatch_of(calls),
+                AllOf(HasSubstr("call 2"), HasSubstr("root 0"), HasSubstr("root 2")));
+  });
 }
 
 TEST(Remote, OnlyAFailureWithinTheStepEndsItAtOnce) {
