@@ -94,9 +94,9 @@ class FrameChannel {
   virtual uint64_t abandoned(int peer) = 0;
 
   // A channel that can move data from one rank's tensor to another's spares the copies through
-  // frames. The receiver fetches what the sender has exposed in parts of fetch_bytes, one at a time
-  // for each peer, and the sender hears of each by advance. After withdraw, the channel no longer
-  // touches a tensor of this rank, and no fetch from it succeeds.
+  // frames. The receiver fetches what the sender has exposed in parts of fetch_bytes, in order, and
+  // the sender hears of each by advance. A fetch may also start on the tensor's later parts. After
+  // withdraw, the channel no longer touches a tensor of this rank, and no fetch from it succeeds.
   virtual size_t fetch_bytes() const = 0;
   virtual bool expose(int peer, Span span, RemoteAddress& address) = 0;
   virtual Fetched fetch(const Slice& dst, int peer, RemoteAddress address) = 0;

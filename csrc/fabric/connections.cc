@@ -105,9 +105,7 @@ void Connections::on_event(Domain::Event& event) {
   Connection& connection = *found->second;
   if (event.type != abi::kConnected) return lose(connection);
   connection.ready = connection.wanted.value_or(data_of<uint8_t>(event) != 0);
-  if (connection.role == Connection::kControl) return start_control(connection);
-  connection.role == Connection::kBulkIn ? post_bulk_receive(connection)
-                                         : expect_clear_to_send(connection);
+  connection.role == Connection::kControl ? start_control(connection) : start_bulk(connection);
 }
 
 bool Connections::read_completions() {
@@ -153,9 +151,9 @@ void Connections::close(Connection& connection) {
 
 void Connections::lose(Connection& connection) {
   if (connection.role == Connection::kControl) lose_control(connection);
-  Bulk* bulk = connection.bulk;
+  std::deque<Bulk*> bulks = std::move(connection.bulks);
   close(connection);
-  if (bulk != nullptr) end(*bulk, remote::Request::kBroken);
+  for (Bulk* bulk : bulks) end(*bulk, remote::Request::kBroken);
 }
 
 }  // namespace goc10d::fabric

@@ -3,8 +3,9 @@
 // Two processes have one control connection, made by the first message of either. Bulk data has
 // connections of its own, because the only way to take memory back from libfabric is to close the
 // endpoint, and that must disturb no other group. The receiver takes an idle one or makes another,
-// posts its memory, and sends a ClearToSend through it. So it carries one transfer at a time, and
-// no data ever arrives unexpected.
+// posts its memory, and sends a ClearToSend through it. Further receives with the same tag
+// queue up on it in the same way. So it serves one tag at a time, and no data ever arrives
+// unexpected.
 #pragma once
 
 #include <array>
@@ -104,7 +105,7 @@ class Connections {
     size_t posted = 0;
 
     ClearToSend clear_to_send{};
-    Bulk* bulk = nullptr;
+    std::deque<Bulk*> bulks;  // oldest first
 
     std::optional<Endpoint> endpoint;  // last, so that it closes before its memory goes
   };
@@ -117,8 +118,9 @@ class Connections {
     std::vector<Address> members;
     std::vector<std::array<uint16_t, remote::Header::kTypes>> unflushed;  // by peer and type
     bool flush_awaited = false;
-    std::map<Match, Bulk*> sends;       // that wait for their ClearToSend
-    std::map<Match, uint64_t> cleared;  // the connections of those that came first
+    std::multimap<Match, Bulk*> sends;       // that wait for their ClearToSend
+    std::multimap<Match, uint64_t> cleared;  // the connections of those that came first
+    std::map<Match, uint64_t> receiving;     // the connections of pending or broken receives
   };
 
   struct Process {
@@ -152,8 +154,9 @@ class Connections {
   void lose_control(Connection& connection);
 
   // bulk.cc
-  void post_bulk_receive(Connection& connection);
-  void expect_clear_to_send(Connection& connection);
+  void start_bulk(Connection& connection);
+  bool post_bulk_receive(Connection& connection, const Bulk& receive);
+  bool expect_clear_to_send(Connection& connection);
   void on_clear_to_send(Connection& connection);
   void post_bulk_send(Connection& connection, Bulk& send);
   void on_bulk_ended(Connection& connection);

@@ -1,37 +1,46 @@
 #include "remote/bulk_exchange.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace goc10d::remote {
 
 constexpr uint64_t kCollectiveTag = 0;
 
-void BulkExchange::run(const WaitContext& ctx) {
-  Transport& transport = control_.transport();
+void BulkExchange::run(size_t chunks, size_t depth, const OnChunk& start, const OnChunk& finish,
+                       const WaitContext& ctx) {
+  started_ = 0;
   try {
-    for (Leg& leg : receives_) {
-      control_.link(leg.peer);
-      leg.request = transport.start_receive(leg.peer, kCollectiveTag, leg.span);
+    for (size_t chunk = 0; chunk < chunks; chunk++) {
+      for (; started_ < std::min(chunks, chunk + depth); started_++) start(started_);
+      wait_through(chunk, ctx);
+      finish(chunk);
     }
-    for (Leg& leg : sends_) {
-      control_.link(leg.peer);
-      leg.request = transport.start_send(leg.peer, kCollectiveTag, leg.span);
-    }
-    for (const Leg& leg : receives_) wait(leg, false, ctx);
-    for (const Leg& leg : sends_) wait(leg, true, ctx);
+    wait_through(chunks, ctx);
   } catch (...) {
     // Abandoning a request breaks its connection. The peers get the cause first, or they would
     // blame that.
-    std::vector<Leg> sends = std::exchange(sends_, {});
-    std::vector<Leg> receives = std::exchange(receives_, {});
+    std::deque<Leg> abandoned = std::exchange(legs_, {});
     control_.report(ctx.explain(current_error()));
     throw;
   }
-  sends_.clear();
-  receives_.clear();
 }
 
-void BulkExchange::wait(const Leg& leg, bool sending, const WaitContext& ctx) {
+void BulkExchange::add(int peer, Span span, bool sending) {
+  if (span.bytes == 0) return;
+  control_.link(peer);
+  Transport& transport = control_.transport();
+  legs_.push_back({peer, sending, started_,
+                   sending ? transport.start_send(peer, kCollectiveTag, span)
+                           : transport.start_receive(peer, kCollectiveTag, span)});
+}
+
+void BulkExchange::wait_through(size_t chunk, const WaitContext& ctx) {
+  for (; !legs_.empty() && legs_.front().chunk <= chunk; legs_.pop_front())
+    wait(legs_.front(), ctx);
+}
+
+void BulkExchange::wait(const Leg& leg, const WaitContext& ctx) {
   Request& request = *leg.request;
   if (!control_.traits().interruptible) return request.block();
   Poller poller;
@@ -41,7 +50,7 @@ void BulkExchange::wait(const Leg& leg, bool sending, const WaitContext& ctx) {
     bool pointless = control_.with_states([&](PeerStates& states) {
       seen = states.changes;
       if (request.state() == Request::kPending) states.throw_if_step_failed(control_.steps());
-      return sending && states[leg.peer].presence != Presence::kPresent;
+      return leg.sending && states[leg.peer].presence != Presence::kPresent;
     });
     if (request.state() == Request::kPending) request.block();
     return request.state() != Request::kPending || pointless;

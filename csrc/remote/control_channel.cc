@@ -1,5 +1,6 @@
 #include "remote/control_channel.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/os.h"
@@ -86,33 +87,48 @@ uint64_t ControlChannel::abandoned(int peer) {
 bool ControlChannel::expose(int peer, Span span, RemoteAddress& address) {
   if (!control_.traits().interruptible || peer == control_.rank()) return false;
   address = {++last_tag_, 0};
-  exposures_[last_tag_] = {
-      peer, span, control_.transport().start_send(peer, last_tag_, span.cut(0, kFetchBytes))};
+  start_sends(exposures_[last_tag_] = {peer, span, {}}, last_tag_);
   return true;
 }
 
-void ControlChannel::advance(RemoteAddress address) {
-  auto& [peer, rest, request] = exposures_.at(address.region);
-  while (request->state() == Request::kPending) {  // only briefly, since the peer has the data
-    request->block();
-    control_.transport().progress();
+void ControlChannel::start_sends(Exposure& exposure, uint64_t tag) {
+  auto& [peer, rest, requests] = exposure;
+  for (; rest.bytes > 0 && requests.size() < kPartsInFlight;
+       rest = rest.cut(kFetchBytes, rest.bytes)) {
+    requests.push_back(control_.transport().start_send(peer, tag, rest.cut(0, kFetchBytes)));
   }
-  rest = rest.cut(kFetchBytes, rest.bytes);
-  if (rest.bytes == 0) {
-    exposures_.erase(address.region);
-    return;
-  }
-  request = control_.transport().start_send(peer, address.region, rest.cut(0, kFetchBytes));
 }
 
+void ControlChannel::advance(RemoteAddress address) {
+  Exposure& exposure = exposures_.at(address.region);
+  Request& oldest = *exposure.requests.front();
+  while (oldest.state() == Request::kPending) {  // only briefly, since the peer has the data
+    oldest.block();
+    control_.transport().progress();
+  }
+  exposure.requests.pop_front();
+  start_sends(exposure, address.region);
+  if (exposure.requests.empty()) exposures_.erase(address.region);
+}
+
+// A transfer asks for the parts after `dst` too, unless another with the same peer already does.
+// That bounds the scratch memory and the connections.
 Fetched ControlChannel::fetch(const Slice& dst, int peer, RemoteAddress address) {
-  Fetch& fetch = fetches_[peer];
-  if (!fetch.request) start_fetch(fetch, dst, peer, address.region);
-  Request::State state = fetch.request->state();
+  auto& by_tag = fetches_[peer];
+  std::deque<Fetch>& parts = by_tag[address.region];
+  for (size_t most = by_tag.size() == 1 ? kPartsInFlight : 1; parts.size() < most;) {
+    size_t first = dst.first + parts.size() * dst.count;
+    if (first >= dst.tensor->count) break;
+    Slice part{dst.tensor, first, std::min(dst.count, dst.tensor->count - first)};
+    start_fetch(parts.emplace_back(), part, peer, address.region);
+  }
+  Fetch& oldest = parts.front();
+  Request::State state = oldest.request->state();
   if (state == Request::kPending) return Fetched::kNotYet;
   if (state == Request::kBroken) control_.explain_broken(peer);
-  if (!fetch.scratch.empty()) dst.unpack(fetch.scratch.data());
-  fetches_.erase(peer);
+  if (!oldest.scratch.empty()) dst.unpack(oldest.scratch.data());
+  parts.pop_front();
+  if (parts.empty()) by_tag.erase(address.region);
   return Fetched::kYes;
 }
 
@@ -134,7 +150,11 @@ ControlChannel::Fetch::~Fetch() {
 }
 
 void ControlChannel::withdraw() noexcept {
-  for (auto& [peer, fetch] : fetches_) fetch.abandoned = true;
+  for (auto& [peer, by_tag] : fetches_) {
+    for (auto& [tag, parts] : by_tag) {
+      for (Fetch& part : parts) part.abandoned = true;
+    }
+  }
   fetches_.clear();
   exposures_.clear();
 }

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
+#include <map>
 #include <memory>
 #include <thread>
 #include <unordered_map>
@@ -44,13 +46,15 @@ class ControlChannel final : public FrameChannel {
 
  private:
   static constexpr uint64_t kFramesInFlight = 8;
-  // Each part costs a round trip, and shows that the transfer is not stuck.
-  static constexpr size_t kFetchBytes = 2 << 20;
+  // Each part shows that the transfer is not stuck. Several are in flight, so that a slow link
+  // stays busy while the news of one goes back.
+  static constexpr size_t kFetchBytes = 1 << 20;
+  static constexpr size_t kPartsInFlight = kMostPending;
 
   struct Exposure {
     int peer;
-    Span rest;
-    std::unique_ptr<Request> request;  // for the start of the rest
+    Span rest;  // for which no send has started
+    std::deque<std::unique_ptr<Request>> requests;
   };
 
   struct Fetch {
@@ -62,6 +66,7 @@ class ControlChannel final : public FrameChannel {
     std::thread waiter;  // on a blocking transport
   };
 
+  void start_sends(Exposure& exposure, uint64_t tag);
   void start_fetch(Fetch& fetch, const Slice& dst, int peer, uint64_t tag);
 
   ControlPlane& control_;
@@ -72,8 +77,8 @@ class ControlChannel final : public FrameChannel {
   Poller poller_;
 
   uint64_t last_tag_ = 0;
-  std::unordered_map<uint64_t, Exposure> exposures_;  // by tag
-  std::unordered_map<int, Fetch> fetches_;            // by peer
+  std::unordered_map<uint64_t, Exposure> exposures_;                        // by tag
+  std::unordered_map<int, std::map<uint64_t, std::deque<Fetch>>> fetches_;  // by peer and tag
 };
 
 }  // namespace goc10d::remote

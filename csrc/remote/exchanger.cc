@@ -11,8 +11,11 @@ namespace {
 
 // About what a link carries in the time of one more short message.
 constexpr size_t kBytesPerMessage = 16 << 10;
-// What a member of a broadcast's tree receives before it passes it on.
-constexpr size_t kChunkBytes = 1 << 20;
+// What a member receives from another before it reduces it or passes it on.
+constexpr size_t kChunkBytes = 512 << 10;
+
+size_t chunks_in(size_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
+Span chunk_of(Span span, size_t chunk) { return span.cut(chunk * kChunkBytes, kChunkBytes); }
 
 Span room(std::vector<std::byte>& scratch, size_t bytes) {
   if (scratch.size() < bytes) scratch = std::vector<std::byte>(bytes);
@@ -108,24 +111,44 @@ void Exchanger::run_long(const Team& team, const Step& step) {
   bool gives = step.gives(team.self);
   bool takes = step.takes(team.self);
   Span dst = takes ? step.dst[team.self] : Span();
-  Span incoming = room(incoming_, reduces(step.kind) ? (team.size() - 1) * dst.bytes : 0);
-  srcs_.resize(team.size());
+  size_t others = team.size() - 1;
+  size_t chunks = chunks_in(step.longest);
+  // With more peers, fewer chunks of each fill the link.
+  size_t depth = std::max<size_t>(kMostPending / std::max<size_t>(others, 1), 2);
+  size_t slot_bytes = reduces(step.kind) ? std::min(dst.bytes, kChunkBytes) : 0;
+  Span incoming = room(incoming_, std::min(depth, chunks) * others * slot_bytes);
+  auto target = [&](size_t chunk, int distance) {
+    if (!reduces(step.kind)) return chunk_of(step.dst[team.shifted(team.self, -distance)], chunk);
+    size_t slot = chunk % depth * others + distance - 1;
+    return incoming.cut(slot * slot_bytes, chunk_of(dst, chunk).bytes);
+  };
+
   // Each starts with its own neighbour, so that not all send to one member at once.
-  for (int distance = 1; distance < team.size(); distance++) {
-    int to = team.shifted(team.self, distance);
-    if (gives && step.takes(to)) bulk_.add_send(team.members[to], step.src[to]);
-    int from = team.shifted(team.self, -distance);
-    if (!takes || !step.gives(from)) continue;
-    Span part =
-        reduces(step.kind) ? incoming.cut((distance - 1) * dst.bytes, dst.bytes) : step.dst[from];
-    bulk_.add_receive(team.members[from], part);
-    srcs_[from] = part.data;
-  }
-  bulk_.run(team.ctx);
-  if (!gives || !takes) return;
-  srcs_[team.self] = step.src[team.self].data;
-  if (reduces(step.kind)) return reduce_parts(step, dst);
-  if (dst.data != srcs_[team.self]) copy_bytes(dst.data, srcs_[team.self], dst.bytes, step.stores);
+  auto start = [&](size_t chunk) {
+    for (int distance = 1; takes && distance < team.size(); distance++) {
+      int from = team.shifted(team.self, -distance);
+      if (step.gives(from)) bulk_.add_receive(team.members[from], target(chunk, distance));
+    }
+    for (int distance = 1; gives && distance < team.size(); distance++) {
+      int to = team.shifted(team.self, distance);
+      if (step.takes(to)) bulk_.add_send(team.members[to], chunk_of(step.src[to], chunk));
+    }
+  };
+  auto finish = [&](size_t chunk) {
+    if (!gives || !takes) return;
+    Span result = chunk_of(dst, chunk);
+    const std::byte* own = chunk_of(step.src[team.self], chunk).data;
+    if (!reduces(step.kind)) {
+      if (result.data != own) copy_bytes(result.data, own, result.bytes, step.stores);
+      return;
+    }
+    srcs_.assign(team.size(), own);
+    for (int distance = 1; distance < team.size(); distance++) {
+      srcs_[team.shifted(team.self, -distance)] = target(chunk, distance).data;
+    }
+    reduce_parts(step, result);
+  };
+  bulk_.run(chunks, depth, start, finish, team.ctx);
 }
 
 // Each member passes a chunk on to its two children while it receives the next from its parent.
@@ -133,15 +156,18 @@ void Exchanger::broadcast_down_tree(const Team& team, const Step& step) {
   Span whole = step.dst[team.self];
   int node = team.shifted(team.self, -step.root);
   auto rank_of = [&](int other) { return team.members[team.shifted(step.root, other)]; };
-  size_t chunk = team.size() > 3 ? kChunkBytes : whole.bytes;
-  for (size_t at = 0; at < whole.bytes + chunk; at += chunk) {
-    if (node != 0) bulk_.add_receive(rank_of((node - 1) / 2), whole.cut(at, chunk));
+  auto pass_on = [&](size_t chunk) {
     for (int child : {2 * node + 1, 2 * node + 2}) {
-      if (at != 0 && child < team.size())
-        bulk_.add_send(rank_of(child), whole.cut(at - chunk, chunk));
+      if (child < team.size()) bulk_.add_send(rank_of(child), chunk_of(whole, chunk));
     }
-    bulk_.run(team.ctx);
-  }
+  };
+  auto start = [&](size_t chunk) {
+    node == 0 ? pass_on(chunk) : bulk_.add_receive(rank_of((node - 1) / 2), chunk_of(whole, chunk));
+  };
+  auto finish = [&](size_t chunk) {
+    if (node != 0) pass_on(chunk);
+  };
+  bulk_.run(chunks_in(whole.bytes), kMostPending, start, finish, team.ctx);
 }
 
 void Exchanger::reduce_parts(const Step& step, Span dst) {

@@ -27,6 +27,13 @@ size_t RemoteGroup::step_bytes() const {
                     kMostBytes);
 }
 
+// The link idles for a round trip between two steps, but not between the chunks of one.
+size_t RemoteGroup::long_step_bytes(Device /*device*/, const Step& /*step*/,
+                                    const WaitContext& /*ctx*/) {
+  constexpr size_t kLongStepBytes = 16 << 20;
+  return std::max(step_bytes(), kLongStepBytes);
+}
+
 void RemoteGroup::check_present(int peer) {
   control_.link(peer);
   control_.transport().progress();

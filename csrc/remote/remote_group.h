@@ -17,6 +17,7 @@ class RemoteGroup final : public ProcessGroup {
 
   const char* name() const override { return control_.traits().name; }
   size_t step_bytes() const override;
+  size_t long_step_bytes(Device device, const Step& step, const WaitContext& ctx) override;
 
   void run(const Step& step, const WaitContext& ctx) override;
   void post(const Transfer& transfer) override { p2p_.post(transfer); }

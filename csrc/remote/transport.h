@@ -63,6 +63,10 @@ class Request {
 // type.
 constexpr size_t kMaxUnread = 24;
 
+// No more than this many bulk transfers of one peer, tag and direction are pending, so that each
+// can follow the one before it without a pause.
+constexpr size_t kMostPending = 8;
+
 class Transport {
  public:
   struct Traits {
@@ -99,8 +103,9 @@ class Transport {
   // Brackets the sleep of a thread that waits for them.
   virtual void set_sleeping(bool /*sleeping*/) {}
 
-  // The two ends of a bulk transfer, which have the same tag and length. For each peer, tag and
-  // direction, one is pending at a time. The span is never empty.
+  // The two ends of a bulk transfer, which have the same tag and length. Those of one peer, tag
+  // and direction pair up in order. If one is abandoned, so must the later ones be. The span is
+  // never empty.
   virtual std::unique_ptr<Request> start_send(int peer, uint64_t tag, Span span) = 0;
   virtual std::unique_ptr<Request> start_receive(int peer, uint64_t tag, Span span) = 0;
 
