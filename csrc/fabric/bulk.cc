@@ -33,29 +33,27 @@ void Connections::start_receive(Bulk& receive) {
     fresh = idle.empty();
     connection = fresh ? &open(Connection::kBulkIn, from.process, nullptr) : idle.back();
     if (!fresh) idle.pop_back();
-    connection->clear_to_send = {from.group, group.rank, receive.tag};
+    connection->clear_to_send = {from.group, group.rank, receive.tag, 0};
     group.receiving[match] = connection->id;
   }
   connection->bulks.push_back(&receive);
   receive.connection = connection;
-  if (fresh) return connect(*connection, from);
-  if (connection->ready && !post_bulk_receive(*connection, receive)) lose(*connection);
-}
-
-// One buffer serves for every ClearToSend, because those that are on their way together are equal.
-void Connections::start_bulk(Connection& connection) {
-  bool ok = true;
-  for (const Bulk* receive : connection.bulks) ok = ok && post_bulk_receive(connection, *receive);
-  if (connection.role == Connection::kBulkOut) {
-    for (size_t i = 0; i < remote::kMostPending; i++) ok = ok && expect_clear_to_send(connection);
+  if (connection->clear_to_send.transfers++ == 0 && connection->ready) {
+    asking_.push_back(connection->id);
   }
-  if (!ok) lose(connection);
+  if (fresh) connect(*connection, from);
 }
 
-bool Connections::post_bulk_receive(Connection& connection, const Bulk& receive) {
+void Connections::post_bulk_receives(Connection& connection) {
   Endpoint& endpoint = *connection.endpoint;
-  return endpoint.receive(receive.span.data, receive.span.bytes, context(connection, false)) &&
-         endpoint.send(&connection.clear_to_send, sizeof(ClearToSend), context(connection, true));
+  const ClearToSend& clear = connection.asked.emplace_back(connection.clear_to_send);
+  connection.clear_to_send.transfers = 0;
+  bool ok = true;
+  for (size_t i = connection.bulks.size() - clear.transfers; i < connection.bulks.size(); i++) {
+    Span span = connection.bulks[i]->span;
+    ok = ok && endpoint.receive(span.data, span.bytes, context(connection, false));
+  }
+  if (!ok || !endpoint.send(&clear, sizeof clear, context(connection, true))) lose(connection);
 }
 
 void Connections::start_send(Bulk& send) {
@@ -65,35 +63,54 @@ void Connections::start_send(Bulk& send) {
   if (cleared.empty()) {
     group.sends.emplace(match, &send);
   } else if (Connection* connection = find_connection(cleared.mapped())) {
-    post_bulk_send(*connection, send);
+    queue_bulk_send(*connection, send);
   } else {
     end(send, Request::kBroken);
   }
 }
 
-bool Connections::expect_clear_to_send(Connection& connection) {
-  return connection.endpoint->receive(&connection.clear_to_send, sizeof(ClearToSend),
-                                      context(connection, false));
+void Connections::expect_clear_to_send(Connection& connection) {
+  if (!connection.endpoint->receive(&connection.clear_to_send, sizeof(ClearToSend),
+                                    context(connection, false))) {
+    lose(connection);
+  }
 }
 
 void Connections::on_clear_to_send(Connection& connection) {
-  auto [id, receiver, tag] = connection.clear_to_send;
+  auto [id, receiver, tag, transfers] = connection.clear_to_send;
   Group* group = find_group(id);
-  if (group == nullptr) return lose(connection);
-  // An endpoint that refuses it has been shut down, which the send finds out too.
-  expect_clear_to_send(connection);
+  if (group == nullptr || transfers > remote::kMostPending) return lose(connection);
   Match match{receiver, tag};
-  auto send = take_oldest(group->sends, match);
-  if (!send.empty()) return post_bulk_send(connection, *send.mapped());
-  group->cleared.emplace(match, connection.id);
+  for (uint64_t i = 0; i < transfers; i++) {
+    if (auto send = take_oldest(group->sends, match)) {
+      queue_bulk_send(connection, *send.mapped());
+    } else {
+      group->cleared.emplace(match, connection.id);
+    }
+  }
+  expect_clear_to_send(connection);
 }
 
-void Connections::post_bulk_send(Connection& connection, Bulk& send) {
+void Connections::queue_bulk_send(Connection& connection, Bulk& send) {
   connection.bulks.push_back(&send);
   send.connection = &connection;
-  if (!connection.endpoint->send(send.span.data, send.span.bytes, context(connection, true))) {
-    lose(connection);
+  cleared_sends_.emplace_back(connection.id, send.span);
+}
+
+// A transfer that has been abandoned since has taken its connection with it.
+void Connections::post_bulk() {
+  for (uint64_t id : asking_) {
+    if (Connection* connection = find_connection(id)) post_bulk_receives(*connection);
   }
+  asking_.clear();
+  for (auto [id, span] : cleared_sends_) {
+    Connection* connection = find_connection(id);
+    if (connection == nullptr) continue;
+    if (!connection->endpoint->send(span.data, span.bytes, context(*connection, true))) {
+      lose(*connection);
+    }
+  }
+  cleared_sends_.clear();
 }
 
 void Connections::on_bulk_ended(Connection& connection) {

@@ -105,7 +105,9 @@ void Connections::on_event(Domain::Event& event) {
   Connection& connection = *found->second;
   if (event.type != abi::kConnected) return lose(connection);
   connection.ready = connection.wanted.value_or(data_of<uint8_t>(event) != 0);
-  connection.role == Connection::kControl ? start_control(connection) : start_bulk(connection);
+  if (connection.role == Connection::kControl) return start_control(connection);
+  connection.role == Connection::kBulkIn ? post_bulk_receives(connection)
+                                         : expect_clear_to_send(connection);
 }
 
 bool Connections::read_completions() {
@@ -122,7 +124,9 @@ bool Connections::read_completions() {
       on_message_received(*connection, bytes);
     } else if (sending == (connection->role == Connection::kBulkOut)) {
       on_bulk_ended(*connection);
-    } else if (!sending) {
+    } else if (sending) {
+      connection->asked.pop_front();
+    } else {
       on_clear_to_send(*connection);
     }
   }
@@ -130,6 +134,7 @@ bool Connections::read_completions() {
 }
 
 bool Connections::progress(bool with_events) {
+  post_bulk();
   bool any = read_completions();
   if (!with_events) return any;
   for (std::optional<Domain::Event> event; (event = domain_.read_event()); any = true) {

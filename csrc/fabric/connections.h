@@ -71,10 +71,15 @@ class Connections {
   void start_send(Bulk& send);
   void start_receive(Bulk& receive);
   void abandon(Bulk& bulk);
+  // Bulk transfers wait for this, or for the next progress. So one ClearToSend serves all receives
+  // that start together, and goes out before the sends, which libfabric may copy whole before it
+  // returns. Two ranks that exchange data would otherwise take turns.
+  void post_bulk();
 
   // Returns whether anything has happened. Connections are made and lost only `with_events`, which
   // costs another system call.
   bool progress(bool with_events);
+  bool may_sleep() { return asking_.empty() && cleared_sends_.empty() && domain_.may_sleep(); }
   // What the groups have yet to be told, oldest first.
   std::vector<Delivery> deliveries;
 
@@ -82,6 +87,7 @@ class Connections {
     uint32_t group;
     int32_t receiver;
     uint64_t tag;
+    uint64_t transfers;
   };
 
   struct Outgoing {
@@ -104,8 +110,9 @@ class Connections {
     std::deque<Outgoing> outgoing;  // the first `posted` are with libfabric
     size_t posted = 0;
 
-    ClearToSend clear_to_send{};
-    std::deque<Bulk*> bulks;  // oldest first
+    ClearToSend clear_to_send{};    // the next to be sent or received
+    std::deque<ClearToSend> asked;  // those that are with libfabric
+    std::deque<Bulk*> bulks;        // oldest first
 
     std::optional<Endpoint> endpoint;  // last, so that it closes before its memory goes
   };
@@ -154,11 +161,10 @@ class Connections {
   void lose_control(Connection& connection);
 
   // bulk.cc
-  void start_bulk(Connection& connection);
-  bool post_bulk_receive(Connection& connection, const Bulk& receive);
-  bool expect_clear_to_send(Connection& connection);
+  void post_bulk_receives(Connection& connection);
+  void expect_clear_to_send(Connection& connection);
   void on_clear_to_send(Connection& connection);
-  void post_bulk_send(Connection& connection, Bulk& send);
+  void queue_bulk_send(Connection& connection, Bulk& send);
   void on_bulk_ended(Connection& connection);
   void end(Bulk& bulk, remote::Request::State state);
 
@@ -171,6 +177,8 @@ class Connections {
   std::unordered_map<uint64_t, Connection> connections_;
   std::unordered_map<const abi::fid*, Connection*> by_endpoint_;
   std::vector<Domain::Completion> completions_;
+  std::vector<uint64_t> asking_;  // the connections with receives to be posted
+  std::vector<std::pair<uint64_t, Span>> cleared_sends_;  // with their connections
   bool new_sockets_ = false;
 };
 

@@ -92,6 +92,8 @@ void Worker::deliver(Delivery& delivery) {
 }
 
 void Worker::set_sleeping(bool sleeping) {
+  // The thread may be asleep itself, and nothing on a socket would wake it for these.
+  if (sleeping) with_connections([](Connections& all) { all.post_bulk(); });
   {
     std::lock_guard lock(standby_mutex_);
     sleepers_ += sleeping ? 1 : -1;
@@ -111,7 +113,7 @@ void Worker::run() {
       if (stopping_) return;
     }
     if (std::lock_guard lock(progress_mutex_); progress_and_deliver(true)) continue;
-    if (with_connections([](Connections& all) { return all.domain().may_sleep(); })) {
+    if (with_connections([](Connections& all) { return all.may_sleep(); })) {
       connections_.domain().sleep();
     }
   }
