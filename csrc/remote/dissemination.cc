@@ -12,6 +12,11 @@ Message pop(std::deque<Message>& messages) {
   return first;
 }
 
+std::string not_taken(int taker, const Signature& call, int giver) {
+  return text("rank ", taker, " closed the group before ", describe(call), ", in which rank ",
+              giver, " gave data");
+}
+
 }  // namespace
 
 // In a full pass, a member that has left by now cannot have done its part, which needs this rank's
@@ -207,10 +212,7 @@ void Dissemination::check_untaken() {
         log_.compare(round);
         auto start = round.read<Round>();
         if (start.type != Round::kOneWay) continue;
-        throw Error(Code::kMismatch,
-                    text("rank ", peer, " gave data in ", describe(start.signature), ", but rank ",
-                         control_.rank(), " closed the group without taking it"),
-                    peer);
+        throw Error(Code::kMismatch, not_taken(control_.rank(), start.signature, peer), peer);
       }
     }
   });
@@ -224,10 +226,7 @@ void Dissemination::check_undelivered() {
       const PeerStates::Peer& to = states[peer];
       if (to.presence != Presence::kClosed || to.answered_goodbye) continue;
       if (to.gifts_took == peers_[peer].gifts) continue;
-      throw Error(Code::kPeerLost,
-                  text("rank ", peer, " closed the group without taking what rank ",
-                       control_.rank(), " gave in ", describe(peers_[peer].given)),
-                  peer);
+      throw Error(Code::kPeerLost, not_taken(peer, peers_[peer].given, control_.rank()), peer);
     }
   });
 }

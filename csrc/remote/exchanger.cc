@@ -11,8 +11,9 @@ namespace {
 
 // About what a link carries in the time of one more short message.
 constexpr size_t kBytesPerMessage = 16 << 10;
-// What a member receives from another before it reduces it or passes it on.
-constexpr size_t kChunkBytes = 512 << 10;
+// What a member receives from another before it reduces it or passes it on. Over loopback
+// half as much costs a tenth of the speed, and twice as much no longer stays in the cache.
+constexpr size_t kChunkBytes = 1 << 20;
 
 size_t chunks_in(size_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
 Span chunk_of(Span span, size_t chunk) { return span.cut(chunk * kChunkBytes, kChunkBytes); }

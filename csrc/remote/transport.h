@@ -63,8 +63,8 @@ class Request {
 // type.
 constexpr size_t kMaxUnread = 24;
 
-// No more than this many bulk transfers of one peer, tag and direction are pending, so that each
-// can follow the one before it without a pause.
+// At most so many bulk receives of one peer and tag are pending, so that each can follow the one
+// before it without a pause.
 constexpr size_t kMostPending = 8;
 
 class Transport {
