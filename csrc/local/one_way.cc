@@ -28,7 +28,8 @@ void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx)
   bool scatters = src_per_rank(step.kind);
   int parts = scatters ? std::max(barrier.size() - 1, 1) : 1;
   size_t most = parts <= 4 ? kChunkBytes : OneWayBuffer::kMostBytes / parts / kApart * kApart;
-  size_t chunk = (even_chunk(step.longest, most) + kApart - 1) / kApart * kApart;
+  size_t chunk = std::min(even_chunk(step.longest, most), step.longest);
+  chunk = (chunk + kApart - 1) / kApart * kApart;
   size_t ours = scatters ? (rank - (rank > step.root ? 1 : 0)) * chunk : 0;
 
   for (size_t at = 0; at < step.longest; at += chunk) {
