@@ -207,6 +207,7 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 	s.transfer, s.work, s.ctx = *t, w, ctx
 	ts.free = ts.free[:len(ts.free)-1]
 
+	ts.tickByTimer()
 	err := ErrClosed
 	switch g := ts.g; {
 	case !g.usable():
@@ -227,7 +228,6 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 
 // postToCustom unlocks meanwhile, because the backend may hold a lock of its own both in Post and around done.
 func (ts *transfers) postToCustom(id int, t *transfer) error {
-	ts.tickByTimer()
 	ts.mu.Unlock()
 	defer ts.mu.Lock()
 	return ts.g.backend.(Backend).Post(Call{Kind: t.kind, Dst: t.tensor, Peer: t.peer, Tag: t.tag}, func(peer int, err error) {

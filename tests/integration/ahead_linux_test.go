@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"context"
 	"errors"
 	"runtime/debug"
 	"slices"
@@ -36,6 +37,45 @@ func TestTwoRanksCanBothSendFirst(t *testing.T) {
 			assert.Equal(t, slices.Repeat([]int{1 - g.Rank()}, n), got)
 		}
 	})
+}
+
+func TestARootRunsAheadByManyShortCalls(t *testing.T) {
+	onAll(t, 3, func(t testing.TB, g *c10d.Group) {
+		ctx, own := t.Context(), split(t, g)
+		scatter := func() {
+			for i := range 50 {
+				got := make([]int, 37)
+				require.NoError(t, own.Scatter(ctx, tensor.Of(got), tensor.Of(slices.Repeat([]int{i}, 3*len(got))), 0))
+				require.Equal(t, slices.Repeat([]int{i}, len(got)), got)
+			}
+		}
+		if g.Rank() == 0 {
+			scatter()
+		}
+		if require.NoError(t, g.Barrier(ctx)); g.Rank() > 0 {
+			scatter()
+		}
+		require.NoError(t, own.Close())
+	}, sharesMemory)
+}
+
+func TestADeadlineEndsAReceiveAmidTransfersThatNeverWait(t *testing.T) {
+	onAll(t, 2, func(t testing.TB, g *c10d.Group) {
+		x, y := tensor.Of([]int{0}), tensor.Of([]int{0})
+		if g.Rank() == 1 {
+			assert.Error(t, g.RecvAsync(t.Context(), x, 0, 0).Wait())
+			return
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		overdue := g.RecvAsync(ctx, tensor.Of([]int{0}), 1, 0)
+		var err error
+		for start := time.Now(); err == nil && time.Since(start) < 20*time.Second; {
+			err = g.SendRecv(t.Context(), x, 0, y, 0, 0)
+		}
+		assert.Error(t, err, "the transfers went on long after the deadline")
+		assert.ErrorIs(t, overdue.Wait(), context.DeadlineExceeded)
+	}, sharesMemory)
 }
 
 func TestWhatARankGaveArrivesAfterItHasClosed(t *testing.T) {
