@@ -70,14 +70,17 @@ func TestCostsGrowWithTheLogarithmOfTheRanks(t *testing.T) {
 					{Kind: c10d.KindGather, Dst: all, Src: one}, {Kind: c10d.KindScatter, Dst: one, Src: all},
 				} {
 					segments, bytes := trafficPerCall(t, 5, func() error { return scenario.Run(ctx, g, call) })
+					const noticeBytes = 80
+					mostBytes := rounds * (100 + 4*size)
 					switch call.Kind {
 					case c10d.KindBroadcast, c10d.KindScatter, c10d.KindReduce, c10d.KindGather:
-						// TCP may merge the messages of a rank that runs ahead. One that waits for a tick adds notices.
-						assert.LessOrEqual(t, segments, float64(rounds)+0.5, "messages of a short %v", call.Kind)
+						// Only the tree's edges carry data, but a rank that waits for a tick sends each neighbour a notice.
+						assert.Less(t, segments, float64(2*rounds)+0.5, "messages of a short %v", call.Kind)
+						mostBytes += rounds * noticeBytes
 					default:
 						assert.InDelta(t, rounds, segments, 0.5, "messages of a short %v", call.Kind)
 					}
-					assert.LessOrEqual(t, bytes, float64(rounds*(100+4*size)), "bytes of a short %v", call.Kind)
+					assert.LessOrEqual(t, bytes, float64(mostBytes), "bytes of a short %v", call.Kind)
 				}
 				assert.Equal(t, rounds, trafficNow(t).connections, "one for each neighbour")
 				requireNativeThreads(t, 1, "with one group")
