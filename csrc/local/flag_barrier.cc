@@ -15,7 +15,6 @@ __attribute__((noinline, no_sanitize("thread"))) Signature racy_copy(const Signa
 void FlagBarrier::arrive_and_wait(const Step& step, const WaitContext& ctx) {
   peers_.throw_if_failed();
   arrive(step);
-  barriers_++;
   wait({epoch_, 0, size_}, ctx);
   confirmed_ = epoch_;
   leave();

@@ -64,18 +64,22 @@ class FlagBarrier {
     return value;
   }
 
+  // Every rank calls this after an arrive_and_wait for which broadcast buffers or mailboxes were
+  // written. After any other, it would hand each rank the lines that its peer has just read.
+  void swap_buffers() { swaps_++; }
+
   // A broadcast buffer with one reader may as well be a mailbox. A rank never reads its own
   // broadcast buffer.
   std::byte* bcast_out() const {
-    return size_ == 2 ? outbox(1 - rank_) : segment_.bcast_buffer(rank_, barriers_ + 1);
+    return size_ == 2 ? outbox(1 - rank_) : segment_.bcast_buffer(rank_, swaps_ + 1);
   }
   const std::byte* bcast_in(int peer) const {
-    return size_ == 2 ? inbox(peer) : segment_.bcast_buffer(peer, barriers_);
+    return size_ == 2 ? inbox(peer) : segment_.bcast_buffer(peer, swaps_);
   }
 
   size_t mailbox_bytes() const { return segment_.mailbox_bytes(); }
   std::byte* inbox(int peer) const {
-    return barriers_ % 2 ? segment_.mailbox(peer, rank_) : segment_.mailbox(rank_, peer);
+    return swaps_ % 2 ? segment_.mailbox(peer, rank_) : segment_.mailbox(rank_, peer);
   }
   std::byte* outbox(int peer) const { return inbox(peer); }
 
@@ -113,9 +117,9 @@ class FlagBarrier {
   const int size_;
   uint64_t epoch_ = 0;
   uint64_t confirmed_ = 0;
-  uint64_t barriers_ = 0;  // the epochs at which all ranks waited for all
-  uint64_t history_ = 0;   // a digest of the signatures of all epochs
-  Signature signature_;    // of the last epoch
+  uint64_t swaps_ = 0;
+  uint64_t history_ = 0;  // a digest of the signatures of all epochs
+  Signature signature_;   // of the last epoch
   SpinWait spin_wait_;
 };
 

@@ -8,21 +8,20 @@
 namespace goc10d::local {
 namespace {
 
-// Calls give(at, chunk), waits for the others, and takes from(peer), for each chunk.
+// Calls give(at), waits for the others, and takes from(peer), for each chunk of a step with no
+// root.
 template <class Give, class From>
 void exchange(Workspace& workspace, const Step& step, const WaitContext& ctx, size_t chunk,
               Give give, From from) {
-  int rank = workspace.barrier.rank();
-  size_t at = 0;
-  do {
-    if (step.gives(rank)) give(at);
-    workspace.arrive(step, ctx);
-    if (step.takes(rank)) workspace.take(step, at, chunk, from);
-    at += chunk;
-  } while (at < step.longest);
+  for (size_t at = 0; at < step.longest; at += chunk) {
+    give(at);
+    workspace.barrier.arrive_and_wait(step, ctx);
+    workspace.barrier.swap_buffers();
+    workspace.take(step, at, chunk, from);
+  }
 }
 
-// What exchange would do in host memory, spelled out because here every instruction shows.
+// What run_inline would do in host memory, spelled out because here every instruction shows.
 void exchange_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
   int rank = barrier.rank();
@@ -58,14 +57,12 @@ void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) 
   bool per_rank = src_per_rank(step.kind);
   int parts = per_rank ? barrier.size() : 1;
   size_t ours = per_rank ? barrier.rank() * step.longest : 0;
-  exchange(
-      workspace, step, ctx, step.longest,
-      [&](size_t) {
-        for (int i = 0; i < parts; i++) {
-          workspace.give(barrier.inline_out() + i * step.longest, step.src[i], true);
-        }
-      },
-      [&](int peer) { return barrier.inline_in(peer) + ours; });
+  for (int i = 0; i < parts && step.gives(barrier.rank()); i++) {
+    workspace.give(barrier.inline_out() + i * step.longest, step.src[i], true);
+  }
+  workspace.arrive(step, ctx);
+  if (!step.takes(barrier.rank())) return;
+  workspace.take(step, 0, step.longest, [&](int peer) { return barrier.inline_in(peer) + ours; });
 }
 
 // For a src that is the same for every peer.

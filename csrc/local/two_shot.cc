@@ -21,6 +21,7 @@ void reduce_in_shards(Workspace& workspace, const Step& step, const WaitContext&
       if (peer != rank) workspace.give(barrier.outbox(peer), shard(peer), true);
     }
     barrier.arrive_and_wait(step, ctx);
+    barrier.swap_buffers();
 
     size_t dst_len = 0;
     for (int peer = 0; peer < size; peer++) {
@@ -30,6 +31,7 @@ void reduce_in_shards(Workspace& workspace, const Step& step, const WaitContext&
     }
     workspace.reduce(step, shard(rank).bytes, dst_len);
     barrier.arrive_and_wait(step, ctx);
+    barrier.swap_buffers();
 
     if (!step.takes(rank)) continue;
     for (int peer = 0; peer < size; peer++) {
