@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly tools=${GOC10D_TOOLS:?run this through make lint or make format}
-readonly go_tags=slow,interop,backends,gpu,install,schedulers
+readonly go_tags=slow,interop,backends,gpu,install,schedulers,paired
 failed=()
 
 # Makes a program mean its build from conda-forge. Each version has a folder of its own.
