@@ -3,6 +3,7 @@ package c10d
 import (
 	"context"
 	"errors"
+	"fmt"
 	"unsafe"
 
 	"github.com/goc10d/goc10d/internal/agree"
@@ -46,7 +47,10 @@ func (g *Group) Alloc(ctx context.Context, d tensor.Device, t tensor.DType, shap
 	} else {
 		result, err = tensor.New(d, t, shape...)
 	}
-	if err := agree.Error(ctx, g, err); err != nil {
+	if err != nil {
+		err = fmt.Errorf("rank %d could not have its tensor: %w", g.Rank(), err)
+	}
+	if _, err := agree.Ints(ctx, g, 0, err); err != nil {
 		return tensor.Tensor{}, errors.Join(g.outerError(op, err), result.Free())
 	}
 	return result, nil
