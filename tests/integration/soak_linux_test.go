@@ -111,6 +111,8 @@ func (c *cluster) worker(t *testing.T, at seat) *worker {
 	argv := append(rankArgv(c.t), "-test.timeout=0")
 	if at.library.name != "" {
 		argv = at.library.rank(t, argv)
+	} else {
+		argv = slices.Concat([]string{"env", withoutFabric}, argv)
 	}
 	w := &worker{Cmd: rankCommand(c.t, c.hosts[at.host].Enter(argv...), c.env...), orders: orders, reports: reports, decoder: json.NewDecoder(reports)}
 	w.Stdin, w.Stdout, w.Stderr, w.ExtraFiles = input, &w.output, &w.output, []*os.File{output}

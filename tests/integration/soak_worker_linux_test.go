@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -95,7 +96,7 @@ func work(t testing.TB) {
 		m.Time = time.Now()
 		require.NoError(t, reports.Encode(m))
 	}
-	if os.Getenv("C10D_FABRIC_LIBRARY") != "" {
+	if !slices.Contains(os.Environ(), withoutFabric) {
 		require.NoError(t, backendError("fabric")) // loading it takes descriptors, which a trial may use up
 	}
 	before, goroutines := resourcesNow(t), goleak.IgnoreCurrent()
