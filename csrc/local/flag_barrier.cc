@@ -64,7 +64,7 @@ inline void FlagBarrier::leave() const {
 
 inline void FlagBarrier::wait(Awaited awaited, const WaitContext& ctx) {
   if (!peers_.poll(spin_wait_, [&] { return all_arrived(awaited); })) {
-    sleep_until_all_arrive(awaited, ctx);
+    sleep_for_each_epoch(awaited, ctx);
   }
 }
 
@@ -101,6 +101,15 @@ Error FlagBarrier::first_mismatch(int peer, uint64_t last) const {
   while (epoch < last && !differs(epoch)) epoch++;
   return mismatch(peers_.label(rank_), flag(rank_, epoch).signature, peers_.label(peer),
                   flag(peer, epoch).signature);
+}
+
+// A peer may have many calls to catch up on, and each of them gets the whole timeout.
+void FlagBarrier::sleep_for_each_epoch(const Awaited& awaited, const WaitContext& ctx) const {
+  for (uint64_t epoch = confirmed_ + 1; epoch < awaited.epoch; epoch++) {
+    Awaited earlier{epoch, awaited.next, awaited.end};
+    if (!all_arrived(earlier)) sleep_until_all_arrive(earlier, ctx);
+  }
+  sleep_until_all_arrive(awaited, ctx);
 }
 
 void FlagBarrier::sleep_until_all_arrive(Awaited awaited, const WaitContext& ctx) const {

@@ -106,6 +106,7 @@ class FlagBarrier {
   void wait(Awaited awaited, const WaitContext& ctx);
   bool arrived_alike(int peer, uint64_t epoch) const;
   bool all_arrived(Awaited& awaited) const;
+  void sleep_for_each_epoch(const Awaited& awaited, const WaitContext& ctx) const;
   void sleep_until_all_arrive(Awaited awaited, const WaitContext& ctx) const;
   void check_peers(const Awaited& awaited, bool probe) const;
   Error first_mismatch(int peer, uint64_t last) const;

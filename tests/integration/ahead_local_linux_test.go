@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -119,5 +120,16 @@ func TestCloseReportsWhatNobodyTook(t *testing.T) {
 func TestAnySourceServesUnreadMessagesInTurn(t *testing.T) {
 	onAll(t, 1+senders, func(t testing.TB, g *c10d.Group) {
 		serveInTurn(t, g, func() error { return g.Barrier(t.Context()) })
+	})
+}
+
+func TestEachCallOfASlowTakerGetsTheWholeTimeout(t *testing.T) {
+	const timeout, calls = 2 * time.Second, 50
+	c10dtest.RunConfig(t, c10d.Config{Backend: "shm", Size: 2, Timeout: timeout}, func(t testing.TB, g *c10d.Group) {
+		for range calls {
+			time.Sleep(time.Duration(g.Rank()) * (timeout + time.Second) / calls)
+			require.NoError(t, g.Broadcast(t.Context(), tensor.Of([]int{0}), 0))
+		}
+		require.NoError(t, g.Barrier(t.Context()))
 	})
 }
