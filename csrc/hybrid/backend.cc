@@ -10,6 +10,7 @@
 #include "hybrid/hybrid_group.h"
 #include "mpi/backend.h"
 #include "platform/host.h"
+#include "remote/address.h"
 #include "remote/remote_group.h"
 #include "shm/shm.h"
 
@@ -45,6 +46,12 @@ bool has_fabric() {
   }
 }
 
+// A user who has chosen an interface for Gloo alone does not want the traffic on another.
+bool is_set_up_for_gloo() {
+  return !remote::named_interface("GLOO_SOCKET_IFNAME").empty() &&
+         remote::named_interface("FI_TCP_IFACE").empty();
+}
+
 // MPI serves a job that has no network address, and so found each other through it, or that was
 // built without Gloo. Otherwise libfabric is loaded, and preferred for being faster than Gloo.
 std::unique_ptr<RemoteGroup> join_remote(const Membership& membership, const Hosts& hosts) {
@@ -61,7 +68,8 @@ std::unique_ptr<RemoteGroup> join_remote(const Membership& membership, const Hos
                             membership.address.empty() ? "" : "a"));
   bool with_gloo = all_have(all, 'g');
   if (all_have(all, 'm') && !(with_gloo && all_have(all, 'a'))) return mpi::join(membership);
-  if (with_gloo && !all_have(share("libfabric", has_fabric() ? "f" : "-"), 'f')) {
+  if (with_gloo &&
+      !all_have(share("libfabric", !is_set_up_for_gloo() && has_fabric() ? "f" : "-"), 'f')) {
     return gloo::join(membership);
   }
   try {

@@ -45,15 +45,22 @@ func TestAutoChoosesByHost(t *testing.T) {
 }
 
 func TestAutoPrefersFabricToGlooIfAllRanksHaveIt(t *testing.T) {
-	for want, second := range map[string][]string{"fabric": nil, "gloo": {withoutFabric}} {
-		t.Run(want, func(t *testing.T) {
+	for name, c := range map[string]struct {
+		want   string
+		second []string
+	}{
+		"both have it":           {"fabric", nil},
+		"one lacks it":           {"gloo", []string{withoutFabric}},
+		"one is set up for Gloo": {"gloo", []string{"GLOO_SOCKET_IFNAME=eth0"}},
+	} {
+		t.Run(name, func(t *testing.T) {
 			if !isRank() {
 				need(t, backendError("fabric"), "run scripts/install-libfabric.sh")
 			}
 			placed("auto", func(_ *testing.T, a, b host) []placement {
-				return []placement{{host: a}, {host: b, env: second}}
+				return []placement{{host: a}, {host: b, env: c.second}}
 			}).run(t, 2, func(t testing.TB, g *c10d.Group) {
-				assert.Equal(t, want, g.Backend())
+				assert.Equal(t, c.want, g.Backend())
 				requireSum(t, g)
 			})
 		})
