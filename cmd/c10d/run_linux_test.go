@@ -114,7 +114,7 @@ func TestBadCommandLinesAreExplained(t *testing.T) {
 		"run --master-addr 127.0.0.1:29500 true": {1, "the port goes in --master-port"},
 		"run --grace-period soon true":           {1, "such as 90, 90s or 5m"},
 		"run --colour true":                      {1, "unknown flag: --colour; see c10d run --help"},
-		"bench --op sum":                         {1, "want one of all_reduce, all_reduce_async, broadcast"},
+		"bench --op sum":                         {1, "want one of all_reduce, broadcast, reduce"},
 		"bench --dtype half":                     {1, "float16"},
 		"bench --sizes 8,lots":                   {1, `"lots" is not a size`},
 		"bench --backend pigeon":                 {1, "pigeon"},

@@ -130,11 +130,14 @@ func TestAClientThatLeavesAWaitBehindCostsTheOthersNothing(t *testing.T) {
 }
 
 func TestClientsLoseTheStoreWithRankZero(t *testing.T) {
+	closed := make(chan struct{}) // Close would report a request that came before it
 	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
 		if g.Rank() == 0 {
+			defer close(closed)
 			require.NoError(t, g.Close())
 			return
 		}
+		<-closed
 		require.ErrorIs(t, msgstore.NewClient(g).Wait(t.Context(), "never"), store.ErrLost)
 	})
 }
