@@ -10,6 +10,10 @@
 
 #include "remote/address.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace goc10d::fabric {
 namespace {
 
@@ -120,7 +124,16 @@ Endpoint Domain::open_endpoint(abi::fi_info* request) {
     return domain_->ops->endpoint(domain_.get(), request ? request : info_.get(), made, nullptr);
   });
   library_.check(bind_queue(ep->fid, events_->fid, 0), "fi_ep_bind");
-  library_.check(bind_queue(ep->fid, completions_->fid, abi::kTransmit | abi::kRecv), "fi_ep_bind");
+  {
+#ifdef __SANITIZE_ADDRESS__
+    // This call adds 24 bytes to a list in the queue. The net of libfabric 1.17 does not free them
+    // when the endpoint closes, and no caller can.
+    std::optional<__lsan::ScopedDisabler> known_leak;
+    if (wait_set_) known_leak.emplace();
+#endif
+    library_.check(bind_queue(ep->fid, completions_->fid, abi::kTransmit | abi::kRecv),
+                   "fi_ep_bind");
+  }
   library_.check(control(ep->fid, abi::kEnable, nullptr), "fi_enable");
   return Endpoint(std::move(ep));
 }
