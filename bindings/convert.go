@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"runtime"
-	"unsafe"
 )
 
 // takeError copies and frees an error of the library.
@@ -32,20 +31,20 @@ func flag(set bool) C.int32_t {
 // describe fills a zeroed struct but for the data's address, and pins the layout of a view.
 func (t *Tensor) describe(c *C.goc10d_tensor, pins *runtime.Pinner) {
 	c.count, c.dtype = C.int64_t(t.Count), C.int32_t(t.DType)
-	if t.View != nil {
-		t.View.describe(c, pins)
+	if t.View == nil {
+		return
+	}
+	if t.View.describe(c); c.dims > 0 {
+		layout := t.View.Layout
+		pins.Pin(&layout[0])
+		c.shape, c.strides = (*C.int64_t)(&layout[0]), (*C.int64_t)(&layout[c.dims])
 	}
 }
 
-func (v *View) describe(c *C.goc10d_tensor, pins *runtime.Pinner) {
+// describe fills in all but the addresses of the shape and the strides.
+func (v *View) describe(c *C.goc10d_tensor) {
 	c.device_type, c.device_index = C.int32_t(v.DeviceType), C.int32_t(v.DeviceIndex)
-	c.stream = C.uintptr_t(v.Stream)
-	if dims := len(v.Layout) / 2; dims > 0 {
-		pins.Pin(&v.Layout[0])
-		c.dims = C.int32_t(dims)
-		c.shape = (*C.int64_t)(unsafe.Pointer(&v.Layout[0]))
-		c.strides = (*C.int64_t)(unsafe.Pointer(&v.Layout[dims]))
-	}
+	c.stream, c.dims = C.uintptr_t(v.Stream), C.int32_t(len(v.Layout)/2)
 }
 
 // pinAll converts tensors for a struct that C reaches through a pointer.

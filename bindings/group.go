@@ -16,41 +16,23 @@ static int32_t store_get(uintptr_t user, const char* key, void** value, size_t* 
 }
 static goc10d_store store_of(uintptr_t user) { return (goc10d_store){user, store_set, store_get}; }
 static goc10d_interrupt interrupt_of(uintptr_t user) { return (goc10d_interrupt){goc10dPoll, user}; }
-
-// A call on contiguous elements of the host. It lives in C memory and gets its pointers as arguments,
-// so Go need not allocate, copy, pin or check anything for it.
-typedef struct {
-	goc10d_call call;
-	goc10d_tensor dst, src;
-	goc10d_group* group;
-	goc10d_error* failure; // a result would cost cgo two more calls
-} plain_call;
-
-static void run_plain(uintptr_t address, char* dst, char* src) {
-	plain_call* c = (plain_call*)address;
-	c->dst.data = dst;
-	c->src.data = src;
-	c->failure = goc10d_run(c->group, &c->call);
-	c->dst.data = c->src.data = NULL; // C may keep no Go pointer beyond the call
-}
 */
 import "C"
 
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"runtime/cgo"
 	"unsafe"
 )
 
 // Group is a handle on a group of the library. One goroutine at a time may be
-// in Run, and one in Await or SendRecv. Destroy comes after all other calls have returned.
+// in Add and Run, and one in Await or SendRecv. Destroy comes after all other calls have returned.
 type Group struct {
 	c         *C.goc10d_group
 	caller    *caller
 	handle    cgo.Handle
-	plain     *C.plain_call
+	next      collective
 	transfers transferState
 }
 
@@ -87,72 +69,15 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 		return nil, err
 	}
 	*joiner = caller{}
-	plain := (*C.plain_call)(C.CBytes(make([]byte, C.sizeof_plain_call)))
-	plain.group = group
-	plain.call = C.goc10d_call{
-		struct_size: C.sizeof_goc10d_call, dst: &plain.dst, src: &plain.src, interrupt: config.interrupt,
-	}
-	return &Group{c: group, caller: joiner, handle: handle, plain: plain, transfers: newTransferState(group)}, nil
+	return &Group{c: group, caller: joiner, handle: handle, next: newCollective(group, config.interrupt), transfers: newTransferState(group)}, nil
 }
 
 // Backend names the backend in use.
 func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)) }
 
-// Run runs a collective. With at most one tensor on each side, contiguous and in host memory, it allocates nothing.
-func (g *Group) Run(interrupt Interrupt, call *Call, dst, src []Tensor) error {
-	g.caller.interrupt = interrupt
-	p := g.plain
-	c := &p.call
-	c.kind, c.form, c.op = C.int32_t(call.Kind), C.int32_t(call.Form), C.int32_t(call.Op)
-	c.root, c.root_index, c.sequence = C.int32_t(call.Root), C.int32_t(call.RootIndex), C.uint32_t(call.Sequence)
-	c.factor, c.buffer_bytes = C.double(call.Factor), C.int64_t(call.BufferBytes)
-	c.dst_len, c.src_len = C.size_t(len(dst)), C.size_t(len(src))
-	var failure *C.goc10d_error
-	if isPlain(dst) && isPlain(src) {
-		C.run_plain(address(p), describePlain(dst, &p.dst), describePlain(src, &p.src))
-		failure = p.failure
-	} else {
-		failure = g.runPinned(*c, dst, src)
-	}
-	g.caller.interrupt = nil
-	return takeError(failure)
-}
-
-func isPlain(side []Tensor) bool { return len(side) == 0 || len(side) == 1 && side[0].View == nil }
-
-// describePlain returns the address, which C memory may not hold between calls.
-func describePlain(side []Tensor, c *C.goc10d_tensor) *C.char {
-	if len(side) == 0 {
-		return nil
-	}
-	c.count, c.dtype = C.int64_t(side[0].Count), C.int32_t(side[0].DType)
-	return (*C.char)(side[0].Data)
-}
-
-func (g *Group) runPinned(c C.goc10d_call, dst, src []Tensor) *C.goc10d_error {
-	var pins runtime.Pinner
-	defer pins.Unpin()
-	c.dst, c.dst_len = pinAll(dst, &pins)
-	c.src, c.src_len = pinAll(src, &pins)
-	return C.goc10d_run(g.c, &c) //nolint:gocritic // cgo's expansion
-}
-
-// SyncParams counts as a Run. Of the call, it reads Sequence and BufferBytes.
-func (g *Group) SyncParams(interrupt Interrupt, call *Call, replicas int, params, buffers []Tensor) error {
-	var pins runtime.Pinner
-	defer pins.Unpin()
-	g.caller.interrupt = interrupt
-	defer func() { g.caller.interrupt = nil }()
-	c := C.goc10d_replicas{
-		struct_size:  C.sizeof_goc10d_replicas,
-		count:        C.size_t(replicas),
-		buffer_bytes: C.int64_t(call.BufferBytes),
-		sequence:     C.uint32_t(call.Sequence),
-		interrupt:    C.interrupt_of(C.uintptr_t(g.handle)),
-	}
-	c.params, c.params_len = pinAll(params, &pins)
-	c.buffers, c.buffers_len = pinAll(buffers, &pins)
-	return takeError(C.goc10d_sync_params(g.c, &c)) //nolint:gocritic // cgo's expansion
+// AloneBytes is the size from which a collective of its own costs a tensor less than being packed with others.
+func (g *Group) AloneBytes(onHost bool) int {
+	return int(C.goc10d_group_alone_bytes(g.c, flag(onHost)))
 }
 
 // Alloc is a collective like Run. It returns memory that the peers reach
@@ -184,7 +109,7 @@ func (g *Group) Close() error { return takeError(C.goc10d_group_close(g.c)) }
 // Destroy leaves the group.
 func (g *Group) Destroy() {
 	C.goc10d_group_destroy(g.c)
-	C.free(unsafe.Pointer(g.plain))
+	g.next.free()
 	g.handle.Delete()
 	g.transfers.free()
 	*g = Group{}

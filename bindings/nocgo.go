@@ -65,11 +65,19 @@ func NewGroup(context.Context, Config) (*Group, error) { return nil, errNoCgo }
 // Backend needs cgo.
 func (*Group) Backend() string { return "" }
 
+// AloneBytes needs cgo.
+func (*Group) AloneBytes(bool) int { return 0 }
+
+// Add needs cgo.
+func (*Group) Add(Tensor) {}
+
 // Run needs cgo.
-func (*Group) Run(Interrupt, *Call, []Tensor, []Tensor) error { return errNoCgo }
+func (*Group) Run(_ Interrupt, _ uint32, _, _, _ uint8, _ float64, _, _, _, _ int) error {
+	return errNoCgo
+}
 
 // SyncParams needs cgo.
-func (*Group) SyncParams(Interrupt, *Call, int, []Tensor, []Tensor) error { return errNoCgo }
+func (*Group) SyncParams(_ Interrupt, _ uint32, _, _, _ int) error { return errNoCgo }
 
 // Alloc needs cgo.
 func (*Group) Alloc(Interrupt, uint32, int, bool) (unsafe.Pointer, func(), error) {

@@ -47,15 +47,6 @@ type View struct {
 	Stream                  uintptr
 }
 
-// Call describes a collective, less its tensors. Its numbers are those of goc10d.h.
-type Call struct {
-	Kind, Form, Op  uint8
-	Sequence        uint32
-	Root, RootIndex int
-	Factor          float64
-	BufferBytes     int
-}
-
 // An Interrupt is asked every 20 ms or so by a call that waits. The call ends once Err, like that of
 // a context, is not nil.
 type Interrupt interface{ Err() error }

@@ -2,7 +2,6 @@ package c10d
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/goc10d/goc10d/internal/fault"
@@ -216,24 +215,44 @@ func address(t tensor.Tensor) uintptr { return uintptr(t.UnsafePointer()) }
 
 // retain keeps the call's memory from being freed until release.
 func (c *Call) retain() error {
-	if c.borrowsAll() {
+	if err := raw.Tensor(c.Dst).Retain(); err != nil {
+		return err
+	}
+	if err := raw.Tensor(c.Src).Retain(); err != nil {
+		raw.Tensor(c.Dst).Release()
+		return err
+	}
+	if len(c.DstList)+len(c.SrcList) == 0 {
 		return nil
 	}
-	retained := 0
-	for t := range c.tensors {
-		if err := t.Retain(); err != nil {
-			c.releaseFirst(retained)
-			return err
-		}
-		retained++
+	return c.retainLists()
+}
+
+func (c *Call) retainLists() (err error) {
+	retained := Call{Dst: c.Dst, Src: c.Src}
+	if retained.DstList, err = retainEach(c.DstList); err == nil {
+		retained.SrcList, err = retainEach(c.SrcList)
 	}
-	return nil
+	if err != nil {
+		retained.release()
+	}
+	return err
+}
+
+// retainEach returns the tensors before the first one that it could not retain.
+func retainEach(ts []tensor.Tensor) ([]tensor.Tensor, error) {
+	for i, t := range ts {
+		if err := raw.Tensor(t).Retain(); err != nil {
+			return ts[:i], err
+		}
+	}
+	return ts, nil
 }
 
 // recordEvents makes a retained call wait only for the work that its tensors' streams hold now.
 // If that fails, it releases the call.
 func (c *Call) recordEvents() (err error) {
-	if c.borrowsAll() || !c.hasCUDATensor() {
+	if !c.hasCUDATensor() {
 		return nil
 	}
 	if c.events, err = raw.RecordEvents(c.tensors); err == nil {
@@ -247,33 +266,20 @@ func (c *Call) recordEvents() (err error) {
 }
 
 func (c *Call) hasCUDATensor() bool {
-	for t := range c.tensors {
-		if t.IsOnCUDA() {
-			return true
-		}
-	}
-	return false
+	onCUDA := func(t tensor.Tensor) bool { return raw.Tensor(t).IsOnCUDA() }
+	return onCUDA(c.Dst) || onCUDA(c.Src) || slices.ContainsFunc(c.DstList, onCUDA) || slices.ContainsFunc(c.SrcList, onCUDA)
 }
 
 func (c *Call) release() {
-	if !c.borrowsAll() {
-		c.events.Destroy()
-		c.releaseFirst(math.MaxInt)
+	c.events.Destroy()
+	raw.Tensor(c.Dst).Release()
+	raw.Tensor(c.Src).Release()
+	for _, t := range c.DstList {
+		raw.Tensor(t).Release()
 	}
-}
-
-func (c *Call) releaseFirst(n int) {
-	for t := range c.tensors {
-		if n--; n < 0 {
-			return
-		}
-		t.Release()
+	for _, t := range c.SrcList {
+		raw.Tensor(t).Release()
 	}
-}
-
-// borrowsAll reports that the call has only Go slices, which nobody can free.
-func (c *Call) borrowsAll() bool {
-	return raw.Tensor(c.Dst).IsSlice() && raw.Tensor(c.Src).IsSlice() && len(c.DstList)+len(c.SrcList) == 0
 }
 
 func (c *Call) tensors(yield func(raw.Tensor) bool) {

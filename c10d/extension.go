@@ -20,6 +20,13 @@ type extension struct{ g *Group }
 
 func (e extension) Timeout() time.Duration { return e.g.world.plan.Timeout }
 
+func (e extension) AloneBytes(onHost bool) int {
+	if e.g.builtIn == nil {
+		return 4 << 20
+	}
+	return e.g.builtIn.aloneBytes(onHost)
+}
+
 func (e extension) FirstFailure() error {
 	if failure := e.g.world.failure.Load(); failure != nil {
 		return failure

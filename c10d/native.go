@@ -20,11 +20,12 @@ type backend interface{ Close(cause error) error }
 // native is a group of the C++ library. The drivers of a Group call it without a lock, and
 // the Group sees to it that they have left before it is closed.
 type native struct {
-	name    string
-	group   *bindings.Group
-	alive   sync.RWMutex // held for reading by all other callers
-	closed  bool
-	expired sync.Once
+	name                        string
+	aloneOnHost, aloneOnDevices int
+	group                       *bindings.Group
+	alive                       sync.RWMutex // held for reading by all other callers
+	closed                      bool
+	expired                     sync.Once
 	// Collectives and transfers run on different goroutines, so each has a guard. Both are
 	// nil on shared memory, where reading the clock would slow the shortest calls.
 	callsGuard, transfersGuard *sysmon.Guard
@@ -53,7 +54,7 @@ func (l *library) join(ctx context.Context, m Membership) (backend, error) {
 	if err != nil {
 		return nil, fromLibrary(err)
 	}
-	n := &native{name: name, group: group}
+	n := &native{name: name, group: group, aloneOnHost: group.AloneBytes(true), aloneOnDevices: group.AloneBytes(false)}
 	if name != "shm" && name != "threaded" {
 		n.callsGuard, n.transfersGuard = sysmon.NewGuard(), sysmon.NewGuard()
 	}
@@ -69,40 +70,41 @@ func fromLibrary(err error) error {
 
 func (n *native) String() string { return n.name }
 
+func (n *native) aloneBytes(onHost bool) int {
+	if onHost {
+		return n.aloneOnHost
+	}
+	return n.aloneOnDevices
+}
+
 func (n *native) run(interrupt bindings.Interrupt, call *Call) (err error) {
 	n.callsGuard.Yield()
 	if s := call.sharing; s != nil {
 		s.data, s.free, err = n.group.Alloc(interrupt, call.Sequence, s.bytes, s.wanted)
 		return err
 	}
-	info := &kinds[call.Kind]
-	var c bindings.Call
-	c.Kind, c.Form, c.Op = uint8(info.base), uint8(info.form), uint8(min(call.Op, preMulSumCode))
-	c.Sequence, c.Root, c.RootIndex, c.BufferBytes = call.Sequence, call.Root, call.RootIndex, call.BufferBytes
-	c.Factor, _ = call.Op.Factor()
-	var room [2][1]bindings.Tensor
-	dst, src := call.describe(call.Dst, call.DstList, &room[0]), call.describe(call.Src, call.SrcList, &room[1])
+	dsts := n.add(call.Dst, call.DstList, call.events)
+	n.add(call.Src, call.SrcList, call.events)
 	if call.Kind == KindSyncParams {
-		return n.group.SyncParams(interrupt, &c, call.Replicas, src, dst)
+		return n.group.SyncParams(interrupt, call.Sequence, call.Replicas, call.BufferBytes, dsts)
 	}
-	return n.group.Run(interrupt, &c, dst, src)
+	info := &kinds[call.Kind]
+	factor, _ := call.Op.Factor()
+	return n.group.Run(interrupt, call.Sequence, uint8(info.base), uint8(info.form), uint8(min(call.Op, preMulSumCode)), factor,
+		call.Root, call.RootIndex, call.BufferBytes, dsts)
 }
 
-// describe converts whichever of t and ts the call has, and the first with no allocation.
+// add passes on whichever of t and ts the call has, and returns how many tensors that is.
 // The call retains them, so a Free since it was checked does not matter.
-func (c *Call) describe(t tensor.Tensor, ts []tensor.Tensor, room *[1]bindings.Tensor) []bindings.Tensor {
+func (n *native) add(t tensor.Tensor, ts []tensor.Tensor, events raw.Events) int {
 	if t.DType() != 0 {
-		raw.Tensor(t).After(c.events).Describe(&room[0])
-		return room[:]
+		n.group.Add(raw.Tensor(t).After(events).Described())
+		return 1
 	}
-	if len(ts) == 0 {
-		return nil
+	for _, t := range ts {
+		n.group.Add(raw.Tensor(t).After(events).Described())
 	}
-	described := make([]bindings.Tensor, len(ts))
-	for i := range ts {
-		raw.Tensor(ts[i]).After(c.events).Describe(&described[i])
-	}
-	return described
+	return len(ts)
 }
 
 // expire breaks the group over a deadline that passed while waiting for the peer,

@@ -104,7 +104,7 @@ func (t *transfer) release() { raw.Tensor(t.tensor).Release() }
 // describe is for a retained transfer, so a Free since it was checked does not matter.
 func (t *transfer) describe(d *bindings.Transfer) {
 	d.Sending, d.Peer, d.Tag = t.kind == KindSend, t.peer, t.tag
-	raw.Tensor(t.tensor).Describe(&d.Tensor)
+	d.Tensor = raw.Tensor(t.tensor).Described()
 }
 
 func (t *transfer) waitingFor() string {

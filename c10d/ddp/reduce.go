@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -57,7 +58,7 @@ func (d *DDP) reduceFlat(ctx context.Context, b *bucket, divisor int) (bytes int
 
 // reduceInPlace reduces each large gradient where it lies, and all the small ones together.
 func (d *DDP) reduceInPlace(ctx context.Context, b *bucket, divisor int) (bytes int, err error) {
-	g, op, large := b.group, b.average(divisor), tensorutil.AloneBytes(b.group.Backend(), d.onHost)
+	g, op, large := b.group, b.average(divisor), groupext.Of(b.group).AloneBytes(d.onHost)
 	var small []tensor.Tensor
 	for _, s := range b.slots {
 		bytes += s.grad.Bytes()

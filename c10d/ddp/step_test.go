@@ -13,7 +13,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -34,11 +34,12 @@ func fill(values []float32, v int) {
 }
 
 func TestGradientsArriveFromAnyGoroutineInAnyOrder(t *testing.T) {
-	lengths := []int{3, tensorutil.AloneBytes("shm", true), 0, 1, 700, tensorutil.AloneBytes("shm", true) / 4, 9, 2}
 	for _, backend := range backends {
 		for _, cfg := range []Config{{}, {BucketViews: true}, {Hook: CompressBFloat16}, {Hook: CompressFloat16, BucketViews: true}} {
 			cfg.BucketBytes = 2000
 			onRanks(t, backend, 2, func(ctx context.Context, g *c10d.Group) error {
+				alone := groupext.Of(g).AloneBytes(true)
+				lengths := []int{3, alone, 0, 1, 700, alone / 4, 9, 2}
 				d := must(New(ctx, g, vectors(lengths...), cfg))
 				places := must(d.Grad(0))
 				rng := rand.New(rand.NewPCG(uint64(g.Rank()), 0))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/mesh"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -88,7 +89,7 @@ func makeBuckets(g *c10d.Group, wholes []whole, wire tensor.DType) (buckets []*b
 	for i, w := range wholes {
 		switch {
 		case w.Len() == 0:
-		case wire == 0 && w.Bytes() >= tensorutil.AloneBytes(g.Backend(), true): // ranks may differ in their devices
+		case wire == 0 && w.Bytes() >= groupext.Of(g).AloneBytes(true): // ranks may differ in their devices
 			buckets = append(buckets, &bucket{group: g, members: []int{i}})
 		default:
 			small, indices = append(small, w.Tensor), append(indices, i)

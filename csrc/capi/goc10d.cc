@@ -22,25 +22,6 @@ struct goc10d_group {
   std::array<Transfer, 2> transfers;
 };
 
-namespace {
-
-Call to_call(const goc10d_call& from, goc10d_group& handle) {
-  Call call;
-  call.kind = to_enum(from.kind, Kind::kAllToAll, "unknown kind of collective");
-  call.form = to_enum(from.form, Form::kMulti, "unknown form of collective");
-  call.dst = to_tensors(from.dst, from.dst_len, handle.dst);
-  if (from.src_len != 0) call.src = to_tensors(from.src, from.src_len, handle.src);
-  call.op = to_enum(from.op, ReduceOp::kPreMulSum, "unknown reduce op");
-  call.factor = from.factor;
-  call.root = from.root;
-  call.root_index = from.root_index;
-  call.buffer_bytes = std::max<int64_t>(from.buffer_bytes, 0);
-  call.interrupt = to_interrupt(from.interrupt);
-  return call;
-}
-
-}  // namespace
-
 uint32_t goc10d_abi_version() { return GOC10D_ABI_VERSION; }
 
 goc10d_error* goc10d_copy(const goc10d_tensor* dst, const goc10d_tensor* src) {
@@ -102,6 +83,10 @@ const char* goc10d_group_backend(const goc10d_group* group) {
   return group != nullptr ? group->group.backend_name() : "";
 }
 
+size_t goc10d_group_alone_bytes(const goc10d_group* group, int32_t on_host) {
+  return group != nullptr ? group->group.alone_bytes(on_host != 0) : 0;
+}
+
 goc10d_error* goc10d_group_check_present(goc10d_group* group, int32_t peer) {
   return guarded([&] { required(group, "group").group.check_present(peer); });
 }
@@ -126,7 +111,15 @@ goc10d_error* goc10d_run(goc10d_group* group, const goc10d_call* call) {
     goc10d_group& handle = required(group, "group");
     Sized from(call, "call");
     handle.group.number_next_call(from->sequence);
-    handle.group.run(to_call(*from, handle));
+    Operands& operands = handle.group.describe(
+        to_enum(from->kind, Kind::kAllToAll, "unknown kind of collective"),
+        to_enum(from->form, Form::kMulti, "unknown form of collective"), from->root,
+        to_enum(from->op, ReduceOp::kPreMulSum, "unknown reduce op"), from->factor);
+    operands.dst = to_tensors(from->dst, from->dst_len, handle.dst);
+    if (from->src_len != 0) operands.src = to_tensors(from->src, from->src_len, handle.src);
+    operands.buffer_bytes = std::max<int64_t>(from->buffer_bytes, 0);
+    operands.root_index = from->root_index;
+    handle.group.run(to_interrupt(from->interrupt));
   });
 }
 

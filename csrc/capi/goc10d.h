@@ -223,6 +223,10 @@ GOC10D_API goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d
 /* The backend in use, never "auto". The string is static. */
 GOC10D_API const char* goc10d_group_backend(const goc10d_group* group);
 
+/* The size from which a collective of its own costs a tensor less than being packed with others,
+ * for tensors on the host or on devices. GOC10D_COALESCED goes by it. It is equal on all ranks. */
+GOC10D_API size_t goc10d_group_alone_bytes(const goc10d_group* group, int32_t on_host);
+
 /* NULL while the peer takes part in the group. Once it has died, left or given up: the group's
  * first failure, or else GOC10D_PEER_LOST. It does not block or break the group, and may come from
  * any thread. */

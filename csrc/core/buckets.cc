@@ -5,6 +5,7 @@
 namespace goc10d {
 
 std::vector<Bucket> assign_buckets(Tensors tensors, const std::vector<size_t>& limits_bytes) {
+  constexpr size_t kReserved = 64;  // growing a bucket to that takes as long as a small call
   struct OpenBucket {
     DType dtype;
     Device device;
@@ -23,7 +24,7 @@ std::vector<Bucket> assign_buckets(Tensors tensors, const std::vector<size_t>& l
     if (open->room == 0) {
       open->room = limits_bytes[std::min(open->opened++, limits_bytes.size() - 1)];
       open->bucket = buckets.size();
-      buckets.emplace_back();
+      buckets.emplace_back().reserve(std::min(tensors.size - i, kReserved));
     }
     buckets[open->bucket].push_back(i);
     open->room -= std::min(open->room, tensor.bytes());

@@ -1,5 +1,6 @@
 #include "core/call.h"
 
+#include "core/process_group.h"
 #include "core/stream_events.h"
 #include "core/text.h"
 
@@ -8,20 +9,20 @@ namespace {
 
 // Calls visit(tensor) for each tensor that this rank does not ignore.
 template <class Visit>
-void for_each_used(const Call& call, int rank, Visit visit) {
-  if (call.kind != Kind::kGather || rank == call.root) {
-    for (const Tensor& tensor : call.dst) visit(tensor);
+void for_each_used(const Step& step, int rank, Visit visit) {
+  if (step.kind != Kind::kGather || rank == step.root) {
+    for (const Tensor& tensor : step.operands.dst) visit(tensor);
   }
-  if (!in_place(call.kind) && gives(call.kind, call.root, rank)) {
-    for (const Tensor& tensor : call.src) visit(tensor);
+  if (!in_place(step.kind) && gives(step.kind, step.root, rank)) {
+    for (const Tensor& tensor : step.operands.src) visit(tensor);
   }
 }
 
 // Checks a side that has a part for every rank against `own`, the side that has one part.
-inline void check_parts(Tensors parts, const Tensor& own, const Call& call, int size) {
-  if (call.form == Form::kList) {
+inline void check_parts(Tensors parts, const Tensor& own, const Step& step, int size) {
+  if (step.signature.form == Form::kList) {
     require(parts.size == static_cast<size_t>(size), "a list needs one tensor per rank");
-  } else if (call.kind == Kind::kAllToAll) {
+  } else if (step.kind == Kind::kAllToAll) {
     require(parts.size == 1 && parts[0].count == own.count && own.count % size == 0,
             "dst and src need one length, a multiple of the group's size");
   } else {
@@ -33,20 +34,20 @@ inline void check_parts(Tensors parts, const Tensor& own, const Call& call, int 
   for (const Tensor& part : parts) require(part.dtype == own.dtype, "the dtypes differ");
 }
 
-[[gnu::noinline]] void check_multi(const Call& call, int rank, int size) {
-  bool gathers = call.kind == Kind::kAllGather;
-  require(in_place(call.kind) || gathers || call.kind == Kind::kReduceScatter,
+[[gnu::noinline]] void check_multi(const Step& step, int rank, int size) {
+  bool gathers = step.kind == Kind::kAllGather;
+  require(in_place(step.kind) || gathers || step.kind == Kind::kReduceScatter,
           "gather, scatter and all-to-all take no tensor per device");
-  Tensors own = gathers ? call.src : call.dst;
+  Tensors own = gathers ? step.operands.src : step.operands.dst;
   require(own.size > 0, "the call needs at least one tensor");
   for (const Tensor& tensor : own) {
     require(tensor.dtype == own[0].dtype && tensor.count == own[0].count,
             "a rank's tensors need one dtype and length");
   }
-  require(!rooted(call.kind) || rank != call.root || call.root_index < own.size,
+  require(!rooted(step.kind) || rank != step.root || step.operands.root_index < own.size,
           "root_index is outside the root's tensors");
-  if (in_place(call.kind)) return;
-  Tensors wholes = gathers ? call.dst : call.src;
+  if (in_place(step.kind)) return;
+  Tensors wholes = gathers ? step.operands.dst : step.operands.src;
   require(wholes.size == own.size, "dst and src need the same number of tensors");
   size_t members = size * own.size;
   for (const Tensor& whole : wholes) {
@@ -61,23 +62,25 @@ inline void check_parts(Tensors parts, const Tensor& own, const Call& call, int 
   throw Error(Code::kInvalid, text(name_of(op), " is not defined on ", name_of(dtype)));
 }
 
-void check_form(const Call& call, int rank, int size) {
-  Kind kind = call.kind;
-  if (call.form == Form::kMulti) return check_multi(call, rank, size);
-  if (call.form == Form::kCoalesced) {
+void check_form(const Step& step, int rank, int size) {
+  Kind kind = step.kind;
+  if (step.signature.form == Form::kMulti) return check_multi(step, rank, size);
+  if (step.signature.form == Form::kCoalesced) {
     require(kind == Kind::kBroadcast || kind == Kind::kAllReduce,
             "only broadcast and all-reduce can be coalesced");
-    return require(call.buffer_bytes > 0, "buffer_bytes must be positive");
+    return require(step.operands.buffer_bytes > 0, "buffer_bytes must be positive");
   }
   if (in_place(kind)) {
-    return require(call.form == Form::kFlat && call.dst.size == 1,
+    return require(step.signature.form == Form::kFlat && step.operands.dst.size == 1,
                    "the call takes one tensor, as dst");
   }
-  Tensors own = dst_per_rank(kind) ? call.src : call.dst;
+  Tensors own = dst_per_rank(kind) ? step.operands.src : step.operands.dst;
   require(own.size == 1 || (kind == Kind::kAllToAll && own.size > 0),
           "the side that has one part takes one tensor");
-  if (src_per_rank(kind) && gives(kind, call.root, rank)) check_parts(call.src, own[0], call, size);
-  if (dst_per_rank(kind) && takes(kind, call.root, rank)) check_parts(call.dst, own[0], call, size);
+  if (src_per_rank(kind) && gives(kind, step.root, rank))
+    check_parts(step.operands.src, own[0], step, size);
+  if (dst_per_rank(kind) && takes(kind, step.root, rank))
+    check_parts(step.operands.dst, own[0], step, size);
 }
 
 }  // namespace
@@ -92,14 +95,14 @@ void check(const Tensor& tensor) {
   driver.check(tensor.data, reach * size_of(tensor.dtype));
 }
 
-bool check(const Call& call, int rank, int size) {
-  if (call.kind == Kind::kBarrier) return false;
-  require(!rooted(call.kind) || (call.root >= 0 && call.root < size),
+bool check(const Step& step, int rank, int size) {
+  if (step.kind == Kind::kBarrier) return false;
+  require(!rooted(step.kind) || (step.root >= 0 && step.root < size),
           "the root is outside the group");
-  check_form(call, rank, size);
+  check_form(step, rank, size);
   bool on_devices = false;
-  for_each_used(call, rank, [&](const Tensor& tensor) {
-    if (call.op != ReduceOp::kSum && reduces(call.kind)) check_op(call.op, tensor.dtype);
+  for_each_used(step, rank, [&](const Tensor& tensor) {
+    if (step.op != ReduceOp::kSum && reduces(step.kind)) check_op(step.op, tensor.dtype);
     if (tensor.device == Device()) return;
     check(tensor);
     on_devices = true;
@@ -107,9 +110,9 @@ bool check(const Call& call, int rank, int size) {
   return on_devices;
 }
 
-void wait_for_owners(const Call& call, int rank, const WaitContext& ctx) {
+void wait_for_owners(const Step& step, int rank, const WaitContext& ctx) {
   StreamEvents queued;
-  for_each_used(call, rank, [&](const Tensor& tensor) { queued.record(tensor); });
+  for_each_used(step, rank, [&](const Tensor& tensor) { queued.record(tensor); });
   queued.wait(ctx);
 }
 

@@ -1,4 +1,4 @@
-// A collective as its caller describes it.
+// The tensors of a collective, and the checks that come before its first step.
 #pragma once
 
 #include <cstddef>
@@ -20,27 +20,23 @@ struct Tensors {
 };
 
 // In-place kinds use dst alone. Off the root, Gather's dst and Scatter's src are ignored.
-struct Call {
-  Kind kind = Kind::kBarrier;
-  Form form = Form::kFlat;
+struct Operands {
   Tensors dst;
   Tensors src;
-  ReduceOp op = ReduceOp::kSum;
-  double factor = 1;
-  int root = 0;
   size_t buffer_bytes = 0;  // for kCoalesced
   size_t root_index = 0;    // for kMulti, among the root's tensors
-  Interrupt interrupt;
 };
+
+struct Step;
 
 // Throws kInvalid unless the call stays within its tensors and its group, and kUnavailable for a
 // device that is not there. Returns whether any tensor is on a device.
-bool check(const Call& call, int rank, int size);
+bool check(const Step& step, int rank, int size);
 
 // Throws unless the tensor's memory is on its device.
 void check(const Tensor& tensor);
 
 // Waits for the work that the owners of a checked call's tensors have queued on their devices.
-void wait_for_owners(const Call& call, int rank, const WaitContext& ctx);
+void wait_for_owners(const Step& step, int rank, const WaitContext& ctx);
 
 }  // namespace goc10d

@@ -37,43 +37,44 @@ Slice Chunker::Side::window(int i, size_t first, size_t most) const {
   return {whole.tensor, whole.first + first, std::min(most, whole.count - first)};
 }
 
-void Chunker::run(const Call& call, Step& step, const WaitContext& ctx) {
+void Chunker::run(Step& step, const WaitContext& ctx) {
   // A small call on the host is one step as it stands. A side that this rank ignores may be absent.
-  if (step.signature.form != Form::kFlat) return run_in_general(call, step, ctx);
-  Kind kind = call.kind;
-  const Tensor& dst = kind != Kind::kGather || rank_ == step.root ? call.dst[0] : call.src[0];
-  const Tensor& src = !in_place(kind) && step.gives(rank_) ? call.src[0] : dst;
+  if (step.signature.form == Form::kList) return run_in_general(step, ctx);
+  Kind kind = step.kind;
+  const Operands& all = step.operands;
+  const Tensor& dst = kind != Kind::kGather || rank_ == step.root ? all.dst[0] : all.src[0];
+  const Tensor& src = !in_place(kind) && step.gives(rank_) ? all.src[0] : dst;
   const Tensor& part = dst_per_rank(kind) ? src : dst;
   // All ranks must cut a call alike, so this goes by the whole, which only the root may have.
   size_t bytes = part.bytes() * (in_place(kind) || kind == Kind::kAllToAll ? 1 : size_);
   if (bytes > kAlwaysOneStep || !dst.is_plain() || !src.is_plain())
-    return run_in_general(call, step, ctx);
+    return run_in_general(step, ctx);
 
   step.dtype = step.signature.dtype = part.dtype;
   // A step has few elements, and a narrow division is faster.
-  step.signature.count =
-      kind == Kind::kAllToAll ? static_cast<uint32_t>(part.count) / size_ : part.count;
-  step.longest = step.signature.count * size_of(part.dtype);
+  size_t count = kind == Kind::kAllToAll ? static_cast<uint32_t>(part.count) / size_ : part.count;
+  if (step.signature.form == Form::kFlat) step.signature.count = count;
+  step.longest = count * size_of(part.dtype);
   step.dst.assign(dst.data, step.longest, dst_per_rank(kind) ? step.longest : 0);
   step.src.assign(src.data, step.longest, src_per_rank(kind) ? step.longest : 0);
-  choose(call, step, ctx).run(step, ctx);
+  choose(step, ctx).run(step, ctx);
 }
 
-void Chunker::run_in_general(const Call& call, Step& step, const WaitContext& ctx) {
+void Chunker::run_in_general(Step& step, const WaitContext& ctx) {
   auto side = [&](Tensors tensors, bool used, bool per_rank) -> Side {
     if (!per_rank) return {tensors, 1, tensors[0].count};
     return used ? Side{tensors, size_, tensors[0].count / size_} : Side{{}, 0, 0};
   };
-  Kind kind = call.kind;
-  Side dst = side(call.dst, step.takes(rank_), dst_per_rank(kind));
-  Side src = in_place(kind) ? dst : side(call.src, step.gives(rank_), src_per_rank(kind));
+  Kind kind = step.kind;
+  Side dst = side(step.operands.dst, step.takes(rank_), dst_per_rank(kind));
+  Side src = in_place(kind) ? dst : side(step.operands.src, step.gives(rank_), src_per_rank(kind));
   const Side& own = dst_per_rank(kind) ? src : dst;
 
   step.dtype = step.signature.dtype = own.tensors[0].dtype;
   if (step.signature.form == Form::kFlat) step.signature.count = own.part_count;
-  choose(call, step, ctx);
+  choose(step, ctx);
   size_t longest =
-      call.form == Form::kFlat ? own.part_count : agree_on_lengths(dst, src, step, ctx);
+      step.signature.form == Form::kList ? agree_on_lengths(dst, src, step, ctx) : own.part_count;
   run_windows(dst, src, longest, step, ctx);
 }
 

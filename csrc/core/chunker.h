@@ -37,8 +37,8 @@ class Chunker {
   int size() const { return size_; }
 
   // The backend for a call whose signature is complete.
-  ProcessGroup& choose(const Call& call, const Step& step, const WaitContext& ctx) {
-    chosen_ = &backend_.choose(call, step.signature, ctx);
+  ProcessGroup& choose(const Step& step, const WaitContext& ctx) {
+    chosen_ = &backend_.choose(step, ctx);
     return *chosen_;
   }
 
@@ -47,8 +47,8 @@ class Chunker {
   // Fills or empties one of them while the backend works on the other.
   WorkerThread& copy_thread() { return copy_thread_; }
 
-  // Runs a checked call of form kFlat or kList. `step` comes with the call's kind, op and root.
-  void run(const Call& call, Step& step, const WaitContext& ctx);
+  // Runs a checked call of form kFlat or kList, or one window of a call of form kMulti.
+  void run(Step& step, const WaitContext& ctx);
 
  private:
   // The caller's tensors on one side of a call.
@@ -66,7 +66,7 @@ class Chunker {
     std::vector<Span> spans;
   };
 
-  void run_in_general(const Call& call, Step& step, const WaitContext& ctx);
+  void run_in_general(Step& step, const WaitContext& ctx);
   uint64_t sent_to(int peer, const Side& src, const Step& step) const;
   uint64_t expected_from(int peer, const Side& dst, const Step& step) const;
   size_t agree_on_lengths(const Side& dst, const Side& src, const Step& step,

@@ -1,6 +1,7 @@
 #include "core/coalesced.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "core/buckets.h"
@@ -13,54 +14,65 @@ namespace {
 // Below this, copying a buffer takes less time than waking a thread to do it.
 constexpr size_t kOverlapBytes = 256 << 10;
 
-// Below this, copying a tensor twice takes less time than a step on any backend.
-constexpr size_t kLeastAloneBytes = 64 << 10;
-
 // The slices that travel together in one step.
 struct FusedBuffer {
-  std::vector<Slice> slices;
+  const Slice* slices = nullptr;
+  size_t slice_count = 0;
   size_t bytes = 0;
   size_t buffered_bytes = 0;  // 0 if the backend works on the tensor itself
   Span span;                  // what the backend works on
 
-  const Tensor& first() const { return *slices[0].tensor; }
+  const Tensor& first() const { return *slices->tensor; }
 };
 
-// Adds a tensor to the last fused buffer, which has `room` for more elements, and to new ones.
-void add_tensor(const Tensor& tensor, size_t limit, size_t& room,
-                std::vector<FusedBuffer>& buffers) {
-  for (size_t first = 0; first < tensor.count;) {
-    if (room == 0) {
-      buffers.emplace_back();
-      room = std::max<size_t>(limit / size_of(tensor.dtype), 1);
+// Cuts the buckets into fused buffers of at most `limit` bytes. A tensor of `alone_bytes` or more
+// shares none with others, and follows the smaller ones of its bucket.
+class Plan {
+ public:
+  Plan(Tensors tensors, const std::vector<Bucket>& buckets, size_t limit, size_t alone_bytes)
+      : limit_(limit) {
+    slices_.reserve(tensors.size);
+    auto alone = [&](size_t index) { return tensors[index].bytes() >= alone_bytes; };
+    for (const Bucket& bucket : buckets) {
+      room_ = 0;
+      for (size_t index : bucket) {
+        if (!alone(index)) add(tensors[index]);
+      }
+      for (size_t index : bucket) {
+        room_ = 0;
+        if (alone(index)) add(tensors[index]);
+      }
     }
-    Slice slice{&tensor, first, std::min(room, tensor.count - first)};
-    buffers.back().slices.push_back(slice);
-    buffers.back().bytes += slice.bytes();
-    first += slice.count;
-    room -= slice.count;
+    const Slice* next = slices_.data();  // only now has it stopped moving
+    for (FusedBuffer& fused : buffers_)
+      fused.slices = std::exchange(next, next + fused.slice_count);
   }
-}
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
 
-// A tensor that fills a fair part of a step travels alone: a step costs less than copying it twice.
-std::vector<FusedBuffer> plan_buffers(Tensors tensors, const std::vector<Bucket>& buckets,
-                                      size_t buffer_bytes, size_t step_bytes) {
-  size_t limit = std::min(buffer_bytes, step_bytes);
-  size_t large_bytes = std::max(step_bytes / 16, kLeastAloneBytes);
-  auto alone = [&](size_t index) { return tensors[index].bytes() >= large_bytes; };
-  std::vector<FusedBuffer> buffers;
-  for (const Bucket& bucket : buckets) {
-    size_t room = 0;
-    for (size_t index : bucket) {
-      if (!alone(index)) add_tensor(tensors[index], limit, room, buffers);
-    }
-    for (size_t index : bucket) {
-      room = 0;
-      if (alone(index)) add_tensor(tensors[index], limit, room, buffers);
+  std::vector<FusedBuffer>& buffers() { return buffers_; }
+
+ private:
+  void add(const Tensor& tensor) {
+    for (size_t first = 0; first < tensor.count;) {
+      if (room_ == 0) {
+        buffers_.emplace_back();
+        room_ = std::max<size_t>(limit_ / size_of(tensor.dtype), 1);
+      }
+      size_t count = std::min(room_, tensor.count - first);
+      slices_.emplace_back() = {&tensor, first, count};  // push_back would stall on its copy
+      buffers_.back().slice_count++;
+      buffers_.back().bytes += count * size_of(tensor.dtype);
+      first += count;
+      room_ -= count;
     }
   }
-  return buffers;
-}
+
+  size_t limit_;
+  size_t room_ = 0;            // for elements in the last buffer
+  std::vector<Slice> slices_;  // of all buffers, since an allocation costs more than a small copy
+  std::vector<FusedBuffer> buffers_;
+};
 
 // FNV-1a over everything that decides which element lands where.
 uint32_t digest(Tensors tensors, const std::vector<Bucket>& buckets, size_t limit) {
@@ -82,7 +94,7 @@ uint32_t digest(Tensors tensors, const std::vector<Bucket>& buckets, size_t limi
 void place_buffers(std::vector<FusedBuffer>& buffers, const ProcessGroup& backend,
                    Chunker& chunker) {
   for (FusedBuffer& fused : buffers) {
-    bool direct = fused.slices.size() == 1 && in_reach(backend, fused.first());
+    bool direct = fused.slice_count == 1 && in_reach(backend, fused.first());
     fused.buffered_bytes = direct ? 0 : fused.bytes;
     fused.span = {fused.slices[0].data(), fused.bytes, workplace(backend, fused.first())};
   }
@@ -101,10 +113,17 @@ void place_buffers(std::vector<FusedBuffer>& buffers, const ProcessGroup& backen
 void copy_fused(const FusedBuffer& fused, bool filling) {
   if (fused.buffered_bytes == 0) return;
   CopyEngine engine;
-  device::Place flat{fused.span.data, fused.span.device};
-  for (const Slice& slice : fused.slices) {
-    filling ? engine.pack(flat, slice) : engine.unpack(slice, flat);
-    flat.data += slice.bytes();
+  bool on_host = fused.first().device.host();  // where the engine costs more than a small copy
+  std::byte* flat = fused.span.data;
+  for (size_t i = 0; i < fused.slice_count; i++) {
+    const Slice& slice = fused.slices[i];
+    if (on_host) {
+      filling ? slice.pack(flat) : slice.unpack(flat);
+    } else {
+      device::Place place{flat, fused.span.device};
+      filling ? engine.pack(place, slice) : engine.unpack(slice, place);
+    }
+    flat += slice.bytes();
   }
   engine.finish();
 }
@@ -138,13 +157,15 @@ void replicate(Tensors tensors, size_t replicas, const WaitContext& ctx) {
 
 }  // namespace
 
-void run_coalesced(Chunker& chunker, const Call& call, Step& step, const WaitContext& ctx) {
-  std::vector<Bucket> buckets = assign_buckets(call.dst, {call.buffer_bytes});
-  step.signature.count = call.dst.size;
-  step.signature.digest = digest(call.dst, buckets, call.buffer_bytes);
-  ProcessGroup& backend = chunker.choose(call, step, ctx);
-  std::vector<FusedBuffer> buffers =
-      plan_buffers(call.dst, buckets, call.buffer_bytes, backend.step_bytes());
+void run_coalesced(Chunker& chunker, Step& step, const WaitContext& ctx) {
+  Tensors tensors = step.operands.dst;
+  size_t buffer_bytes = step.operands.buffer_bytes;
+  std::vector<Bucket> buckets = assign_buckets(tensors, {buffer_bytes});
+  step.signature.count = tensors.size;
+  step.signature.digest = digest(tensors, buckets, buffer_bytes);
+  ProcessGroup& backend = chunker.choose(step, ctx);
+  Plan plan(tensors, buckets, std::min(buffer_bytes, backend.step_bytes()), backend.alone_bytes());
+  std::vector<FusedBuffer>& buffers = plan.buffers();
   if (buffers.empty()) {
     step.kind = Kind::kBarrier;  // the ranks still compare their calls
     return backend.run(step, ctx);
@@ -186,13 +207,10 @@ void sync_params(Group& group, const Replicas& replicas, size_t buffer_bytes, In
   ctx.throw_if_aborted();
   // This comes first because the backend may yet refuse it, and a refused call changes nothing.
   if (replicas.buffers.size > 0) {
-    Call broadcast;
-    broadcast.kind = Kind::kBroadcast;
-    broadcast.form = Form::kCoalesced;
-    broadcast.dst = {replicas.buffers.data, replicas.buffers.size / replicas.count};
-    broadcast.buffer_bytes = buffer_bytes;
-    broadcast.interrupt = interrupt;
-    group.run(broadcast);
+    Operands& first = group.describe(Kind::kBroadcast, Form::kCoalesced);
+    first.dst = {replicas.buffers.data, replicas.buffers.size / replicas.count};
+    first.buffer_bytes = buffer_bytes;
+    group.run(interrupt);
   }
   try {
     replicate(replicas.params, replicas.count, ctx);

@@ -11,8 +11,8 @@
 
 namespace goc10d {
 
-// Runs a checked call of form kCoalesced. `step` comes with the call's kind, op and root.
-void run_coalesced(Chunker& chunker, const Call& call, Step& step, const WaitContext& ctx);
+// Runs a checked call of form kCoalesced.
+void run_coalesced(Chunker& chunker, Step& step, const WaitContext& ctx);
 
 class Group;
 

@@ -30,27 +30,17 @@ auto Group::breaking_on_error(Body body) {
   }
 }
 
-void Group::run(const Call& call) {
-  bool on_devices = check(call, rank_, size_);
-  backend_->validate(call);
+void Group::run(Interrupt interrupt) {
   Step& step = step_;
-  step.signature = {};
-  step.longest = 0;
-  step.stores = Stores::kCached;
-  step.device = {};
-  step.signature.sequence = sequence_;
-  step.kind = step.signature.kind = call.kind;
-  step.op = step.signature.op = reduces(call.kind) ? call.op : ReduceOp::kSum;
-  step.root = step.signature.root = rooted(call.kind) ? call.root : 0;
-  step.factor = call.factor;
-  WaitContext ctx = wait_context(call.interrupt);
+  bool on_devices = check(step, rank_, size_);
+  backend_->validate(step);
+  WaitContext ctx = wait_context(interrupt);
   breaking_on_error([&] {
-    if (call.kind == Kind::kBarrier) return backend_->run(step, ctx);
-    step.signature.form = call.form;
-    if (on_devices) wait_for_owners(call, rank_, ctx);
-    if (call.form == Form::kCoalesced) return run_coalesced(chunker_, call, step, ctx);
-    if (call.form == Form::kMulti) return run_multi(chunker_, scratch_, call, step, ctx);
-    return chunker_.run(call, step, ctx);
+    if (step.kind == Kind::kBarrier) return backend_->run(step, ctx);
+    if (on_devices) wait_for_owners(step, rank_, ctx);
+    if (step.signature.form == Form::kCoalesced) return run_coalesced(chunker_, step, ctx);
+    if (step.signature.form == Form::kMulti) return run_multi(chunker_, scratch_, step, ctx);
+    return chunker_.run(step, ctx);
   });
 }
 

@@ -20,11 +20,18 @@ class Group {
   Group(std::unique_ptr<ProcessGroup> backend, int rank, int size, Clock::duration timeout);
 
   const char* backend_name() const { return backend_->name(); }
+  // See ProcessGroup::alone_bytes.
+  size_t alone_bytes(bool on_host) const {
+    return (on_host ? backend_->for_host() : *backend_).alone_bytes();
+  }
 
   // Comes before each collective, so that a refused one has spent its number too and the next
   // cannot pair with the peers' last. 0 stands for the number after the last.
   void number_next_call(uint32_t sequence) { sequence_ = sequence != 0 ? sequence : sequence_ + 1; }
-  void run(const Call& call);
+  // Describes the next collective. The caller adds its tensors to the result, and calls run.
+  Operands& describe(Kind kind, Form form = Form::kFlat, int root = 0, ReduceOp op = ReduceOp::kSum,
+                     double factor = 1);
+  void run(Interrupt interrupt = {});
   // A collective like run; see ProcessGroup::allocate.
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, Interrupt interrupt);
 
@@ -71,5 +78,19 @@ class Group {
   bool closed_ = false;
   FirstError failure_;
 };
+
+inline Operands& Group::describe(Kind kind, Form form, int root, ReduceOp op, double factor) {
+  step_.signature = {};
+  step_.signature.sequence = sequence_;
+  step_.signature.form = kind != Kind::kBarrier ? form : Form::kFlat;
+  step_.kind = step_.signature.kind = kind;
+  step_.op = step_.signature.op = reduces(kind) ? op : ReduceOp::kSum;
+  step_.root = step_.signature.root = rooted(kind) ? root : 0;
+  step_.factor = factor;
+  step_.longest = 0;
+  step_.stores = Stores::kCached;
+  step_.device = {};
+  return step_.operands = {};
+}
 
 }  // namespace goc10d

@@ -12,17 +12,18 @@ constexpr size_t kScratchBytes = 32 << 20;
 // member, or just one for an in-place kind, and after those an operand for each local tensor.
 class Window {
  public:
-  Window(const Call& call, int rank, int size, Buffer& scratch)
-      : call_(call),
+  Window(const Step& step, int rank, int size, Buffer& scratch)
+      : call_(step.signature),
+        tensors_(step.operands),
         rank_(rank),
-        own_(call.kind == Kind::kAllGather ? call.src : call.dst),
-        blocks_(in_place(call.kind) ? 1 : size * own_.size),
+        own_(step.kind == Kind::kAllGather ? tensors_.src : tensors_.dst),
+        blocks_(in_place(step.kind) ? 1 : size * own_.size),
         most_(std::max<size_t>(kScratchBytes / size_of(dtype()) / (blocks_ + own_.size), 1)),
         data_(scratch.reserve(std::min(most_, length()) * size_of(dtype()) * (blocks_ + own_.size),
                               device())),
         count_(std::min(most_, length())) {
-    if (reduces(call.kind)) operands_.reserve(locals());
-    if (call.op == ReduceOp::kPreMulSum) factors_.assign(locals(), call.factor);
+    if (reduces(step.kind)) operands_.reserve(locals());
+    if (step.op == ReduceOp::kPreMulSum) factors_.assign(locals(), step.factor);
   }
 
   size_t locals() const { return own_.size; }
@@ -37,11 +38,13 @@ class Window {
 
   void load() {
     if (call_.kind == Kind::kAllGather) {
-      for (size_t i = 0; i < locals(); i++) engine_.pack(block(member(i)), part(call_.src[i], 0));
+      for (size_t i = 0; i < locals(); i++)
+        engine_.pack(block(member(i)), part(tensors_.src[i], 0));
     } else if (reduces(call_.kind)) {
-      for (size_t i = 0; i < blocks_; i++) fold(i, in_place(call_.kind) ? call_.dst : call_.src);
+      for (size_t i = 0; i < blocks_; i++)
+        fold(i, in_place(call_.kind) ? tensors_.dst : tensors_.src);
     } else if (rank_ == call_.root) {
-      engine_.pack(block(0), part(call_.dst[call_.root_index], 0));
+      engine_.pack(block(0), part(tensors_.dst[tensors_.root_index], 0));
     }
     engine_.finish();
   }
@@ -51,19 +54,14 @@ class Window {
     Tensor ours = all;
     if (!in_place(call_.kind)) ours = {block(member(0)).data, locals() * count_, dtype(), device()};
     bool gathers = call_.kind == Kind::kAllGather;
-    Call flat;
-    flat.kind = call_.kind;
-    flat.op = step.op;
-    flat.root = call_.root;
-    flat.dst = {gathers ? &all : &ours, 1};
-    if (!in_place(call_.kind)) flat.src = {gathers ? &ours : &all, 1};
-    chunker.run(flat, step, ctx);
+    step.operands = {{gathers ? &all : &ours, 1}, {gathers ? &ours : &all, 1}};
+    chunker.run(step, ctx);
   }
 
   void store() {
     for (size_t i = 0; i < locals(); i++) {
-      const Tensor& dst = call_.dst[i];
-      bool is_root = rank_ == call_.root && i == call_.root_index;
+      const Tensor& dst = tensors_.dst[i];
+      bool is_root = rank_ == call_.root && i == tensors_.root_index;
       if (call_.kind == Kind::kReduceScatter) {
         engine_.unpack(part(dst, 0), block(member(i)));
       } else if (!rooted(call_.kind) || is_root == to_root(call_.kind)) {
@@ -96,7 +94,8 @@ class Window {
                               &result, 1, factors_.data()});
   }
 
-  const Call& call_;
+  const Signature& call_;
+  Operands tensors_;  // a copy, since the step gets those of each window
   int rank_;
   Tensors own_;  // the side whose tensors hold one part each
   size_t blocks_;
@@ -111,13 +110,12 @@ class Window {
 
 }  // namespace
 
-void run_multi(Chunker& chunker, Buffer& scratch, const Call& call, Step& step,
-               const WaitContext& ctx) {
-  Window window(call, chunker.rank(), chunker.size(), scratch);
+void run_multi(Chunker& chunker, Buffer& scratch, Step& step, const WaitContext& ctx) {
+  Window window(step, chunker.rank(), chunker.size(), scratch);
   step.signature.count = window.length();
   step.signature.digest = window.locals();
   if (step.op == ReduceOp::kPreMulSum) step.op = ReduceOp::kSum;  // the fold has multiplied
-  if (reduces(call.kind)) wait_for_kernels(call.dst[0].device, ctx);
+  if (reduces(step.kind)) wait_for_kernels(step.operands.dst[0].device, ctx);
   CancelPoller poller(ctx);
   do {
     poller.add(window.bytes());

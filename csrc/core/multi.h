@@ -11,8 +11,7 @@
 
 namespace goc10d {
 
-// Runs a checked call of form kMulti. `step` comes with the call's kind, op and root.
-void run_multi(Chunker& chunker, Buffer& scratch, const Call& call, Step& step,
-               const WaitContext& ctx);
+// Runs a checked call of form kMulti.
+void run_multi(Chunker& chunker, Buffer& scratch, Step& step, const WaitContext& ctx);
 
 }  // namespace goc10d

@@ -87,6 +87,7 @@ struct Step {
   Device device;
   Parts dst;
   Parts src;
+  Operands operands;  // of the whole call, for validate and choose
 
   bool gives(int rank) const { return goc10d::gives(kind, root, rank); }
   bool takes(int rank) const { return goc10d::takes(kind, root, rank); }
@@ -169,20 +170,27 @@ class ProcessGroup {
     return step_bytes();
   }
 
+  // The size from which a step of its own costs a tensor less than being packed with others. Equal
+  // on all ranks. Over TCP, two ranks break even at 0.3 MB in a broadcast and 1 MB in an
+  // all-reduce.
+  virtual size_t alone_bytes() const {
+    return std::clamp<size_t>(step_bytes() / 16, 512 << 10, 4 << 20);
+  }
+
+  // The backend that `choose` gives the calls on host memory.
+  virtual const ProcessGroup& for_host() const { return *this; }
+
   // Whether steps may carry the device's memory. Views are then packed on that device; the tensors
   // of other devices are staged through the host.
   virtual bool reaches(Device /*device*/) const { return false; }
 
   // These throw to refuse what the backend cannot do, which leaves the group usable.
-  virtual void validate(const Call& /*call*/) const {}
+  virtual void validate(const Step& /*step*/) const {}
   virtual void validate(const Transfer& /*transfer*/) const {}
 
   // The backend for all steps of a call other than a barrier. Every rank must choose alike, and may
   // run steps with the signature to agree.
-  virtual ProcessGroup& choose(const Call& /*call*/, const Signature& /*signature*/,
-                               const WaitContext& /*ctx*/) {
-    return *this;
-  }
+  virtual ProcessGroup& choose(const Step& /*step*/, const WaitContext& /*ctx*/) { return *this; }
 
   // Performs the step, and compares its signature with that of each rank whose data it takes.
   virtual void run(const Step& step, const WaitContext& ctx) = 0;

@@ -19,7 +19,7 @@ void for_each_row(const Slice& slice, Visit visit) {
   if (tensor.contiguous()) return visit(slice.data(), size, 0, slice.count);
 
   int last = tensor.dims - 1;
-  std::array<int64_t, Tensor::kMaxDims> index{};
+  std::array<int64_t, Tensor::kMaxDims> index;  // zeroing it all takes as long as a small copy
   int64_t offset = 0;
   auto rest = static_cast<int64_t>(slice.first);
   for (int dim = last; dim >= 0; dim--) {

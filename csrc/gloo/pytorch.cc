@@ -34,7 +34,7 @@ class PyTorchGroup final : public ProcessGroup {
   const char* name() const override { return "gloo"; }
   size_t step_bytes() const override { return SIZE_MAX; }  // a call is one of PyTorch's
 
-  void validate(const Call& call) const override { pytorch::validate(call); }
+  void validate(const Step& step) const override { pytorch::validate(step); }
   void validate(const Transfer& transfer) const override {
     require(transfer.peer != context_->rank, "a rank of a PyTorch group cannot be its own peer");
     require(transfer.tag <= INT32_MAX, "PyTorch's tags end at 2147483647");

@@ -16,7 +16,7 @@ namespace goc10d::gloo::pytorch {
 Error from_gloo(const std::exception& error);
 
 // Throws kInvalid unless PyTorch has a twin of the call.
-void validate(const Call& call);
+void validate(const Step& step);
 
 // Performs the one step of an admitted call. It throws Gloo's own exceptions.
 void perform(const Context& context, const Step& step, uint32_t tag);

@@ -174,15 +174,15 @@ class Collective {
 
 }  // namespace
 
-void validate(const Call& call) {
-  if (call.kind == Kind::kBarrier) return;
-  require(call.form == Form::kFlat,
+void validate(const Step& step) {
+  if (step.kind == Kind::kBarrier) return;
+  require(step.signature.form == Form::kFlat,
           "a PyTorch group takes no lists of tensors: use the call that takes one on each side");
-  require(call.kind != Kind::kReduceScatter || kTalksToPyTorch2,
+  require(step.kind != Kind::kReduceScatter || kTalksToPyTorch2,
           "PyTorch 1.13 has no reduce-scatter on Gloo: use AllReduce");
-  if (reduces(call.kind) && !offers(call.dst[0].dtype, call.op)) {
-    throw Error(Code::kInvalid, text("this PyTorch group does not offer ", name_of(call.op), " on ",
-                                     name_of(call.dst[0].dtype)));
+  if (reduces(step.kind) && !offers(step.operands.dst[0].dtype, step.op)) {
+    throw Error(Code::kInvalid, text("this PyTorch group does not offer ", name_of(step.op), " on ",
+                                     name_of(step.operands.dst[0].dtype)));
   }
 }
 

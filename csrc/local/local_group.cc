@@ -38,13 +38,14 @@ class LocalGroup final : public ProcessGroup {
     bool on_gpus = direct_ && all_agree(device.type == Device::kCuda, step, ctx);
     return on_gpus ? kGpuStepBytes : kStepBytes;
   }
+  // A step has up to two waits. Two ranks with a core each break even between 8 and 17 kB.
+  size_t alone_bytes() const override { return 2 * wait_bytes(); }
   bool reaches(Device /*device*/) const override { return direct_; }
 
   // A rank cannot give up while it reduces its peers' tensors, so it loads its kernels first.
-  ProcessGroup& choose(const Call& call, const Signature& /*signature*/,
-                       const WaitContext& ctx) override {
-    if (direct_ && reduces(call.kind)) {
-      for (const Tensor& tensor : call.dst) wait_for_kernels(tensor.device, ctx);
+  ProcessGroup& choose(const Step& step, const WaitContext& ctx) override {
+    if (direct_ && reduces(step.kind)) {
+      for (const Tensor& tensor : step.operands.dst) wait_for_kernels(tensor.device, ctx);
     }
     return *this;
   }
@@ -56,9 +57,7 @@ class LocalGroup final : public ProcessGroup {
     if (step.longest * (per_rank ? size : 1) <= kInlineBytes) {
       return run_inline(workspace_, step, ctx);
     }
-    size_t wait_bytes =
-        peers_.contention() == Contention::kCores ? 8 * kBytesPerWait : kBytesPerWait;
-    bool is_long = step.longest * (size - 1) > wait_bytes;
+    bool is_long = step.longest * (size - 1) > wait_bytes();
     if (direct_ && is_long) return run_directly(workspace_, step, ctx);
     if (allocations_ > 0 && is_long && run_in_region(workspace_, regions_, step, ctx)) return;
     if (reduces(step.kind) && !per_rank && is_long && shards_pay(step)) {
@@ -118,6 +117,10 @@ class LocalGroup final : public ProcessGroup {
   }
 
  private:
+  size_t wait_bytes() const {
+    return peers_.contention() == Contention::kCores ? 8 * kBytesPerWait : kBytesPerWait;
+  }
+
   // Two ranks pass the same bytes either way, but in shards each does half of the arithmetic.
   // That repays the second wait once the shards fill the mailboxes.
   bool shards_pay(const Step& step) const {

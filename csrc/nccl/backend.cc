@@ -36,6 +36,7 @@ class GpuGroup : public ProcessGroup {
         rounds_(*host_, size_) {}
 
   size_t step_bytes() const override { return kLaunchBytes; }
+  const ProcessGroup& for_host() const override { return *host_; }
   bool reaches(Device device) const override { return device.type == Device::kCuda; }
 
   void run(const Step& step, const WaitContext& ctx) override {
@@ -110,14 +111,14 @@ class NcclGroup final : public GpuGroup {
 
   const char* name() const override { return "nccl"; }
 
-  void validate(const Call& call) const override {
-    if (call.kind == Kind::kBarrier) return;
-    Placement placement = locate(call, rank_);
+  void validate(const Step& step) const override {
+    if (step.kind == Kind::kBarrier) return;
+    Placement placement = locate(step, rank_);
     if (placement.unreduced) {
-      throw Error(Code::kInvalid, text("NCCL has no ", name_of(call.op), " of ",
+      throw Error(Code::kInvalid, text("NCCL has no ", name_of(step.op), " of ",
                                        name_of(*placement.unreduced), "; the backend auto has"));
     }
-    require(placement.spread != Placement::kScattered || call.form == Form::kCoalesced,
+    require(placement.spread != Placement::kScattered || step.signature.form == Form::kCoalesced,
             "NCCL needs a rank's tensors on one GPU; the backend auto takes them anywhere");
   }
 
@@ -126,9 +127,9 @@ class NcclGroup final : public GpuGroup {
     require(transfer.peer != kAnySource, "NCCL has no AnySource; the backend auto has");
   }
 
-  ProcessGroup& choose(const Call& call, const Signature& signature,
-                       const WaitContext& ctx) override {
-    Placement ours = locate(call, rank_);
+  ProcessGroup& choose(const Step& step, const WaitContext& ctx) override {
+    const Signature& signature = step.signature;
+    Placement ours = locate(step, rank_);
     exchanges_at_each_step_ = ours.spread == Placement::kScattered;
     if (compare_calls_) {
       RankPlacements placements = exchange_placements(ours, signature, ctx);
@@ -140,7 +141,7 @@ class NcclGroup final : public GpuGroup {
       prepare(ours, exchange_placements(ours, signature, ctx), signature, ctx);
     }
     bool on_host = ours.spread == Placement::kNoGpu && !exchanges_at_each_step_;
-    return on_host ? host_->choose(call, signature, ctx) : *this;
+    return on_host ? host_->choose(step, ctx) : *this;
   }
 
   void run(const Step& step, const WaitContext& ctx) override {
@@ -194,15 +195,15 @@ class AutoGroup final : public GpuGroup {
         exchanges_placements_(!detector_.works()) {}
 
   const char* name() const override { return host_->name(); }
-  void validate(const Call& call) const override { host_->validate(call); }
+  void validate(const Step& step) const override { host_->validate(step); }
   void validate(const Transfer& transfer) const override { host_->validate(transfer); }
 
-  ProcessGroup& choose(const Call& call, const Signature& signature,
-                       const WaitContext& ctx) override {
-    Placement ours = locate(call, rank_);
+  ProcessGroup& choose(const Step& step, const WaitContext& ctx) override {
+    const Signature& signature = step.signature;
+    Placement ours = locate(step, rank_);
     if (!exchanges_placements_ && ours.spread == Placement::kNoGpu) {
       detector_.pass();
-    } else if (exchanges_placements_ || detector_.all_on_gpus(call.kind, ctx)) {
+    } else if (exchanges_placements_ || detector_.all_on_gpus(step.kind, ctx)) {
       exchanges_placements_ = true;
       if (ours.unreduced) ours.spread = Placement::kScattered;
       RankPlacements placements = exchange_placements(ours, signature, ctx);
@@ -211,7 +212,7 @@ class AutoGroup final : public GpuGroup {
         return *this;
       }
     }
-    return host_->choose(call, signature, ctx);
+    return host_->choose(step, ctx);
   }
 
   void run(const Step& step, const WaitContext& ctx) override {

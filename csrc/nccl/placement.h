@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/call.h"
+#include "core/process_group.h"
 #include "nccl/collectives.h"
 
 namespace goc10d::nccl {
@@ -16,7 +16,7 @@ struct Placement {
   std::optional<DType> unreduced;  // a dtype on a GPU for which NCCL lacks the call's op
 };
 
-inline Placement locate(const Call& call, int rank) {
+inline Placement locate(const Step& step, int rank) {
   Placement placement;
   std::optional<Device> first;
   bool any_gpu = false;
@@ -27,19 +27,19 @@ inline Placement locate(const Call& call, int rank) {
       scattered |= tensor.device != *first;
       if (tensor.device.type != Device::kCuda) continue;
       any_gpu = true;
-      if (reduces(call.kind) && !can_reduce(tensor.dtype, call.op)) {
+      if (reduces(step.kind) && !can_reduce(tensor.dtype, step.op)) {
         placement.unreduced = tensor.dtype;
       }
     }
   };
 
-  Kind kind = call.kind;
-  if (call.form == Form::kMulti) {
+  Kind kind = step.kind;
+  if (step.signature.form == Form::kMulti) {
     // The tensors are folded into the first before any step.
-    visit({(dst_per_rank(kind) ? call.src : call.dst).data, 1});
+    visit({(dst_per_rank(kind) ? step.operands.src : step.operands.dst).data, 1});
   } else {
-    if (!dst_per_rank(kind) || takes(kind, call.root, rank)) visit(call.dst);
-    if (!in_place(kind) && gives(kind, call.root, rank)) visit(call.src);
+    if (!dst_per_rank(kind) || takes(kind, step.root, rank)) visit(step.operands.dst);
+    if (!in_place(kind) && gives(kind, step.root, rank)) visit(step.operands.src);
   }
   if (any_gpu) {
     placement.spread = scattered ? Placement::kScattered : Placement::kOneGpu;

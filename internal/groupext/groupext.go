@@ -10,6 +10,8 @@ import (
 type Group interface {
 	// Timeout returns the limit of one call, as Init resolved it.
 	Timeout() time.Duration
+	// AloneBytes is the size from which a collective of its own costs a tensor less than being packed with others.
+	AloneBytes(onHost bool) int
 	// FirstFailure returns the first error that broke a group of the same Init, or kept one from forming, or else nil.
 	FirstFailure() error
 	// OnClose has the Close of this group, and that of the group from Init, first call finish and return its error.

@@ -53,7 +53,7 @@ func (t Tensor) Retain() error {
 	if t.more == nil || t.more.owner == nil {
 		return nil
 	}
-	return t.more.use().retain()
+	return t.more.retain()
 }
 
 // Release ends a successful [Tensor.Retain].
@@ -63,7 +63,9 @@ func (t Tensor) Release() {
 	}
 }
 
-func (o *owner) retain() error {
+// retain is apart so that Retain is inlined.
+func (d *Details) retain() error {
+	o := d.use()
 	for {
 		state := o.state.Load()
 		if state&freedBit != 0 {

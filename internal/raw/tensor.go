@@ -71,9 +71,6 @@ func (t Tensor) Count() int { return t.count }
 // DType returns the element type, numbered as in goc10d.h.
 func (t Tensor) DType() uint8 { return t.dtype }
 
-// IsSlice reports whether t has no details.
-func (t Tensor) IsSlice() bool { return t.more == nil }
-
 // IsPlain reports whether the elements are contiguous and in host memory.
 func (t Tensor) IsPlain() bool { return t.more == nil || t.more.view == nil }
 
@@ -104,12 +101,9 @@ func (t Tensor) Check() error {
 }
 
 // Binding describes the tensor to package bindings, and fails as Check does.
-func (t Tensor) Binding() (described bindings.Tensor, _ error) {
-	t.Describe(&described)
-	return described, t.Check()
-}
+func (t Tensor) Binding() (bindings.Tensor, error) { return t.Described(), t.Check() }
 
-// Describe is Binding for a tensor that is retained.
-func (t Tensor) Describe(d *bindings.Tensor) {
-	d.Data, d.Count, d.DType, d.View = t.data, t.count, t.dtype, t.Details().view
+// Described is Binding for a tensor that is retained.
+func (t Tensor) Described() bindings.Tensor {
+	return bindings.Tensor{Data: t.data, Count: t.count, DType: t.dtype, View: t.Details().view}
 }

@@ -93,7 +93,7 @@ func updateInPlace(rule bindings.Rule, ts []raw.Tensor) error {
 			return err
 		}
 		defer t.Release()
-		t.Describe(&described[i])
+		described[i] = t.Described()
 	}
 	return fault.FromLibrary(bindings.Update(rule, &described, len(ts)))
 }

@@ -38,11 +38,3 @@ func AssignBuckets(ts []tensor.Tensor, limitsBytes ...int) ([][]int, error) {
 	}
 	return buckets, nil
 }
-
-// AloneBytes is the size from which a collective of its own costs a tensor less than being packed with others.
-func AloneBytes(backend string, onHost bool) int {
-	if onHost && (backend == "shm" || backend == "threaded") {
-		return 32 << 10
-	}
-	return 4 << 20 // over a network or on a device, where every collective is expensive
-}

@@ -46,12 +46,10 @@ TEST(ListLengths, TakeTwoWordsFromEachRank) {
   auto* backend = new EmptyPeers(kRanks);
   Group group{std::unique_ptr<ProcessGroup>(backend), 0, kRanks, std::chrono::minutes(1)};
   std::vector<Tensor> parts(kRanks, {nullptr, 0, DType::kFloat32, {}});
-  Call call;
-  call.kind = Kind::kAllToAll;
-  call.form = Form::kList;
-  call.dst = call.src = {parts.data(), parts.size()};
   group.number_next_call(0);
-  group.run(call);
+  Tensors list{parts.data(), parts.size()};
+  group.describe(Kind::kAllToAll, Form::kList) = {list, list};
+  group.run();
   EXPECT_EQ(backend->received, kRanks * 2 * sizeof(uint64_t));
 }
 

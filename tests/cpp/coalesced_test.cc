@@ -52,6 +52,7 @@ class Recorder final : public ProcessGroup {
  public:
   const char* name() const override { return "recorder"; }
   size_t step_bytes() const override { return 1 << 20; }
+  size_t alone_bytes() const override { return 64 << 10; }
   void run(const Step& step, const WaitContext& /*ctx*/) override {
     steps.emplace_back(step.dtype, step.longest);
     if (on_step) on_step(step);
@@ -68,14 +69,10 @@ class Recorder final : public ProcessGroup {
 class BroadcastCoalescedTest : public ::testing::Test {
  protected:
   void broadcast(const std::vector<Tensor>& tensors, int root, size_t buffer_bytes) {
-    Call call;
-    call.kind = Kind::kBroadcast;
-    call.form = Form::kCoalesced;
-    call.dst = {tensors.data(), tensors.size()};
-    call.root = root;
-    call.buffer_bytes = buffer_bytes;
     group_.number_next_call(0);
-    group_.run(call);
+    group_.describe(Kind::kBroadcast, Form::kCoalesced, root) = {
+        {tensors.data(), tensors.size()}, {}, buffer_bytes};
+    group_.run();
   }
 
   Recorder* backend_ = new Recorder();

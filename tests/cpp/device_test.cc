@@ -125,12 +125,8 @@ class Recorder final : public ProcessGroup {
 std::vector<std::string> steps_of(bool reaches, Form form, const std::vector<Tensor>& tensors) {
   std::vector<Span> spans;
   Group group(std::make_unique<Recorder>(reaches, spans), 0, 1, kTimeout);
-  Call call;
-  call.kind = Kind::kBroadcast;
-  call.form = form;
-  call.dst = {tensors.data(), tensors.size()};
-  call.buffer_bytes = 1 << 20;
-  group.run(call);
+  group.describe(Kind::kBroadcast, form) = {{tensors.data(), tensors.size()}, {}, 1 << 20};
+  group.run();
   std::vector<std::string> steps(spans.size());
   for (size_t i = 0; i < spans.size(); i++) {
     steps[i] = std::to_string(spans[i].bytes) + " on " + describe(spans[i].device);

@@ -120,27 +120,22 @@ Tensor bytes_of(std::vector<std::byte>& data) {
 void all_reduce(Group& group, size_t bytes, Interrupt interrupt = {}) {
   std::vector<std::byte> data(bytes);
   Tensor tensor = bytes_of(data);
-  Call call;
-  call.kind = Kind::kAllReduce;
-  call.dst = {&tensor, 1};
-  call.interrupt = interrupt;
   group.number_next_call(0);
-  group.run(call);
+  group.describe(Kind::kAllReduce).dst = {&tensor, 1};
+  group.run(interrupt);
 }
 
 void barrier(Group& group) {
   group.number_next_call(0);
-  group.run(Call());
+  group.describe(Kind::kBarrier);
+  group.run();
 }
 
 void broadcast(Group& group, std::vector<std::byte>& data, int root) {
   Tensor tensor = bytes_of(data);
-  Call call;
-  call.kind = Kind::kBroadcast;
-  call.dst = {&tensor, 1};
-  call.root = root;
   group.number_next_call(0);
-  group.run(call);
+  group.describe(Kind::kBroadcast, Form::kFlat, root).dst = {&tensor, 1};
+  group.run();
 }
 
 // The text of the mismatch with which the body ends.
