@@ -52,6 +52,11 @@ constexpr bool dst_per_rank(Kind kind) {
 constexpr bool gives(Kind kind, int root, int rank) { return !from_root(kind) || rank == root; }
 constexpr bool takes(Kind kind, int root, int rank) { return !to_root(kind) || rank == root; }
 
+// Whether a rank needs nothing from its peers, and so may run ahead.
+constexpr bool only_gives(Kind kind, int root, int rank) {
+  return rooted(kind) && (rank == root) == from_root(kind);
+}
+
 // Small enough to share a cache line with a flag, and free of padding so that it compares as bytes.
 // Fields that a kind does not use are zero.
 struct Signature {

@@ -3,6 +3,7 @@
 // Costs are per rank, for P ranks. All of them reduce in rank order, so all give the same bits.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -21,6 +22,12 @@ namespace goc10d::local {
 // then written over lines that the one before has warmed.
 inline size_t even_chunk(size_t bytes, size_t most) {
   return bytes <= most ? most : shard_bytes(bytes, static_cast<int>((bytes + most - 1) / most));
+}
+
+// A giver with a part for each rank copies out those for the others, in their order.
+inline size_t part_for(int taker, int giver) { return taker - (taker > giver ? 1 : 0); }
+inline size_t outgoing_parts(Kind kind, int size) {
+  return src_per_rank(kind) ? std::max(size - 1, 1) : 1;
 }
 
 // A rank's means for running steps, kept between them so that none allocates.

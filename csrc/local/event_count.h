@@ -47,6 +47,15 @@ inline void relax() {
 #endif
 }
 
+constexpr size_t kLine = 64;
+
+// Fetches the lines of an object, up to `bytes`, but for the first, which the caller polls.
+inline void prefetch_rest(const void* object, size_t bytes) {
+  for (size_t at = kLine; at < bytes; at += kLine) {
+    __builtin_prefetch(static_cast<const char*>(object) + at);
+  }
+}
+
 inline void prefetch_for_writing(const void* address) {
 #if defined(__x86_64__)
   asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));

@@ -1,5 +1,7 @@
 #include "local/flag_barrier.h"
 
+#include <utility>
+
 #include "core/text.h"
 
 namespace goc10d::local {
@@ -22,7 +24,7 @@ void FlagBarrier::arrive_and_wait(const Step& step, const WaitContext& ctx) {
 
 void FlagBarrier::arrive_one_way(const Step& step, const WaitContext& ctx) {
   bool is_root = rank_ == step.root;
-  if (is_root == from_root(step.kind)) {
+  if (only_gives(step.kind, step.root, rank_)) {
     // Only a giver asks. What it gave before it failed is good, and a slower taker still gets it.
     peers_.throw_if_failed();
     arrive(step);
@@ -50,6 +52,7 @@ inline void FlagBarrier::arrive(const Step& step) {
   Flag& ours = flag(rank_, ++epoch_);
   history_ = extend_history(history_, step.signature);
   if (step.op == ReduceOp::kPreMulSum) ours.factor = step.factor;
+  flag_bytes_ = offsetof(Flag, inline_data) + std::exchange(inline_bytes_, 0);
   ours.signature = signature_ = step.signature;
   ours.stamp.store(Stamp(epoch_, history_), std::memory_order_release);
 }
@@ -58,8 +61,8 @@ inline void FlagBarrier::arrive(const Step& step) {
 inline void FlagBarrier::leave() const {
   segment_.header().barrier_event.notify_all();
   // All peers are done with our next flag, so its line can be on its way while the caller works.
-  prefetch_for_writing(&flag(rank_, epoch_ + 1));
-  prefetch_for_writing(&flag(rank_, epoch_ + 1).factor);
+  const auto* next = reinterpret_cast<const std::byte*>(&flag(rank_, epoch_ + 1));
+  for (size_t at = 0; at < flag_bytes_; at += kLine) prefetch_for_writing(next + at);
 }
 
 inline void FlagBarrier::wait(Awaited awaited, const WaitContext& ctx) {
@@ -85,7 +88,7 @@ inline bool FlagBarrier::arrived_alike(int peer, uint64_t epoch) const {
 inline bool FlagBarrier::all_arrived(Awaited& awaited) const {
   for (; awaited.next < awaited.end; awaited.next++) {
     if (awaited.next == rank_) continue;
-    __builtin_prefetch(&flag(awaited.next, awaited.epoch).factor);  // fetches both lines at once
+    prefetch_rest(&flag(awaited.next, awaited.epoch), flag_bytes_);
     if (!arrived_alike(awaited.next, awaited.epoch)) return false;
   }
   return true;

@@ -50,12 +50,16 @@ class FlagBarrier {
   // made differently, or will never make.
   void check_unconfirmed() const;
 
-  std::byte* inline_out() const { return flag(rank_, epoch_ + 1).inline_data.data(); }
+  // A rank that gives nothing calls it too, so that it knows how much of a flag to fetch.
+  std::byte* inline_out(size_t bytes) {
+    inline_bytes_ = bytes;
+    return flag(rank_, epoch_ + 1).inline_data.data();
+  }
   const std::byte* inline_in(int peer) const { return flag(peer, epoch_).inline_data.data(); }
   template <class T>
-  void write_inline(const T& value) const {
+  void write_inline(const T& value) {
     static_assert(sizeof value <= kInlineBytes);
-    std::memcpy(inline_out(), &value, sizeof value);
+    std::memcpy(inline_out(sizeof value), &value, sizeof value);
   }
   template <class T>
   T read_inline(int peer) const {
@@ -119,6 +123,8 @@ class FlagBarrier {
   uint64_t epoch_ = 0;
   uint64_t confirmed_ = 0;
   uint64_t swaps_ = 0;
+  size_t inline_bytes_ = 0;  // of the next epoch
+  size_t flag_bytes_ = 0;  // that the last epoch uses
   uint64_t history_ = 0;  // a digest of the signatures of all epochs
   Signature signature_;   // of the last epoch
   SpinWait spin_wait_;

@@ -54,7 +54,7 @@ class LocalGroup final : public ProcessGroup {
     if (step.kind == Kind::kBarrier) return workspace_.barrier.arrive_and_wait(step, ctx);
     size_t size = peers_.size();
     bool per_rank = src_per_rank(step.kind);
-    if (step.longest * (per_rank ? size : 1) <= kInlineBytes) {
+    if (outgoing_parts(step.kind, peers_.size()) * step.longest <= kInlineBytes) {
       return run_inline(workspace_, step, ctx);
     }
     bool is_long = step.longest * (size - 1) > wait_bytes();

@@ -21,22 +21,12 @@ void exchange(Workspace& workspace, const Step& step, const WaitContext& ctx, si
   }
 }
 
-// What run_inline would do in host memory, spelled out because here every instruction shows.
-void exchange_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) {
-  FlagBarrier& barrier = workspace.barrier;
-  int rank = barrier.rank();
-  int size = barrier.size();
-  size_t stride = src_per_rank(step.kind) ? step.longest : 0;
-  if (step.gives(rank)) {
-    for (int part = 0; part < (stride != 0 ? size : 1); part++) {
-      copy_bytes(barrier.inline_out() + part * stride, step.src[part].data, step.src[part].bytes);
-    }
-  }
-  workspace.arrive(step, ctx);
-  if (!step.takes(rank)) return;
-  for (int peer = 0; peer < size; peer++) {
-    const std::byte* src =
-        peer == rank ? step.src[rank].data : barrier.inline_in(peer) + rank * stride;
+// What Workspace::take would do in host memory, spelled out because here every instruction shows.
+template <class From>
+void take_inline(Workspace& workspace, const Step& step, From from) {
+  int rank = workspace.barrier.rank();
+  for (int peer = 0; peer < workspace.barrier.size(); peer++) {
+    const std::byte* src = peer == rank ? step.src[rank].data : from(peer);
     if (reduces(step.kind)) {
       workspace.srcs[peer] = src;
     } else if (step.gives(peer)) {
@@ -53,16 +43,18 @@ void exchange_inline(Workspace& workspace, const Step& step, const WaitContext& 
 // For a src so small that it fits beside the flag: the wait is the only cache miss.
 void run_inline(Workspace& workspace, const Step& step, const WaitContext& ctx) {
   FlagBarrier& barrier = workspace.barrier;
-  if (step.device.host()) return exchange_inline(workspace, step, ctx);
-  bool per_rank = src_per_rank(step.kind);
-  int parts = per_rank ? barrier.size() : 1;
-  size_t ours = per_rank ? barrier.rank() * step.longest : 0;
-  for (int i = 0; i < parts && step.gives(barrier.rank()); i++) {
-    workspace.give(barrier.inline_out() + i * step.longest, step.src[i], true);
+  int rank = barrier.rank();
+  size_t stride = src_per_rank(step.kind) ? step.longest : 0;
+  std::byte* out = barrier.inline_out(outgoing_parts(step.kind, barrier.size()) * step.longest);
+  if (step.gives(rank) && stride == 0) workspace.give(out, step.src[0], true);
+  for (int peer = 0; step.gives(rank) && stride != 0 && peer < barrier.size(); peer++) {
+    if (peer != rank) workspace.give(out + part_for(peer, rank) * stride, step.src[peer], true);
   }
   workspace.arrive(step, ctx);
-  if (!step.takes(barrier.rank())) return;
-  workspace.take(step, 0, step.longest, [&](int peer) { return barrier.inline_in(peer) + ours; });
+  if (!step.takes(rank)) return;
+  auto from = [&](int peer) { return barrier.inline_in(peer) + part_for(rank, peer) * stride; };
+  step.device.host() ? take_inline(workspace, step, from)
+                     : workspace.take(step, 0, step.longest, from);
 }
 
 // For a src that is the same for every peer.

@@ -12,7 +12,6 @@ constexpr size_t kChunkBytes = 64 << 10;
 // lines back from their last reader.
 void prefetch_next(const std::byte* buffer, size_t offset, size_t bytes) {
   constexpr size_t kMostBytes = 2048;
-  constexpr size_t kLine = 64;
   size_t end = std::min(offset + bytes + std::min(bytes, kMostBytes), Segment::kOneWayBytes);
   for (size_t at = offset + bytes; at < end; at += kLine) prefetch_for_writing(buffer + at);
 }
@@ -23,23 +22,23 @@ void run_one_way(Workspace& workspace, const Step& step, const WaitContext& ctx)
   FlagBarrier& barrier = workspace.barrier;
   const Segment& segment = barrier.peers().segment();
   int rank = barrier.rank();
-  bool gives = (rank == step.root) == from_root(step.kind) && barrier.size() > 1;
-  // The root of a scatter writes a part for each other rank, in their order.
+  bool gives = only_gives(step.kind, step.root, rank) && barrier.size() > 1;
   bool scatters = src_per_rank(step.kind);
-  int parts = scatters ? std::max(barrier.size() - 1, 1) : 1;
-  size_t most = parts <= 4 ? kChunkBytes : OneWayBuffer::kMostBytes / parts / kApart * kApart;
+  size_t parts = outgoing_parts(step.kind, barrier.size());
+  size_t most = std::min(kChunkBytes, OneWayBuffer::kMostBytes / parts / kApart * kApart);
   size_t chunk = std::min(even_chunk(step.longest, most), step.longest);
   chunk = (chunk + kApart - 1) / kApart * kApart;
-  size_t ours = scatters ? (rank - (rank > step.root ? 1 : 0)) * chunk : 0;
+  size_t ours = scatters ? part_for(rank, step.root) * chunk : 0;
 
   for (size_t at = 0; at < step.longest; at += chunk) {
     size_t offset = workspace.one_way.place(parts * chunk);
     if (gives) {
       workspace.one_way.claim(barrier, ctx);
-      for (int part = 0; part < parts; part++) {
-        Span src = step.src[scatters ? part + (part >= rank ? 1 : 0) : step.root];
-        workspace.give(segment.one_way_buffer(rank) + offset + part * chunk, src.cut(at, chunk),
-                       false);
+      std::byte* out = segment.one_way_buffer(rank) + offset;
+      if (!scatters) workspace.give(out, step.src[0].cut(at, chunk), false);
+      for (int peer = 0; scatters && peer < barrier.size(); peer++) {
+        if (peer == rank) continue;
+        workspace.give(out + part_for(peer, rank) * chunk, step.src[peer].cut(at, chunk), false);
       }
     }
     barrier.arrive_one_way(step, ctx);

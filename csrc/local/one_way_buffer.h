@@ -15,10 +15,11 @@ class OneWayBuffer {
   static constexpr size_t kMostBytes = Segment::kOneWayBytes / 4;
 
   // Returns the offset of the next epoch's data. All ranks call it, and get the same offset.
+  // `bytes` is a multiple of kApart.
   size_t place(size_t bytes) {
     size_t left = Segment::kOneWayBytes - end_ % Segment::kOneWayBytes;
     start_ = bytes > left ? end_ + left : end_;
-    end_ = start_ + (bytes + kApart - 1) / kApart * kApart;
+    end_ = start_ + bytes;
     return start_ % Segment::kOneWayBytes;
   }
 

@@ -17,12 +17,13 @@ RingChannel::RingChannel(const PeerTable& peers, const Regions& regions)
   }
 }
 
-// In several frames, the receiver copies one while the sender copies the next.
+// In several frames, the receiver copies one while the sender copies the next. They are equally
+// long, so that each is written over lines that the last frame in its block has warmed.
 size_t RingChannel::payload_bytes(size_t bytes) const {
-  constexpr size_t kLine = 64;
-  constexpr size_t kWorthAFrame = 4096;
-  size_t share = (bytes / kEagerFrames + kLine) / kLine * kLine;
-  return std::min(std::max(share, kWorthAFrame), segment_.block_bytes());
+  constexpr size_t kWorthAFrame = 24 << 10;
+  size_t frames = std::min(bytes / kWorthAFrame, kEagerFrames);
+  size_t share = frames <= 1 ? bytes : bytes / frames;
+  return std::min((share + kLine) / kLine * kLine, segment_.block_bytes());
 }
 
 FrameView RingChannel::view_of(Ring::Slot& slot, int peer, size_t payload_bytes) const {
@@ -33,7 +34,8 @@ FrameView RingChannel::view_of(Ring::Slot& slot, int peer, size_t payload_bytes)
 void RingChannel::collect_blocks(Link& link) {
   std::atomic<uint32_t>& returned = link.out->returned_blocks;
   if (returned.load(std::memory_order_relaxed) == 0) return;
-  for (uint32_t bits = returned.exchange(0); bits != 0; bits &= bits - 1) {
+  uint32_t bits = returned.exchange(0);
+  for (link.warm &= ~bits; bits != 0; bits &= bits - 1) {
     link.blocks[link.block_count++] = __builtin_ctz(bits);
   }
 }
@@ -50,13 +52,15 @@ FrameView RingChannel::claim(int peer, size_t payload_bytes) {
     if (link.block_count == 0) collect_blocks(link);
     if (link.block_count == 0) return {};
     slot.block = link.blocks[link.block_count - 1];
+    claimed_warm_ = (link.warm >> slot.block & 1) != 0;
   }
   return view_of(slot, peer, payload_bytes);
 }
 
 void RingChannel::fill(std::byte* payload, const Slice& slice) {
   if (!slice.tensor->is_plain()) return slice.pack(payload);
-  writer_.copy(payload, slice.data(), slice.bytes());
+  claimed_warm_ ? copy_bytes(payload, slice.data(), slice.bytes())
+                : writer_.copy(payload, slice.data(), slice.bytes());
 }
 
 void RingChannel::send(int peer) {
@@ -71,6 +75,7 @@ void RingChannel::send(int peer) {
 FrameView RingChannel::peek(int peer) {
   Link& link = links_[peer];
   Ring::Slot& slot = link.in->slots[link.received % Ring::kSlots];
+  prefetch_rest(&slot, sizeof slot);
   if (slot.number.load(std::memory_order_acquire) != link.received + 1) return {};
   return view_of(slot, peer, slot.frame.bytes);
 }
@@ -87,6 +92,7 @@ void RingChannel::release(int peer) {
   if (slot.frame.bytes > kInlineBytes) {
     collect_blocks(link);  // they count as held, or the peer could be left with none
     link.blocks[link.block_count++] = slot.block;
+    link.warm |= 1U << slot.block;
     uint32_t returned = 0;
     while (link.block_count > kKeptBlocks) returned |= 1U << link.blocks[--link.block_count];
     if (returned != 0) link.in->returned_blocks.fetch_or(returned);

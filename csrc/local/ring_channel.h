@@ -60,6 +60,7 @@ class RingChannel final : public FrameChannel {
     uint32_t released = 0;  // of those, when we last looked
     uint32_t received = 0;
     uint32_t block_count = 0;
+    uint32_t warm = 0;  // a bit for each block that we, and not the peer, have read last
     std::array<uint8_t, size_t{2} * Ring::kBlocks> blocks{};  // that we hold, the warmest last
   };
 
@@ -72,6 +73,7 @@ class RingChannel final : public FrameChannel {
   const int rank_;
   std::vector<Link> links_;
   BufferWriter writer_;
+  bool claimed_warm_ = false;  // the block of the frame that is being filled
   SpinWait spin_wait_;
   std::atomic<bool> woken_{false};
   bool idle_ = false;  // nothing has happened since the last wait, so the next one does not spin

@@ -20,7 +20,9 @@ constexpr int kMaxRanks = 1024;
 // Processors fetch cache lines in pairs, so writers stay this far apart.
 constexpr size_t kApart = 128;
 
-constexpr size_t kInlineBytes = 88;
+// A flag, and a slot of a ring, have room for this much data in their four cache lines. A waiting
+// rank polls all those lines at once, whereas it could fetch a buffer only after the wait.
+constexpr size_t kInlineBytes = 216;
 
 // How many epochs a rank that only gives may run ahead of the slowest.
 constexpr uint64_t kFlags = 64;
@@ -40,15 +42,15 @@ class Stamp {
   uint64_t word_;
 };
 
-// A rank's arrival at an epoch. The call's signature and a tiny payload ride in the same cache
-// line, so checking the call and moving the data cost no more than the wait itself.
+// A rank's arrival at an epoch. The call's signature and a tiny payload ride along,
+// so checking the call and moving the data cost no more than the wait itself.
 struct alignas(kApart) Flag {
   std::atomic<Stamp> stamp;
   Signature signature;
   std::array<std::byte, kInlineBytes> inline_data;
   double factor;
 };
-static_assert(sizeof(Flag) == kApart);
+static_assert(sizeof(Flag) == 2 * kApart);
 
 // Only its own rank writes a RankState, except for frame_event.
 struct RankState {
@@ -70,7 +72,7 @@ struct RankState {
 };
 
 // A queue of frames from one rank to another. The receiver polls the next slot itself, so a frame
-// with a tiny payload costs it one cache miss. A longer payload lies in a block.
+// with a tiny payload costs it one wait for the cache. A longer payload lies in a block.
 struct Ring {
   static constexpr uint32_t kSlots = 64;
   static constexpr uint32_t kBlocks = 8;
@@ -81,7 +83,7 @@ struct Ring {
     Frame frame;
     std::array<std::byte, kInlineBytes> inline_data;
   };
-  static_assert(sizeof(Slot) == kApart);
+  static_assert(sizeof(Slot) == 2 * kApart);
 
   std::array<Slot, kSlots> slots;
   std::atomic<uint32_t> released;         // frames
