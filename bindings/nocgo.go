@@ -84,8 +84,8 @@ func (*Group) Alloc(Interrupt, uint32, int, bool) (unsafe.Pointer, func(), error
 	return nil, nil, errNoCgo
 }
 
-// TrySend needs cgo.
-func (*Group) TrySend(*Transfer) bool { return false }
+// TryTransfer needs cgo.
+func (*Group) TryTransfer(*Transfer) bool { return false }
 
 // Post needs cgo.
 func (*Group) Post(Transfer, *runtime.Pinner) error { return errNoCgo }

@@ -15,9 +15,9 @@ typedef struct {
 	goc10d_transfer transfers[2];
 	goc10d_completion completion;
 	goc10d_error* failure;
-	// These are for the one in TrySend.
-	goc10d_transfer send;
-	int32_t sent;
+	// These are for the one in TryTransfer.
+	goc10d_transfer tried;
+	int32_t done;
 } transfer_state;
 
 static transfer_state* new_transfer_state(goc10d_group* group, uintptr_t user) {
@@ -25,8 +25,7 @@ static transfer_state* new_transfer_state(goc10d_group* group, uintptr_t user) {
 	if (s == NULL) abort(); // as C.malloc does
 	s->group = group;
 	s->call = (goc10d_send_recv_call){sizeof s->call, NULL, NULL, {goc10dPoll, user}, goc10dComplete};
-	s->transfers[0].struct_size = s->transfers[1].struct_size = s->send.struct_size = sizeof(goc10d_transfer);
-	s->send.sending = 1;
+	s->transfers[0].struct_size = s->transfers[1].struct_size = s->tried.struct_size = sizeof(goc10d_transfer);
 	return s;
 }
 
@@ -47,11 +46,11 @@ static void await(uintptr_t state) {
 	s->failure = goc10d_await(s->group, s->call.interrupt, &s->completion);
 }
 
-static void try_send(uintptr_t state, char* data) {
+static void try_transfer(uintptr_t state, char* data) {
 	transfer_state* s = (transfer_state*)state;
-	s->send.tensor.data = data;
-	goc10d_error* failure = goc10d_try_send(s->group, &s->send, &s->sent);
-	s->send.tensor.data = NULL;
+	s->tried.tensor.data = data;
+	goc10d_error* failure = goc10d_try_transfer(s->group, &s->tried, &s->done);
+	s->tried.tensor.data = NULL;
 	if (failure != NULL) goc10d_error_free(failure);
 }
 
@@ -93,17 +92,17 @@ func (s transferState) free() {
 // address hides a pointer to C memory from cgo's checks, which take a fifth of a call.
 func address[T any](p *T) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(p))) }
 
-// TrySend performs a send of contiguous elements in host memory if that needs no wait, and reports whether
-// it did. Posting the send then reports any error. One goroutine at a time may call it.
-func (g *Group) TrySend(t *Transfer) bool {
+// TryTransfer performs a transfer of contiguous elements in host memory if that needs no wait, and reports
+// whether it did. If not, posting the transfer reports any error. One goroutine at a time may call it.
+func (g *Group) TryTransfer(t *Transfer) bool {
 	if t.Tensor.View != nil {
 		return false
 	}
 	s := g.transfers.c
-	s.send.peer, s.send.tag = C.int32_t(t.Peer), C.int64_t(t.Tag)
-	s.send.tensor.count, s.send.tensor.dtype = C.int64_t(t.Tensor.Count), C.int32_t(t.Tensor.DType)
-	C.try_send(address(s), (*C.char)(t.Tensor.Data))
-	return s.sent != 0
+	s.tried.sending, s.tried.peer, s.tried.tag = flag(t.Sending), C.int32_t(t.Peer), C.int64_t(t.Tag)
+	s.tried.tensor.count, s.tried.tensor.dtype = C.int64_t(t.Tensor.Count), C.int32_t(t.Tensor.DType)
+	C.try_transfer(address(s), (*C.char)(t.Tensor.Data))
+	return s.done != 0
 }
 
 // Post queues a transfer. Whatever it returns, the caller unpins pins: at

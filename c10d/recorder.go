@@ -93,7 +93,7 @@ func (ts *transfers) recordStart(t *transfer, refusal error) {
 	}
 }
 
-// recordInstant ends a send that has not waited, which is not worth reading the clock again.
+// recordInstant ends a transfer that has not waited, which is not worth reading the clock again.
 func (ts *transfers) recordInstant(t *transfer) {
 	e := ts.calls.End(t.sequence, nil)
 	e.End = e.Start

@@ -86,7 +86,7 @@ func (ts *transfers) run(ctx context.Context, op string, list ...transfer) (from
 	g := ts.g
 	err = g.validateTransfers(ctx, op, true, list)
 	ts.mu.Lock()
-	if err == nil && len(list) == 1 && ts.trySend(ctx, &list[0]) {
+	if err == nil && len(list) == 1 && list[0].kind == KindSend && ts.try(ctx, &list[0]) {
 		ts.mu.Unlock()
 		return noRank, nil
 	}
@@ -161,8 +161,13 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 		t.release()
 		refusal = g.opError(op, errFull("sends and receives are pending"))
 	}
-	if refusal == nil && ts.trySend(ctx, t) {
-		return sentWork
+	if refusal == nil && ts.try(ctx, t) {
+		if t.kind == KindSend {
+			return sentWork
+		}
+		w := finishedWork(nil)
+		w.source = t.peer
+		return w
 	}
 	ts.recordStart(t, refusal)
 	if refusal != nil {
@@ -183,13 +188,14 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 // sentWork stands for every send that has ended as it started.
 var sentWork = finishedWork(nil)
 
-// trySend spares a short send its slot, its pin, its Work and a driver.
-func (ts *transfers) trySend(ctx context.Context, t *transfer) bool {
-	if t.kind != KindSend || ts.g.builtIn == nil || !ts.g.usable() || ctx.Err() != nil {
+// try spares a short send, or a receive whose message has come, its slot, its pin and a driver.
+func (ts *transfers) try(ctx context.Context, t *transfer) bool {
+	behindOthers := t.kind == KindRecv && ts.count() > 0
+	if behindOthers || ts.g.builtIn == nil || !ts.g.usable() || ctx.Err() != nil {
 		return false
 	}
 	var described bindings.Transfer
-	if t.describe(&described); !ts.g.builtIn.group.TrySend(&described) {
+	if t.describe(&described); !ts.g.builtIn.group.TryTransfer(&described) {
 		return false
 	}
 	t.release()

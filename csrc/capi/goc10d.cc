@@ -157,12 +157,13 @@ void* goc10d_memory_data(const goc10d_memory* memory) {
 
 void goc10d_memory_free(goc10d_memory* memory) { delete memory; }
 
-goc10d_error* goc10d_try_send(goc10d_group* group, const goc10d_transfer* send, int32_t* sent) {
+goc10d_error* goc10d_try_transfer(goc10d_group* group, const goc10d_transfer* transfer,
+                                  int32_t* done) {
   return guarded([&] {
-    required(sent, "sent") = 0;
+    required(done, "done") = 0;
     Transfer converted;
-    convert(send, converted);
-    *sent = required(group, "group").group.try_send(converted) ? 1 : 0;
+    convert(transfer, converted);
+    *done = required(group, "group").group.try_transfer(converted) ? 1 : 0;
   });
 }
 

@@ -352,10 +352,10 @@ typedef struct goc10d_completion {
   int32_t peer;
 } goc10d_completion;
 
-/* Performs a send if that needs no wait, as for a short one between the ranks of one host, and sets
- * *sent to whether it did. The send's id is ignored. */
-GOC10D_API goc10d_error* goc10d_try_send(goc10d_group* group, const goc10d_transfer* send,
-                                         int32_t* sent);
+/* Performs a transfer if that needs no wait, as for a short send between the ranks of one host or
+ * a receive whose message has come, and sets *done to whether it did. The id is ignored. */
+GOC10D_API goc10d_error* goc10d_try_transfer(goc10d_group* group, const goc10d_transfer* transfer,
+                                             int32_t* done);
 
 /* Queues a transfer behind the earlier ones with its peer and tag. The tensor's data, shape and
  * strides stay in use until goc10d_await returns its id or an error. It waits only for the work

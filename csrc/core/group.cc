@@ -64,10 +64,14 @@ void Group::validate(const Transfer& transfer) const {
   backend_->validate(transfer);
 }
 
-bool Group::try_send(const Transfer& send) {
-  require(send.sending, "the transfer is a receive");
-  validate(send);
-  return send.tensor.device.host() && breaking_on_error([&] { return backend_->try_send(send); });
+bool Group::try_transfer(const Transfer& transfer) {
+  validate(transfer);
+  return breaking_on_error([&] { return try_in_backend(transfer, /*spin=*/false); });
+}
+
+bool Group::try_in_backend(const Transfer& transfer, bool spin) {
+  if (!transfer.tensor.device.host()) return false;
+  return transfer.sending ? backend_->try_send(transfer) : backend_->try_receive(transfer, spin);
 }
 
 void Group::post(const Transfer& transfer) {
@@ -98,10 +102,7 @@ void Group::run_transfers(Transfer* transfers, size_t count, Interrupt interrupt
   awaiting(interrupt, [&](const WaitContext& ctx) {
     unsigned pending = 0;  // a bit for each transfer
     for (Transfer* each = transfers; each != end; each++) {
-      if (pending == 0 && each->tensor.device.host() &&
-          (each->sending ? backend_->try_send(*each) : backend_->try_receive(*each))) {
-        continue;
-      }
+      if (pending == 0 && try_in_backend(*each, /*spin=*/true)) continue;
       backend_->post(*each);
       pending |= 1U << (each - transfers);
     }

@@ -35,8 +35,8 @@ class Group {
   // A collective like run; see ProcessGroup::allocate.
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, Interrupt interrupt);
 
-  // See ProcessGroup::try_send.
-  bool try_send(const Transfer& send);
+  // See ProcessGroup::try_send and try_receive. This one never spins.
+  bool try_transfer(const Transfer& transfer);
   // The tensor, with its shape and strides, stays in use until await returns its id or throws.
   void post(const Transfer& transfer);
   Completion await(Interrupt interrupt);
@@ -60,6 +60,7 @@ class Group {
   }
 
  private:
+  bool try_in_backend(const Transfer& transfer, bool spin);
   template <class Body>
   auto breaking_on_error(Body body);
   template <class Body>

@@ -41,7 +41,7 @@ class P2PEngine {
   ~P2PEngine() { drop(); }
 
   bool try_send(const Transfer& send);
-  bool try_receive(const Transfer& receive);
+  bool try_receive(const Transfer& receive, bool spin);
   void post(const Transfer& transfer);
   Completion await(const WaitContext& ctx);
   void drop() noexcept;

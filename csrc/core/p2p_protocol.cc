@@ -40,13 +40,14 @@ bool P2PEngine::try_send(const Transfer& send) {
 }
 
 // With nothing else under way, the peer's next frame is this receive's if it fits at all.
-bool P2PEngine::try_receive(const Transfer& receive) {
+bool P2PEngine::try_receive(const Transfer& receive, bool spin) {
   const Tensor& tensor = receive.tensor;
   size_t bytes = tensor.bytes();
   if (receive.peer == kAnySource || bytes > channel_.payload_bytes(bytes)) return false;
-  std::lock_guard lock(mutex_);
-  if (pending_ > 0 || !unexpected_.empty() || any_deferred_.load() || failure_) return false;
-  FrameView in = channel_.peek_soon(receive.peer);
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock.owns_lock() || pending_ > 0 || !unexpected_.empty() || any_deferred_.load() || failure_)
+    return false;
+  FrameView in = spin ? channel_.peek_soon(receive.peer) : channel_.peek(receive.peer);
   if (!in || in.frame->type != Frame::kEager || in.frame->tag != receive.tag ||
       in.frame->dtype != tensor.dtype || in.frame->count != tensor.count) {
     return false;

@@ -205,8 +205,8 @@ class ProcessGroup {
   // Performs a send of host memory if that needs no wait, and returns whether it did.
   virtual bool try_send(const Transfer& /*send*/) { return false; }
 
-  // The same for a receive, which may wait for some microseconds. It counts as an await.
-  virtual bool try_receive(const Transfer& /*receive*/) { return false; }
+  // The same for a receive, which with `spin` may wait for some microseconds.
+  virtual bool try_receive(const Transfer& /*receive*/, bool /*spin*/) { return false; }
 
   // Queues a transfer behind the earlier ones with the same peer and tag, and may start it. It
   // never waits.

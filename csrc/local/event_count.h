@@ -56,12 +56,15 @@ inline void prefetch_rest(const void* object, size_t bytes) {
   }
 }
 
-inline void prefetch_for_writing(const void* address) {
+inline void prefetch_for_writing(const void* start, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += kLine) {
+    const char* line = static_cast<const char*>(start) + at;
 #if defined(__x86_64__)
-  asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
+    asm volatile("prefetchw %0" : : "m"(*line));
 #else
-  __builtin_prefetch(address, 1);
+    __builtin_prefetch(line, 1);
 #endif
+  }
 }
 
 // What the ranks of a host have too little of.

@@ -61,8 +61,7 @@ inline void FlagBarrier::arrive(const Step& step) {
 inline void FlagBarrier::leave() const {
   segment_.header().barrier_event.notify_all();
   // All peers are done with our next flag, so its line can be on its way while the caller works.
-  const auto* next = reinterpret_cast<const std::byte*>(&flag(rank_, epoch_ + 1));
-  for (size_t at = 0; at < flag_bytes_; at += kLine) prefetch_for_writing(next + at);
+  prefetch_for_writing(&flag(rank_, epoch_ + 1), flag_bytes_);
 }
 
 inline void FlagBarrier::wait(Awaited awaited, const WaitContext& ctx) {

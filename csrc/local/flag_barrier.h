@@ -124,9 +124,9 @@ class FlagBarrier {
   uint64_t confirmed_ = 0;
   uint64_t swaps_ = 0;
   size_t inline_bytes_ = 0;  // of the next epoch
-  size_t flag_bytes_ = 0;  // that the last epoch uses
-  uint64_t history_ = 0;  // a digest of the signatures of all epochs
-  Signature signature_;   // of the last epoch
+  size_t flag_bytes_ = 0;    // that the last epoch uses
+  uint64_t history_ = 0;     // a digest of the signatures of all epochs
+  Signature signature_;      // of the last epoch
   SpinWait spin_wait_;
 };
 

@@ -88,7 +88,9 @@ class LocalGroup final : public ProcessGroup {
   }
 
   bool try_send(const Transfer& transfer) override { return p2p_.try_send(transfer); }
-  bool try_receive(const Transfer& receive) override { return p2p_.try_receive(receive); }
+  bool try_receive(const Transfer& receive, bool spin) override {
+    return p2p_.try_receive(receive, spin);
+  }
   void post(const Transfer& transfer) override { p2p_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
   void drop_transfers() noexcept override { p2p_.drop(); }

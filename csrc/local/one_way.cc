@@ -12,8 +12,8 @@ constexpr size_t kChunkBytes = 64 << 10;
 // lines back from their last reader.
 void prefetch_next(const std::byte* buffer, size_t offset, size_t bytes) {
   constexpr size_t kMostBytes = 2048;
-  size_t end = std::min(offset + bytes + std::min(bytes, kMostBytes), Segment::kOneWayBytes);
-  for (size_t at = offset + bytes; at < end; at += kLine) prefetch_for_writing(buffer + at);
+  size_t next = offset + bytes;
+  prefetch_for_writing(buffer + next, std::min({bytes, kMostBytes, Segment::kOneWayBytes - next}));
 }
 
 }  // namespace

@@ -66,9 +66,14 @@ void RingChannel::fill(std::byte* payload, const Slice& slice) {
 void RingChannel::send(int peer) {
   Link& link = links_[peer];
   Ring::Slot& slot = link.out->slots[link.sent % Ring::kSlots];
-  if (slot.frame.bytes > kInlineBytes) link.block_count--;
+  size_t used = offsetof(Ring::Slot, inline_data);
+  if (slot.frame.bytes > kInlineBytes) {
+    link.block_count--;
+  } else {
+    used += slot.frame.bytes;
+  }
   slot.number.store(++link.sent, std::memory_order_release);
-  prefetch_for_writing(&link.out->slots[link.sent % Ring::kSlots]);
+  prefetch_for_writing(&link.out->slots[link.sent % Ring::kSlots], used);
   idle_ = false;
 }
 

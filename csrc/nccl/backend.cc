@@ -55,7 +55,9 @@ class GpuGroup : public ProcessGroup {
   }
 
   bool try_send(const Transfer& send) override { return host_->try_send(send); }
-  bool try_receive(const Transfer& receive) override { return host_->try_receive(receive); }
+  bool try_receive(const Transfer& receive, bool spin) override {
+    return host_->try_receive(receive, spin);
+  }
   void post(const Transfer& transfer) override { host_->post(transfer); }
   Completion await(const WaitContext& ctx) override { return host_->await(ctx); }
   void drop_transfers() noexcept override { host_->drop_transfers(); }
@@ -153,7 +155,7 @@ class NcclGroup final : public GpuGroup {
   }
 
   bool try_send(const Transfer& /*send*/) override { return false; }
-  bool try_receive(const Transfer& /*receive*/) override { return false; }
+  bool try_receive(const Transfer& /*receive*/, bool /*spin*/) override { return false; }
   void post(const Transfer& transfer) override { transfers_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return transfers_.await(ctx); }
   void drop_transfers() noexcept override { transfers_.drop(); }

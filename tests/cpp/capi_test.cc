@@ -10,7 +10,7 @@ TEST(CapiTest, NullIsRefusedOrHarmless) {
   goc10d_group* group = nullptr;
   EXPECT_CODE(GOC10D_INVALID, goc10d_group_create(nullptr, &group));
   EXPECT_CODE(GOC10D_INVALID, goc10d_run(nullptr, nullptr));
-  EXPECT_CODE(GOC10D_INVALID, goc10d_try_send(nullptr, nullptr, nullptr));
+  EXPECT_CODE(GOC10D_INVALID, goc10d_try_transfer(nullptr, nullptr, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_post(nullptr, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_await(nullptr, {}, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_copy(nullptr, nullptr));

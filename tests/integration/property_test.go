@@ -40,7 +40,7 @@ func (p platform) switchPoints(size int) []int {
 	wait, step := sourceConstant("local/local_group.cc", "kBytesPerWait"), sourceConstant("local/local_group.cc", "kStepBytes")
 	mailbox, peers := min(max(local("kMailboxesBytes")/size/page*page, page), bcast), max(size-1, 1)
 	points := []int{
-		0, inline / size, inline,
+		0, inline / peers, inline,
 		wait / peers, 8 * wait / peers, // the second is for ranks that outnumber the cores
 		mailbox, bcast, size * mailbox, local("kOneWayBytes"),
 		sourceConstant("core/process_group.h", "kAlwaysOneStep"), step / size, step,
