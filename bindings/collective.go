@@ -3,49 +3,55 @@ package bindings
 /*
 #include <goc10d.h>
 #include <stdlib.h>
+#include <string.h>
 
 // A collective lives in C memory and gets its pointers as arguments. Those are pinned by the call
 // itself, so Go need not allocate, pin or check anything for them.
 typedef struct {
 	goc10d_call call;
-	goc10d_tensor* tensors; // those of dst, and then those of src
-	size_t replicas;        // for goc10d_sync_params, and else 0
+	goc10d_tensor dst, src; // for run_flat
+	goc10d_tensor* list;    // for run_list: the tensors of dst, and then those of src
 	goc10d_group* group;
 	goc10d_error* failure; // a result would cost cgo two more calls
 } collective;
 
-// The addresses of a call's first tensors. Copying them all takes less time than pinning one.
-typedef struct { char* of[32]; } addresses;
-
-static goc10d_error* sync_params(const collective* c) {
-	const goc10d_call* call = &c->call;
-	goc10d_replicas replicas = {sizeof replicas, c->replicas, call->src, call->src_len, call->dst, call->dst_len,
-		call->buffer_bytes, call->sequence, call->interrupt};
-	return goc10d_sync_params(c->group, &replicas);
+static void run_flat(uintptr_t address, char* dst, char* src) {
+	collective* c = (collective*)address;
+	c->dst.data = dst;
+	c->src.data = src;
+	c->failure = goc10d_run(c->group, &c->call);
+	c->dst.data = c->src.data = NULL; // C may keep no Go pointer beyond the call
 }
 
-static inline void run(collective* c, char* const* data, size_t data_len, const int64_t* layouts) {
-	size_t len = c->call.dst_len + c->call.src_len;
+// The addresses of a list's first tensors. Copying them all takes less time than pinning one.
+enum { kUnpinned = 32 };
+typedef struct { char* of[kUnpinned]; } addresses;
+
+// With replicas, this is a goc10d_sync_params.
+static void run_list(uintptr_t address, size_t dst_len, size_t len, size_t replicas, addresses data, int64_t* layouts) {
+	collective* c = (collective*)address;
 	for (size_t i = 0; i < len; i++) {
-		goc10d_tensor* t = &c->tensors[i];
-		if (i < data_len) t->data = data[i];
+		goc10d_tensor* t = &c->list[i];
+		if (i < kUnpinned) t->data = data.of[i];
 		if (t->dims == 0) continue;
 		t->shape = layouts;
 		t->strides = layouts + t->dims;
 		layouts += 2 * t->dims;
 	}
-	c->call.dst = c->tensors;
-	c->call.src = c->tensors + c->call.dst_len;
-	c->failure = c->replicas == 0 ? goc10d_run(c->group, &c->call) : sync_params(c);
-	for (size_t i = 0; i < len; i++) c->tensors[i] = (goc10d_tensor){0}; // C may keep no Go pointer
-}
-
-static void run_two(uintptr_t c, char* first, char* second, int64_t* layouts) {
-	run((collective*)c, (char*[]){first, second}, 2, layouts);
-}
-
-static void run_many(uintptr_t c, addresses data, int64_t* layouts) {
-	run((collective*)c, data.of, sizeof data.of / sizeof *data.of, layouts);
+	goc10d_call* call = &c->call;
+	call->dst = c->list;
+	call->dst_len = dst_len;
+	call->src = c->list + dst_len;
+	call->src_len = len - dst_len;
+	if (replicas == 0) {
+		c->failure = goc10d_run(c->group, call);
+	} else {
+		c->failure = goc10d_sync_params(c->group, &(goc10d_replicas){sizeof(goc10d_replicas), replicas,
+			call->src, call->src_len, call->dst, call->dst_len, call->buffer_bytes, call->sequence, call->interrupt});
+	}
+	memset(c->list, 0, len * sizeof *c->list);
+	call->dst = &c->dst;
+	call->src = &c->src;
 }
 */
 import "C"
@@ -55,7 +61,7 @@ import (
 	"unsafe"
 )
 
-// collective is the call that Add and Run fill in. Its memory serves the next call again.
+// collective is the call that Describe and Add fill in. Its memory serves the next call again.
 type collective struct {
 	c       *C.collective
 	tensors []C.goc10d_tensor // in C memory, which is zero beyond the length
@@ -67,7 +73,7 @@ type collective struct {
 func newCollective(group *C.goc10d_group, interrupt C.goc10d_interrupt) collective {
 	next := collective{c: &zerosInC[C.collective](1)[0]}
 	next.c.group = group
-	next.c.call.struct_size, next.c.call.interrupt = C.sizeof_goc10d_call, interrupt
+	next.c.call = C.goc10d_call{struct_size: C.sizeof_goc10d_call, dst: &next.c.dst, src: &next.c.src, interrupt: interrupt}
 	next.grow()
 	return next
 }
@@ -79,13 +85,32 @@ func zerosInC[T any](n int) []T {
 
 func (next *collective) grow() {
 	next.tensors = append(zerosInC[C.goc10d_tensor](max(2*cap(next.tensors), len(next.data.of)))[:0], next.tensors...)
-	C.free(unsafe.Pointer(next.c.tensors))
-	next.c.tensors = unsafe.SliceData(next.tensors)
+	C.free(unsafe.Pointer(next.c.list))
+	next.c.list = unsafe.SliceData(next.tensors)
 }
 
 func (next *collective) free() {
-	C.free(unsafe.Pointer(next.c.tensors))
+	C.free(unsafe.Pointer(next.c.list))
 	C.free(unsafe.Pointer(next.c))
+}
+
+// Describe sets the fields of goc10d_call for the next Run, RunFlat or SyncParams.
+func (g *Group) Describe(sequence uint32, kind, form, op uint8, factor float64, root, rootIndex, bufferBytes int) {
+	c := &g.next.c.call
+	c.sequence, c.kind, c.form = C.uint32_t(sequence), C.int32_t(kind), C.int32_t(form)
+	c.op, c.factor = C.int32_t(op), C.double(factor)
+	c.root, c.root_index, c.buffer_bytes = C.int32_t(root), C.int32_t(rootIndex), C.int64_t(bufferBytes)
+}
+
+// RunFlat is a quicker Add and Run for at most one tensor on each side, and no View. The zero Tensor stands for none.
+func (g *Group) RunFlat(interrupt Interrupt, dst, src *Tensor) error {
+	c := g.next.c
+	c.call.dst_len, c.dst.count, c.dst.dtype = C.size_t(min(dst.DType, 1)), C.int64_t(dst.Count), C.int32_t(dst.DType)
+	c.call.src_len, c.src.count, c.src.dtype = C.size_t(min(src.DType, 1)), C.int64_t(src.Count), C.int32_t(src.DType)
+	g.caller.interrupt = interrupt
+	C.run_flat(address(c), (*C.char)(dst.Data), (*C.char)(src.Data))
+	g.caller.interrupt = nil
+	return takeError(c.failure)
 }
 
 // Add gives the next Run or SyncParams a tensor. Those of dst come before those of src.
@@ -110,37 +135,25 @@ func (g *Group) Add(t Tensor) {
 	}
 }
 
-// Run runs a collective on the tensors from Add, of which the first dsts are its dst. The other
-// arguments are the fields of goc10d_call. With up to 32 tensors, it allocates and pins nothing.
-func (g *Group) Run(interrupt Interrupt, sequence uint32, kind, form, op uint8, factor float64, root, rootIndex, bufferBytes, dsts int) error {
-	c := &g.next.c.call
-	c.kind, c.form, c.op, c.factor = C.int32_t(kind), C.int32_t(form), C.int32_t(op), C.double(factor)
-	c.root, c.root_index = C.int32_t(root), C.int32_t(rootIndex)
-	return g.run(interrupt, sequence, 0, bufferBytes, dsts)
+// Run runs a collective on the tensors from Add, of which the first dsts are its dst.
+// With up to 32 tensors, it allocates and pins nothing.
+func (g *Group) Run(interrupt Interrupt, dsts int) error { return g.runList(interrupt, dsts, 0) }
+
+// SyncParams counts as a Run, and needs at least one replica. The first tensors from Add are the buffers, and the rest the parameters.
+func (g *Group) SyncParams(interrupt Interrupt, buffers, replicas int) error {
+	return g.runList(interrupt, buffers, replicas)
 }
 
-// SyncParams counts as a Run. Of the tensors from Add, the first are the buffers, and the rest the parameters.
-// There is at least one replica.
-func (g *Group) SyncParams(interrupt Interrupt, sequence uint32, replicas, bufferBytes, buffers int) error {
-	return g.run(interrupt, sequence, replicas, bufferBytes, buffers)
-}
-
-func (g *Group) run(interrupt Interrupt, sequence uint32, replicas, bufferBytes, dsts int) error {
+func (g *Group) runList(interrupt Interrupt, dsts, replicas int) error {
 	next := &g.next
-	c, data, layouts := next.c, &next.data.of, (*C.int64_t)(unsafe.SliceData(next.layouts))
-	dst, src := next.tensors[:dsts], next.tensors[dsts:]
-	c.call.dst_len, c.call.src_len = C.size_t(len(dst)), C.size_t(len(src))
-	c.call.sequence, c.call.buffer_bytes, c.replicas = C.uint32_t(sequence), C.int64_t(bufferBytes), C.size_t(replicas)
+	all := len(next.tensors)
 	g.caller.interrupt = interrupt
-	if len(next.tensors) <= 2 {
-		C.run_two(address(c), data[0], data[1], layouts)
-		data[0], data[1] = nil, nil
-	} else {
-		C.run_many(address(c), next.data, layouts)
-		clear(data[:])
+	C.run_list(address(next.c), C.size_t(min(uint(dsts), uint(all))), C.size_t(all), C.size_t(replicas),
+		next.data, (*C.int64_t)(unsafe.SliceData(next.layouts)))
+	g.caller.interrupt = nil
+	if all > len(next.data.of) {
 		next.pins.Unpin()
 	}
-	g.caller.interrupt = nil
-	next.tensors, next.layouts = next.tensors[:0], next.layouts[:0]
-	return takeError(c.failure)
+	next.tensors, next.layouts, next.data = next.tensors[:0], next.layouts[:0], C.addresses{}
+	return takeError(next.c.failure)
 }

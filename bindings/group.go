@@ -26,8 +26,8 @@ import (
 	"unsafe"
 )
 
-// Group is a handle on a group of the library. One goroutine at a time may be
-// in Add and Run, and one in Await or SendRecv. Destroy comes after all other calls have returned.
+// Group is a handle on a group of the library. One goroutine at a time may describe
+// and run a collective, and one be in Await or SendRecv. Destroy comes after all other calls have returned.
 type Group struct {
 	c         *C.goc10d_group
 	caller    *caller

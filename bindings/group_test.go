@@ -25,7 +25,8 @@ func TestRunRefusesSidesOfDifferentDTypes(t *testing.T) {
 	src := 1.5
 	g.Add(bindings.Tensor{Data: unsafe.Pointer(&dst), Count: 1, DType: uint8(tensor.Uint8)})
 	g.Add(bindings.Tensor{Data: unsafe.Pointer(&src), Count: 1, DType: uint8(tensor.Float64)})
-	err = g.Run(t.Context(), 0, uint8(c10d.KindAllGather), 0, 0, 1, 0, 0, 0, 1)
+	g.Describe(0, uint8(c10d.KindAllGather), 0, 0, 1, 0, 0, 0)
+	err = g.Run(t.Context(), 1)
 	assert.ErrorContains(t, err, "the dtypes differ")
 	assert.Zero(t, dst)
 }

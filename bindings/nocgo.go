@@ -71,13 +71,17 @@ func (*Group) AloneBytes(bool) int { return 0 }
 // Add needs cgo.
 func (*Group) Add(Tensor) {}
 
+// Describe needs cgo.
+func (*Group) Describe(_ uint32, _, _, _ uint8, _ float64, _, _, _ int) {}
+
+// RunFlat needs cgo.
+func (*Group) RunFlat(_ Interrupt, _, _ *Tensor) error { return errNoCgo }
+
 // Run needs cgo.
-func (*Group) Run(_ Interrupt, _ uint32, _, _, _ uint8, _ float64, _, _, _, _ int) error {
-	return errNoCgo
-}
+func (*Group) Run(Interrupt, int) error { return errNoCgo }
 
 // SyncParams needs cgo.
-func (*Group) SyncParams(_ Interrupt, _ uint32, _, _, _ int) error { return errNoCgo }
+func (*Group) SyncParams(_ Interrupt, _, _ int) error { return errNoCgo }
 
 // Alloc needs cgo.
 func (*Group) Alloc(Interrupt, uint32, int, bool) (unsafe.Pointer, func(), error) {

@@ -214,29 +214,28 @@ func isOwnPart(t tensor.Tensor, whole argument, i, rank, size int) bool {
 func address(t tensor.Tensor) uintptr { return uintptr(t.UnsafePointer()) }
 
 // retain keeps the call's memory from being freed until release.
-func (c *Call) retain() error {
-	if err := raw.Tensor(c.Dst).Retain(); err != nil {
+func (c *Call) retain() (err error) {
+	retained := Call{Dst: c.Dst}
+	if err = raw.Tensor(c.Dst).Retain(); err != nil {
 		return err
 	}
-	if err := raw.Tensor(c.Src).Retain(); err != nil {
-		raw.Tensor(c.Dst).Release()
-		return err
+	if err = raw.Tensor(c.Src).Retain(); err == nil {
+		retained.Src = c.Src
+		retained.DstList, err = retainEach(c.DstList)
 	}
-	if len(c.DstList)+len(c.SrcList) == 0 {
-		return nil
-	}
-	return c.retainLists()
-}
-
-func (c *Call) retainLists() (err error) {
-	retained := Call{Dst: c.Dst, Src: c.Src}
-	if retained.DstList, err = retainEach(c.DstList); err == nil {
+	if err == nil {
 		retained.SrcList, err = retainEach(c.SrcList)
 	}
 	if err != nil {
 		retained.release()
 	}
 	return err
+}
+
+// borrowsAll reports that the call has only Go slices, which nobody can free. A small call on those
+// notices the time that retain and release take to find that out.
+func (c *Call) borrowsAll() bool {
+	return raw.Tensor(c.Dst).IsSlice() && raw.Tensor(c.Src).IsSlice() && len(c.DstList)+len(c.SrcList) == 0
 }
 
 // retainEach returns the tensors before the first one that it could not retain.

@@ -83,15 +83,25 @@ func (n *native) run(interrupt bindings.Interrupt, call *Call) (err error) {
 		s.data, s.free, err = n.group.Alloc(interrupt, call.Sequence, s.bytes, s.wanted)
 		return err
 	}
+	info := &kinds[call.Kind]
+	factor, _ := call.Op.Factor()
+	n.group.Describe(call.Sequence, uint8(info.base), uint8(info.form), uint8(min(call.Op, preMulSumCode)), factor,
+		call.Root, call.RootIndex, call.BufferBytes)
+	if call.isPlain() && call.Kind != KindSyncParams {
+		dst, src := raw.Tensor(call.Dst).Described(), raw.Tensor(call.Src).Described()
+		return n.group.RunFlat(interrupt, &dst, &src)
+	}
 	dsts := n.add(call.Dst, call.DstList, call.events)
 	n.add(call.Src, call.SrcList, call.events)
 	if call.Kind == KindSyncParams {
-		return n.group.SyncParams(interrupt, call.Sequence, call.Replicas, call.BufferBytes, dsts)
+		return n.group.SyncParams(interrupt, dsts, call.Replicas)
 	}
-	info := &kinds[call.Kind]
-	factor, _ := call.Op.Factor()
-	return n.group.Run(interrupt, call.Sequence, uint8(info.base), uint8(info.form), uint8(min(call.Op, preMulSumCode)), factor,
-		call.Root, call.RootIndex, call.BufferBytes, dsts)
+	return n.group.Run(interrupt, dsts)
+}
+
+// isPlain reports that the call has no lists, views or devices.
+func (c *Call) isPlain() bool {
+	return len(c.DstList)+len(c.SrcList) == 0 && raw.Tensor(c.Dst).IsPlain() && raw.Tensor(c.Src).IsPlain()
 }
 
 // add passes on whichever of t and ts the call has, and returns how many tensors that is.

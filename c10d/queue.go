@@ -69,7 +69,9 @@ func (q *queue) perform(ctx context.Context, call *Call) (err error) {
 		err = g.performOtherwise(ctx, call)
 		q.mu.Lock()
 	}
-	call.release()
+	if !call.borrowsAll() {
+		call.release()
+	}
 	q.running = nil
 	q.calls.End(call.Sequence, err)
 	return err
@@ -99,7 +101,7 @@ func (g *Group) run(ctx context.Context, call *Call) error {
 // start gives a collective its place in the order, and leaves it to run.
 func (g *Group) start(ctx context.Context, call *Call) *Work {
 	refusal := g.validate(ctx, call)
-	if refusal == nil && g.builtIn != nil {
+	if refusal == nil && g.builtIn != nil && !call.borrowsAll() {
 		if err := call.recordEvents(); err != nil {
 			refusal = g.opError(call.Kind.String(), err)
 		}
@@ -138,7 +140,7 @@ func (g *Group) validate(ctx context.Context, call *Call) error {
 	if ctx != nil {
 		err = call.check(g.rank, g.Size())
 	}
-	if err == nil {
+	if err == nil && !call.borrowsAll() {
 		err = call.retain()
 	}
 	if err != nil {

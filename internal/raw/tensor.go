@@ -71,6 +71,9 @@ func (t Tensor) Count() int { return t.count }
 // DType returns the element type, numbered as in goc10d.h.
 func (t Tensor) DType() uint8 { return t.dtype }
 
+// IsSlice reports whether t has no details.
+func (t Tensor) IsSlice() bool { return t.more == nil }
+
 // IsPlain reports whether the elements are contiguous and in host memory.
 func (t Tensor) IsPlain() bool { return t.more == nil || t.more.view == nil }
 
