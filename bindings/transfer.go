@@ -7,7 +7,7 @@ package bindings
 extern int32_t goc10dPoll(uintptr_t);
 extern void goc10dComplete(uintptr_t, uint64_t, int32_t);
 
-// Like a plain_call, this lives in C memory and gets its pointers as arguments.
+// Like a collective, this lives in C memory and gets its pointers as arguments.
 typedef struct {
 	goc10d_group* group;
 	// These are for the one goroutine in Await or SendRecv.

@@ -23,8 +23,8 @@ func (p *progress) Err() error {
 	return nil
 }
 
-// tickByTimer makes ticks for as long as calls are pending. It serves a custom backend, and transfers
-// that are posted, which may be pending amid others that never wait.
+// tickByTimer makes ticks for as long as calls are pending. It serves the transfers that are posted,
+// which may be pending amid others that never wait.
 func (p *progress) tickByTimer() {
 	if p.ticking {
 		return

@@ -21,10 +21,10 @@ type extension struct{ g *Group }
 func (e extension) Timeout() time.Duration { return e.g.world.plan.Timeout }
 
 func (e extension) AloneBytes(onHost bool) int {
-	if e.g.builtIn == nil {
-		return 4 << 20
+	if onHost {
+		return e.g.traits.aloneOnHost
 	}
-	return e.g.builtIn.aloneBytes(onHost)
+	return e.g.traits.aloneOnDevices
 }
 
 func (e extension) FirstFailure() error {

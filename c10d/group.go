@@ -20,8 +20,8 @@ type Group struct {
 	worldRanks []int // by rank
 	world      *world
 	round      *membership.Round // in which it formed
-	backend    backend
-	builtIn    *native // the backend, unless that is from Config.NewBackend
+	backend    adapter
+	traits     traits
 	queue      queue
 	transfers  transfers
 	recorder   recorder
@@ -34,14 +34,11 @@ type Group struct {
 	closeErr error
 }
 
-func newGroup(m Membership, worldRanks []int, backend backend, w *world, round *membership.Round) *Group {
-	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, world: w, round: round, backend: backend, ended: make(chan struct{})}
+func newGroup(m Membership, worldRanks []int, backend adapter, w *world, round *membership.Round) *Group {
+	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, world: w, round: round, backend: backend, traits: backend.traits(), ended: make(chan struct{})}
 	g.queue.calls.Reserve()
-	if g.builtIn, _ = backend.(*native); g.builtIn != nil {
-		g.builtIn.group.OnCompletion(g.transfers.completeInSendRecv)
-	}
 	g.queue.g, g.queue.engine = g, &g.queue
-	g.transfers.g, g.transfers.engine = g, &g.transfers
+	g.transfers.init(g)
 	return g
 }
 
@@ -56,12 +53,7 @@ func (g *Group) Name() string { return g.name }
 
 // Backend names the backend in use, such as "shm". One from [Config.NewBackend]
 // goes by its String method, or else by "custom".
-func (g *Group) Backend() string {
-	if named, ok := g.backend.(fmt.Stringer); ok {
-		return named.String()
-	}
-	return "custom"
-}
+func (g *Group) Backend() string { return g.backend.String() }
 
 // WorldRank translates a rank of this group to its rank in the group from [Init]. It returns -1 if there is none.
 func (g *Group) WorldRank(rank int) int {
@@ -135,12 +127,10 @@ func (g *Group) awaitEnd() {
 func (g *Group) endBackend(cause error) {
 	g.end.Do(func() {
 		close(g.ended)
-		if g.builtIn != nil {
-			g.builtIn.abort(cause)
+		g.closeErr = g.backend.end(cause, func() {
 			g.queue.awaitLibrary()
 			g.transfers.awaitLibrary()
-		}
-		g.closeErr = g.backend.Close(cause)
+		})
 	})
 }
 
@@ -172,9 +162,7 @@ func (g *Group) fail(op string, err error) error {
 
 // mapError turns a backend's error into the caller's.
 func (g *Group) mapError(ctx context.Context, op string, err error) error {
-	if g.builtIn != nil {
-		err = fromLibrary(err)
-	}
+	err = g.backend.translate(err)
 	failure := g.opError(op, err)
 	if fault.IsRefusal(err) {
 		return failure

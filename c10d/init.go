@@ -118,7 +118,7 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 		group.Settings += " with SkipCallCheck"
 	}
 	if cfg.NewBackend != nil {
-		w.newBackend = func(ctx context.Context, m Membership) (backend, error) { return cfg.NewBackend(ctx, m) }
+		w.newBackend = func(ctx context.Context, m Membership) (adapter, error) { return joinCustom(ctx, m, cfg.NewBackend) }
 	} else if plan.PyTorch != 0 {
 		w.library.backend, w.newBackend, group.Store = pytorchBackend(plan.PyTorch), w.joinPyTorch, nil
 	}

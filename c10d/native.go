@@ -14,18 +14,14 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// backend is a [Backend] or a *native.
-type backend interface{ Close(cause error) error }
-
-// native is a group of the C++ library. The drivers of a Group call it without a lock, and
+// native adapts a group of the C++ library. The drivers of a Group call it without a lock, and
 // the Group sees to it that they have left before it is closed.
 type native struct {
-	name                        string
-	aloneOnHost, aloneOnDevices int
-	group                       *bindings.Group
-	alive                       sync.RWMutex // held for reading by all other callers
-	closed                      bool
-	expired                     sync.Once
+	name    string
+	group   *bindings.Group
+	alive   sync.RWMutex // held for reading by all other callers
+	closed  bool
+	expired sync.Once
 	// Collectives and transfers run on different goroutines, so each has a guard. Both are
 	// nil on shared memory, where reading the clock would slow the shortest calls.
 	callsGuard, transfersGuard *sysmon.Guard
@@ -38,7 +34,7 @@ type library struct {
 	usedMPI          atomic.Bool
 }
 
-func (l *library) join(ctx context.Context, m Membership) (backend, error) {
+func (l *library) join(ctx context.Context, m Membership) (adapter, error) {
 	group, err := bindings.NewGroup(ctx, bindings.Config{
 		Backend: l.backend, Rank: m.Rank, Size: m.Size, Timeout: m.Timeout, Store: m.Store,
 		Address: l.address, SkipCallCheck: l.skipCallCheck,
@@ -54,7 +50,7 @@ func (l *library) join(ctx context.Context, m Membership) (backend, error) {
 	if err != nil {
 		return nil, fromLibrary(err)
 	}
-	n := &native{name: name, group: group, aloneOnHost: group.AloneBytes(true), aloneOnDevices: group.AloneBytes(false)}
+	n := &native{name: name, group: group}
 	if name != "shm" && name != "threaded" {
 		n.callsGuard, n.transfersGuard = sysmon.NewGuard(), sysmon.NewGuard()
 	}
@@ -70,14 +66,16 @@ func fromLibrary(err error) error {
 
 func (n *native) String() string { return n.name }
 
-func (n *native) aloneBytes(onHost bool) int {
-	if onHost {
-		return n.aloneOnHost
+func (n *native) traits() traits {
+	return traits{
+		aloneOnHost: n.group.AloneBytes(true), aloneOnDevices: n.group.AloneBytes(false),
+		knowsPresence: true, waitsForEvents: true, closesConcurrently: true,
 	}
-	return n.aloneOnDevices
 }
 
-func (n *native) run(interrupt bindings.Interrupt, call *Call) (err error) {
+func (n *native) translate(err error) error { return fromLibrary(err) }
+
+func (n *native) run(_ context.Context, interrupt bindings.Interrupt, call *Call) (err error) {
 	n.callsGuard.Yield()
 	if s := call.sharing; s != nil {
 		s.data, s.free, err = n.group.Alloc(interrupt, call.Sequence, s.bytes, s.wanted)
@@ -142,11 +140,9 @@ func (n *native) checkPresent(peer int) error {
 	return fromLibrary(n.group.CheckPresent(peer))
 }
 
-// abort makes the calls that are in the library return.
-func (n *native) abort(cause error) { n.group.Abort(toLibrary(cause)) }
-
-func (n *native) Close(cause error) (err error) {
-	n.abort(cause)
+func (n *native) end(cause error, awaitDrivers func()) (err error) {
+	n.group.Abort(toLibrary(cause))
+	awaitDrivers()
 	n.alive.Lock()
 	defer n.alive.Unlock()
 	if cause == nil {

@@ -22,14 +22,14 @@ func checkPyTorch(cfg Config, plan rendezvous.Plan) error {
 }
 
 // joinPyTorch makes the backend as init_process_group does, under PyTorch's keys.
-func (w *world) joinPyTorch(ctx context.Context, m Membership) (backend, error) {
+func (w *world) joinPyTorch(ctx context.Context, m Membership) (adapter, error) {
 	m.Store = w.plan.PyTorch.GlooStore(w.conn.Store)
 	backend, err := w.library.join(ctx, m)
 	if err != nil {
 		return nil, fmt.Errorf("joining the PyTorch group: %w", err)
 	}
 	if err := w.plan.PyTorch.Conclude(ctx, w.conn.Store, m.Rank, m.Size); err != nil {
-		return nil, errors.Join(err, backend.Close(nil))
+		return nil, errors.Join(err, backend.end(nil, func() {}))
 	}
 	return backend, nil
 }

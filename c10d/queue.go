@@ -55,9 +55,9 @@ func (q *queue) step() {
 func (q *queue) perform(ctx context.Context, call *Call) (err error) {
 	g := q.g
 	q.running = ctx
-	if g.builtIn != nil && g.usable() && ctx.Err() == nil {
+	if g.usable() && ctx.Err() == nil {
 		q.enterLibrary()
-		err = g.builtIn.run(&q.progress, call)
+		err = runOn(ctx, g.backend, &q.progress, call)
 		q.leaveLibrary()
 		if err != nil {
 			q.mu.Unlock()
@@ -66,7 +66,7 @@ func (q *queue) perform(ctx context.Context, call *Call) (err error) {
 		}
 	} else {
 		q.mu.Unlock()
-		err = g.performOtherwise(ctx, call)
+		err = g.tooLate(ctx, call.Kind.String())
 		q.mu.Lock()
 	}
 	if !call.borrowsAll() {
@@ -101,7 +101,7 @@ func (g *Group) run(ctx context.Context, call *Call) error {
 // start gives a collective its place in the order, and leaves it to run.
 func (g *Group) start(ctx context.Context, call *Call) *Work {
 	refusal := g.validate(ctx, call)
-	if refusal == nil && g.builtIn != nil && !call.borrowsAll() {
+	if refusal == nil && g.traits.waitsForEvents && !call.borrowsAll() {
 		if err := call.recordEvents(); err != nil {
 			refusal = g.opError(call.Kind.String(), err)
 		}
@@ -161,19 +161,12 @@ func (g *Group) refuse(kind Kind, err error) error {
 	return refusal
 }
 
-// performOtherwise is for a custom backend, and for a call that comes too late to start.
-func (g *Group) performOtherwise(ctx context.Context, call *Call) error {
-	op := call.Kind.String()
+// tooLate returns the error for a call whose group or context has ended before it could start.
+func (g *Group) tooLate(ctx context.Context, op string) error {
 	if !g.usable() {
 		return g.unusable(op)
 	}
-	if ctx.Err() != nil {
-		return g.fail(op, interrupted(ctx, "before the call started"))
-	}
-	if err := g.backend.(Backend).Run(ctx, *call); err != nil {
-		return g.mapError(ctx, op, err)
-	}
-	return nil
+	return g.fail(op, interrupted(ctx, "before the call started"))
 }
 
 // enqueue copies a call, which the flight recorder has as e.
@@ -182,9 +175,6 @@ func (q *queue) enqueue(ctx context.Context, call *Call, e *flight.Entry) *Work 
 	next := &queued{Work: Work{progress: &q.progress, source: noRank}, ctx: ctx, call: *call}
 	next.call.DstList, next.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
 	next.long = e.Count*max(tensor.DType(e.DType).Size(), 1) >= longBytes
-	if q.g.builtIn == nil {
-		q.tickByTimer()
-	}
 	q.waiting = append(q.waiting, next)
 	return &next.Work
 }

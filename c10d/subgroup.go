@@ -106,7 +106,7 @@ func (g *Group) formChild(ctx context.Context, op, key, name string, members []i
 	child, err := g.world.form(ctx, g.name+"/"+name, worldRanks, membership.Config{
 		Store: g.world.conn.Store, Name: g.round.ID + "/" + key,
 		Rank: self, Settings: fmt.Sprint("members ", members),
-		LastWill: g.builtIn == nil,
+		LastWill: !g.traits.knowsPresence,
 		FindLost: func() int {
 			for i := range min(len(members), watchedMembers) {
 				if at := (self + i) % len(members); g.checkPresent(members[at]) != nil {
@@ -144,8 +144,8 @@ func (g *Group) checkPresent(rank int) error {
 	if rank == g.rank && !g.usable() {
 		return ErrAborted
 	}
-	if g.builtIn != nil && rank != g.rank && g.usable() {
-		return g.builtIn.checkPresent(rank)
+	if rank != g.rank && g.usable() {
+		return g.backend.checkPresent(rank)
 	}
 	return nil
 }

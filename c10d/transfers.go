@@ -14,6 +14,7 @@ import (
 type transfers struct {
 	progress
 	g        *Group
+	library  *native // whose transfers need a driver; nil for a custom backend
 	sequence uint32
 	calls    flight.Ring
 
@@ -36,10 +37,17 @@ type posted struct {
 	gaveUp chan error // nil until its context has ended
 }
 
+func (ts *transfers) init(g *Group) {
+	ts.g, ts.engine = g, ts
+	if ts.library, _ = g.backend.(*native); ts.library != nil {
+		ts.library.group.OnCompletion(ts.completeInSendRecv)
+	}
+}
+
 func (ts *transfers) count() int { return len(ts.slots) - len(ts.free) }
 
 // A custom backend makes progress by itself.
-func (ts *transfers) pending() bool { return ts.count() > 0 && ts.g.builtIn != nil }
+func (ts *transfers) pending() bool { return ts.count() > 0 && ts.library != nil }
 
 // A receive may be posted long before its sender comes, whatever its length.
 func (ts *transfers) long() bool { return false }
@@ -48,8 +56,8 @@ func (ts *transfers) step() {
 	var err error
 	if ts.g.usable() {
 		ts.enterLibrary()
-		ts.g.builtIn.transfersGuard.Yield()
-		id, peer, failure := ts.g.builtIn.group.Await(&ts.progress)
+		ts.library.transfersGuard.Yield()
+		id, peer, failure := ts.library.group.Await(&ts.progress)
 		ts.leaveLibrary()
 		if err = failure; err == nil {
 			ts.complete(int(id), peer, nil)
@@ -90,7 +98,7 @@ func (ts *transfers) run(ctx context.Context, op string, list ...transfer) (from
 		ts.mu.Unlock()
 		return noRank, nil
 	}
-	if err != nil || g.builtIn == nil || !g.usable() || ctx.Err() != nil || !ts.tryDrive() {
+	if err != nil || ts.library == nil || !g.usable() || ctx.Err() != nil || !ts.tryDrive() {
 		ts.mu.Unlock()
 		return ts.postAndWait(ctx, op, list, err)
 	}
@@ -101,8 +109,8 @@ func (ts *transfers) run(ctx context.Context, op string, list ...transfer) (from
 	}
 	ts.running = ctx
 	ts.enterLibrary()
-	g.builtIn.transfersGuard.Yield()
-	from, err = g.builtIn.group.SendRecv(&ts.progress, described[:len(list)])
+	ts.library.transfersGuard.Yield()
+	from, err = ts.library.group.SendRecv(&ts.progress, described[:len(list)])
 	ts.leaveLibrary()
 	ts.running = nil
 	if err != nil {
@@ -191,11 +199,11 @@ var sentWork = finishedWork(nil)
 // try spares a short send, or a receive whose message has come, its slot, its pin and a driver.
 func (ts *transfers) try(ctx context.Context, t *transfer) bool {
 	behindOthers := t.kind == KindRecv && ts.count() > 0
-	if behindOthers || ts.g.builtIn == nil || !ts.g.usable() || ctx.Err() != nil {
+	if behindOthers || ts.library == nil || !ts.g.usable() || ctx.Err() != nil {
 		return false
 	}
 	var described bindings.Transfer
-	if t.describe(&described); !ts.g.builtIn.group.TryTransfer(&described) {
+	if t.describe(&described); !ts.library.group.TryTransfer(&described) {
 		return false
 	}
 	t.release()
@@ -215,12 +223,12 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 
 	ts.tickByTimer()
 	err := ErrClosed
-	switch g := ts.g; {
-	case !g.usable():
-	case g.builtIn != nil:
+	switch {
+	case !ts.g.usable():
+	case ts.library != nil:
 		described := bindings.Transfer{ID: uint64(id)}
 		t.describe(&described)
-		err = g.builtIn.group.Post(described, &s.pins)
+		err = ts.library.group.Post(described, &s.pins)
 	default:
 		err = ts.postToCustom(id, t)
 	}
@@ -236,7 +244,7 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 func (ts *transfers) postToCustom(id int, t *transfer) error {
 	ts.mu.Unlock()
 	defer ts.mu.Lock()
-	return ts.g.backend.(Backend).Post(Call{Kind: t.kind, Dst: t.tensor, Peer: t.peer, Tag: t.tag}, func(peer int, err error) {
+	return ts.g.backend.(custom).backend.Post(Call{Kind: t.kind, Dst: t.tensor, Peer: t.peer, Tag: t.tag}, func(peer int, err error) {
 		ts.mu.Lock()
 		defer ts.mu.Unlock()
 		ts.complete(id, peer, err)
@@ -280,8 +288,8 @@ func (ts *transfers) finishTransfer(t *transfer, w *Work, peer int, err error) {
 // giveUp breaks the group for a transfer whose context has ended. After a deadline
 // the peer may be waiting itself, and only the library can tell for whom.
 func (g *Group) giveUp(ctx context.Context, op string, t *transfer) error {
-	if g.builtIn != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		if explained := g.builtIn.expire(t.peer, t.waitingFor()); errors.Is(explained, context.DeadlineExceeded) {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if explained := g.backend.expire(t.peer, t.waitingFor()); errors.Is(explained, context.DeadlineExceeded) {
 			peer, cause := blamed(explained)
 			return g.fail(op, fault.Blame(peer, withCause(ctx, cause)))
 		}

@@ -24,7 +24,7 @@ type world struct {
 	plan       rendezvous.Plan
 	conn       *rendezvous.Conn
 	library    library
-	newBackend func(context.Context, Membership) (backend, error)
+	newBackend func(context.Context, Membership) (adapter, error)
 	tracer     *tracer
 	failure    atomic.Pointer[OpError] // the first that broke a group, or kept one from forming
 
@@ -53,21 +53,19 @@ func newWorld(plan rendezvous.Plan, t *tracer) *world {
 func (w *world) form(ctx context.Context, name string, worldRanks []int, cfg membership.Config) (*Group, error) {
 	cfg.Size = len(worldRanks)
 	m := Membership{Group: name, Rank: cfg.Rank, Size: cfg.Size, Timeout: w.plan.Timeout}
-	var backend backend
+	var backend adapter
 	round, err := membership.Form(ctx, cfg, func(ctx context.Context, own store.Store) error {
 		m.Store = own
 		made, err := w.newBackend(ctx, m)
 		if err != nil {
 			return fault.Blame(blamed(err))
 		}
-		if backend = made; made == nil {
-			return invalid("Config.NewBackend returned neither a backend nor an error")
-		}
+		backend = made
 		return nil
 	})
 	if err != nil {
 		if backend != nil {
-			_ = backend.Close(newOpError("Init", name, m.Rank, err)) // the first error says more
+			_ = backend.end(newOpError("Init", name, m.Rank, err), func() {}) // the first error says more
 		}
 		return nil, err
 	}
@@ -126,7 +124,7 @@ func (w *world) leave(g *Group) error {
 	errs := make([]error, len(groups))
 	var closing sync.WaitGroup
 	for i := len(groups) - 1; i > 0; i-- {
-		if groups[i].builtIn != nil {
+		if groups[i].traits.closesConcurrently {
 			closing.Go(func() { errs[i] = groups[i].Close() }) // each may wait for a stopped peer
 		} else {
 			errs[i] = groups[i].Close()
