@@ -44,7 +44,7 @@ void ControlPlane::say_goodbye(bool gave) noexcept try {
 
 void ControlPlane::post_goodbye(int peer) {
   uint32_t answers = closing_ ? 0 : 1;  // read first, since only then is the count final
-  uint32_t taken = with_states([&](PeerStates& states) { return states[peer].gifts_taken; });
+  uint32_t taken = with_states([&](PeerStates& states) { return states[peer].one_way_taken; });
   post(peer, Message::of(Header::kGoodbye, Goodbye{taken, answers}));
 }
 

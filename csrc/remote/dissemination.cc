@@ -61,7 +61,7 @@ void Dissemination::send(const Team& team, int distance, Message round) {
       });
     }
     peers_[peer].given = team.signature;
-    peers_[peer].gifts++;
+    peers_[peer].one_way_sent++;
   }
   control_.post(peer, std::move(round));
 }
@@ -77,7 +77,7 @@ Message Dissemination::take_round(PeerStates::Peer& from, int peer) {
     if (start.position + 1U != log_.size() || (start.type == Round::kOneWay) != one_way_) {
       throw Error(Code::kInternal, "a peer sent a message that belongs to another step", peer);
     }
-    from.gifts_taken += one_way_ ? 1 : 0;
+    from.one_way_taken += one_way_ ? 1 : 0;
     has_taken_ = true;
     return round;
   }
@@ -225,7 +225,7 @@ void Dissemination::check_undelivered() {
     for (int peer : states.gone()) {
       const PeerStates::Peer& to = states[peer];
       if (to.presence != Presence::kClosed || to.answered_goodbye) continue;
-      if (to.gifts_took == peers_[peer].gifts) continue;
+      if (to.one_way_acked == peers_[peer].one_way_sent) continue;
       throw Error(Code::kPeerLost, not_taken(peer, peers_[peer].given, control_.rank()), peer);
     }
   });

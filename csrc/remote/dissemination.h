@@ -82,9 +82,9 @@ class Dissemination {
   static constexpr size_t kMostBytesAhead = 2 << 20;
 
   struct Peer {
-    Signature seen;      // the call that it was last seen in
-    Signature given;     // the last call in which it got a round of a one-way pass
-    uint32_t gifts = 0;  // such rounds; it wraps around
+    Signature seen;             // the call that it was last seen in
+    Signature given;            // the last call in which it got a round of a one-way pass
+    uint32_t one_way_sent = 0;  // such rounds; it wraps around
   };
 
   void begin(const Team& team, size_t one_way_bytes);

@@ -27,8 +27,8 @@ struct Pong {
 
 // The body of a kGoodbye.
 struct Goodbye {
-  uint32_t gifts_taken;  // of the addressee's
-  uint32_t answers;      // whether it only answers the addressee's
+  uint32_t one_way_taken;  // of the addressee's rounds
+  uint32_t answers;        // whether it only answers the addressee's
 };
 
 class PeerStates {
@@ -37,8 +37,8 @@ class PeerStates {
     std::deque<Message> rounds;
     std::deque<Message> frames;
     uint64_t taken = 0;          // our frames that it is done with
-    uint32_t gifts_taken = 0;    // its rounds of one-way passes that we have taken; it wraps around
-    uint32_t gifts_took = 0;     // ours that it had taken, by its goodbye
+    uint32_t one_way_taken = 0;  // its one-way rounds that we have taken; it wraps around
+    uint32_t one_way_acked = 0;  // ours that it had taken, by its goodbye
     std::optional<int> awaited;  // whom it waits for, once it has answered a ping
     Signature entered;           // its latest call by then; for this rank, by now
     uint64_t word = 0;           // that it had published, at the last fetch
@@ -87,7 +87,7 @@ class PeerStates {
       case Header::kGoodbye:
         if (from.presence != Presence::kPresent) return;
         from.answered_goodbye = message.read<Goodbye>().answers != 0;
-        from.gifts_took = message.read<Goodbye>().gifts_taken;
+        from.one_way_acked = message.read<Goodbye>().one_way_taken;
         return leave(message->from, Presence::kClosed);
       default:
         return;
