@@ -13,11 +13,15 @@ constexpr std::chrono::milliseconds kTick{20};
 // from that peer.
 constexpr std::chrono::milliseconds kPeerAccess{100};
 
+// The least time between two messages that only show a rank on another host that a peer is catching
+// up on its calls, or that its data is arriving.
+constexpr std::chrono::milliseconds kProgress{100};
+
 // How long a rank waits to learn the cause of a failure: for the message that explains a broken
 // link, or for the answers of its peers after a deadline. It spans many ticks.
 constexpr std::chrono::milliseconds kRootCause{500};
 
-// How long a leaving rank waits for its peers to answer its goodbye.
+// How long a leaving rank waits for its peers to answer its goodbye, once nothing moves.
 constexpr std::chrono::seconds kGoodbye{1};
 
 // How long a call may go on after a peer, which had done its part in it, has failed or left.
@@ -25,6 +29,9 @@ constexpr std::chrono::seconds kFinishCall{2};
 
 // How long closing a group waits for NCCL to destroy its communicators.
 constexpr std::chrono::seconds kNcclTeardown{3};
+
+// Takes the place of kGoodbye for a rank that has given data, which may be lost if it leaves.
+constexpr std::chrono::seconds kDelivery{5};
 
 // How long Gloo may take to connect two ranks that are both known to be there.
 constexpr std::chrono::seconds kGlooConnect{30};

@@ -15,7 +15,8 @@ Message CallLog::new_round(int distance, Round::Type type, size_t payload_bytes)
   told = calls_.size();
 
   size_t earlier_bytes = start.earlier * sizeof(Signature);
-  Message round(Header::kRound, sizeof start + payload_bytes + earlier_bytes);
+  Message round(type == Round::kNotice ? Header::kNotice : Header::kRound,
+                sizeof start + payload_bytes + earlier_bytes);
   std::memcpy(round.body(), &start, sizeof start);
   std::memcpy(round.body() + sizeof start + payload_bytes, &calls_[start.position - start.earlier],
               earlier_bytes);

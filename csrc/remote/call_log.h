@@ -13,7 +13,7 @@
 
 namespace goc10d::remote {
 
-// The start of a kRound's body. The payload follows, and then the earlier signatures.
+// The start of a kRound's or kNotice's body. The payload follows, and then the earlier signatures.
 struct Round {
   enum Type : uint8_t {
     kFull,    // of a pass in which every member hears from all

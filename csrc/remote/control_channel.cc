@@ -74,13 +74,18 @@ bool ControlChannel::has_left(int peer) {
 }
 
 // A peer that only answered this rank's goodbye goes on, and looks at its frames when it leaves.
-// One that died may have taken frames of which it had yet to tell.
+// One that died may have taken frames of which it had yet to tell, but nobody can know.
 uint64_t ControlChannel::abandoned(int peer) {
   return control_.with_states([&](PeerStates& states) -> uint64_t {
     const PeerStates::Peer& to = states[peer];
     bool goes_on = to.presence == Presence::kPresent || to.answered_goodbye;
-    return goes_on || to.presence == Presence::kDead ? 0 : sent_[peer] - to.taken;
+    return goes_on ? 0 : sent_[peer] - to.taken;
   });
+}
+
+bool ControlChannel::has_taken_all(int peer) {
+  return control_.with_states(
+      [&](PeerStates& states) { return states[peer].taken == sent_[peer]; });
 }
 
 // A transfer that cannot be abandoned would outlast the deadline of its send.

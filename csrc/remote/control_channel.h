@@ -38,6 +38,8 @@ class ControlChannel final : public FrameChannel {
   bool needs_flush() const override { return true; }
   bool flushed(int peer) override { return control_.transport().flushed(peer, Header::kFrame); }
   uint64_t abandoned(int peer) override;
+  // Whether the peer is known to be done with every frame of this rank.
+  bool has_taken_all(int peer);
 
   bool expose(int peer, Span span, RemoteAddress& address) override;
   void advance(RemoteAddress address) override;

@@ -26,8 +26,11 @@ ControlPlane::~ControlPlane() {
 // The answer to a goodbye says that the peer has all our messages, so that the connection can
 // close. Without a progress thread a peer may not answer for long. A rank that gave data then waits
 // only for the goodbyes that cross its own, since a peer that closes later finds that data itself.
-void ControlPlane::say_goodbye(bool gave) noexcept try {
-  if (std::exchange(said_goodbye_, true)) return;
+//
+// On a slow link the goodbye queues behind the data, so each change of the states starts the wait
+// again. That ends, because a peer sends only so much to a rank that takes nothing.
+Members ControlPlane::say_goodbye(bool gave) noexcept try {
+  if (std::exchange(said_goodbye_, true)) return {};
   begin_closing();
   Members due;
   for (int peer : everyone_) {
@@ -35,11 +38,31 @@ void ControlPlane::say_goodbye(bool gave) noexcept try {
     post_goodbye(peer);
     if (traits().progress_thread || gave) due.push_back(peer);
   }
-  await(traits().progress_thread ? timeouts::kGoodbye : timeouts::kTick, [&](PeerStates& states) {
-    while (!due.empty() && states[due.back()].presence != Presence::kPresent) due.pop_back();
-    return due.empty();
-  });
-} catch (...) {  // NOLINT(bugprone-empty-catch): the peers will see a lost connection instead
+  std::optional<uint64_t> seen;
+  auto changed = [&](PeerStates& states) {
+    auto has_left = [&](int peer) { return states[peer].presence != Presence::kPresent; };
+    due.erase(std::remove_if(due.begin(), due.end(), has_left), due.end());
+    return std::exchange(seen, states.changes) != states.changes;
+  };
+  Clock::duration patience = gave ? timeouts::kDelivery : timeouts::kGoodbye;
+  if (!traits().progress_thread) patience = timeouts::kTick;
+  while (!due.empty() && await(patience, changed)) {
+  }
+  return traits().progress_thread ? due : Members();
+} catch (...) {
+  return {};  // the peers will see a lost connection instead
+}
+
+// A rank that is leaving cannot ask whether its data still moves, since the question would queue
+// behind that data. So the addressee tells it unasked.
+void ControlPlane::acknowledge(const Header& arrived) {
+  constexpr size_t kLeastBytes = 64 << 10;
+  Outbox& outbox = outboxes_[arrived.from];
+  if (!traits().progress_thread || (outbox.unanswered_bytes += arrived.bytes) < kLeastBytes) return;
+  Clock::time_point now = Clock::now();
+  if (now - outbox.acknowledged < timeouts::kProgress) return;
+  outbox.acknowledged = now;
+  if (has_room_for(arrived.from, Header::kCredit)) post(arrived.from, Message(Header::kCredit));
 }
 
 void ControlPlane::post_goodbye(int peer) {
@@ -54,6 +77,7 @@ void ControlPlane::post(int peer, Message message) {
   if (outbox.told_goodbye) return;
   if (!outbox.linked.exchange(true) && closing_) message = Message(Header::kGoodbye);
   outbox.told_goodbye = message->type == Header::kGoodbye;
+  outbox.unanswered_bytes.store(0, std::memory_order_relaxed);
   message->from = rank_;
   message->released = outbox.credited = outbox.released;
   if (peer != rank_) return transport_->send(peer, std::move(message));
@@ -96,6 +120,7 @@ void ControlPlane::deliver(Message message) {
   }
   if (type == Header::kFetch) post(from, Message::of(Header::kWord, published_.load()));
   link(from);
+  acknowledge(*message);
   change_states([&] { states_.record(std::move(message)); });
   if (type == Header::kHello) send_report(from);
   // The news may have outrun the dead rank's last messages, so this rank looks for itself.

@@ -40,6 +40,9 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
   void link(int peer) {
     if (!outboxes_[peer].linked) post(peer, Message(Header::kHello));
   }
+  // Whether a message that can be left out may be posted. Nothing waits until such messages are
+  // flushed, so this keeps them from piling up.
+  bool has_room_for(int peer, Header::Type type) { return transport_->flushed(peer, type); }
   // Counts a frame of the peer as done with, and returns how many it has yet to be told of.
   uint64_t release_frame(int peer);
 
@@ -83,9 +86,10 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
   void release_report();
 
   // A rank that leaves in order first stops answering goodbyes as one that goes on. It can then
-  // look at what it has been sent, and after say_goodbye at what its peers have left behind.
+  // look at what it has been sent, and after say_goodbye at what its peers have left behind. That
+  // returns the peers that should have answered and did not.
   void begin_closing() { closing_ = true; }
-  void say_goodbye(bool gave) noexcept;
+  Members say_goodbye(bool gave) noexcept;
 
   // Throws the reason for which a bulk transfer with the peer broke.
   [[noreturn]] void explain_broken(int peer);
@@ -102,12 +106,15 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
     uint64_t released = 0;  // the peer's frames that we are done with
     uint64_t credited = 0;  // as it was last told
     bool told_goodbye = false;
+    std::atomic<size_t> unanswered_bytes{0};  // that have come since our last message
+    Clock::time_point acknowledged;           // only deliver uses it
   };
 
   std::vector<int> probe(int first) override;
   Error restate(const Error& deadline) override;
   void deliver(Message message) override;
   void disconnect(int peer) override;
+  void acknowledge(const Header& arrived);
   void post_goodbye(int peer);
   void tell_linked(const Message& message);
   void pass_on(const Message& message, std::atomic<bool>& passed_on);

@@ -30,7 +30,7 @@ void Dissemination::begin(const Team& team, size_t one_way_bytes) {
       one_way_bytes > 0 && log_.size() < CallLog::kMostCalls && bytes_ahead_ <= kMostBytesAhead;
   unfinished_ = true;
   has_taken_ = false;
-  if (one_way_) return;
+  if (one_way_) return send_progress(team);
   control_.with_states([&](const PeerStates& states) {
     states.throw_if_step_failed(control_.steps());
     for (int peer : states.gone()) {
@@ -46,6 +46,9 @@ void Dissemination::end(const Team& team) {
   flush(team);
   unfinished_ = false;
   if (one_way_) return;
+  for (int distance = 1; distance < team.size(); distance *= 2) {
+    peers_[team.rank_at(distance)].given_in = 0;
+  }
   log_.clear();
   bytes_ahead_ = 0;
 }
@@ -61,6 +64,7 @@ void Dissemination::send(const Team& team, int distance, Message round) {
       });
     }
     peers_[peer].given = team.signature;
+    peers_[peer].given_in = log_.size();
     peers_[peer].one_way_sent++;
   }
   control_.post(peer, std::move(round));
@@ -73,11 +77,13 @@ Message Dissemination::take_round(PeerStates::Peer& from, int peer) {
     log_.compare(round);
     auto start = round.read<Round>();
     peers_[peer].seen = start.signature;
+    if (start.position >= peers_[peer].given_in) peers_[peer].given_in = 0;
     if (start.type == Round::kNotice) continue;
     if (start.position + 1U != log_.size() || (start.type == Round::kOneWay) != one_way_) {
       throw Error(Code::kInternal, "a peer sent a message that belongs to another step", peer);
     }
     from.one_way_taken += one_way_ ? 1 : 0;
+    from.progressed = false;
     has_taken_ = true;
     return round;
   }
@@ -97,8 +103,21 @@ Error Dissemination::late(Code why, int peer) const {
 void Dissemination::send_notices(const Team& team) {
   if (!one_way_ && log_.size() == 1) return;
   for (int distance = 1; distance < team.size(); distance *= 2) {
-    if (log_.has_told(distance)) continue;
-    control_.post(team.rank_at(distance), log_.new_round(distance, Round::kNotice, 0));
+    int peer = team.rank_at(distance);
+    if (log_.has_told(distance) || !control_.has_room_for(peer, Header::kNotice)) continue;
+    control_.post(peer, log_.new_round(distance, Round::kNotice, 0));
+  }
+}
+
+void Dissemination::send_progress(const Team& team) {
+  Clock::time_point now = Clock::now();
+  if (now - progress_sent_ < timeouts::kProgress) return;
+  progress_sent_ = now;
+  for (int distance = 1; distance < team.size(); distance *= 2) {
+    int peer = team.rank_at(distance);
+    if (control_.has_room_for(peer, Header::kProgress)) {
+      control_.post(peer, Message(Header::kProgress));
+    }
   }
 }
 
@@ -116,10 +135,17 @@ Message Dissemination::receive(const Team& team, int distance) {
     }
     return false;
   };
+  std::optional<Clock::time_point> restarted;
   auto on_tick = [&](Code why) {
-    control_.with_states([&](PeerStates& states) {
+    bool progressed = control_.with_states([&](PeerStates& states) {
       if (states[peer].rounds.empty()) check_senders(states, team, distance);
+      return std::exchange(states[peer].progressed, false);
     });
+    if (progressed && log_.size() > 1) {  // or else the peer has no earlier calls to make
+      restarted = Clock::now();
+      send_progress(team);
+    }
+    if (why == Code::kDeadline && restarted) why = team.ctx.expired(*restarted);
     if (why != Code::kOk) throw late(why, peer);
     send_notices(team);
   };
@@ -219,11 +245,17 @@ void Dissemination::check_untaken() {
 }
 
 // A peer that only answered this rank's goodbye looks at its rounds when it leaves. One that died
-// has not told what it took.
+// has not told what it took, so only its later calls show that.
 void Dissemination::check_undelivered() {
   control_.with_states([&](PeerStates& states) {
     for (int peer : states.gone()) {
       const PeerStates::Peer& to = states[peer];
+      if (to.presence != Presence::kClosed && !has_taken_all(peer)) {
+        throw Error(Code::kPeerLost,
+                    text(lost(peer, to.presence).what(), ", and may not have taken the data of ",
+                         describe(peers_[peer].given)),
+                    peer);
+      }
       if (to.presence != Presence::kClosed || to.answered_goodbye) continue;
       if (to.one_way_acked == peers_[peer].one_way_sent) continue;
       throw Error(Code::kPeerLost, not_taken(peer, peers_[peer].given, control_.rank()), peer);

@@ -10,6 +10,11 @@
 // so many calls or bytes a pass is a full one again, which bounds the unread messages and compares
 // all calls since the last (call_log.h). Members that differ might wait for each other in silence,
 // so one that has waited for a tick sends its neighbours a notice of its calls.
+//
+// A member that is ahead may wait for many calls of a slow one, and each gets the whole timeout. So
+// a member tells its neighbours when it begins a one-way pass, and one that waits for it restarts
+// its deadline and tells its own. That cannot go round in a circle: if the calls agree, each member
+// waits for one that is in an earlier round.
 #pragma once
 
 #include <vector>
@@ -72,8 +77,11 @@ class Dissemination {
   // Whether there are calls that not all members have compared yet.
   bool is_ahead() const { return log_.size() > 0; }
 
+  // Whether the peer is known to have taken all that this rank gave it.
+  bool has_taken_all(int peer) const { return peers_[peer].given_in == 0; }
+
   // For a rank that is leaving. They throw for data that it has not taken, and for data of its own
-  // that a peer which has left did not.
+  // that a peer which has left did not, or may not have.
   void check_untaken();
   void check_undelivered();
 
@@ -85,6 +93,7 @@ class Dissemination {
     Signature seen;             // the call that it was last seen in
     Signature given;            // the last call in which it got a round of a one-way pass
     uint32_t one_way_sent = 0;  // such rounds; it wraps around
+    size_t given_in = 0;  // the log's size in that call, until the peer is known to be past it
   };
 
   void begin(const Team& team, size_t one_way_bytes);
@@ -93,6 +102,7 @@ class Dissemination {
   Message take_round(PeerStates::Peer& from, int peer);
   Error late(Code why, int peer) const;
   void send_notices(const Team& team);
+  void send_progress(const Team& team);
   void check_senders(PeerStates& states, const Team& team, int distance) const;
   void flush(const Team& team);
   void end(const Team& team);
@@ -101,6 +111,7 @@ class Dissemination {
   CallLog log_;
   std::vector<Peer> peers_;
   size_t bytes_ahead_ = 0;
+  Clock::time_point progress_sent_;
   // These three describe the current pass.
   bool unfinished_ = false;
   bool one_way_ = false;

@@ -13,17 +13,19 @@ namespace goc10d::remote {
 // Followed in memory by the body.
 struct alignas(16) Header {
   enum Type : uint8_t {
-    kRound,    // of a Dissemination
-    kFrame,    // of the P2PEngine
-    kCredit,   // nothing but `released`
-    kHello,    // from a rank that wants to know when the addressee leaves
-    kPing,     // from a rank that is about to give up
-    kPong,     // the answer, a Pong
-    kFetch,    // asks for the PublishedWord
-    kWord,     // the answer
-    kFailure,  // with a FailureMessage
-    kDeath,    // with the rank whose connection has dropped
-    kGoodbye,  // the last control message, a Goodbye
+    kRound,     // of a Dissemination
+    kNotice,    // a Round with nothing but signatures, for which no call waits to be flushed
+    kProgress,  // from a rank that has begun a one-way pass, or waits for one that sent this
+    kFrame,     // of the P2PEngine
+    kCredit,    // nothing but `released`; it also shows that the addressee's data is arriving
+    kHello,     // from a rank that wants to know when the addressee leaves
+    kPing,      // from a rank that is about to give up
+    kPong,      // the answer, a Pong
+    kFetch,     // asks for the PublishedWord
+    kWord,      // the answer
+    kFailure,   // with a FailureMessage
+    kDeath,     // with the rank whose connection has dropped
+    kGoodbye,   // the last control message, a Goodbye
     kTypes,
   };
 

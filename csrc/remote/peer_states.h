@@ -43,6 +43,7 @@ class PeerStates {
     Signature entered;           // its latest call by then; for this rank, by now
     uint64_t word = 0;           // that it had published, at the last fetch
     bool fetching = false;
+    bool progressed = false;  // a kProgress has come since a wait last looked
     bool failed = false;
     bool reported = false;          // its own report has come, and so has all that it sent before
     bool owes_goodbye = false;      // so that the loss of its connection means that it has died
@@ -64,9 +65,13 @@ class PeerStates {
     from.owes_goodbye = true;
     switch (message->type) {
       case Header::kRound:
+      case Header::kNotice:
         return from.rounds.push_back(std::move(message));
       case Header::kFrame:
         return from.frames.push_back(std::move(message));
+      case Header::kProgress:
+        from.progressed = true;
+        return;
       case Header::kPong:
         from.awaited = message.read<Pong>().awaited;
         from.entered = message.read<Pong>().entered;

@@ -56,10 +56,17 @@ void RemoteGroup::close() {
   if (has_failed()) return;
   p2p_.check_unreceived();
   dissemination_.check_untaken();
-  control_.say_goodbye(gave);
+  Members silent = control_.say_goodbye(gave);
   if (has_failed()) return;
   p2p_.check_undelivered();
   dissemination_.check_undelivered();
+  for (int peer : silent) {
+    if (!gave || (channel_.has_taken_all(peer) && dissemination_.has_taken_all(peer))) continue;
+    throw Error(Code::kPeerLost,
+                text("rank ", peer, " has not answered for ", timeouts::kDelivery.count(),
+                     " s, and may not have all that rank ", control_.rank(), " gave it"),
+                peer);
+  }
 }
 
 void RemoteGroup::check_all_present() {

@@ -69,14 +69,17 @@ func TestCostsGrowWithTheLogarithmOfTheRanks(t *testing.T) {
 					{Kind: c10d.KindReduceScatter, Dst: one, Src: all}, {Kind: c10d.KindAllToAll, Dst: all, Src: other},
 					{Kind: c10d.KindGather, Dst: all, Src: one}, {Kind: c10d.KindScatter, Dst: one, Src: all},
 				} {
-					segments, bytes := trafficPerCall(t, 5, func() error { return scenario.Run(ctx, g, call) })
-					const noticeBytes = 80
+					const calls, noticeBytes, progressBytes, progressInterval = 5, 80, 48, 100 * time.Millisecond
+					start := time.Now()
+					segments, bytes := trafficPerCall(t, calls, func() error { return scenario.Run(ctx, g, call) })
 					mostBytes := rounds * (100 + 4*size)
 					switch call.Kind {
 					case c10d.KindBroadcast, c10d.KindScatter, c10d.KindReduce, c10d.KindGather:
 						// Only the tree's edges carry data, but a rank that waits for a tick sends each neighbour a notice.
-						assert.Less(t, segments, float64(2*rounds)+0.5, "messages of a short %v", call.Kind)
-						mostBytes += rounds * noticeBytes
+						// It also tells them of its progress, at most once in each interval.
+						progress := rounds * int(1+time.Since(start)/progressInterval)
+						assert.Less(t, segments, float64(2*rounds)+float64(progress)/calls+0.5, "messages of a short %v", call.Kind)
+						mostBytes += rounds*noticeBytes + progress*progressBytes/calls
 					default:
 						assert.InDelta(t, rounds, segments, 0.5, "messages of a short %v", call.Kind)
 					}

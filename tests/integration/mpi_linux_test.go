@@ -52,6 +52,35 @@ func TestALateRankDoesNotEnterTheCollective(t *testing.T) {
 	})
 }
 
+// Rank 1 waits for the root, and meanwhile tells rank 2 of so many calls that MPI keeps the message
+// until rank 2 next calls it. That rank stays out of MPI until rank 1 has finished.
+func TestANoticeToARankOutsideMPIDoesNotHoldItsSender(t *testing.T) {
+	const calls = 25
+	onAll(t, 3, func(t testing.TB, g *c10d.Group) {
+		ctx, x, pids := t.Context(), tensor.Of([]int{0}), make([]int, 3)
+		finished := make(chan os.Signal, 1)
+		signal.Notify(finished, syscall.SIGUSR2)
+		pids[g.Rank()] = os.Getpid()
+		if require.NoError(t, g.AllReduce(ctx, tensor.Of(pids), c10d.Sum)); g.Rank() == 2 {
+			select {
+			case <-finished:
+			case <-time.After(5 * time.Second):
+				t.Error("rank 1 is still in its last call")
+			}
+		}
+		for i := range calls {
+			if g.Rank() == 0 && i == calls-1 {
+				time.Sleep(200 * time.Millisecond)
+			}
+			require.NoError(t, g.Broadcast(ctx, x, 0))
+		}
+		if g.Rank() == 1 {
+			require.NoError(t, syscall.Kill(pids[2], syscall.SIGUSR2))
+		}
+		require.NoError(t, g.Barrier(ctx))
+	}, onMPI)
+}
+
 func TestMPILeavesTheSignalsToGo(t *testing.T) {
 	runsEverywhere(t)
 	before, hangups := signalActions(), make(chan os.Signal, 1)

@@ -3,14 +3,21 @@
 package integration_test
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -59,6 +66,133 @@ func TestAGiverLearnsAtCloseThatItsTakerHasLeft(t *testing.T) {
 			assert.ErrorContains(t, err, "rank 1 closed the group before call 1, Reduce(3 x int32")
 		}
 	}, flatNetworks)
+}
+
+// withTimeout forms a second group of all ranks. Init has that timeout too, so they start together.
+func withTimeout(t testing.TB, world *c10d.Group, timeout time.Duration) *c10d.Group {
+	require.NoError(t, world.Barrier(t.Context()))
+	g, err := c10d.Init(t.Context(), c10d.Config{Backend: world.Backend(), Timeout: timeout})
+	require.NoError(t, err)
+	return g
+}
+
+// Of 4 ranks, rank 0 is no neighbour of the slow one, and waits for a rank that only waits itself.
+func TestEachCallOfASlowTakerOnTheNetworkGetsTheWholeTimeout(t *testing.T) {
+	const timeout, calls, slow = 2 * time.Second, 20, 3
+	catchUp := func(t testing.TB, world *c10d.Group) {
+		g := withTimeout(t, world, timeout)
+		for range calls {
+			if g.Rank() == slow {
+				time.Sleep((timeout + time.Second) / calls)
+			}
+			require.NoError(t, g.Broadcast(t.Context(), tensor.Of([]int{0}), 0))
+		}
+		require.NoError(t, errors.Join(g.Barrier(t.Context()), g.Close()))
+	}
+	onEach(t, func(t *testing.T, p platform) {
+		t.Parallel()
+		p.run(t, 4, catchUp)
+	}, named("fabric", "gloo", "mpi-openmpi4"))
+}
+
+func TestATakerThatStopsCatchingUpCausesADeadline(t *testing.T) {
+	const timeout = 2 * time.Second
+	onAll(t, 2, func(t testing.TB, world *c10d.Group) {
+		g := withTimeout(t, world, timeout)
+		for range 6 - 3*g.Rank() {
+			time.Sleep(time.Duration(g.Rank()) * timeout / 10)
+			require.NoError(t, g.Broadcast(t.Context(), tensor.Of([]int{0}), 0))
+		}
+		if g.Rank() == 0 {
+			requireFault(t, g.Barrier(t.Context()), context.DeadlineExceeded, 1)
+		}
+		require.NoError(t, errors.Join(world.Barrier(t.Context()), g.Close()))
+	}, named("fabric"))
+}
+
+// The sends return while seconds of data are still in the kernel.
+func TestCloseWaitsWhileItsDataCrossesASlowLink(t *testing.T) {
+	const messages, bytes = 7, 100_000
+	for _, backend := range []string{"fabric", "gloo"} {
+		t.Run(backend, func(t *testing.T) {
+			t.Parallel()
+			placed(backend, func(t *testing.T, a, b host) []placement {
+				throttle := b.Enter(strings.Fields("tc qdisc add dev eth0 root tbf rate 900kbit burst 16k latency 2s")...)
+				need(t, command(t, throttle).Run(), "the kernel must have the tbf queue")
+				return []placement{{host: a}, {host: b}}
+			}).run(t, 2, func(t testing.TB, world *c10d.Group) {
+				ctx, g, x := t.Context(), split(t, world), make([]byte, bytes)
+				before := sentBytes(t)
+				for i := range byte(messages) {
+					want := slices.Repeat([]byte{i}, bytes)
+					if g.Rank() == 1 {
+						require.NoError(t, g.Send(ctx, tensor.Of(want), 0, 0))
+						continue
+					}
+					_, err := g.Recv(ctx, tensor.Of(x), 1, 0)
+					require.NoError(t, err)
+					require.True(t, slices.Equal(want, x), "message %d", i)
+				}
+				if require.NoError(t, g.Close()); g.Rank() == 1 {
+					assert.Greater(t, sentBytes(t)-before, messages*bytes, "bytes that have left the host")
+				}
+			})
+		})
+	}
+}
+
+var waysToGive = map[string]func(context.Context, *c10d.Group) error{
+	"Send": func(ctx context.Context, g *c10d.Group) error { return g.Send(ctx, tensor.Of([]int{0}), 1, 0) },
+	"Broadcast": func(ctx context.Context, g *c10d.Group) error {
+		return g.Broadcast(ctx, tensor.Of([]int{0}), 0)
+	},
+}
+
+// closeAfterLosingTheTaker has rank 0 use a group, and close it once rank 1 has got the signal.
+func closeAfterLosingTheTaker(t *testing.T, signal syscall.Signal, use rankFunc, check func(testing.TB, error)) {
+	onEach(t, func(t *testing.T, p platform) {
+		t.Parallel()
+		p.runLosing(t, 2, []int{1}, func(t testing.TB, world *c10d.Group) {
+			g, pid := split(t, world), []int{os.Getpid()}
+			use(t, g)
+			if require.NoError(t, world.AllReduce(t.Context(), tensor.Of(pid), c10d.Sum)); g.Rank() == 1 {
+				signalSelf(signal)
+				select {}
+			}
+			if signal == syscall.SIGKILL {
+				requireFault(t, world.Barrier(t.Context()), c10d.ErrPeerLost, 1)
+			} else {
+				proctest.AwaitState(t, 'T', pid[0]-os.Getpid())
+			}
+			check(t, g.Close())
+		})
+	}, named("fabric", "gloo"))
+}
+
+func TestAGiverLearnsAtCloseThatItsTakerIsLost(t *testing.T) {
+	for name, give := range waysToGive {
+		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+			t.Run(fmt.Sprintf("%s-signal=%d", name, signal), func(t *testing.T) {
+				t.Parallel()
+				closeAfterLosingTheTaker(t, signal, func(t testing.TB, g *c10d.Group) {
+					if g.Rank() == 0 {
+						require.NoError(t, give(t.Context(), g))
+					}
+				}, func(t testing.TB, err error) {
+					require.ErrorIs(t, err, c10d.ErrPeerLost)
+					require.ErrorContains(t, err, "rank 1")
+				})
+			})
+		}
+	}
+}
+
+func TestCloseDoesNotReportALostPeerThatIsKnownToHaveTakenAll(t *testing.T) {
+	closeAfterLosingTheTaker(t, syscall.SIGKILL, func(t testing.TB, g *c10d.Group) {
+		ctx, x := t.Context(), tensor.Of([]int{0})
+		err := g.SendRecv(ctx, x, 1-g.Rank(), tensor.Of([]int{0}), 1-g.Rank(), 0)
+		require.NoError(t, errors.Join(err, g.Broadcast(ctx, x, 0), g.Reduce(ctx, x, c10d.Sum, 0)))
+	}, func(t testing.TB, err error) { require.NoError(t, err) })
 }
 
 // Of 12 ranks, rank 0 has never been linked to rank 5.
