@@ -6,25 +6,18 @@ import (
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
-// Contexts are never watched, which would cost more than a small call. A call that waits in the
-// library has a tick every 20 ms, and each tick asks the contexts of all pending calls.
+// Contexts are never watched, which would cost more than a small call. They are asked every 20 ms:
+// by the library for the call that waits in it, and by a timer for the calls that are pending.
 
-// Err is the tick. It takes the lock itself.
+// Err lets the library end the running call itself, since only it can name the ranks that are late.
 func (p *progress) Err() error {
-	// The library ends the running call itself, since only it can name the ranks that are late.
-	if p.running != nil && p.running.Err() != nil {
-		return p.running.Err()
+	if p.running == nil {
+		return nil
 	}
-	// A goroutine that holds the lock may be waiting for the library, which is waiting for this.
-	if p.mu.TryLock() {
-		defer p.mu.Unlock()
-		p.engine.checkContexts()
-	}
-	return nil
+	return p.running.Err()
 }
 
-// tickByTimer makes ticks for as long as calls are pending. It serves the transfers that are posted,
-// which may be pending amid others that never wait.
+// tickByTimer asks the contexts of the pending calls for as long as there are any.
 func (p *progress) tickByTimer() {
 	if p.ticking {
 		return

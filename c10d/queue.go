@@ -15,11 +15,12 @@ type queue struct {
 	g        *Group
 	sequence uint32
 	waiting  []*queued
+	spare    *queued // reused, because allocating one takes a fifth of a small call
 	calls    flight.Ring
 }
 
 type queued struct {
-	Work
+	work *Work
 	ctx  context.Context
 	call Call
 	long bool
@@ -47,8 +48,8 @@ func (q *queue) step() {
 	} else {
 		q.waiting = q.waiting[1:]
 	}
-	q.finish(&next.Work, q.perform(next.ctx, &next.call))
-	next.call = Call{} // the caller may keep the Work
+	q.finish(next.work, q.perform(next.ctx, &next.call))
+	*next, q.spare = queued{}, next
 }
 
 // perform runs a numbered call as the driver, and unlocks meanwhile.
@@ -172,9 +173,14 @@ func (g *Group) tooLate(ctx context.Context, op string) error {
 // enqueue copies a call, which the flight recorder has as e.
 func (q *queue) enqueue(ctx context.Context, call *Call, e *flight.Entry) *Work {
 	e.Timed = true
-	next := &queued{Work: Work{progress: &q.progress, source: noRank}, ctx: ctx, call: *call}
+	next := q.spare
+	if q.spare = nil; next == nil {
+		next = new(queued)
+	}
+	next.work, next.ctx, next.call = &Work{progress: &q.progress, source: noRank}, ctx, *call
 	next.call.DstList, next.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
 	next.long = e.Count*max(tensor.DType(e.DType).Size(), 1) >= longBytes
+	q.tickByTimer()
 	q.waiting = append(q.waiting, next)
-	return &next.Work
+	return next.work
 }

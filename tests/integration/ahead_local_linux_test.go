@@ -133,3 +133,25 @@ func TestEachCallOfASlowTakerGetsTheWholeTimeout(t *testing.T) {
 		require.NoError(t, g.Barrier(t.Context()))
 	})
 }
+
+func TestAReceiveWhoseMessageHasComeKeepsItsPlace(t *testing.T) {
+	c10dtest.RunConfig(t, c10d.Config{Backend: "shm", Size: 2}, func(t testing.TB, g *c10d.Group) {
+		ctx, got := t.Context(), make([]int, 3)
+		if g.Rank() == 1 {
+			require.NoError(t, g.Barrier(ctx))
+			for i := range got {
+				require.NoError(t, g.Send(ctx, tensor.Of([]int{i + 1}), 0, 0))
+			}
+			require.NoError(t, g.Barrier(ctx))
+			return
+		}
+		first := g.RecvAsync(ctx, tensor.Of(got[:1]), c10d.AnySource, 0)
+		require.NoError(t, g.Barrier(ctx))
+		require.NoError(t, g.Barrier(ctx))
+		require.NoError(t, c10d.WaitAll(g.RecvAsync(ctx, tensor.Of(got[1:2]), 1, 0), first))
+		last := g.RecvAsync(ctx, tensor.Of(got[2:]), 1, 0)
+		require.NoError(t, last.Wait())
+		require.Equal(t, 1, last.Source())
+		require.Equal(t, []int{1, 2, 3}, got)
+	})
+}
