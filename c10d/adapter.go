@@ -3,18 +3,15 @@ package c10d
 import (
 	"context"
 	"fmt"
-	"sync"
-	"time"
 
 	"github.com/goc10d/goc10d/bindings"
-	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 // An adapter gives a Group one way to call the C++ library and a [Backend].
 type adapter interface {
 	fmt.Stringer
 	traits() traits
-	// run performs a collective, and asks the interrupt at each tick.
+	// run performs a collective. The library learns of the end of ctx through the interrupt.
 	run(ctx context.Context, interrupt bindings.Interrupt, call *Call) error
 	// translate gives an error of a call the kinds of this package.
 	translate(err error) error
@@ -69,26 +66,7 @@ func (c custom) String() string {
 // Nothing is known of the cost of a call, so it is taken for that of the library's slowest.
 func (custom) traits() traits { return traits{aloneOnHost: 4 << 20, aloneOnDevices: 4 << 20} }
 
-// run makes the ticks that the library would. The backend watches ctx itself.
-func (c custom) run(ctx context.Context, interrupt bindings.Interrupt, call *Call) error {
-	var mu sync.Mutex
-	var timer *time.Timer // nil once the call has returned
-	mu.Lock()
-	timer = time.AfterFunc(timeouts.Poll, func() {
-		mu.Lock()
-		defer mu.Unlock()
-		if timer != nil {
-			_ = interrupt.Err()
-			timer.Reset(timeouts.Poll)
-		}
-	})
-	mu.Unlock()
-	defer func() {
-		mu.Lock()
-		defer mu.Unlock()
-		timer.Stop()
-		timer = nil
-	}()
+func (c custom) run(ctx context.Context, _ bindings.Interrupt, call *Call) error {
 	return c.backend.Run(ctx, *call)
 }
 
