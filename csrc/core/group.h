@@ -20,9 +20,9 @@ class Group {
   Group(std::unique_ptr<ProcessGroup> backend, int rank, int size, Clock::duration timeout);
 
   const char* backend_name() const { return backend_->name(); }
-  // See ProcessGroup::alone_bytes.
+  // See ProcessGroup::alone_bytes. On any backend, each step on a device waits for its stream.
   size_t alone_bytes(bool on_host) const {
-    return (on_host ? backend_->for_host() : *backend_).alone_bytes();
+    return on_host ? backend_->for_host().alone_bytes() : kMostAloneBytes;
   }
 
   // Comes before each collective, so that a refused one has spent its number too and the next

@@ -96,6 +96,9 @@ struct Step {
 // No backend has a smaller step_bytes.
 constexpr size_t kAlwaysOneStep = 256 << 10;
 
+// No backend has a larger alone_bytes.
+constexpr size_t kMostAloneBytes = 4 << 20;
+
 constexpr int kAnySource = -1;
 
 // A send or a receive.
@@ -174,7 +177,7 @@ class ProcessGroup {
   // on all ranks. Over TCP, two ranks break even at 0.3 MB in a broadcast and 1 MB in an
   // all-reduce.
   virtual size_t alone_bytes() const {
-    return std::clamp<size_t>(step_bytes() / 16, 512 << 10, 4 << 20);
+    return std::clamp<size_t>(step_bytes() / 16, 512 << 10, kMostAloneBytes);
   }
 
   // The backend that `choose` gives the calls on host memory.
