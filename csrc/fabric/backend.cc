@@ -13,7 +13,8 @@ namespace {
 constexpr const char* kInterfaceVariable = "FI_TCP_IFACE";
 constexpr int kConnectionsPerPeer = 3;
 constexpr size_t kStepBytes = 2 << 20;
-constexpr size_t kShortBytes = 128 << 10;
+constexpr size_t kShortBytes = 256 << 10;
+static_assert(kShortBytes <= remote::kMaxPayloadBytes);
 
 constexpr remote::Transport::Traits traits() {
   remote::Transport::Traits traits{"fabric"};
