@@ -35,11 +35,16 @@ FrameView ControlChannel::peek(int peer) {
   });
 }
 
+// A peer with more frames here may be waiting for room. If they are taken slowly it hears of each,
+// or else one timeout of its own would have to cover several receives.
 void ControlChannel::release(int peer) {
-  control_.with_states([&](PeerStates& states) { states[peer].frames.pop_front(); });
-  if (control_.release_frame(peer) >= kFramesInFlight / 2) {
-    control_.post(peer, Message(Header::kCredit));
-  }
+  bool more = control_.with_states([&](PeerStates& states) {
+    states[peer].frames.pop_front();
+    return !states[peer].frames.empty();
+  });
+  bool due = control_.release_frame(peer) >= kFramesInFlight / 2;
+  if (more && !due && credited_[peer].is_due()) due = control_.has_room_for(peer, Header::kCredit);
+  if (due) control_.post(peer, Message(Header::kCredit));
 }
 
 bool ControlChannel::wait(const std::function<bool()>& /*progress*/) {

@@ -18,7 +18,7 @@ namespace goc10d::remote {
 class ControlChannel final : public FrameChannel {
  public:
   explicit ControlChannel(ControlPlane& control)
-      : control_(control), sent_(control.everyone().size()) {}
+      : control_(control), sent_(control.everyone().size()), credited_(sent_.size()) {}
 
   size_t payload_bytes(size_t /*bytes*/) const override { return control_.traits().payload_bytes; }
   size_t eager_bytes() const override { return control_.traits().payload_bytes; }
@@ -72,7 +72,8 @@ class ControlChannel final : public FrameChannel {
   void start_fetch(Fetch& fetch, const Slice& dst, int peer, uint64_t tag);
 
   ControlPlane& control_;
-  std::vector<uint64_t> sent_;  // frames, by peer
+  std::vector<uint64_t> sent_;       // frames, by peer
+  std::vector<RateLimit> credited_;  // by peer
   Message claimed_;
   uint64_t seen_ = 0;
   std::optional<Clock::time_point> idle_since_;

@@ -59,10 +59,9 @@ void ControlPlane::acknowledge(const Header& arrived) {
   constexpr size_t kLeastBytes = 64 << 10;
   Outbox& outbox = outboxes_[arrived.from];
   if (!traits().progress_thread || (outbox.unanswered_bytes += arrived.bytes) < kLeastBytes) return;
-  Clock::time_point now = Clock::now();
-  if (now - outbox.acknowledged < timeouts::kProgress) return;
-  outbox.acknowledged = now;
-  if (has_room_for(arrived.from, Header::kCredit)) post(arrived.from, Message(Header::kCredit));
+  if (outbox.acknowledged.is_due() && has_room_for(arrived.from, Header::kCredit)) {
+    post(arrived.from, Message(Header::kCredit));
+  }
 }
 
 void ControlPlane::post_goodbye(int peer) {

@@ -23,6 +23,21 @@
 
 namespace goc10d::remote {
 
+// Spaces out the messages that only show progress.
+class RateLimit {
+ public:
+  // Returns true at most once in each timeouts::kProgress.
+  bool is_due() {
+    Clock::time_point now = Clock::now();
+    if (now - last_ < timeouts::kProgress) return false;
+    last_ = now;
+    return true;
+  }
+
+ private:
+  Clock::time_point last_;
+};
+
 // Any thread may use it.
 class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
  public:
@@ -107,7 +122,7 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
     uint64_t credited = 0;  // as it was last told
     bool told_goodbye = false;
     std::atomic<size_t> unanswered_bytes{0};  // that have come since our last message
-    Clock::time_point acknowledged;           // only deliver uses it
+    RateLimit acknowledged;                   // only deliver uses it
   };
 
   std::vector<int> probe(int first) override;

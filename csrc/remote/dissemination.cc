@@ -110,9 +110,7 @@ void Dissemination::send_notices(const Team& team) {
 }
 
 void Dissemination::send_progress(const Team& team) {
-  Clock::time_point now = Clock::now();
-  if (now - progress_sent_ < timeouts::kProgress) return;
-  progress_sent_ = now;
+  if (!progress_sent_.is_due()) return;
   for (int distance = 1; distance < team.size(); distance *= 2) {
     int peer = team.rank_at(distance);
     if (control_.has_room_for(peer, Header::kProgress)) {
@@ -181,6 +179,8 @@ void Dissemination::check_senders(PeerStates& states, const Team& team, int dist
 
 // The peers still need this rank's messages, and its process may end as soon as the call returns.
 void Dissemination::flush(const Team& team) {
+  // A member that has only sent has yet to read those completions, which usually spares the wait.
+  if (one_way_ && !has_taken_ && control_.traits().progress_thread) control_.transport().progress();
   for (int distance = 1; distance < team.size(); distance *= 2) {
     int peer = team.rank_at(distance);
     auto flushed = [&] { return control_.transport().flushed(peer, Header::kRound); };

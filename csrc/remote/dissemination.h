@@ -111,7 +111,7 @@ class Dissemination {
   CallLog log_;
   std::vector<Peer> peers_;
   size_t bytes_ahead_ = 0;
-  Clock::time_point progress_sent_;
+  RateLimit progress_sent_;
   // These three describe the current pass.
   bool unfinished_ = false;
   bool one_way_ = false;

@@ -59,9 +59,9 @@ class Request {
 };
 
 // No more than this many control messages from one rank to another are ever unread, apart from
-// those that have been flushed: 8 frames, 4 credits, 3 rounds, 3 failures, and one of each other
+// those that have been flushed: 8 frames, 5 credits, 3 rounds, 3 failures, and one of each other
 // type.
-constexpr size_t kMaxUnread = 27;
+constexpr size_t kMaxUnread = 28;
 
 // At most so many bulk receives of one peer and tag are pending, so that each can follow the one
 // before it without a pause.

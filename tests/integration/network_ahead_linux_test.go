@@ -95,6 +95,29 @@ func TestEachCallOfASlowTakerOnTheNetworkGetsTheWholeTimeout(t *testing.T) {
 	}, named("fabric", "gloo", "mpi-openmpi4"))
 }
 
+func TestEachReceiveOfASlowPeerOnTheNetworkGetsTheWholeTimeout(t *testing.T) {
+	const timeout, messages, slow = 2 * time.Second, 12, 4
+	catchUp := func(t testing.TB, world *c10d.Group) {
+		g, x := withTimeout(t, world, timeout), tensor.Of([]int{0})
+		for i := range messages {
+			if g.Rank() == 0 {
+				require.NoError(t, g.Send(t.Context(), x, 1, 0))
+				continue
+			}
+			if i < slow {
+				time.Sleep((timeout + time.Second) / slow)
+			}
+			_, err := g.Recv(t.Context(), x, 0, 0)
+			require.NoError(t, err)
+		}
+		require.NoError(t, errors.Join(g.Barrier(t.Context()), g.Close()))
+	}
+	onEach(t, func(t *testing.T, p platform) {
+		t.Parallel()
+		p.run(t, 2, catchUp)
+	}, named("fabric", "gloo", "mpi-openmpi4"))
+}
+
 func TestATakerThatStopsCatchingUpCausesADeadline(t *testing.T) {
 	const timeout = 2 * time.Second
 	onAll(t, 2, func(t testing.TB, world *c10d.Group) {
