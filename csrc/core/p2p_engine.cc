@@ -305,6 +305,12 @@ void P2PEngine::check_undelivered() {
   for (int peer = 0; peer < size_; peer++) {
     const Peer& to = peers_[peer];
     if (!to.got_data || channel_.abandoned(peer) <= to.frames_since_data) continue;
+    if (channel_.presence(peer) == Presence::kDead) {
+      throw Error(Code::kPeerLost,
+                  text(lost(peer, Presence::kDead).what(),
+                       ", and may not have received all that rank ", rank_, " sent to it"),
+                  peer);
+    }
     throw Error(Code::kPeerLost,
                 text("rank ", peer, " left without receiving all that rank ", rank_, " sent to it"),
                 peer);

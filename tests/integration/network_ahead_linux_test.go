@@ -203,7 +203,7 @@ func TestAGiverLearnsAtCloseThatItsTakerIsLost(t *testing.T) {
 					}
 				}, func(t testing.TB, err error) {
 					require.ErrorIs(t, err, c10d.ErrPeerLost)
-					require.ErrorContains(t, err, "rank 1")
+					require.Regexp(t, "rank 1 .*, and may not have", err)
 				})
 			})
 		}
