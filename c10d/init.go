@@ -24,6 +24,10 @@ type Config struct {
 	// Timeout bounds Init, and then each wait for a peer. The default is
 	// C10D_TIMEOUT, or else 30 minutes.
 	Timeout time.Duration
+	// HostTimeout is how long another host may answer nothing before its ranks count
+	// as lost. Its kernel answers, so a rank that is busy or stopped is not affected.
+	// The default is C10D_HOST_TIMEOUT, or else 20 seconds. The least is 1 second.
+	HostTimeout time.Duration
 	// SkipCallCheck saves the small round in which nccl compares the ranks' calls, as
 	// fabric, gloo and mpi do for long ones. A disagreement is then undefined, and
 	// on mpi no deadline ends a collective.
@@ -78,7 +82,7 @@ func (cfg Config) Explain() (string, error) {
 func resolve(cfg Config) (rendezvous.Plan, error) {
 	plan, err := rendezvous.Resolve(rendezvous.Request{
 		Backend: cfg.Backend, InitMethod: cfg.InitMethod, Store: cfg.Store, PyTorch: cfg.PyTorch,
-		Rank: cfg.Rank, Size: cfg.Size, Timeout: cfg.Timeout,
+		Rank: cfg.Rank, Size: cfg.Size, Timeout: cfg.Timeout, HostTimeout: cfg.HostTimeout,
 	})
 	switch {
 	case err != nil:

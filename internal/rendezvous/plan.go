@@ -26,16 +26,18 @@ type Request struct {
 	Store               store.Store
 	Rank, Size          int // Rank counts only if Size > 0
 	Timeout             time.Duration
+	HostTimeout         time.Duration
 	Getenv              func(string) string // nil stands for os.Getenv
 }
 
 // Plan says who this rank is and where it finds the others.
 type Plan struct {
-	Backend    string
-	Timeout    time.Duration
-	Rank, Size int
-	PyTorch    PyTorch
-	Restarts   Restarts
+	Backend     string
+	Timeout     time.Duration
+	HostTimeout time.Duration
+	Rank, Size  int
+	PyTorch     PyTorch
+	Restarts    Restarts
 
 	// At most one of store, path and address is set.
 	store   store.Store
@@ -69,6 +71,9 @@ func Resolve(r Request) (Plan, error) {
 		address: method.address,
 	}
 	if p.Timeout, err = resolveTimeout(r.Timeout, env); err != nil {
+		return Plan{}, err
+	}
+	if p.HostTimeout, err = HostTimeout(r.HostTimeout, r.Getenv); err != nil {
 		return Plan{}, err
 	}
 	if err := p.resolvePosition(r, method.position, env); err != nil {

@@ -41,6 +41,9 @@ const (
 	File = 5 * time.Second
 	// Request bounds a launcher's request that the store answers at once.
 	Request = 10 * time.Second
+	// Host is the default of Config.HostTimeout, after which a silent host counts as vanished. It is
+	// twice an outage that a job must survive, and leaves time to tell all ranks within 30 seconds.
+	Host = 20 * time.Second
 	// Handshake bounds the start of one connection to the store, on both sides.
 	Handshake = 30 * time.Second
 	// FrozenWriter is how long a sharded save of an elastic job waits for an earlier generation's to end.
