@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"os/signal"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -124,7 +124,7 @@ func (m *member) connect(ctx context.Context) (disconnect func(), _ error) {
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("the registry's LocalAddr: %w", err), hangUp())
 	}
-	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(local.Addr(), 0)))
+	listener, err := rendezvous.Listen(ctx, local.Addr().String(), 0, rendezvous.RemoteClients)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("listening for the other members: %w", err), hangUp())
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
 	"syscall"
 
 	"github.com/goc10d/goc10d/c10d/store"
@@ -25,7 +24,7 @@ func serveStore(ctx context.Context, spec *Spec, opts ...store.Option) (*store.S
 	}
 	listener, err := listen(ctx, *spec)
 	if isTold && errors.Is(err, syscall.EADDRNOTAVAIL) { // the others reach it through a proxy or NAT
-		listener, err = net.Listen("tcp", ":"+strconv.Itoa(spec.MasterPort))
+		listener, err = rendezvous.Listen(ctx, "0.0.0.0", spec.MasterPort, rendezvous.RemoteClients)
 	}
 	switch {
 	case isOptional && (errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)):

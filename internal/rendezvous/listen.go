@@ -13,14 +13,23 @@ import (
 )
 
 // Listen binds a port on those of the host's addresses that are this machine's. If there
-// are none, the error matches [syscall.EADDRNOTAVAIL]. Port 0 stands for a free one.
+// are none, the error matches [syscall.EADDRNOTAVAIL]. Port 0 stands for a free one,
+// within the range of ports if the environment gives one.
 func Listen(ctx context.Context, host string, port int, clients Clients) (net.Listener, error) {
 	hosts, err := bindAddresses(ctx, host, clients)
 	if err != nil {
 		return nil, fmt.Errorf("cannot resolve %s: %w", host, err)
 	}
+	listen := func(port int) (net.Listener, error) { return listenOnAll(host, hosts, port) }
+	if port == 0 {
+		return listenOnFreePort(os.Getenv, listen)
+	}
+	return listen(port)
+}
+
+func listenOnAll(host string, addresses []string, port int) (net.Listener, error) {
 	var listeners []net.Listener
-	for _, host := range hosts {
+	for _, host := range addresses {
 		l, err := net.Listen("tcp", address{host: host, port: port}.String())
 		if errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EAFNOSUPPORT) {
 			continue

@@ -76,6 +76,9 @@ func Resolve(r Request) (Plan, error) {
 	if p.HostTimeout, err = HostTimeout(r.HostTimeout, r.Getenv); err != nil {
 		return Plan{}, err
 	}
+	if _, err := resolvePortRange(env); err != nil {
+		return Plan{}, err
+	}
 	if err := p.resolvePosition(r, method.position, env); err != nil {
 		return Plan{}, err
 	}

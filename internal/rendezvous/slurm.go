@@ -1,6 +1,7 @@
 package rendezvous
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -108,8 +109,13 @@ func slurmPort(env environment) (int, error) {
 			return 0, err
 		}
 	}
-	const stepStride = 257 // odd, so that steps visit every port
-	return firstSlurmPort + (job%slurmPorts+step%slurmPorts*stepStride)%slurmPorts, nil
+	ports, err := resolvePortRange(env)
+	if err != nil {
+		return 0, err
+	}
+	ports = cmp.Or(ports, portRange{firstSlurmPort, firstSlurmPort + slurmPorts - 1})
+	const stepStride = 257 // prime, so that steps visit every port
+	return ports.low + (job%ports.size()+step%ports.size()*stepStride)%ports.size(), nil
 }
 
 var (
