@@ -17,7 +17,6 @@ import (
 	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/rendezvous"
-	"github.com/goc10d/goc10d/internal/storeext"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -70,7 +69,7 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 	}
 	// Keys of their own keep generations apart, and a token keeps out whoever cannot read the record.
 	prefix := strconv.Itoa(a.Number)
-	storeext.DeleteAllExcept(m.server, prefix+"/")
+	m.server.DeleteAllExcept(prefix + "/")
 	dialing, cancel := context.WithTimeout(a.ctx, m.Group.Timeout)
 	client, err := store.Dial(dialing, a.Server.Store, store.WithToken(m.tokenOf(a.Server.Identity)))
 	if cancel(); err != nil {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/storeext"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 )
 
 // A Registry is where the members of one run of a job find each other. It holds one record, whose
@@ -32,15 +32,17 @@ type Registry interface {
 
 // StoreRegistry keeps the membership of a job in a [store.Server], which notices a process's death
 // at once. The client stays the caller's to close.
-func StoreRegistry(client *store.Client, job string) Registry { return storeRegistry{client, job} }
+func StoreRegistry(client *store.Client, job string) Registry {
+	return storeRegistry{tcpstore.Unwrap(client), job}
+}
 
 type storeRegistry struct {
-	client *store.Client
+	client *tcpstore.Client
 	job    string
 }
 
 func (s storeRegistry) Watch(ctx context.Context, old []byte) ([]byte, error) {
-	return storeext.WaitChange(ctx, s.client, generation.RecordKey(s.job), old)
+	return s.client.WaitChange(ctx, generation.RecordKey(s.job), old)
 }
 
 func (s storeRegistry) CompareAndSet(ctx context.Context, expected, desired []byte) ([]byte, error) {
@@ -48,11 +50,11 @@ func (s storeRegistry) CompareAndSet(ctx context.Context, expected, desired []by
 }
 
 func (s storeRegistry) KeepAlive(ctx context.Context, lease string, ttl time.Duration) (func(), error) {
-	return storeext.KeepAlive(ctx, s.client, generation.LeaseKey(s.job, lease), ttl)
+	return s.client.KeepAlive(ctx, generation.LeaseKey(s.job, lease), ttl)
 }
 
 func (s storeRegistry) WaitExpired(ctx context.Context, lease string) error {
-	_, err := storeext.WaitChange(ctx, s.client, generation.LeaseKey(s.job, lease), []byte(storeext.Alive))
+	_, err := s.client.WaitChange(ctx, generation.LeaseKey(s.job, lease), []byte(tcpstore.Alive))
 	return err
 }
 

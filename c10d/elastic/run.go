@@ -15,6 +15,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -82,7 +83,7 @@ type member struct {
 	state *State
 	self  generation.Member
 	// server is for the generations in which it falls to this member to serve the group's store.
-	server *store.Server
+	server *tcpstore.Server
 	// copy is the launcher's store, if the launcher of an elastic job cannot read the registry.
 	copy Registry
 	// hasNewcomer is for [Generation.CheckMembers], which must not wait for the registry.
@@ -136,6 +137,6 @@ func (m *member) connect(ctx context.Context) (disconnect func(), _ error) {
 		},
 		Store: listener.Addr().String(), Local: local.Addr().IsLoopback(),
 	}
-	m.server = store.Serve(listener, store.WithToken(m.tokenOf(m.self.Identity)))
+	m.server = tcpstore.Serve(listener, tcpstore.Options{Token: m.tokenOf(m.self.Identity)})
 	return func() { _, _ = m.server.Close(), hangUp() }, nil
 }

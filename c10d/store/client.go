@@ -1,173 +1,73 @@
 package store
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"net"
-	"time"
 
-	"github.com/goc10d/goc10d/internal/timeouts"
-)
-
-const (
-	maxDialPause = 500 * time.Millisecond
-	// workerCountKey is where PyTorch's server counts its clients.
-	workerCountKey = "init/"
-)
-
-var (
-	errWriteRefused = fmt.Errorf("%w: the server refused the write, as it does when it is full", ErrLimit)
-	errAddRefused   = errors.New("the server refused to add: the key holds no counter, or the store is full")
+	"github.com/goc10d/goc10d/internal/tcpstore"
 )
 
 // Client is a [Store] that a [Server] or PyTorch's TCPStore holds.
-type Client struct {
-	pool  *pool
-	local net.Addr
-}
+type Client struct{ wrapped }
+
+// wrapped keeps the embedded field unexported.
+type wrapped = tcpstore.Wrapped
+
+func (c *Client) tcp() *tcpstore.Client { return tcpstore.Unwrap(c) }
 
 // Dial connects to the store at address, a "host:port". Ranks start in any
 // order, so it keeps trying until ctx ends, which governs this call only.
 // The server of a PyTorch before 2.5 is refused with [errors.ErrUnsupported].
 func Dial(ctx context.Context, address string, opts ...Option) (*Client, error) {
-	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
-		return nil, fmt.Errorf("store address %q is not of the form host:port", address)
+	client, err := tcpstore.Dial(ctx, address, newOptions(opts))
+	if err != nil {
+		return nil, err
 	}
-	token := newOptions(opts).token
-	var cause error
-	for pause := (backoff{limit: maxDialPause}); ; {
-		// Each attempt looks the name up afresh, and a silent listener does not use up the whole deadline.
-		attempt, cancel := context.WithTimeout(ctx, timeouts.Handshake)
-		conn, err := connect(attempt, address, token)
-		cancel()
-		if err == nil {
-			return &Client{pool: newPool(conn, token), local: conn.LocalAddr()}, nil
-		}
-		if hungUp(err) && isOldServer(ctx, address) {
-			return nil, fmt.Errorf("connect to %s: %w", address, errOldServer)
-		}
-		if errors.Is(err, ErrToken) || outOfDescriptors(err) {
-			return nil, fmt.Errorf("connect to %s: %w", address, err)
-		}
-		if _, malformed := errors.AsType[*net.AddrError](err); malformed || errors.Is(err, errNotAStore) {
-			return nil, fmt.Errorf("no store at %s: %w", address, err)
-		}
-		// An attempt that ctx cut short says less than the one before it.
-		if cause == nil || ctx.Err() == nil {
-			cause = err
-		}
-		if err := pause.sleep(ctx); err != nil {
-			return nil, fmt.Errorf("no store at %s (%w): %w", address, cause, err)
-		}
-	}
+	return &Client{tcpstore.Wrap(client)}, nil
 }
 
 // LocalAddr returns this end of the connection: an address of this host from
 // which the server's host can be reached.
-func (c *Client) LocalAddr() net.Addr { return c.local }
+func (c *Client) LocalAddr() net.Addr { return c.tcp().LocalAddr() }
 
 // Close ends pending calls with [ErrClosed] and disconnects. It may be repeated.
-func (c *Client) Close() error { return c.pool.close() }
+func (c *Client) Close() error { return c.tcp().Close() }
 
 // Announce counts this client as a worker. A PyTorch server that was given a
 // world size blocks in its constructor until that many have done so.
-func (c *Client) Announce(ctx context.Context) error {
-	_, err := c.add(ctx, workerCountKey, 1)
-	return err
-}
+func (c *Client) Announce(ctx context.Context) error { return c.tcp().Announce(ctx) }
 
 // Set implements [Store].
 func (c *Client) Set(ctx context.Context, key string, value []byte) error {
-	if err := validate(ctx, key, value); err != nil {
-		return err
-	}
-	request := message{opSet}.key(userPrefix + key).value(value)
-	_, err := call(ctx, c.pool, errWriteRefused, func(conn *clientConn) struct{} {
-		conn.sendAndConfirm(request)
-		return struct{}{}
-	})
-	return err
+	return c.tcp().Set(ctx, key, value)
 }
 
 // Get implements [Store].
 func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
-	if err := validate(ctx, key); err != nil {
-		return nil, err
-	}
-	value, err := call(ctx, c.pool, nil, func(conn *clientConn) []byte { return conn.get(ctx, userPrefix+key) })
-	if err == nil && value == nil {
-		return nil, ctx.Err()
-	}
-	return value, err
+	return c.tcp().Get(ctx, key)
 }
 
 // Add implements [Store].
 func (c *Client) Add(ctx context.Context, key string, delta int64) (int64, error) {
-	if err := validate(ctx, key); err != nil {
-		return 0, err
-	}
-	return c.add(ctx, userPrefix+key, delta)
-}
-
-func (c *Client) add(ctx context.Context, wireKey string, delta int64) (int64, error) {
-	return call(ctx, c.pool, errAddRefused, func(conn *clientConn) int64 {
-		return conn.send(message{opAdd}.key(wireKey).i64(delta)).i64()
-	})
+	return c.tcp().Add(ctx, key, delta)
 }
 
 // CompareAndSet implements [Store].
 func (c *Client) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
-	if err := validate(ctx, key, expected, desired); err != nil {
-		return nil, err
-	}
-	request := message{opCompareSet}.key(userPrefix + key).value(expected).value(desired)
-	value, err := call(ctx, c.pool, errWriteRefused, func(conn *clientConn) []byte {
-		return conn.send(request).value()
-	})
-	if err != nil || len(expected) == 0 || !bytes.Equal(value, expected) {
-		return value, err
-	}
-	// The server echoes expected for an absent key. Had the key held it, the
-	// reply would be desired, so only equal arguments leave any doubt.
-	if !bytes.Equal(expected, desired) {
-		return nil, nil
-	}
-	if present, err := c.Check(ctx, key); !present {
-		return nil, err
-	}
-	return value, nil
+	return c.tcp().CompareAndSet(ctx, key, expected, desired)
 }
 
 // Wait implements [Store].
 func (c *Client) Wait(ctx context.Context, keys ...string) error {
-	if err := validateKeys(ctx, keys...); err != nil {
-		return err
-	}
-	keys = prefixAll(userPrefix, keys)
-	ready, err := call(ctx, c.pool, nil, func(conn *clientConn) bool { return conn.wait(ctx, keys...) })
-	if err == nil && !ready {
-		return ctx.Err()
-	}
-	return err
+	return c.tcp().Wait(ctx, keys...)
 }
 
 // Check implements [Store].
 func (c *Client) Check(ctx context.Context, keys ...string) (bool, error) {
-	if err := validateKeys(ctx, keys...); err != nil {
-		return false, err
-	}
-	keys = prefixAll(userPrefix, keys)
-	return call(ctx, c.pool, nil, func(conn *clientConn) bool { return conn.check(keys...) })
+	return c.tcp().Check(ctx, keys...)
 }
 
 // Delete implements [Store].
 func (c *Client) Delete(ctx context.Context, key string) (bool, error) {
-	if err := validate(ctx, key); err != nil {
-		return false, err
-	}
-	return call(ctx, c.pool, nil, func(conn *clientConn) bool {
-		return conn.send(message{opDelete}.key(userPrefix+key)).i64() == 1
-	})
+	return c.tcp().Delete(ctx, key)
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/goc10d/goc10d/internal/kv"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -75,15 +76,15 @@ func (f *File) with(ctx context.Context, exclusive bool, use func(*fileLog) (don
 }
 
 // apply makes an edit and returns the value that key holds afterwards.
-func (f *File) apply(ctx context.Context, key string, change edit, arguments ...[]byte) (value []byte, err error) {
-	if err := validate(ctx, key, arguments...); err != nil {
+func (f *File) apply(ctx context.Context, key string, change kv.Edit, arguments ...[]byte) (value []byte, err error) {
+	if err := kv.Validate(ctx, key, arguments...); err != nil {
 		return nil, err
 	}
 	err = f.with(ctx, true, func(l *fileLog) (bool, error) {
-		held, present := l.values[userPrefix+key]
+		held, present := l.values[kv.UserPrefix+key]
 		next, write, err := change(held, present)
 		if err == nil && write {
-			err = l.put(userPrefix+key, next)
+			err = l.put(kv.UserPrefix+key, next)
 		}
 		if err == nil {
 			value = next
@@ -95,17 +96,17 @@ func (f *File) apply(ctx context.Context, key string, change edit, arguments ...
 
 // Set implements [Store].
 func (f *File) Set(ctx context.Context, key string, value []byte) error {
-	_, err := f.apply(ctx, key, assign(value), value)
+	_, err := f.apply(ctx, key, kv.Assign(value), value)
 	return err
 }
 
 // Get implements [Store].
 func (f *File) Get(ctx context.Context, key string) (value []byte, err error) {
-	if err := validate(ctx, key); err != nil {
+	if err := kv.Validate(ctx, key); err != nil {
 		return nil, err
 	}
 	err = f.with(ctx, false, func(l *fileLog) (present bool, _ error) {
-		value, present = l.values[userPrefix+key]
+		value, present = l.values[kv.UserPrefix+key]
 		return present, nil
 	})
 	return bytes.Clone(value), err
@@ -114,7 +115,7 @@ func (f *File) Get(ctx context.Context, key string) (value []byte, err error) {
 // Add implements [Store].
 func (f *File) Add(ctx context.Context, key string, delta int64) (int64, error) {
 	var sum int64
-	if _, err := f.apply(ctx, key, increment(key, delta, &sum)); err != nil {
+	if _, err := f.apply(ctx, key, kv.Increment(key, delta, &sum)); err != nil {
 		return 0, err
 	}
 	return sum, nil
@@ -122,13 +123,13 @@ func (f *File) Add(ctx context.Context, key string, delta int64) (int64, error) 
 
 // CompareAndSet implements [Store].
 func (f *File) CompareAndSet(ctx context.Context, key string, expected, desired []byte) ([]byte, error) {
-	value, err := f.apply(ctx, key, swap(expected, desired), expected, desired)
+	value, err := f.apply(ctx, key, kv.Swap(expected, desired), expected, desired)
 	return bytes.Clone(value), err
 }
 
 // Wait implements [Store].
 func (f *File) Wait(ctx context.Context, keys ...string) error {
-	if err := validateKeys(ctx, keys...); err != nil {
+	if err := kv.ValidateKeys(ctx, keys...); err != nil {
 		return err
 	}
 	return f.with(ctx, false, func(l *fileLog) (bool, error) { return l.hasAll(keys), nil })
@@ -136,7 +137,7 @@ func (f *File) Wait(ctx context.Context, keys ...string) error {
 
 // Check implements [Store].
 func (f *File) Check(ctx context.Context, keys ...string) (all bool, err error) {
-	if err := validateKeys(ctx, keys...); err != nil {
+	if err := kv.ValidateKeys(ctx, keys...); err != nil {
 		return false, err
 	}
 	err = f.with(ctx, false, func(l *fileLog) (bool, error) {
@@ -148,14 +149,14 @@ func (f *File) Check(ctx context.Context, keys ...string) (all bool, err error) 
 
 // Delete implements [Store]. The file only grows, so this frees no room.
 func (f *File) Delete(ctx context.Context, key string) (present bool, err error) {
-	if err := validate(ctx, key); err != nil {
+	if err := kv.Validate(ctx, key); err != nil {
 		return false, err
 	}
 	err = f.with(ctx, true, func(l *fileLog) (bool, error) {
-		if _, present = l.values[userPrefix+key]; !present {
+		if _, present = l.values[kv.UserPrefix+key]; !present {
 			return true, nil
 		}
-		return true, l.write(appendRecord(nil, deletePrefix+userPrefix+key, nil))
+		return true, l.write(appendRecord(nil, deletePrefix+kv.UserPrefix+key, nil))
 	})
 	return present && err == nil, err
 }

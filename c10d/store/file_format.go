@@ -1,10 +1,13 @@
 package store
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 // A store file is a log in the format of PyTorch's FileStore. A record is a
@@ -25,8 +28,8 @@ const (
 var errCutOff = errors.New("the last record is cut off")
 
 func appendRecord(log []byte, key string, value []byte) []byte {
-	log = append(byteOrder.AppendUint32(log, uint32(len(key))), key...)
-	return append(byteOrder.AppendUint32(log, uint32(len(value))), value...)
+	log = append(binary.NativeEndian.AppendUint32(log, uint32(len(key))), key...)
+	return append(binary.NativeEndian.AppendUint32(log, uint32(len(value))), value...)
 }
 
 // contents is what the first size bytes of a log amount to.
@@ -40,14 +43,14 @@ func newContents() contents { return contents{values: map[string][]byte{}} }
 // replay applies the records that follow those seen so far, and keeps parts of log.
 func (c *contents) replay(log []byte) error {
 	for len(log) > 0 {
-		key, rest, err := cutField(log, len(deletePrefix+userPrefix)+maxKeyBytes)
+		key, rest, err := cutField(log, len(deletePrefix+kv.UserPrefix)+kv.MaxKeyBytes)
 		if err != nil {
 			return err
 		}
 		if len(key) == 0 {
 			return errors.New("a record has no key")
 		}
-		value, rest, err := cutField(rest, maxStoreBytes) // PyTorch puts no limit on a value in a file
+		value, rest, err := cutField(rest, kv.MaxStoreBytes) // PyTorch puts no limit on a value in a file
 		if err != nil {
 			return err
 		}
@@ -66,7 +69,7 @@ func cutField(log []byte, limit int) (field, rest []byte, err error) {
 	if len(log) < lengthBytes {
 		return nil, nil, errCutOff
 	}
-	length, log := byteOrder.Uint32(log), log[lengthBytes:]
+	length, log := binary.NativeEndian.Uint32(log), log[lengthBytes:]
 	if length > uint32(limit) {
 		return nil, nil, fmt.Errorf("a record has a field of %d bytes, at most %d", length, limit)
 	}
@@ -89,7 +92,7 @@ func (c *contents) appendCount(log []byte, key string, delta int) []byte {
 
 func (c *contents) hasAll(keys []string) bool {
 	for _, key := range keys {
-		if _, present := c.values[userPrefix+key]; !present {
+		if _, present := c.values[kv.UserPrefix+key]; !present {
 			return false
 		}
 	}

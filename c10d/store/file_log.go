@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/internal/flock"
+	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 const (
@@ -33,7 +35,7 @@ func openLog(ctx context.Context, path string) (*fileLog, error) {
 		if err != nil {
 			return nil, err
 		}
-		l := &fileLog{path: path, file: file, capacity: maxStoreBytes, contents: newContents()}
+		l := &fileLog{path: path, file: file, capacity: kv.MaxStoreBytes, contents: newContents()}
 		var joined bool
 		err = l.exclusively(ctx, func() error {
 			// The last user may have removed the file while we waited for the lock.
@@ -54,11 +56,11 @@ func openLog(ctx context.Context, path string) (*fileLog, error) {
 
 // retry calls try until it is done or fails, or ctx ends.
 func retry(ctx context.Context, try func() (done bool, err error)) error {
-	for pause := (backoff{limit: maxPollPause}); ; {
+	for pause := (timeouts.Backoff{Limit: maxPollPause}); ; {
 		if done, err := try(); done || err != nil {
 			return err
 		}
-		if err := pause.sleep(ctx); err != nil {
+		if err := pause.Sleep(ctx); err != nil {
 			return err
 		}
 	}
@@ -174,7 +176,7 @@ func (l *fileLog) refresh() error {
 		return fmt.Errorf("store file %s is not a regular file", l.path)
 	case info.Size() < l.size:
 		return fmt.Errorf("store file %s was truncated while in use", l.path)
-	case info.Size() > 2*maxStoreBytes:
+	case info.Size() > 2*kv.MaxStoreBytes:
 		return fmt.Errorf("%w: %s has %d bytes", ErrLimit, l.path, info.Size())
 	}
 	log := make([]byte, info.Size()-l.size)
@@ -199,7 +201,7 @@ func (l *fileLog) write(log []byte) error {
 func (l *fileLog) put(key string, value []byte) error {
 	record := appendRecord(nil, key, value)
 	if l.size+int64(len(record)) > int64(l.capacity) {
-		return errFull(l.capacity)
+		return kv.Full(l.capacity)
 	}
 	return l.write(record)
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 // crash drops f's descriptors and writes nothing, as the death of its process would.
@@ -90,8 +92,8 @@ func TestStaleFileThatPyTorchMayHoldIsRefused(t *testing.T) {
 
 func TestAValueOfPyTorchMayExceedOurLimit(t *testing.T) {
 	path := tempPath(t)
-	appendBytes(t, path, appendRecord(nil, "/large", make([]byte, maxValueBytes+1)))
-	assert.Len(t, get(t, openFile(t, path, 1), "large"), maxValueBytes+1)
+	appendBytes(t, path, appendRecord(nil, "/large", make([]byte, kv.MaxValueBytes+1)))
+	assert.Len(t, get(t, openFile(t, path, 1), "large"), kv.MaxValueBytes+1)
 }
 
 func TestAnotherKindOfFileIsRefusedAndUntouched(t *testing.T) {

@@ -1,6 +1,11 @@
 package store
 
-import "context"
+import (
+	"context"
+
+	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/tcpstore"
+)
 
 // Prefixed returns a view of s in which key stands for prefix + "/" + key,
 // as in PyTorch's PrefixStore.
@@ -28,21 +33,18 @@ func (p prefixed) CompareAndSet(ctx context.Context, key string, expected, desir
 }
 
 func (p prefixed) Wait(ctx context.Context, keys ...string) error {
-	return p.inner.Wait(ctx, prefixAll(p.prefix, keys)...)
+	return p.inner.Wait(ctx, kv.PrefixAll(p.prefix, keys)...)
 }
 
 func (p prefixed) Check(ctx context.Context, keys ...string) (bool, error) {
-	return p.inner.Check(ctx, prefixAll(p.prefix, keys)...)
+	return p.inner.Check(ctx, kv.PrefixAll(p.prefix, keys)...)
 }
 
 func (p prefixed) Delete(ctx context.Context, key string) (bool, error) {
 	return p.inner.Delete(ctx, p.prefix+key)
 }
 
-func prefixAll(prefix string, keys []string) []string {
-	full := make([]string, len(keys))
-	for i, key := range keys {
-		full[i] = prefix + key
-	}
-	return full
+// Watch implements [tcpstore.Watcher].
+func (p prefixed) Watch(ctx context.Context, key string, lastWill []byte) func() ([]byte, error) {
+	return tcpstore.Watch(ctx, p.inner, p.prefix+key, lastWill)
 }

@@ -2,19 +2,20 @@ package store
 
 import (
 	"context"
-	"errors"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 var (
 	// ErrLimit reports a key, value, call or store that is too large. The
 	// store stays usable.
-	ErrLimit = errors.New("store limit exceeded")
+	ErrLimit = kv.ErrLimit
 	// ErrLost reports that a store's server cannot be reached any more.
-	ErrLost = errors.New("lost the connection to the store")
+	ErrLost = kv.ErrLost
 	// ErrClosed reports a call on a store after, or during, its Close.
-	ErrClosed = errors.New("store is closed")
+	ErrClosed = kv.ErrClosed
 	// ErrToken reports a client and a server of which only one has a token, or whose tokens differ.
-	ErrToken = errors.New("store token mismatch")
+	ErrToken = kv.ErrToken
 )
 
 // Store is a key-value store that all ranks of a job can reach. Its methods

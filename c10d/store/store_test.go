@@ -15,6 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -38,8 +41,8 @@ func listen(t *testing.T) net.Listener {
 	return l
 }
 
-func startServer(t *testing.T, limits serverLimits, opts ...Option) *Server {
-	s := serve(listen(t), limits, opts...)
+func startServer(t *testing.T, opts ...Option) *Server {
+	s := Serve(listen(t), opts...)
 	t.Cleanup(func() { assert.NoError(t, s.Close()) })
 	return s
 }
@@ -100,7 +103,7 @@ var kinds = map[string]func(*testing.T) (a, b Store){
 		return openFile(t, path, 2), openFile(t, path, 2)
 	},
 	"tcp": func(t *testing.T) (a, b Store) {
-		s := startServer(t, defaultServerLimits)
+		s := startServer(t)
 		return dial(t, s), dial(t, s)
 	},
 }
@@ -272,16 +275,16 @@ func testContexts(t *testing.T, a, _ Store) {
 
 func testLimits(t *testing.T, a, b Store) {
 	ctx := within(t, testTimeout)
-	assertEveryCallFails(ctx, t, a, strings.Repeat("k", maxKeyBytes+1), ErrLimit)
-	require.ErrorIs(t, a.Set(ctx, "k", make([]byte, maxValueBytes+1)), ErrLimit)
-	require.ErrorIs(t, a.Wait(ctx, make([]string, maxKeysPerCall+1)...), ErrLimit)
+	assertEveryCallFails(ctx, t, a, strings.Repeat("k", kv.MaxKeyBytes+1), ErrLimit)
+	require.ErrorIs(t, a.Set(ctx, "k", make([]byte, kv.MaxValueBytes+1)), ErrLimit)
+	require.ErrorIs(t, a.Wait(ctx, make([]string, kv.MaxKeysPerCall+1)...), ErrLimit)
 
-	key := strings.Repeat("k", maxKeyBytes)
+	key := strings.Repeat("k", kv.MaxKeyBytes)
 	if p, ok := a.(prefixed); ok {
 		key = key[len(p.prefix+p.inner.(prefixed).prefix):]
 	}
-	require.NoError(t, a.Set(ctx, key, make([]byte, maxValueBytes)))
-	assert.Equal(t, maxValueBytes, len(get(t, b, key)))
+	require.NoError(t, a.Set(ctx, key, make([]byte, kv.MaxValueBytes)))
+	assert.Equal(t, kv.MaxValueBytes, len(get(t, b, key)))
 }
 
 func TestPrefixesKeepKeysApart(t *testing.T) {
@@ -291,14 +294,45 @@ func TestPrefixesKeepKeysApart(t *testing.T) {
 	assert.Equal(t, "v", get(t, s, "a/k"))
 }
 
+func TestATokenGuardsTheServer(t *testing.T) {
+	s := startServer(t, WithToken("secret"))
+	_, err := Dial(within(t, testTimeout), s.Addr().String())
+	require.ErrorIs(t, err, ErrToken)
+	set(t, dial(t, s, WithToken("secret")), "k", "v")
+}
+
+func TestAClosedServerIsLostToEveryCall(t *testing.T) {
+	s := startServer(t)
+	client := dial(t, s)
+	require.NoError(t, s.Close())
+	assertEveryCallFails(within(t, testTimeout), t, client, "k", ErrLost)
+}
+
+func TestALastWillPassesThroughPrefixesAndEmbedding(t *testing.T) {
+	s := startServer(t)
+	client := dial(t, s)
+	wait := tcpstore.Watch(t.Context(), Prefixed(struct{ *Client }{client}, "job"), "lost", []byte("dead"))
+	require.NoError(t, client.Close())
+	_, err := wait()
+	require.ErrorIs(t, err, ErrClosed)
+	assert.Equal(t, "dead", get(t, dial(t, s), "job/lost"))
+}
+
+func TestWatchIsAGetOnOtherStores(t *testing.T) {
+	s := NewMemory()
+	wait := tcpstore.Watch(t.Context(), Prefixed(s, "job"), "lost", []byte("ignored"))
+	require.NoError(t, s.Set(t.Context(), "job/lost", []byte("set")))
+	value, err := wait()
+	require.NoError(t, err)
+	assert.Equal(t, "set", string(value))
+}
+
 func TestFullStoreRefusesWritesAndGoesOn(t *testing.T) {
 	const capacity = 1000
-	limits := defaultServerLimits
-	limits.storeBytes = capacity
 	file := openFile(t, tempPath(t), 1)
 	file.log.capacity = capacity
 	for kind, s := range map[string]Store{
-		"memory": memory{newTable(capacity)}, "tcp": dial(t, startServer(t, limits)), "file": file,
+		"memory": memory{kv.NewTable(capacity)}, "file": file,
 	} {
 		t.Run(kind, func(t *testing.T) {
 			large := make([]byte, capacity/2)

@@ -10,10 +10,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/storeext"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -21,7 +20,7 @@ import (
 // themselves, and the launcher only reads their record, so nodes need not wait for each other.
 type elasticNode struct {
 	node
-	client *store.Client
+	client *tcpstore.Client
 	job    jobRecord
 	cores  int
 	kill   chan string
@@ -36,7 +35,7 @@ type elasticNode struct {
 	deserted bool
 }
 
-func runElastic(ctx context.Context, n node, client *store.Client, job jobRecord) error {
+func runElastic(ctx context.Context, n node, client *tcpstore.Client, job jobRecord) error {
 	if err := n.makeLogDir(job.RunID); err != nil {
 		return err
 	}
@@ -127,7 +126,7 @@ func (e *elasticNode) follow(ctx context.Context, stop context.CancelCauseFunc) 
 	var encoded []byte
 	for known := map[string]bool{}; ; {
 		var err error
-		if encoded, err = storeext.WaitChange(ctx, e.client, generation.RecordKey(e.job.RunID), encoded); err != nil {
+		if encoded, err = e.client.WaitChange(ctx, generation.RecordKey(e.job.RunID), encoded); err != nil {
 			return
 		}
 		record := e.note(encoded)
@@ -185,7 +184,7 @@ func (e *elasticNode) killNow(ctx context.Context, process string) {
 func (e *elasticNode) refresh() generation.Record {
 	ctx, cancel := context.WithTimeout(context.Background(), timeouts.Leave)
 	defer cancel()
-	encoded, _ := e.client.CompareAndSet(ctx, generation.RecordKey(e.job.RunID), []byte("-"), nil) // a read that does not wait
+	encoded, _ := e.client.Lookup(ctx, generation.RecordKey(e.job.RunID))
 	return e.note(encoded)
 }
 
@@ -214,7 +213,7 @@ func (e *elasticNode) nameOf(who generation.Identity) string {
 func (e *elasticNode) awaitOtherNodes(ctx context.Context) {
 	for record := e.refresh(); !record.Ended(); {
 		for _, m := range record.Members {
-			if _, err := storeext.WaitChange(ctx, e.client, generation.LeaseKey(e.job.RunID, m.Lease), []byte(storeext.Alive)); err != nil {
+			if _, err := e.client.WaitChange(ctx, generation.LeaseKey(e.job.RunID, m.Lease), []byte(tcpstore.Alive)); err != nil {
 				return
 			}
 		}

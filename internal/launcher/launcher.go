@@ -10,10 +10,9 @@ import (
 	"errors"
 	"regexp"
 
-	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/storeext"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 )
 
 // Run runs this node's ranks to their end. Pass its result to [ExitCode].
@@ -28,7 +27,7 @@ func Run(ctx context.Context, spec Spec) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	server, err := serveStore(ctx, &spec, store.WithToken(spec.token), storeext.OnProof(newProofLog(fail).record).(store.Option))
+	server, err := serveStore(ctx, &spec, tcpstore.Options{Token: spec.token, OnProof: newProofLog(fail).record})
 	if err != nil {
 		return causeOr(ctx, err)
 	}

@@ -7,8 +7,8 @@ import (
 	"net"
 	"syscall"
 
-	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -16,7 +16,7 @@ const loopback = "127.0.0.1"
 
 // serveStore returns nil unless this is node 0. It binds the port and keeps it, so that no other
 // job can take it in between. It fills in that port, and makes a node without a rank node 0 if it can serve.
-func serveStore(ctx context.Context, spec *Spec, opts ...store.Option) (*store.Server, error) {
+func serveStore(ctx context.Context, spec *Spec, options tcpstore.Options) (*tcpstore.Server, error) {
 	isOptional := spec.NodeRank == anyNodeRank && spec.isHost == nil
 	isTold := spec.NodeRank == anyNodeRank && spec.isHost != nil && *spec.isHost
 	if spec.NodeRank != 0 && !isOptional && !isTold {
@@ -37,7 +37,7 @@ func serveStore(ctx context.Context, spec *Spec, opts ...store.Option) (*store.S
 		return nil, fmt.Errorf("serve the store: %w", err)
 	}
 	spec.NodeRank, spec.MasterPort = 0, listener.Addr().(*net.TCPAddr).Port
-	return store.Serve(listener, opts...), nil
+	return tcpstore.Serve(listener, options), nil
 }
 
 func listen(ctx context.Context, spec Spec) (net.Listener, error) {

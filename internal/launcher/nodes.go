@@ -14,7 +14,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
 	"github.com/goc10d/goc10d/internal/rendezvous"
-	"github.com/goc10d/goc10d/internal/storeext"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -56,17 +56,17 @@ func (f *nodeFailure) ExitCode() int { return f.Code }
 type node struct {
 	Spec
 	store  store.Store
-	server *store.Server // on node 0 alone
+	server *tcpstore.Server // on node 0 alone
 }
 
-func runAmongNodes(ctx context.Context, spec Spec, server *store.Server) error {
+func runAmongNodes(ctx context.Context, spec Spec, server *tcpstore.Server) error {
 	timeout := spec.NodeTimeout
 	if server != nil {
 		timeout = timeouts.Request // the store is its own
 	}
 	joining, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	client, err := store.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)), store.WithToken(spec.token))
+	client, err := tcpstore.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)), tcpstore.Options{Token: spec.token})
 	switch {
 	case errors.Is(err, store.ErrToken):
 		return fmt.Errorf("%w: give all nodes the same %s, or none", err, rendezvous.TokenVariable)
@@ -162,7 +162,7 @@ func (n node) run(own context.Context, runID string) (err error) {
 	lastWill := nodeFailure{Node: n.NodeRank, Code: 1, Message: "its launcher died or was cut off"}
 	// The last will must stand while the ranks stop, so the watch outlasts own.
 	watching, endWatch := context.WithCancel(context.WithoutCancel(own))
-	awaitFailure := storeext.Watch(watching, n.store, failureKey, rendezvous.Encode(lastWill))
+	awaitFailure := tcpstore.Watch(watching, n.store, failureKey, rendezvous.Encode(lastWill))
 	var watchers sync.WaitGroup
 	watchers.Go(func() {
 		if failure, err := rendezvous.Decode[nodeFailure](awaitFailure()); err == nil {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/storeext"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 )
 
 // deservesRestart holds for a rank's failure, here or on another node, unless somebody has asked the job to stop.
@@ -23,14 +23,14 @@ func announceRestart(spec Spec, place placement, cause error) {
 	say("%v\nc10d: restart %d of %d", cause, place.restarts+1, spec.MaxRestarts)
 }
 
-func runAlone(ctx context.Context, spec Spec, server *store.Server, place placement) error {
+func runAlone(ctx context.Context, spec Spec, server *tcpstore.Server, place placement) error {
 	for ; ; place.restarts++ {
 		err := runRanks(ctx, spec, place)
 		if place.restarts == spec.MaxRestarts || !deservesRestart(ctx, err) {
 			return err
 		}
 		announceRestart(spec, place, err)
-		storeext.DeleteAllExcept(server, keyPrefix)
+		server.DeleteAllExcept(keyPrefix)
 	}
 }
 
@@ -66,7 +66,7 @@ func (n node) clearStore(ctx context.Context) error {
 	if n.server == nil {
 		return n.store.Wait(ctx, clearedKey)
 	}
-	storeext.DeleteAllExcept(n.server, keyPrefix)
+	n.server.DeleteAllExcept(keyPrefix)
 	return n.store.Set(ctx, clearedKey, nil)
 }
 

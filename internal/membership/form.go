@@ -19,7 +19,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/rendezvous"
-	"github.com/goc10d/goc10d/internal/storeext"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -79,7 +79,7 @@ func (r *Round) run(ctx context.Context, replaced string, connect func(context.C
 	var o outcome
 	var storeErr error
 	var watcher sync.WaitGroup
-	read := storeext.Watch(waits, r.keys.Store, outcomeKey, r.lastWill())
+	read := tcpstore.Watch(waits, r.keys.Store, outcomeKey, r.lastWill())
 	watcher.Go(func() { o, storeErr = r.awaitOutcome(ctx, waits, requests, fail, read) })
 	if cfg.FindLost != nil {
 		go func() { fail(pollForLoss(waits, cfg.FindLost)) }()

@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"crypto/hmac"
@@ -6,6 +6,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 // Every client opens with PyTorch's greeting, which ends in a ping. A server
@@ -24,33 +26,6 @@ const (
 
 	clientRole, serverRole = "client", "server"
 )
-
-// An Option configures [Serve] or [Dial].
-type Option func(*options)
-
-type options struct {
-	token   token
-	onProof *func(pid int, proved bool) // a pointer keeps options comparable
-}
-
-// WithToken makes a server admit only clients that prove they hold the token,
-// and a client accept only such a server. The token is never sent, and the
-// traffic is not encrypted. PyTorch has no tokens. An empty one is none.
-func WithToken(secret string) Option { return func(o *options) { o.token = token(secret) } }
-
-// onProof makes a server that has a token call report for each client that it asks to prove it.
-// The process id is the client's own claim. Calls may be concurrent, and delay that client alone.
-func onProof(report func(pid int, proved bool)) Option {
-	return func(o *options) { o.onProof = &report }
-}
-
-func newOptions(opts []Option) options {
-	o := options{onProof: new(func(int, bool) {})}
-	for _, opt := range opts {
-		opt(&o)
-	}
-	return o
-}
 
 type token string
 
@@ -71,11 +46,11 @@ func (c *clientConn) greet(t token) {
 	switch echo := c.send(message{opValidate}.u32(magic).u8(opPing).u32(ping)).u32(); {
 	case c.in.err != nil, echo == ping && t == "":
 	case echo == ping:
-		c.in.err = fmt.Errorf("%w: the server cannot check a token, as it is PyTorch's or was started without one", ErrToken)
+		c.in.err = fmt.Errorf("%w: the server cannot check a token, as it is PyTorch's or was started without one", kv.ErrToken)
 	case echo != ^ping:
 		c.in.err = errNotAStore
 	case t == "":
-		c.in.err = fmt.Errorf("%w: the server asks for a token, and this process has none", ErrToken)
+		c.in.err = fmt.Errorf("%w: the server asks for a token, and this process has none", kv.ErrToken)
 	default:
 		c.prove(t)
 	}
@@ -85,10 +60,10 @@ func (c *clientConn) prove(t token) {
 	theirs, ours := c.in.fixed(challengeBytes), newChallenge()
 	in := c.send(slices.Concat(message{opProve}, ours, t.proof(clientRole, theirs, ours)))
 	if reply := in.u8(); in.err == nil && reply != replyReady {
-		in.err = fmt.Errorf("%w: the server holds another token", ErrToken)
+		in.err = fmt.Errorf("%w: the server holds another token", kv.ErrToken)
 	}
 	if proof := in.fixed(sha256.Size); in.err == nil && !hmac.Equal(proof, t.proof(serverRole, theirs, ours)) {
-		in.err = fmt.Errorf("%w: the server did not prove that it holds the token", ErrToken)
+		in.err = fmt.Errorf("%w: the server did not prove that it holds the token", kv.ErrToken)
 	}
 }
 
@@ -99,7 +74,9 @@ func (c *serverConn) authenticate(t token) (admission message, ok bool) {
 		return nil, false
 	}
 	echo, ours := c.in.u32(), newChallenge()
-	defer func() { (*c.server.onProof)(int(echo&^pingMark), ok) }()
+	if report := c.server.options.OnProof; report != nil {
+		defer func() { report(int(echo&^pingMark), ok) }()
+	}
 	if c.in.err != nil || c.send(append(message{}.u32(^echo), ours...)) != nil || c.in.u8() != opProve {
 		return nil, false
 	}

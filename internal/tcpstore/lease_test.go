@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"context"
@@ -8,22 +8,22 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/goc10d/goc10d/internal/storeext"
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 func TestALeaseEndsWithItsClientAndLeavesNothing(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	holder, observer := dial(t, s), dial(t, s)
-	revoke, err := holder.keepAlive(t.Context(), "lease", time.Hour)
+	revoke, err := holder.KeepAlive(t.Context(), "lease", time.Hour)
 	require.NoError(t, err)
 	defer revoke()
-	assert.Equal(t, storeext.Alive, get(t, observer, "lease"))
+	assert.Equal(t, Alive, get(t, observer, "lease"))
 
 	require.NoError(t, holder.Close())
-	value, err := observer.waitChange(t.Context(), "lease", []byte(storeext.Alive))
+	value, err := observer.WaitChange(t.Context(), "lease", []byte(Alive))
 	require.NoError(t, err)
 	assert.Empty(t, value)
-	assert.Empty(t, s.table.keys())
+	assert.Empty(t, s.table.Keys())
 }
 
 func TestALeaseEndsInSilence(t *testing.T) {
@@ -33,17 +33,17 @@ func TestALeaseEndsInSilence(t *testing.T) {
 	conn := rawConn(t, s, greeting().u8(opSet).key(leasePrefix+"/lease").value([]byte("100000000")).u8(opPing).u32(1))
 	_, err := conn.Read(make([]byte, 4))
 	require.NoError(t, err)
-	_, err = dial(t, s).waitChange(t.Context(), "lease", []byte(storeext.Alive))
+	_, err = dial(t, s).WaitChange(t.Context(), "lease", []byte(Alive))
 	require.NoError(t, err)
 	assert.GreaterOrEqual(t, time.Since(start), ttl)
 }
 
 func TestBadLeasesAreRefused(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
-	_, err := dial(t, s).keepAlive(t.Context(), "lease", time.Microsecond)
-	require.ErrorIs(t, err, ErrLimit)
+	_, err := dial(t, s).KeepAlive(t.Context(), "lease", time.Microsecond)
+	require.ErrorIs(t, err, kv.ErrLimit)
 	assertDropped(t, rawConn(t, s, greeting().u8(opSet).key(leasePrefix+"/lease").value([]byte("soon"))))
-	assert.Empty(t, s.table.keys())
+	assert.Empty(t, s.table.Keys())
 }
 
 func TestWaitChangePassesOverTheSameValue(t *testing.T) {
@@ -52,16 +52,16 @@ func TestWaitChangePassesOverTheSameValue(t *testing.T) {
 	set(t, c, "key", "old")
 	var value []byte
 	changed := background(func() (err error) {
-		value, err = c.waitChange(t.Context(), "key", []byte("old"))
+		value, err = c.WaitChange(t.Context(), "key", []byte("old"))
 		return err
 	})
-	eventually(t, func() bool { return s.table.watched() == 1 })
+	eventually(t, func() bool { return s.table.Watched() == 1 })
 	set(t, c, "key", "old")
 	set(t, c, "key", "new")
 	require.NoError(t, <-changed)
 	assert.Equal(t, "new", string(value))
 
-	_, err := c.waitChange(within(t, 10*time.Millisecond), "absent", nil)
+	_, err := c.WaitChange(within(t, 10*time.Millisecond), "absent", nil)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
-	eventually(t, func() bool { return s.table.watched() == 0 })
+	eventually(t, func() bool { return s.table.Watched() == 0 })
 }

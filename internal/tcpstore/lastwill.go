@@ -1,6 +1,10 @@
-package store
+package tcpstore
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/goc10d/goc10d/internal/kv"
+)
 
 // willPrefix marks the Set that makes a last will and the Delete that revokes it.
 // To PyTorch's server they are ordinary requests, on a key that nobody reads.
@@ -39,7 +43,7 @@ func (c *serverConn) dropLastWill() {
 func (c *serverConn) executeLastWill() {
 	// A server that is closing has ended the connection itself.
 	if c.lastWill != nil && !c.server.isClosed() {
-		_, _ = c.table.apply(c.lastWill.key, swap(nil, c.lastWill.value)) // a full store has nobody to tell
+		_, _ = c.table.Apply(c.lastWill.key, kv.Swap(nil, c.lastWill.value)) // a full store has nobody to tell
 	}
 	c.dropLastWill()
 }

@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"errors"
@@ -53,7 +53,7 @@ func TestDialRefusesAnOldServerAtOnce(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := Dial(within(t, 10*time.Second), listenWith(t, server))
+			_, err := Dial(within(t, 10*time.Second), listenWith(t, server), Options{})
 			require.ErrorIs(t, err, errors.ErrUnsupported)
 			assert.ErrorContains(t, err, "PyTorch 2.5 or later")
 		})
@@ -78,7 +78,7 @@ func TestDialWaitsForTheBackEndOfAProxy(t *testing.T) {
 			}()
 			_, _ = io.Copy(conn, back)
 		})
-		client, err := Dial(within(t, testTimeout), proxy)
+		client, err := Dial(within(t, testTimeout), proxy, Options{})
 		require.NoError(t, err, "up after %d connections", up)
 		require.NoError(t, client.Close())
 	}
@@ -96,7 +96,7 @@ func TestDialWaitsOutAServerThatEndsBeforeItAnswersAPing(t *testing.T) {
 			_, _ = conn.Write(message{}.u32(in.u32()))
 		}
 	})
-	client, err := Dial(within(t, testTimeout), address)
+	client, err := Dial(within(t, testTimeout), address, Options{})
 	require.NoError(t, err)
 	<-ended
 	assert.NoError(t, client.Close())

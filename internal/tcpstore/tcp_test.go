@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"context"
@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 func greeting() message { return message{opValidate}.u32(magic) }
@@ -39,12 +41,6 @@ func eventually(t *testing.T, condition func() bool) {
 	require.Eventually(t, condition, testTimeout, time.Millisecond)
 }
 
-func (t *table) watched() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(t.watches)
-}
-
 func TestJunkDropsOnlyItsConnection(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	client := dial(t, s)
@@ -55,16 +51,38 @@ func TestJunkDropsOnlyItsConnection(t *testing.T) {
 		"wrong magic":     message{opValidate}.u32(magic + 1),
 		"no greeting":     message{opSet}.key("/later").value(nil),
 		"unknown request": greeting().u8(200),
-		"long key":        greeting().u8(opGet).count(maxKeyBytes + 2),
+		"long key":        greeting().u8(opGet).count(kv.MaxKeyBytes + 2),
 		"huge value":      greeting().u8(opSet).key("/later").i64(1 << 60),
 		"negative length": greeting().u8(opSet).i64(-1),
-		"too many keys":   greeting().u8(opWait).count(maxKeysPerCall + 1),
+		"too many keys":   greeting().u8(opWait).count(kv.MaxKeysPerCall + 1),
 	} {
 		t.Run(name, func(t *testing.T) { assertDropped(t, rawConn(t, s, junk)) })
 	}
 	assert.False(t, has(t, client, "later"))
 	set(t, client, "later", "v")
 	assert.NoError(t, <-waited)
+}
+
+func TestAFullServerRefusesWritesAndGoesOn(t *testing.T) {
+	limits := defaultServerLimits
+	limits.storeBytes = 1000
+	client, large := dial(t, startServer(t, limits)), make([]byte, 500)
+	require.NoError(t, client.Set(t.Context(), "first", large))
+	require.ErrorIs(t, client.Set(t.Context(), "second", large), kv.ErrLimit)
+	set(t, client, "small", "fits")
+	_, err := client.Delete(t.Context(), "first")
+	require.NoError(t, err)
+	assert.NoError(t, client.Set(t.Context(), "second", large))
+}
+
+func TestLookupDoesNotWait(t *testing.T) {
+	client := dial(t, startServer(t, defaultServerLimits))
+	set(t, client, "k", "v")
+	for key, want := range map[string]string{"k": "v", "absent": ""} {
+		value, err := client.Lookup(within(t, testTimeout), key)
+		require.NoError(t, err)
+		assert.Equal(t, want, string(value))
+	}
 }
 
 func TestSilentConnectionIsDropped(t *testing.T) {
@@ -104,12 +122,12 @@ func TestAbandonedWaitsLeaveNothingInTheServer(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	client := dial(t, s)
 	waited := background(func() error { return client.Wait(ctx, "b") })
-	eventually(t, func() bool { return s.table.watched() == 2 })
+	eventually(t, func() bool { return s.table.Watched() == 2 })
 
 	cancel()
 	require.ErrorIs(t, <-waited, context.Canceled)
 	require.NoError(t, conn.Close())
-	eventually(t, func() bool { return s.table.watched() == 0 && s.requestBytes.Load() == 0 })
+	eventually(t, func() bool { return s.table.Watched() == 0 && s.requestBytes.Load() == 0 })
 }
 
 func TestCancellationRacingWithTheKeyKeepsRepliesInStep(t *testing.T) {
@@ -180,7 +198,7 @@ func TestShutdownEndsWithItsContext(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	client := dial(t, s)
 	require.ErrorIs(t, s.Shutdown(within(t, brief)), context.DeadlineExceeded)
-	assertEveryCallFails(within(t, testTimeout), t, client, "k", ErrLost)
+	assert.ErrorIs(t, client.Set(within(t, testTimeout), "k", nil), kv.ErrLost)
 }
 
 func TestLostServerEndsPendingCalls(t *testing.T) {
@@ -188,10 +206,10 @@ func TestLostServerEndsPendingCalls(t *testing.T) {
 	client := dial(t, s)
 	ctx := within(t, testTimeout)
 	waited := background(func() error { return client.Wait(ctx, "never") })
-	eventually(t, func() bool { return s.table.watched() == 1 })
+	eventually(t, func() bool { return s.table.Watched() == 1 })
 	require.NoError(t, s.Close())
 	err := <-waited
-	require.ErrorIs(t, err, ErrLost)
+	require.ErrorIs(t, err, kv.ErrLost)
 	assert.ErrorContains(t, err, s.Addr().String())
 }
 
@@ -212,7 +230,7 @@ func answerOnce(t *testing.T, l net.Listener, reply message) {
 func TestCallsToAFrozenServerEndWithTheirContext(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, message{}.u32(ping))
-	client, err := Dial(within(t, testTimeout), l.Addr().String())
+	client, err := Dial(within(t, testTimeout), l.Addr().String(), Options{})
 	require.NoError(t, err)
 	for range 2 { // on the first connection, then on one that is never greeted
 		require.ErrorIs(t, client.Set(within(t, brief), "k", nil), context.DeadlineExceeded)
@@ -232,13 +250,13 @@ func TestAnEmptyListOfKeysIsNotSent(t *testing.T) {
 func TestDialRefusesAnotherProtocol(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, message("HTTP/1.1 400 Bad Request\r\n"))
-	_, err := Dial(within(t, testTimeout), l.Addr().String())
+	_, err := Dial(within(t, testTimeout), l.Addr().String(), Options{})
 	assert.ErrorIs(t, err, errNotAStore)
 }
 
 func TestDialGivesUpOnSilence(t *testing.T) {
 	address := listen(t).Addr().String()
-	_, err := Dial(within(t, brief), address)
+	_, err := Dial(within(t, brief), address, Options{})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, err, address)
 }
@@ -246,7 +264,7 @@ func TestDialGivesUpOnSilence(t *testing.T) {
 func TestDialRefusesAMalformedAddressAtOnce(t *testing.T) {
 	for _, address := range []string{"127.0.0.1", "127.0.0.1:", "127.0.0.1:70000"} {
 		ctx := within(t, testTimeout)
-		_, err := Dial(ctx, address)
+		_, err := Dial(ctx, address, Options{})
 		require.ErrorContains(t, err, address)
 		require.NoError(t, ctx.Err())
 	}
@@ -256,7 +274,7 @@ func TestDialRetriesUntilTheServerIsUp(t *testing.T) {
 	l := listen(t)
 	ctx := within(t, testTimeout)
 	dialed := background(func() error {
-		client, err := Dial(ctx, l.Addr().String())
+		client, err := Dial(ctx, l.Addr().String(), Options{})
 		if err != nil {
 			return err
 		}
@@ -265,7 +283,7 @@ func TestDialRetriesUntilTheServerIsUp(t *testing.T) {
 	conn, err := l.Accept()
 	require.NoError(t, err)
 	require.NoError(t, conn.Close())
-	s := Serve(l)
+	s := Serve(l, Options{})
 	assert.NoError(t, <-dialed)
 	assert.NoError(t, s.Close())
 }

@@ -1,10 +1,12 @@
-package store
+package tcpstore
 
 import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 func TestDeleteAllExceptFreesWhatItDeletes(t *testing.T) {
@@ -13,10 +15,10 @@ func TestDeleteAllExceptFreesWhatItDeletes(t *testing.T) {
 	require.NoError(t, client.Set(t.Context(), "kept/key", []byte("value")))
 	require.NoError(t, client.Set(t.Context(), "other/kept/key", []byte("value")))
 	require.NoError(t, client.Announce(t.Context()))
-	require.NoError(t, s.table.push("/kept/queue", []byte("value")))
+	require.NoError(t, s.table.Push("/kept/queue", []byte("value")))
 
-	s.deleteAllExcept("kept/")
-	assert.Equal(t, []string{"/kept/key"}, s.table.keys())
-	assert.Zero(t, s.table.queueLen("/kept/queue"))
-	assert.Equal(t, footprint("/kept/key", []byte("value")), s.table.used)
+	s.DeleteAllExcept("kept/")
+	assert.Equal(t, []string{"/kept/key"}, s.table.Keys())
+	assert.Zero(t, s.table.QueueLen("/kept/queue"))
+	assert.Equal(t, kv.EntryOverhead+len("/kept/key"+"value"), s.table.Used())
 }

@@ -1,9 +1,11 @@
-package store
+package tcpstore
 
 import (
 	"encoding/binary"
 	"fmt"
 	"io"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 // The wire format is that of PyTorch's TCPStore. A request is an opcode and its
@@ -100,7 +102,7 @@ func (d *decoder) count(limit int) int {
 func (d *decoder) bytes(limit int) []byte {
 	n := d.count(limit)
 	if d.err == nil && d.reserve != nil {
-		d.err = d.reserve(entryOverhead + n)
+		d.err = d.reserve(kv.EntryOverhead + n)
 	}
 	if d.err != nil {
 		return nil
@@ -108,12 +110,12 @@ func (d *decoder) bytes(limit int) []byte {
 	return d.fixed(n)
 }
 
-func (d *decoder) value() []byte { return d.bytes(maxValueBytes) }
-func (d *decoder) key() string   { return string(d.bytes(len(userPrefix) + maxKeyBytes)) }
+func (d *decoder) value() []byte { return d.bytes(kv.MaxValueBytes) }
+func (d *decoder) key() string   { return string(d.bytes(len(kv.UserPrefix) + kv.MaxKeyBytes)) }
 
 func (d *decoder) keys() []string {
 	var keys []string
-	for n := d.count(maxKeysPerCall); n > 0 && d.err == nil; n-- {
+	for n := d.count(kv.MaxKeysPerCall); n > 0 && d.err == nil; n-- {
 		keys = append(keys, d.key())
 	}
 	return keys
@@ -144,7 +146,7 @@ func (d *decoder) request() (request, error) {
 	case opCheck, opWait, opMultiGet:
 		r.keys = d.keys()
 	case opMultiSet:
-		for n := d.count(maxKeysPerCall); n > 0 && d.err == nil; n-- {
+		for n := d.count(kv.MaxKeysPerCall); n > 0 && d.err == nil; n-- {
 			r.keys, r.values = append(r.keys, d.key()), append(r.values, d.value())
 		}
 	default:

@@ -1,4 +1,4 @@
-package store
+package kv
 
 import (
 	"bytes"
@@ -6,15 +6,17 @@ import (
 	"strconv"
 )
 
-// An edit is an atomic change to one key. It gets the value held, which it
+// An Edit is an atomic change to one key. It gets the value held, which it
 // must not alter, and returns the value to hold and whether to store it.
-type edit func(held []byte, present bool) (next []byte, write bool, err error)
+type Edit func(held []byte, present bool) (next []byte, write bool, err error)
 
-func assign(value []byte) edit {
+// Assign stores value.
+func Assign(value []byte) Edit {
 	return func([]byte, bool) ([]byte, bool, error) { return value, true, nil }
 }
 
-func swap(expected, desired []byte) edit {
+// Swap stores desired if the key holds expected. An absent key counts as empty.
+func Swap(expected, desired []byte) Edit {
 	return func(held []byte, _ bool) ([]byte, bool, error) {
 		if bytes.Equal(held, expected) {
 			return desired, true, nil
@@ -23,8 +25,8 @@ func swap(expected, desired []byte) edit {
 	}
 }
 
-// increment leaves the new count in sum. Counters are decimal text, as in PyTorch.
-func increment(key string, delta int64, sum *int64) edit {
+// Increment leaves the new count in sum. Counters are decimal text, as in PyTorch.
+func Increment(key string, delta int64, sum *int64) Edit {
 	return func(held []byte, present bool) ([]byte, bool, error) {
 		var count int64
 		if present {

@@ -1,29 +1,31 @@
-package store
+package tcpstore
 
 import (
 	"bytes"
 	"context"
 	"crypto/sha256"
 	"strings"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 // changePrefix marks a wait for a key to change. The digest of the old value follows, and then the key.
 const changePrefix = "goc10d/change/"
 
-// waitChange returns the value under key once it differs from old. An absent key counts as empty.
+// WaitChange returns the value under key once it differs from old. An absent key counts as empty.
 // A value that is replaced and restored at once may go unnoticed. On PyTorch's server it waits until ctx ends.
-func (c *Client) waitChange(ctx context.Context, key string, old []byte) ([]byte, error) {
+func (c *Client) WaitChange(ctx context.Context, key string, old []byte) ([]byte, error) {
 	digest := sha256.Sum256(old)
-	request := changePrefix + string(digest[:]) + userPrefix + key
+	request := changePrefix + string(digest[:]) + kv.UserPrefix + key
 	for {
-		if err := validate(ctx, request); err != nil {
+		if err := kv.Validate(ctx, request); err != nil {
 			return nil, err
 		}
 		value, err := call(ctx, c.pool, nil, func(conn *clientConn) []byte {
 			if !conn.wait(ctx, request) {
 				return old
 			}
-			return conn.send(message{opGet}.key(userPrefix + key)).value()
+			return conn.send(message{opGet}.key(kv.UserPrefix + key)).value()
 		})
 		if err != nil || !bytes.Equal(value, old) {
 			return value, err
@@ -44,11 +46,11 @@ func (c *serverConn) startWaitChange(r request) bool {
 	c.startWait(func(ctx context.Context) error {
 		// Digests are taken outside the table's lock, since a value may be large.
 		for {
-			held := c.table.lookup(key)
+			held := c.table.Lookup(key)
 			if sha256.Sum256(held) != old {
 				return nil
 			}
-			if _, err := c.table.awaitAny(ctx, key, func(value []byte) bool { return !bytes.Equal(value, held) }); err != nil {
+			if _, err := c.table.AwaitAny(ctx, key, func(value []byte) bool { return !bytes.Equal(value, held) }); err != nil {
 				return err
 			}
 		}

@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"context"
@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/storeext"
+	"github.com/goc10d/goc10d/internal/kv"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -22,23 +22,26 @@ const (
 	minTTL   = 10 * time.Millisecond
 )
 
-// keepAlive sets key, and keeps it set until revoke is called, the client is closed, this process
+// Alive is the value of a key from [Client.KeepAlive].
+const Alive = "alive"
+
+// KeepAlive sets key, and keeps it set until revoke is called, the client is closed, this process
 // dies, or the server has not heard from it for ttl. The server then deletes the key, for good.
 // The context governs this call only. PyTorch's server gives [errors.ErrUnsupported].
-func (c *Client) keepAlive(ctx context.Context, key string, ttl time.Duration) (revoke func(), _ error) {
-	if err := validate(ctx, leasePrefix+key); err != nil {
+func (c *Client) KeepAlive(ctx context.Context, key string, ttl time.Duration) (revoke func(), _ error) {
+	if err := kv.Validate(ctx, leasePrefix+key); err != nil {
 		return nil, err
 	}
 	if ttl < minTTL {
-		return nil, fmt.Errorf("%w: a lease lasts at least %v, not %v", ErrLimit, minTTL, ttl)
+		return nil, fmt.Errorf("%w: a lease lasts at least %v, not %v", kv.ErrLimit, minTTL, ttl)
 	}
 	conn, err := c.pool.connect(ctx) // its own, since the lease ends with it
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	request := message{opSet}.key(leasePrefix + userPrefix + key).value(strconv.AppendInt(nil, int64(ttl), 10))
-	granted := conn.send(request.u8(opCheck).keys([]string{userPrefix + key})).u8() == replyReady
+	request := message{opSet}.key(leasePrefix + kv.UserPrefix + key).value(strconv.AppendInt(nil, int64(ttl), 10))
+	granted := conn.send(request.u8(opCheck).keys([]string{kv.UserPrefix + key})).u8() == replyReady
 	switch {
 	case !stop():
 		err = ctx.Err()
@@ -89,7 +92,7 @@ func (c *serverConn) updateLease(r request) (taken bool, _ error) {
 	if err != nil || time.Duration(ttl) < minTTL || c.lease != nil {
 		return false, errors.New("malformed lease")
 	}
-	if _, err := c.table.apply(key, assign([]byte(storeext.Alive))); err != nil {
+	if _, err := c.table.Apply(key, kv.Assign([]byte(Alive))); err != nil {
 		return false, err
 	}
 	open, hangUp := context.WithCancel(context.Background())
@@ -104,7 +107,7 @@ func (c *serverConn) updateLease(r request) (taken bool, _ error) {
 			continue
 		}
 		if !c.server.isClosed() { // else the client is not at fault
-			c.table.remove(key)
+			c.table.Remove(key)
 		}
 	})
 	return true, nil

@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/goc10d/goc10d/internal/kv"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -91,18 +92,18 @@ func (p *pool) use(ctx context.Context, refusal error, exchange func(*clientConn
 }
 
 func (p *pool) lost(cause error) error {
-	return fmt.Errorf("%w at %s: %w", ErrLost, p.address, cause)
+	return fmt.Errorf("%w at %s: %w", kv.ErrLost, p.address, cause)
 }
 
 // acquire waits a little if the process is out of descriptors: a call whose
 // context has just ended is about to release its connection.
 func (p *pool) acquire(ctx context.Context) (*clientConn, error) {
-	for since, pause := time.Now(), (backoff{limit: maxPollPause}); ; {
+	for since, pause := time.Now(), (timeouts.Backoff{Limit: acceptPause}); ; {
 		if c := p.takeIdle(); c != nil {
 			return c, nil
 		}
 		c, err := p.connect(ctx)
-		if !outOfDescriptors(err) || time.Since(since) >= timeouts.Poll || pause.sleep(ctx) != nil {
+		if !outOfDescriptors(err) || time.Since(since) >= timeouts.Poll || pause.Sleep(ctx) != nil {
 			return c, err
 		}
 	}
@@ -154,7 +155,7 @@ func (p *pool) close() error {
 	defer p.calls.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stop(ErrClosed)
+	p.stop(kv.ErrClosed)
 	var err error
 	for _, c := range p.idle {
 		err = errors.Join(err, c.Close())

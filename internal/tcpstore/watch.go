@@ -1,39 +1,48 @@
-package store
+package tcpstore
 
 import (
 	"context"
 
+	"github.com/goc10d/goc10d/internal/kv"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
-// getWithWill starts a [Store.Get] of key under ctx. The caller must call wait once, for the result.
+// Watch starts a Get of key under ctx. The caller must call wait once, for the result.
 //
-// From the return of getWithWill until that of wait, a last will stands: if this
+// From the return of Watch until that of wait, a last will stands: if this
 // process dies or closes its [Client], a [Server] stores lastWill under key,
 // unless key is set already. So processes that watch one key learn of each
 // other's death. Other stores, and PyTorch's server, ignore a last will.
-func getWithWill(ctx context.Context, s Store, key string, lastWill []byte) (wait func() ([]byte, error)) {
-	if w, ok := s.(watcher); ok && lastWill != nil {
-		return w.watch(ctx, key, lastWill)
+func Watch(ctx context.Context, s Getter, key string, lastWill []byte) (wait func() ([]byte, error)) {
+	if lastWill != nil {
+		switch s := s.(type) {
+		case Watcher:
+			return s.Watch(ctx, key, lastWill)
+		case Wrapper:
+			return s.unwrap().Watch(ctx, key, lastWill)
+		}
 	}
 	return func() ([]byte, error) { return s.Get(ctx, key) }
 }
 
-type watcher interface {
-	watch(ctx context.Context, key string, lastWill []byte) (wait func() ([]byte, error))
+// A Getter is any store.
+type Getter interface {
+	Get(ctx context.Context, key string) ([]byte, error)
 }
 
-func (p prefixed) watch(ctx context.Context, key string, lastWill []byte) func() ([]byte, error) {
-	return getWithWill(ctx, p.inner, p.prefix+key, lastWill)
+// A Watcher is a store that can pass a last will on to a [Server].
+type Watcher interface {
+	Watch(ctx context.Context, key string, lastWill []byte) (wait func() ([]byte, error))
 }
 
-func (c *Client) watch(ctx context.Context, key string, lastWill []byte) func() ([]byte, error) {
+// Watch implements [Watcher].
+func (c *Client) Watch(ctx context.Context, key string, lastWill []byte) func() ([]byte, error) {
 	var value []byte
-	err := validate(ctx, willPrefix+key, lastWill)
+	err := kv.Validate(ctx, willPrefix+key, lastWill)
 	if err != nil {
 		return func() ([]byte, error) { return nil, err }
 	}
-	key = userPrefix + key
+	key = kv.UserPrefix + key
 	stands, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)

@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"bytes"
@@ -12,15 +12,17 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 const secret = "a secret of the job"
 
 func TestTokenAdmitsItsHoldersOnEveryConnection(t *testing.T) {
-	s := startServer(t, defaultServerLimits, WithToken(secret))
-	client := dial(t, s, WithToken(secret))
+	s := startServer(t, defaultServerLimits, Options{Token: secret})
+	client := dial(t, s, Options{Token: secret})
 	waited := background(func() error { return client.Wait(t.Context(), "k") })
-	eventually(t, func() bool { return s.table.watched() == 1 })
+	eventually(t, func() bool { return s.table.Watched() == 1 })
 	set(t, client, "k", "v")
 	assert.NoError(t, <-waited)
 }
@@ -31,13 +33,13 @@ func TestTokenMismatchesAreNotRetried(t *testing.T) {
 		"this process has none": {secret, ""},
 		"cannot check a token":  {"", secret},
 	} {
-		s := startServer(t, defaultServerLimits, WithToken(c.server))
+		s := startServer(t, defaultServerLimits, Options{Token: c.server})
 		ctx := within(t, testTimeout)
-		_, err := Dial(ctx, s.Addr().String(), WithToken(c.client))
-		require.ErrorIs(t, err, ErrToken)
+		_, err := Dial(ctx, s.Addr().String(), Options{Token: c.client})
+		require.ErrorIs(t, err, kv.ErrToken)
 		assert.ErrorContains(t, err, want)
 		assert.NoError(t, ctx.Err())
-		set(t, dial(t, s, WithToken(c.server)), "k", "v")
+		set(t, dial(t, s, Options{Token: c.server}), "k", "v")
 	}
 }
 
@@ -67,9 +69,9 @@ func (c recordedConn) Read(b []byte) (int, error) {
 }
 
 // recordAdd returns a server, and what a client sent it to add 1 to "n".
-func recordAdd(t *testing.T, opts ...Option) (*Server, []byte) {
+func recordAdd(t *testing.T, opts ...Options) (*Server, []byte) {
 	l := &recording{Listener: listen(t)}
-	s := Serve(l, opts...)
+	s := Serve(l, optional(opts))
 	t.Cleanup(func() { assert.NoError(t, s.Close()) })
 	_, err := dial(t, s, opts...).Add(t.Context(), "n", 1)
 	require.NoError(t, err)
@@ -83,29 +85,29 @@ func TestTokenCostsOneRequestAndIsNotSent(t *testing.T) {
 	_, plain := recordAdd(t)
 	assert.Equal(t, []byte(slices.Concat(hello, add)), plain)
 
-	_, guarded := recordAdd(t, WithToken(secret))
+	_, guarded := recordAdd(t, Options{Token: secret})
 	assert.Len(t, guarded, len(plain)+1+challengeBytes+sha256.Size)
 	assert.NotContains(t, string(guarded), secret)
 }
 
 func TestRecordedProofDoesNotWorkTwice(t *testing.T) {
-	s, recorded := recordAdd(t, WithToken(secret))
+	s, recorded := recordAdd(t, Options{Token: secret})
 	_, _ = io.ReadAll(rawConn(t, s, recorded)) // until the server hangs up, or resets
-	assert.Equal(t, "1", get(t, dial(t, s, WithToken(secret)), "n"))
+	assert.Equal(t, "1", get(t, dial(t, s, Options{Token: secret}), "n"))
 }
 
 func TestClientRefusesAServerThatOnlyClaimsTheToken(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, slices.Concat(message{}.u32(^ping), newChallenge(), message{replyReady}, make([]byte, sha256.Size)))
-	_, err := Dial(within(t, testTimeout), l.Addr().String(), WithToken(secret))
+	_, err := Dial(within(t, testTimeout), l.Addr().String(), Options{Token: secret})
 	assert.ErrorContains(t, err, "did not prove")
 }
 
 func TestStrangersUseUpNoLimit(t *testing.T) {
 	limits := defaultServerLimits
 	limits.connections, limits.strangers, limits.greeting = 1, 2, 2*testTimeout
-	s := startServer(t, limits, WithToken(secret))
-	assertDropped(t, rawConn(t, s, greeting().u8(opSet).key("/k").count(maxValueBytes)))
+	s := startServer(t, limits, Options{Token: secret})
+	assertDropped(t, rawConn(t, s, greeting().u8(opSet).key("/k").count(kv.MaxValueBytes)))
 	assert.Zero(t, s.requestBytes.Load())
 
 	oldest := rawConn(t, s, greeting())
@@ -113,17 +115,17 @@ func TestStrangersUseUpNoLimit(t *testing.T) {
 		rawConn(t, s, greeting())
 	}
 	assertDropped(t, oldest)
-	set(t, dial(t, s, WithToken(secret)), "k", "v")
+	set(t, dial(t, s, Options{Token: secret}), "k", "v")
 }
 
 func TestAServerReportsEachProof(t *testing.T) {
 	proofs := make(chan bool, 1)
-	s := startServer(t, defaultServerLimits, WithToken(secret), onProof(func(pid int, proved bool) {
+	s := startServer(t, defaultServerLimits, Options{Token: secret, OnProof: func(pid int, proved bool) {
 		assert.Equal(t, os.Getpid(), pid)
 		proofs <- proved
-	}))
+	}})
 	for token, want := range map[string]bool{secret: true, "guess": false, "": false} {
-		if client, err := Dial(t.Context(), s.Addr().String(), WithToken(token)); err == nil {
+		if client, err := Dial(t.Context(), s.Addr().String(), Options{Token: token}); err == nil {
 			require.NoError(t, client.Close())
 		}
 		assert.Equal(t, want, <-proofs, token)

@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"bufio"
@@ -9,12 +9,14 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
 // serverConn answers the requests of one connection.
 type serverConn struct {
 	server *Server
-	table  *table
+	table  *kv.Table
 	conn   net.Conn
 	in     decoder
 	// reserved is the current request's share of the server's requestBytes.
@@ -56,17 +58,17 @@ func (c *serverConn) handshake() bool {
 	if c.conn.SetReadDeadline(time.Now().Add(s.limits.greeting)) != nil || c.in.u8() != opValidate || c.in.u32() != magic {
 		return false
 	}
-	if s.token == "" {
+	if s.options.Token == "" {
 		return s.admit(c.conn)
 	}
-	admission, ok := c.authenticate(s.token)
+	admission, ok := c.authenticate(token(s.options.Token))
 	return ok && s.admit(c.conn) && c.send(admission) == nil
 }
 
 func (c *serverConn) reserve(bytes int) error {
 	c.reserved += int64(bytes)
 	if c.server.requestBytes.Add(int64(bytes)) > c.server.limits.requestBytes {
-		return fmt.Errorf("%w: too many bytes in unanswered requests", ErrLimit)
+		return fmt.Errorf("%w: too many bytes in unanswered requests", kv.ErrLimit)
 	}
 	return nil
 }
@@ -120,23 +122,23 @@ func (c *serverConn) answer(r request) error {
 		return c.extend(r.keys[0], r.values[0])
 	case opAdd:
 		var sum int64
-		if _, err := c.table.apply(r.keys[0], increment(r.keys[0], r.number, &sum)); err != nil {
+		if _, err := c.table.Apply(r.keys[0], kv.Increment(r.keys[0], r.number, &sum)); err != nil {
 			return err
 		}
 		return c.send(reply.i64(sum))
 	case opDelete:
-		if c.table.remove(r.keys[0]) {
+		if c.table.Remove(r.keys[0]) {
 			return c.send(reply.count(1))
 		}
 		return c.send(reply.count(0))
 	case opCheck:
-		if c.table.hasAll(r.keys) {
+		if c.table.HasAll(r.keys) {
 			return c.send(reply.u8(replyReady))
 		}
 		return c.send(reply.u8(replyNotReady))
 	case opWait:
 		if !c.startWaitChange(r) {
-			c.startWait(func(ctx context.Context) error { return c.table.awaitAll(ctx, r.keys) })
+			c.startWait(func(ctx context.Context) error { return c.table.AwaitAll(ctx, r.keys) })
 		}
 		return nil
 	case opBarrier:
@@ -145,25 +147,25 @@ func (c *serverConn) answer(r request) error {
 		c.endWait()
 		return c.send(reply.u8(replyCanceled))
 	case opNumKeys:
-		return c.send(reply.count(len(c.table.keys())))
+		return c.send(reply.count(len(c.table.Keys())))
 	case opListKeys:
 		return c.listKeys()
 	case opQueuePush:
-		return c.table.push(r.keys[0], r.values[0])
+		return c.table.Push(r.keys[0], r.values[0])
 	case opQueuePop:
-		if head, length := c.table.pop(r.keys[0]); length > 0 {
+		if head, length := c.table.Pop(r.keys[0]); length > 0 {
 			return c.sendValue(reply.count(length), head)
 		}
 		return c.send(reply.count(0))
 	case opQueueLen:
-		return c.send(reply.count(c.table.queueLen(r.keys[0])))
+		return c.send(reply.count(c.table.QueueLen(r.keys[0])))
 	}
 	return errors.ErrUnsupported
 }
 
 func (c *serverConn) set(keys []string, values [][]byte) error {
 	for i, key := range keys {
-		if _, err := c.table.apply(key, assign(values[i])); err != nil {
+		if _, err := c.table.Apply(key, kv.Assign(values[i])); err != nil {
 			return err
 		}
 	}
@@ -172,7 +174,7 @@ func (c *serverConn) set(keys []string, values [][]byte) error {
 
 func (c *serverConn) get(keys []string) error {
 	for _, key := range keys {
-		if err := c.sendValue(nil, c.table.lookup(key)); err != nil {
+		if err := c.sendValue(nil, c.table.Lookup(key)); err != nil {
 			return err
 		}
 	}
@@ -180,7 +182,7 @@ func (c *serverConn) get(keys []string) error {
 }
 
 func (c *serverConn) listKeys() error {
-	keys := c.table.keys()
+	keys := c.table.Keys()
 	err := c.send(message{}.count(len(keys)))
 	for i := 0; i < len(keys) && err == nil; i++ {
 		err = c.send(message{}.key(keys[i]))
@@ -189,11 +191,11 @@ func (c *serverConn) listKeys() error {
 }
 
 func (c *serverConn) compareSet(key string, expected, desired []byte) error {
-	value, err := c.table.apply(key, func(held []byte, present bool) ([]byte, bool, error) {
+	value, err := c.table.Apply(key, func(held []byte, present bool) ([]byte, bool, error) {
 		if !present && len(expected) > 0 {
 			return expected, false, nil // PyTorch echoes it
 		}
-		return swap(expected, desired)(held, present)
+		return kv.Swap(expected, desired)(held, present)
 	})
 	if err != nil {
 		return err
@@ -202,19 +204,19 @@ func (c *serverConn) compareSet(key string, expected, desired []byte) error {
 }
 
 func (c *serverConn) extend(key string, tail []byte) error {
-	_, err := c.table.apply(key, func(held []byte, _ bool) ([]byte, bool, error) {
+	_, err := c.table.Apply(key, func(held []byte, _ bool) ([]byte, bool, error) {
 		// Growing in place is safe: readers of held never look past its length.
-		return append(held, tail...), true, checkValueSize(key, len(held)+len(tail))
+		return append(held, tail...), true, kv.CheckValueSize(key, len(held)+len(tail))
 	})
 	return err
 }
 
 func (c *serverConn) barrier(key string, size int64) error {
-	if _, err := c.table.apply(key, increment(key, 1, new(int64))); err != nil {
+	if _, err := c.table.Apply(key, kv.Increment(key, 1, new(int64))); err != nil {
 		return err
 	}
 	c.startWait(func(ctx context.Context) error {
-		_, err := c.table.await(ctx, key, func(value []byte) bool {
+		_, err := c.table.Await(ctx, key, func(value []byte) bool {
 			count, err := strconv.ParseInt(string(value), 10, 64)
 			return err == nil && count >= size
 		})

@@ -1,4 +1,4 @@
-package store
+package kv
 
 import (
 	"context"
@@ -8,12 +8,12 @@ import (
 	"sync"
 )
 
-// entryOverhead is charged per entry, so that empty ones also fill a table.
-const entryOverhead = 64
+// EntryOverhead is charged per entry, so that empty ones also fill a table.
+const EntryOverhead = 64
 
-// table holds the contents of a memory store or a server. It takes ownership
+// A Table holds the contents of a memory store or a server. It takes ownership
 // of the values that it is given and never alters one, so readers share them.
-type table struct {
+type Table struct {
 	capacity int
 
 	mu      sync.Mutex
@@ -29,8 +29,9 @@ type watch struct {
 	waiters int
 }
 
-func newTable(capacity int) *table {
-	return &table{
+// NewTable returns an empty table that holds at most capacity bytes.
+func NewTable(capacity int) *Table {
+	return &Table{
 		capacity: capacity,
 		values:   map[string][]byte{},
 		queues:   map[string][][]byte{},
@@ -38,10 +39,10 @@ func newTable(capacity int) *table {
 	}
 }
 
-func footprint(key string, value []byte) int { return entryOverhead + len(key) + len(value) }
+func footprint(key string, value []byte) int { return EntryOverhead + len(key) + len(value) }
 
-// apply makes an edit and returns the value that key holds afterwards.
-func (t *table) apply(key string, change edit) ([]byte, error) {
+// Apply makes an edit and returns the value that key holds afterwards.
+func (t *Table) Apply(key string, change Edit) ([]byte, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	held, present := t.values[key]
@@ -61,21 +62,23 @@ func (t *table) apply(key string, change edit) ([]byte, error) {
 	return next, nil
 }
 
-func (t *table) reserve(growth int) error {
+func (t *Table) reserve(growth int) error {
 	if t.used+growth > t.capacity {
-		return errFull(t.capacity)
+		return Full(t.capacity)
 	}
 	t.used += growth
 	return nil
 }
 
-func (t *table) lookup(key string) []byte {
+// Lookup returns the value of key, or nil if it is absent.
+func (t *Table) Lookup(key string) []byte {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.values[key]
 }
 
-func (t *table) remove(key string) bool {
+// Remove deletes key and reports whether it was set.
+func (t *Table) Remove(key string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	value, present := t.values[key]
@@ -87,7 +90,8 @@ func (t *table) remove(key string) bool {
 	return present
 }
 
-func (t *table) removeAllExcept(prefix string) {
+// RemoveAllExcept deletes every key that does not start with prefix, and all queues.
+func (t *Table) RemoveAllExcept(prefix string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	clear(t.queues)
@@ -98,42 +102,46 @@ func (t *table) removeAllExcept(prefix string) {
 	}
 }
 
-func (t *table) keys() []string {
+// Keys returns the keys that hold a value, in no order.
+func (t *Table) Keys() []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Keys(t.values))
 }
 
-func (t *table) hasAll(keys []string) bool {
+// HasAll reports whether all the keys are set.
+func (t *Table) HasAll(keys []string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return !slices.ContainsFunc(keys, func(key string) bool { return !t.has(key) })
 }
 
 // has counts queues as keys, because that is how PyTorch's blocking pop waits.
-func (t *table) has(key string) bool {
+func (t *Table) has(key string) bool {
 	_, present := t.values[key]
 	return present || len(t.queues[key]) > 0
 }
 
-func (t *table) awaitAll(ctx context.Context, keys []string) error {
+// AwaitAll returns once each of the keys has been set.
+func (t *Table) AwaitAll(ctx context.Context, keys []string) error {
 	for _, key := range keys {
-		if _, err := t.await(ctx, key, anyValue); err != nil {
+		if _, err := t.Await(ctx, key, AnyValue); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func anyValue([]byte) bool { return true }
+// AnyValue makes Await accept whatever value comes.
+func AnyValue([]byte) bool { return true }
 
-// await returns the value of key once there is one that satisfies ready.
-func (t *table) await(ctx context.Context, key string, ready func([]byte) bool) ([]byte, error) {
-	return t.awaitAny(ctx, key, func(value []byte) bool { return t.has(key) && ready(value) })
+// Await returns the value of key once there is one that satisfies ready.
+func (t *Table) Await(ctx context.Context, key string, ready func([]byte) bool) ([]byte, error) {
+	return t.AwaitAny(ctx, key, func(value []byte) bool { return t.has(key) && ready(value) })
 }
 
-// awaitAny also offers ready the nil of an absent key.
-func (t *table) awaitAny(ctx context.Context, key string, ready func([]byte) bool) ([]byte, error) {
+// AwaitAny also offers ready the nil of an absent key.
+func (t *Table) AwaitAny(ctx context.Context, key string, ready func([]byte) bool) ([]byte, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for !ready(t.values[key]) {
@@ -159,14 +167,15 @@ func (t *table) awaitAny(ctx context.Context, key string, ready func([]byte) boo
 	return t.values[key], nil
 }
 
-func (t *table) wake(key string) {
+func (t *Table) wake(key string) {
 	if w := t.watches[key]; w != nil {
 		close(w.changed)
 		delete(t.watches, key)
 	}
 }
 
-func (t *table) push(key string, value []byte) error {
+// Push appends value to a queue.
+func (t *Table) Push(key string, value []byte) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := t.reserve(footprint(key, value)); err != nil {
@@ -177,8 +186,8 @@ func (t *table) push(key string, value []byte) error {
 	return nil
 }
 
-// pop returns the head of a queue and the length that the queue had.
-func (t *table) pop(key string) (head []byte, length int) {
+// Pop returns the head of a queue and the length that the queue had.
+func (t *Table) Pop(key string) (head []byte, length int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	queue := t.queues[key]
@@ -193,8 +202,23 @@ func (t *table) pop(key string) (head []byte, length int) {
 	return head, len(queue)
 }
 
-func (t *table) queueLen(key string) int {
+// QueueLen returns the length of a queue.
+func (t *Table) QueueLen(key string) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return len(t.queues[key])
+}
+
+// Used returns how much of its capacity the table has filled.
+func (t *Table) Used() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.used
+}
+
+// Watched returns the number of keys for which somebody waits.
+func (t *Table) Watched() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.watches)
 }

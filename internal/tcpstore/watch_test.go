@@ -1,4 +1,4 @@
-package store
+package tcpstore
 
 import (
 	"context"
@@ -6,10 +6,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/kv"
 )
 
-func watchLost(ctx context.Context, s Store, lastWill string) func() ([]byte, error) {
-	return getWithWill(ctx, Prefixed(s, "job"), "lost", []byte(lastWill))
+func watchLost(ctx context.Context, s *Client, lastWill string) func() ([]byte, error) {
+	return Watch(ctx, s, "job/lost", []byte(lastWill))
 }
 
 func TestTheFirstLastWillThatStandsCounts(t *testing.T) {
@@ -25,7 +27,7 @@ func TestTheFirstLastWillThatStandsCounts(t *testing.T) {
 	require.NoError(t, orderly.Close())
 	require.NoError(t, first.Close())
 	_, err = dead()
-	require.ErrorIs(t, err, ErrClosed)
+	require.ErrorIs(t, err, kv.ErrClosed)
 	for _, wait := range waits {
 		value, err := wait()
 		require.NoError(t, err)
@@ -42,15 +44,6 @@ func TestAClosingServerExecutesNoLastWill(t *testing.T) {
 	wait := watchLost(t.Context(), dial(t, s), "dead")
 	require.NoError(t, s.Close())
 	_, err := wait()
-	assert.ErrorIs(t, err, ErrLost)
-	assert.Empty(t, s.table.keys())
-}
-
-func TestWatchIsAGetOnOtherStores(t *testing.T) {
-	s := NewMemory()
-	wait := watchLost(t.Context(), s, "ignored")
-	require.NoError(t, s.Set(t.Context(), "job/lost", []byte("set")))
-	value, err := wait()
-	require.NoError(t, err)
-	assert.Equal(t, "set", string(value))
+	assert.ErrorIs(t, err, kv.ErrLost)
+	assert.Empty(t, s.table.Keys())
 }
