@@ -88,7 +88,8 @@ func (g *Group) Abort(cause error) {
 }
 
 // Close leaves the group, and ends this rank's unfinished calls with
-// [ErrClosed]. It does not wait for the peers, and may be repeated.
+// [ErrClosed]. It may be repeated. It does not wait for the peers' calls, but between
+// hosts it waits for as long as the data that this rank gave is still on its way.
 //
 // A rank that only gives data may run ahead of its peers. So on a group that is not broken, Close
 // reports a message, or a call with a root, that this rank or a peer has left without taking.
@@ -107,8 +108,9 @@ func (g *Group) Close() error {
 		g.reportClose()
 	}
 	g.awaitEnd()
-	if err := errors.Join(unfinished, g.closeErr, g.world.leave(g)); err != nil {
-		return g.opError("Close", err)
+	peer, undelivered := blamed(g.closeErr)
+	if err := errors.Join(unfinished, undelivered, g.world.leave(g)); err != nil {
+		return g.opError("Close", fault.Blame(peer, err))
 	}
 	return nil
 }

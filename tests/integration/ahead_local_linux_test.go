@@ -113,6 +113,9 @@ func TestCloseReportsWhatNobodyTook(t *testing.T) {
 				err = own.Close()
 			}
 			assert.ErrorContains(t, err, c.want[g.Rank()])
+			if failure, ok := errors.AsType[*c10d.OpError](err); assert.True(t, ok) && !errors.Is(err, c10d.ErrMismatch) {
+				assert.Equal(t, 1-g.Rank(), failure.Peer)
+			}
 		}
 	})
 }
