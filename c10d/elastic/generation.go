@@ -100,7 +100,7 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 		return result, errMPI
 	}
 
-	if err := m.state.broadcast(a.ctx, g, a.Root, a.Step); err != nil {
+	if err := m.state.broadcast(a.ctx, g, &m.staging, a.Root, a.Step); err != nil {
 		return result, err
 	}
 	result.Received = true

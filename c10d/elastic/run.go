@@ -16,6 +16,7 @@ import (
 	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -80,8 +81,9 @@ func Run(ctx context.Context, cfg Config, state *State, fn func(context.Context,
 // A member is this process's part in a job.
 type member struct {
 	setup
-	state *State
-	self  generation.Member
+	state   *State
+	staging tensorutil.Staging
+	self    generation.Member
 	// server is for the generations in which it falls to this member to serve the group's store.
 	server *tcpstore.Server
 	// copy is the launcher's store, if the launcher of an elastic job cannot read the registry.

@@ -25,8 +25,9 @@ type State struct {
 }
 
 // broadcast gives every member the root's state. A member's own changes only once all of the root's has arrived,
-// or a root that died halfway would ruin every copy. So each needs as much host memory again.
-func (s *State) broadcast(ctx context.Context, g *c10d.Group, root int, step int64) error {
+// or a root that died halfway would ruin every copy. So each needs as much host memory again, which
+// staging keeps between generations: the garbage collector would free the last copy only after the next was made.
+func (s *State) broadcast(ctx context.Context, g *c10d.Group, staging *tensorutil.Staging, root int, step int64) error {
 	tensors, layout, err := s.list()
 	if err != nil {
 		return err
@@ -41,7 +42,7 @@ func (s *State) broadcast(ctx context.Context, g *c10d.Group, root int, step int
 		}
 	}
 
-	staged, err := new(tensorutil.Staging).Alike(tensors)
+	staged, err := staging.Alike(tensors)
 	if err == nil && g.Rank() == root {
 		err = copyEach(staged, tensors)
 	}
