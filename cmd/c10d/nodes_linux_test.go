@@ -62,6 +62,23 @@ func TestNodeZeroServesUntilTheOthersEnd(t *testing.T) {
 	assert.Equal(t, "c10d run: node 1: stopped by signal 15 (terminated)\n", first.Result().Stderr)
 }
 
+func TestLosingNodeZeroStopsTheOthersUnlessItsRanksHaveFinished(t *testing.T) {
+	const untilUSR1 = `trap "exit 0" USR1; echo pid $$; while :; do sleep 0.05; done`
+	c := newCluster(t)
+	first, second := c.start(0, "", untilUSR1), c.start(1, "", untilUSR1)
+	second.AwaitPIDs(1)
+	require.NoError(t, first.Kill())
+	assert.Equal(t, 1, second.Result().Code)
+	assert.Contains(t, second.Result().Stderr, "c10d run: node 0: its launcher died or was cut off")
+
+	c = newCluster(t)
+	first, second = c.start(0, "--node-timeout 2", "true"), c.start(1, "", untilUSR1)
+	second.AwaitPIDs(1)
+	assert.Contains(t, first.Result().Stderr, "closing the store")
+	require.NoError(t, second.Signal(syscall.SIGUSR1))
+	assert.Zero(t, second.Result().Code, second.Result().Stderr)
+}
+
 func TestAFailureStopsTheOtherNode(t *testing.T) {
 	for failing := range 2 {
 		c := newCluster(t)

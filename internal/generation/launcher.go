@@ -16,3 +16,10 @@ func RecordKey(job string) string { return "goc10d-elastic/" + url.PathEscape(jo
 func LeaseKey(job, lease string) string {
 	return "goc10d-elastic/" + url.PathEscape(job) + "/lease/" + lease
 }
+
+// EndTooFew returns the record with which a launcher ends a job that has too few processes and can get no more.
+func EndTooFew(r Record, processes int) Record {
+	r.fail(TooFew, "it has %d of the %d members that it needs, and no other can join", processes, r.Min)
+	r.Version++
+	return r
+}

@@ -95,6 +95,7 @@ const (
 	StateLost     FailureKind = "state lost"
 	TimedOut      FailureKind = "timed out"
 	Unreachable   FailureKind = "unreachable"
+	TooFew        FailureKind = "too few"
 )
 
 // A Record is the whole membership of a job. The zero Record is that of a job that nobody has joined.

@@ -6,9 +6,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
@@ -23,7 +23,9 @@ type elasticNode struct {
 	client *tcpstore.Client
 	job    jobRecord
 	cores  int
-	kill   chan string
+	kill   chan supervise.Kill
+	// isRegistry says that the members meet in the launchers' store, and not in a registry of their own.
+	isRegistry atomic.Bool
 
 	mu       sync.Mutex
 	place    placement
@@ -33,13 +35,15 @@ type elasticNode struct {
 	log      membershipLog
 	// deserted says that the record's members have all died, so that none is left to say so.
 	deserted bool
+	isCutOff bool // from the registry
+	left     int  // of this node's ranks
 }
 
 func runElastic(ctx context.Context, n node, client *tcpstore.Client, job jobRecord) error {
 	if err := n.makeLogDir(job.RunID); err != nil {
 		return err
 	}
-	e := &elasticNode{node: n, client: client, job: job, cores: cores(), kill: make(chan string), ranks: map[string]int{}}
+	e := &elasticNode{node: n, client: client, job: job, cores: cores(), kill: make(chan supervise.Kill), ranks: map[string]int{}, left: n.Ranks}
 	e.place = placement{runID: job.RunID, worldSize: job.Nodes * job.Ranks}
 	if n.server == nil {
 		counting, cancel := context.WithTimeout(ctx, timeouts.Request)
@@ -63,6 +67,14 @@ func runElastic(ctx context.Context, n node, client *tcpstore.Client, job jobRec
 	following.Go(func() { e.follow(running, stop) })
 	supervised := n.supervised(ranks)
 	supervised.Replace, supervised.Kill = e.replace, e.kill
+	supervised.Shrunk = func(ranks int) {
+		following.Go(func() {
+			e.mu.Lock()
+			e.left = min(e.left, ranks)
+			e.mu.Unlock()
+			e.endIfTooFew(running)
+		})
+	}
 	err := supervise.Run(running, supervised)
 	if err == nil && n.server != nil && n.Nodes > 1 {
 		e.awaitOtherNodes(running)
@@ -106,6 +118,9 @@ func (e *elasticNode) replace(failure *supervise.RankError) ([]supervise.Rank, e
 		return nil, nil
 	case e.record.Ended():
 		return nil, nil
+	case e.isCutOff:
+		say("%v; no restart without the store", failure)
+		return nil, nil
 	case e.place.restarts == e.MaxRestarts:
 		say("%v; no restart is left", failure)
 		return nil, nil
@@ -118,96 +133,6 @@ func (e *elasticNode) replace(failure *supervise.RankError) ([]supervise.Rank, e
 
 // errJobFailed stops the ranks that have not ended by themselves.
 var errJobFailed = errors.New("the job has failed")
-
-// follow reads the record until ctx ends or the store is lost, which ranks with a registry of their own outlive.
-func (e *elasticNode) follow(ctx context.Context, stop context.CancelCauseFunc) {
-	var killing sync.WaitGroup
-	defer killing.Wait()
-	var encoded []byte
-	for known := map[string]bool{}; ; {
-		var err error
-		if encoded, err = e.client.WaitChange(ctx, generation.RecordKey(e.job.RunID), encoded); err != nil {
-			return
-		}
-		record := e.note(encoded)
-		if record.Phase == generation.Failed {
-			_ = timeouts.Sleep(ctx, timeouts.OtherRanks)
-			stop(errJobFailed)
-			return
-		}
-		if record.Phase == generation.Succeeded {
-			killing.Go(func() { e.killStragglers(ctx, record) })
-		}
-		for _, evicted := range record.Evicted {
-			if !known[evicted.Process] && !record.Has(evicted.Process) {
-				known[evicted.Process] = true
-				killing.Go(func() { e.killUnlessBack(ctx, evicted.Process) })
-			}
-		}
-		for _, m := range record.Members {
-			delete(known, m.Process) // it may be evicted again
-		}
-	}
-}
-
-// killUnlessBack spares a process that was only slow. When a whole machine stalls, all are evicted and come back.
-func (e *elasticNode) killUnlessBack(ctx context.Context, process string) {
-	if timeouts.Sleep(ctx, timeouts.Rejoin) == nil && !e.refresh().Has(process) {
-		e.killNow(ctx, process)
-	}
-}
-
-// killStragglers ends the ranks that had no part in the last generation. Nobody is left to evict one that is frozen.
-func (e *elasticNode) killStragglers(ctx context.Context, last generation.Record) {
-	if timeouts.Sleep(ctx, e.Grace) != nil {
-		return
-	}
-	e.mu.Lock()
-	stragglers := maps.Clone(e.ranks)
-	e.mu.Unlock()
-	for _, m := range last.With(generation.Done) {
-		delete(stragglers, m.Process)
-	}
-	for process := range stragglers {
-		e.killNow(ctx, process)
-	}
-}
-
-func (e *elasticNode) killNow(ctx context.Context, process string) {
-	select {
-	case e.kill <- process:
-	case <-ctx.Done():
-	}
-}
-
-// refresh returns the record as it is now, or else as it was last seen.
-func (e *elasticNode) refresh() generation.Record {
-	ctx, cancel := context.WithTimeout(context.Background(), timeouts.Leave)
-	defer cancel()
-	encoded, _ := e.client.Lookup(ctx, generation.RecordKey(e.job.RunID))
-	return e.note(encoded)
-}
-
-// note logs a record that is news, and returns the latest.
-func (e *elasticNode) note(encoded []byte) generation.Record {
-	record, err := generation.Decode(encoded)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if err == nil && record.Version > e.record.Version {
-		e.record = record
-		if line := e.log.describe(record, e.nameOf); line != "" {
-			say("%s", line)
-		}
-	}
-	return e.record
-}
-
-func (e *elasticNode) nameOf(who generation.Identity) string {
-	if rank, ours := e.ranks[who.Process]; ours {
-		return fmt.Sprint("rank ", rank)
-	}
-	return who.Name
-}
 
 // awaitOtherNodes keeps node 0's store up, after its own ranks have gone, while the job has a live member.
 func (e *elasticNode) awaitOtherNodes(ctx context.Context) {

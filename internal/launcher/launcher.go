@@ -6,7 +6,6 @@ package launcher
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"regexp"
 
@@ -34,14 +33,7 @@ func Run(ctx context.Context, spec Spec) error {
 	if server != nil {
 		defer server.Close() //nolint:errcheck // the job's outcome is decided by then
 	}
-	if spec.Nodes > 1 || spec.IsElastic() {
-		return runAmongNodes(ctx, spec, server)
-	}
-	place := placement{runID: cmp.Or(spec.RunID, rand.Text()), worldSize: spec.Ranks}
-	if err := spec.makeLogDir(place.runID); err != nil {
-		return err
-	}
-	return runAlone(ctx, spec, server, place)
+	return runNode(ctx, spec, server)
 }
 
 // causeOr prefers the reason why ctx has ended to an error that may follow from it.

@@ -44,22 +44,26 @@ type nodeRecord struct {
 }
 
 type nodeFailure struct {
-	Node    int
 	Code    int
 	Message string
 }
 
-func (f *nodeFailure) Error() string { return fmt.Sprintf("node %d: %s", f.Node, f.Message) }
+func (f *nodeFailure) Error() string { return f.Message }
 func (f *nodeFailure) ExitCode() int { return f.Code }
 
-// A node is this launcher as one of several.
+// lostLauncher is the failure of a node whose launcher cannot report one.
+func lostLauncher(rank int) *nodeFailure {
+	return &nodeFailure{Code: 1, Message: fmt.Sprintf("node %d: its launcher died or was cut off", rank)}
+}
+
+// A node is this launcher as a part of its job, of which it may be the whole.
 type node struct {
 	Spec
 	store  store.Store
 	server *tcpstore.Server // on node 0 alone
 }
 
-func runAmongNodes(ctx context.Context, spec Spec, server *tcpstore.Server) error {
+func runNode(ctx context.Context, spec Spec, server *tcpstore.Server) error {
 	timeout := spec.NodeTimeout
 	if server != nil {
 		timeout = timeouts.Request // the store is its own
@@ -159,14 +163,20 @@ func (n *node) claimNextRank(ctx context.Context) error {
 // is told to stop. It tells the others the same of this one.
 func (n node) run(own context.Context, runID string) (err error) {
 	ctx, cancel := context.WithCancelCause(own)
-	lastWill := nodeFailure{Node: n.NodeRank, Code: 1, Message: "its launcher died or was cut off"}
 	// The last will must stand while the ranks stop, so the watch outlasts own.
 	watching, endWatch := context.WithCancel(context.WithoutCancel(own))
-	awaitFailure := tcpstore.Watch(watching, n.store, failureKey, rendezvous.Encode(lastWill))
+	awaitFailure := tcpstore.Watch(watching, n.store, failureKey, rendezvous.Encode(lostLauncher(n.NodeRank)))
 	var watchers sync.WaitGroup
 	watchers.Go(func() {
 		if failure, err := rendezvous.Decode[nodeFailure](awaitFailure()); err == nil {
 			cancel(&failure)
+		}
+	})
+	watchers.Go(func() {
+		// Ranks that have joined do not need the store, so it may go once node 0's own have ended.
+		if err := n.store.Wait(watching, doneKey+"0"); errors.Is(err, store.ErrLost) {
+			_ = timeouts.Sleep(ctx, timeouts.Poll) // node 0 may have given a better reason as it left
+			cancel(lostLauncher(0))
 		}
 	})
 	watchers.Go(func() {
@@ -216,13 +226,12 @@ func (n node) runUntilAnyNodeFails(ctx context.Context, place placement) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watcher.Go(func() {
-		// Losing the store is no reason to stop: ranks that have joined do not need it.
 		if failure, err := rendezvous.Decode[nodeFailure](n.store.Get(ctx, failureKey)); err == nil {
 			cancel(&failure)
 		}
 	})
 	err := runRanks(ctx, n.Spec, place)
-	if local, ok := errors.AsType[*supervise.RankError](err); ok && blamesPeer(local.LastLine) {
+	if local, ok := errors.AsType[*supervise.RankError](err); ok && n.Nodes > 1 && blamesPeer(local.LastLine) {
 		if timeouts.Sleep(ctx, timeouts.LostPeer) != nil {
 			return context.Cause(ctx)
 		}
@@ -234,7 +243,10 @@ func (n node) runUntilAnyNodeFails(ctx context.Context, place placement) error {
 func (n node) report(ctx context.Context, failure error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeouts.Request)
 	defer cancel()
-	_, _ = rendezvous.Claim(ctx, n.store, failureKey, nodeFailure{Node: n.NodeRank, Code: ExitCode(failure), Message: failure.Error()})
+	if _, isRelayed := errors.AsType[*nodeFailure](failure); n.Nodes > 1 && !isRelayed {
+		failure = fmt.Errorf("node %d: %w", n.NodeRank, failure)
+	}
+	_, _ = rendezvous.Claim(ctx, n.store, failureKey, nodeFailure{Code: ExitCode(failure), Message: failure.Error()})
 }
 
 // leave tells the other nodes that this one has ended, and how.

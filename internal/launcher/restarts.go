@@ -9,7 +9,6 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/tcpstore"
 )
 
 // deservesRestart holds for a rank's failure, here or on another node, unless somebody has asked the job to stop.
@@ -17,21 +16,6 @@ func deservesRestart(ctx context.Context, err error) bool {
 	_, here := errors.AsType[*supervise.RankError](err)
 	_, elsewhere := errors.AsType[*nodeFailure](err)
 	return (here || elsewhere) && ctx.Err() == nil
-}
-
-func announceRestart(spec Spec, place placement, cause error) {
-	say("%v\nc10d: restart %d of %d", cause, place.restarts+1, spec.MaxRestarts)
-}
-
-func runAlone(ctx context.Context, spec Spec, server *tcpstore.Server, place placement) error {
-	for ; ; place.restarts++ {
-		err := runRanks(ctx, spec, place)
-		if place.restarts == spec.MaxRestarts || !deservesRestart(ctx, err) {
-			return err
-		}
-		announceRestart(spec, place, err)
-		server.DeleteAllExcept(keyPrefix)
-	}
 }
 
 // runAttempts runs the job to its end. An attempt that another may follow has its
@@ -51,7 +35,7 @@ func (n node) runAttempts(ctx context.Context, place placement) error {
 		if !deservesRestart(ctx, failure) {
 			return cmp.Or(failure, own)
 		}
-		announceRestart(n.Spec, place, failure)
+		say("%v\nc10d: restart %d of %d", failure, place.restarts+1, n.MaxRestarts)
 		if err := attempt.clearStore(ctx); err != nil {
 			return causeOr(ctx, fmt.Errorf("%w; no restart: %w", failure, err))
 		}

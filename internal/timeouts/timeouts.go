@@ -23,7 +23,7 @@ const (
 	SameRequest = time.Second
 	// LastCall is how long the first generation of an elastic job waits for one more member.
 	LastCall = time.Second
-	// Rejoin is how long a launcher gives a rank that was evicted to come back, before it kills it.
+	// Rejoin is how long a launcher gives a rank that was evicted and is stopped to come back, before it kills it.
 	Rejoin = time.Second
 	// Leave bounds each thing that a leaving rank does for the others: revoking its
 	// last will, deleting its keys, serving the store, and finalising MPI after a failure.

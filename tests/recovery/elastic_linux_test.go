@@ -16,6 +16,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/checkpoint"
 	"github.com/goc10d/goc10d/internal/testing/proctest"
+	"github.com/goc10d/goc10d/internal/timeouts"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -145,12 +146,52 @@ func TestTheProgramsErrorIsNotRetried(t *testing.T) {
 }
 
 func TestAJobWithTooFewRanksFails(t *testing.T) {
-	j := startElastic(t, t.TempDir(), "-n 2 --min-ranks 2", "C10D_TIMEOUT=3")
+	flags := "-n 2 --nnodes 1:2 --min-ranks 2 --node-rank 0 --master-addr 127.0.0.1 --master-port " + proctest.FreePort(t)
+	j := startElastic(t, t.TempDir(), flags, "C10D_TIMEOUT=3")
 	j.signal(j.awaitGeneration(2)[0], syscall.SIGKILL)
 	got := j.Result()
 	assert.Equal(t, 1, got.Code)
 	assert.Contains(t, got.Stderr, "c10d: waiting for ranks: the job has 1 and needs 2\n")
 	assert.Contains(t, got.Stderr, "c10d run: the job has failed: after 3s the job has 1 of the 2 members that it needs\n")
+}
+
+func TestAJobThatNobodyCanJoinEndsAtOnce(t *testing.T) {
+	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+		j := startElastic(t, t.TempDir(), "-n 2 --min-ranks 2")
+		j.signal(j.awaitGeneration(2)[0], sig)
+		got := j.Result()
+		assert.Equal(t, 1, got.Code)
+		assert.Contains(t, got.Stderr, "c10d run: the job has failed: it has 1 of the 2 members that it needs, and no other can join")
+	}
+}
+
+func TestAnEvictedRankThatRunsIsNotKilled(t *testing.T) {
+	dir := t.TempDir()
+	j := startElastic(t, dir, "-n 2 --min-ranks 1")
+	pids := j.awaitGeneration(2)
+	touch(t, dir, "busy")
+	require.Eventually(t, func() bool { return strings.Contains(j.Stdout.String(), "busy") }, proctest.Timeout, time.Millisecond)
+	j.signal(pids[1], syscall.SIGSTOP)
+	j.awaitGeneration(1, pids[1])
+	j.signal(pids[1], syscall.SIGCONT)
+	time.Sleep(2 * timeouts.Rejoin)
+	require.NoError(t, os.Remove(dir+"/busy"))
+	assert.Equal(t, pids, j.awaitGeneration(2))
+	touch(t, dir, "stop")
+	assert.NotContains(t, j.succeeds(2), "killed")
+}
+
+func TestANodeThatHasLostTheStoreReplacesNoRank(t *testing.T) {
+	dir, flags := t.TempDir(), "--nnodes 1:2 --max-restarts 9 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:"+proctest.FreePort(t)
+	first := startElastic(t, dir, flags)
+	first.awaitGeneration(1)
+	second := startElastic(t, dir, flags)
+	second.awaitGeneration(2)
+	first.signal(first.Pid, syscall.SIGKILL)
+	got := second.Result()
+	assert.NotZero(t, got.Code)
+	assert.Contains(t, got.Stderr, "c10d: lost the store on node 0")
+	assert.NotContains(t, got.Stderr, "restart 1")
 }
 
 func TestSIGTERMToTheLauncherEndsEveryRankBetweenSteps(t *testing.T) {

@@ -34,14 +34,22 @@ func (s *supervisor) finishReplacement(r replacement) {
 	case s.stopping():
 	case r.err != nil:
 		s.stop(syscall.SIGTERM, r.err)
+	case len(r.ranks) == 0:
+		s.noteShrunk()
 	default:
 		s.startAll(r.ranks)
 	}
 }
 
-func (s *supervisor) kill(id string) {
+func (s *supervisor) noteShrunk() {
+	if s.node.Shrunk != nil && !s.stopping() {
+		s.node.Shrunk(s.running + s.replacing)
+	}
+}
+
+func (s *supervisor) kill(request Kill) {
 	for _, p := range s.processes {
-		if p.id == id && !p.isReaped.Load() {
+		if p.id == request.ID && !p.isReaped.Load() && (!request.IfStopped || hasStopped(p.cmd.Process.Pid)) {
 			_ = signalGroup(p.cmd.Process.Pid, syscall.SIGKILL) // fails if it has just ended
 		}
 	}

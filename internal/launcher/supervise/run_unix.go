@@ -101,13 +101,14 @@ func (s *supervisor) wait(ctx context.Context, signals <-chan os.Signal) {
 				s.beginReplacement(p)
 			} else {
 				s.noteExit(p)
+				s.noteShrunk()
 			}
 		case <-s.gone:
 			s.present--
 		case r := <-s.replacements:
 			s.finishReplacement(r)
-		case id := <-s.node.Kill:
-			s.kill(id)
+		case request := <-s.node.Kill:
+			s.kill(request)
 		case sig := <-signals:
 			s.forward(sig.(syscall.Signal))
 		case <-cancelled:

@@ -42,6 +42,14 @@ func liveGroups(sessions ...int) []int {
 	return groups
 }
 
+// hasStopped reports whether a signal has stopped a process of the session.
+func hasStopped(session int) bool {
+	return slices.ContainsFunc(platform.PIDs(), func(pid int) bool {
+		its, err := unix.Getsid(pid)
+		return err == nil && its == session && platform.ProcessState(pid) == 'T'
+	})
+}
+
 // signalGroup refuses 0 and 1, which kill would take for our own group and for every process.
 func signalGroup(group int, sig unix.Signal) error {
 	if group <= 1 {

@@ -47,8 +47,17 @@ type Node struct {
 	// Replace makes the job elastic: the other ranks go on when one fails. It is called, from
 	// any goroutine, once that rank's descendants are killed, and returns the ranks to start in its place.
 	Replace func(*RankError) ([]Rank, error)
-	// Kill names ranks to kill, by their ID.
-	Kill <-chan string
+	// Shrunk is told how many ranks are left whenever one has ended and is not replaced. It must not block.
+	Shrunk func(ranks int)
+	// Kill names ranks to kill.
+	Kill <-chan Kill
+}
+
+// A Kill asks for a rank to be killed.
+type Kill struct {
+	ID string
+	// IfStopped spares the rank unless a signal has stopped one of its processes. A debugger's stop does not count.
+	IfStopped bool
 }
 
 // A RankError reports the rank whose failure ended the job.

@@ -1,4 +1,5 @@
 // Counter is an elastic job that counts until the file "stop" exists, and fails once "fail" does.
+// While "busy" exists, rank 1 stays in its step.
 package main
 
 import (
@@ -33,6 +34,11 @@ func main() {
 			}
 			if g.Rank() == 1 && exists("fail") {
 				return errors.New("out of cheese")
+			}
+			if g.Rank() == 1 && exists("busy") {
+				for fmt.Println("busy"); exists("busy"); {
+					time.Sleep(10 * time.Millisecond)
+				}
 			}
 			stop := []bool{exists("stop")}
 			if err := g.AllReduce(ctx, tensor.Of(stop), c10d.Max); err != nil {
