@@ -68,7 +68,7 @@ func (p Plan) Connect(ctx context.Context) (*Conn, error) {
 }
 
 func (p Plan) dial(ctx context.Context) (*store.Client, error) {
-	client, err := store.Dial(ctx, p.address.String(), store.WithToken(p.token))
+	client, err := store.Dial(ctx, p.address.String(), store.WithToken(p.token), store.WithHostTimeout(p.HostTimeout))
 	if errors.Is(err, store.ErrToken) {
 		err = fault.Newf(fault.ErrInvalid, "%w: give the store's server and all ranks the same %s, or none", err, TokenVariable)
 	}
@@ -114,7 +114,7 @@ func (p Plan) serve(ctx context.Context) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	server := store.Serve(listener, store.WithToken(p.token))
+	server := store.Serve(listener, store.WithToken(p.token), store.WithHostTimeout(p.HostTimeout))
 	client, err := p.dial(ctx)
 	if err != nil {
 		return nil, errors.Join(err, server.Close())

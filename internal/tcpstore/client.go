@@ -36,15 +36,14 @@ func Dial(ctx context.Context, address string, options Options) (*Client, error)
 	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
 		return nil, fmt.Errorf("store address %q is not of the form host:port", address)
 	}
-	token := token(options.Token)
 	var cause error
 	for pause := (timeouts.Backoff{Limit: maxDialPause}); ; {
 		// Each attempt looks the name up afresh, and a silent listener does not use up the whole deadline.
 		attempt, cancel := context.WithTimeout(ctx, timeouts.Handshake)
-		conn, err := connect(attempt, address, token)
+		conn, err := open(attempt, address, func(c *clientConn) { c.greet(token(options.Token)) })
 		cancel()
 		if err == nil {
-			return &Client{pool: newPool(conn, token), local: conn.LocalAddr()}, nil
+			return &Client{pool: newPool(conn, options), local: conn.LocalAddr()}, nil
 		}
 		if hungUp(err) && isOldServer(ctx, address) {
 			return nil, fmt.Errorf("connect to %s: %w", address, errOldServer)

@@ -23,16 +23,17 @@ var ping = uint32(os.Getpid()) | pingMark
 // pingMark lies above every process id, and becomes the highest bit of that length.
 const pingMark = 1 << 23
 
-func connect(ctx context.Context, address string, t token) (*clientConn, error) {
-	return open(ctx, address, func(c *clientConn) { c.greet(t) })
-}
-
 // open connects and runs the first exchange, both under ctx.
 func open(ctx context.Context, address string, exchange func(*clientConn)) (*clientConn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
+	return begin(ctx, conn, exchange)
+}
+
+// begin runs the first exchange under ctx, and closes conn if that fails.
+func begin(ctx context.Context, conn net.Conn, exchange func(*clientConn)) (*clientConn, error) {
 	c := &clientConn{Conn: conn, in: decoder{r: bufio.NewReader(conn)}}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	exchange(c)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"syscall"
 	"time"
@@ -19,7 +20,7 @@ const maxIdleConns = 4
 // interleave them. Calls that are made one after another share one.
 type pool struct {
 	address string
-	token   token
+	options Options
 	ctx     context.Context // ends when the pool is closed or the server is lost
 	stop    context.CancelCauseFunc
 	calls   sync.WaitGroup
@@ -28,11 +29,18 @@ type pool struct {
 	idle []*clientConn
 }
 
-func newPool(first *clientConn, t token) *pool {
+func newPool(first *clientConn, options Options) *pool {
 	// Later connections go where the first one went, without another look-up.
-	p := &pool{address: first.RemoteAddr().String(), token: t, idle: []*clientConn{first}}
+	p := &pool{address: first.RemoteAddr().String(), options: options, idle: []*clientConn{first}}
 	p.ctx, p.stop = context.WithCancelCause(context.Background())
+	p.watch(first.Conn)
 	return p
+}
+
+// watch ends all calls if the server's host vanishes.
+func (p *pool) watch(conn net.Conn) {
+	timeout := p.options.hostTimeout()
+	watchHost(conn, timeout, func() { p.stop(p.lost(errSilentHost(timeout))) })
 }
 
 // call runs exchange on a connection. If ctx ends first, the exchange finishes
@@ -79,7 +87,7 @@ func (p *pool) use(ctx context.Context, refusal error, exchange func(*clientConn
 		return nil
 	}
 	_ = c.Close()
-	if refusal != nil {
+	if refusal != nil && hungUp(c.in.err) {
 		// Not under ctx, whose end says nothing about the server.
 		if probe, err := p.connect(p.ctx); err == nil {
 			p.release(probe)
@@ -127,7 +135,12 @@ func (p *pool) connect(ctx context.Context) (*clientConn, error) {
 	dialing, cancel := context.WithCancel(p.ctx)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	c, err := connect(dialing, p.address, p.token)
+	var c *clientConn
+	conn, err := dialThroughOutage(dialing, p.address, p.options.hostTimeout())
+	if err == nil {
+		p.watch(conn)
+		c, err = begin(dialing, conn, func(c *clientConn) { c.greet(token(p.options.Token)) })
+	}
 	switch {
 	case err == nil:
 		return c, nil
@@ -158,7 +171,9 @@ func (p *pool) close() error {
 	p.stop(kv.ErrClosed)
 	var err error
 	for _, c := range p.idle {
-		err = errors.Join(err, c.Close())
+		if closeErr := c.Close(); !errors.Is(closeErr, net.ErrClosed) { // as after its host has vanished
+			err = errors.Join(err, closeErr)
+		}
 	}
 	p.idle = nil
 	return err

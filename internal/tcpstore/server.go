@@ -115,6 +115,7 @@ func (s *Server) accept() {
 		case err == nil && s.track(conn):
 			s.goroutines.Go(func() {
 				defer s.forget(conn)
+				watchHost(conn, s.options.hostTimeout(), func() {})
 				serveConn(s, conn)
 			})
 		case err == nil:

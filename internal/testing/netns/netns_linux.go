@@ -90,6 +90,21 @@ func (h Host) Command(argv ...string) *exec.Cmd {
 	return exec.Command(argv[0], argv[1:]...)
 }
 
+// Do calls fn on the host. The sockets that fn makes on its own goroutine stay there.
+func (h Host) Do(fn func() error) error {
+	return onOwnThread(func() error {
+		file, err := os.Open(h.Namespace)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err != nil {
+			return err
+		}
+		return fn()
+	})
+}
+
 // IP runs commands of ip(8).
 func (h Host) IP(t *testing.T, lines ...string) {
 	cmd := h.Command("ip", "-batch", "-")
@@ -117,15 +132,8 @@ const StorePort = "29500"
 // ServeStore serves a store on all of the host's addresses, until the test ends.
 func (h Host) ServeStore(t *testing.T) {
 	var listener net.Listener
-	require.NoError(t, onOwnThread(func() error {
-		file, err := os.Open(h.Namespace)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		if err = unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err == nil {
-			listener, err = net.Listen("tcp", ":"+StorePort)
-		}
+	require.NoError(t, h.Do(func() (err error) {
+		listener, err = net.Listen("tcp", ":"+StorePort)
 		return err
 	}))
 	server := store.Serve(listener)
