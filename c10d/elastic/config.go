@@ -51,7 +51,7 @@ func resolve(cfg Config) (s setup, _ error) {
 	}
 	alone := cfg.Group
 	alone.Store, alone.Size = rendezvous.Exclusive{Store: store.NewMemory()}, 1
-	plan, err := rendezvous.Resolve(rendezvous.Request{Backend: alone.Backend, Timeout: alone.Timeout, Store: alone.Store, Size: 1})
+	plan, err := rendezvous.Resolve(rendezvous.Request{Backend: alone.Backend, Timeout: alone.Timeout, HostTimeout: alone.HostTimeout, Store: alone.Store, Size: 1})
 	if alone.PyTorch != "" || plan.PyTorch != 0 {
 		return s, invalid("PyTorch's ranks cannot form another generation, so an elastic job has none")
 	} else if plan.Backend == "mpi" {
@@ -61,6 +61,7 @@ func resolve(cfg Config) (s setup, _ error) {
 	}
 
 	cfg.Group.Timeout, cfg.Silence = plan.Timeout, cmp.Or(cfg.Silence, defaultSilence)
+	cfg.Group.HostTimeout = plan.HostTimeout
 	cfg.Max = cmp.Or(cfg.Max, launcher.Max, generation.MaxMembers)
 	cfg.Min = cmp.Or(cfg.Min, min(launcher.Min, cfg.Max), 1)
 	switch {

@@ -71,7 +71,7 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 	prefix := strconv.Itoa(a.Number)
 	m.server.DeleteAllExcept(prefix + "/")
 	dialing, cancel := context.WithTimeout(a.ctx, m.Group.Timeout)
-	client, err := store.Dial(dialing, a.Server.Store, store.WithToken(m.tokenOf(a.Server.Identity)))
+	client, err := store.Dial(dialing, a.Server.Store, store.WithToken(m.tokenOf(a.Server.Identity)), store.WithHostTimeout(m.Group.HostTimeout))
 	if cancel(); err != nil {
 		return result, fault.Newf(c10d.ErrPeerLost, "elastic: reaching %s: %w", a.Server.Name, err)
 	}

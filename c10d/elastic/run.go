@@ -113,7 +113,7 @@ func (m *member) connect(ctx context.Context) (disconnect func(), _ error) {
 	if m.Registry == nil || m.launcher.Process != "" {
 		ctx, cancel := context.WithTimeout(ctx, min(m.Group.Timeout, timeouts.Request)) // it is there before its ranks
 		defer cancel()
-		switch client, err := store.Dial(ctx, m.launcher.Store, store.WithToken(m.launcher.Token)); {
+		switch client, err := store.Dial(ctx, m.launcher.Store, store.WithToken(m.launcher.Token), store.WithHostTimeout(m.Group.HostTimeout)); {
 		case err == nil && m.Registry == nil:
 			m.Registry, hangUp = StoreRegistry(client, m.launcher.Job), client.Close
 		case err == nil:
@@ -139,6 +139,6 @@ func (m *member) connect(ctx context.Context) (disconnect func(), _ error) {
 		},
 		Store: listener.Addr().String(), Local: local.Addr().IsLoopback(),
 	}
-	m.server = tcpstore.Serve(listener, tcpstore.Options{Token: m.tokenOf(m.self.Identity)})
+	m.server = tcpstore.Serve(listener, tcpstore.Options{Token: m.tokenOf(m.self.Identity), HostTimeout: m.Group.HostTimeout})
 	return func() { _, _ = m.server.Close(), hangUp() }, nil
 }

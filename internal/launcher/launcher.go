@@ -11,6 +11,7 @@ import (
 
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/internal/tcpstore"
 )
 
@@ -21,12 +22,16 @@ func Run(ctx context.Context, spec Spec) error {
 	}
 	spec.MasterAddr = cmp.Or(spec.MasterAddr, loopback)
 	spec.token = spec.chooseToken()
+	var err error
+	if spec.hostTimeout, err = rendezvous.HostTimeout(0, nil); err != nil {
+		return err
+	}
 	ctx, stop := supervise.NotifyContext(ctx)
 	defer stop()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	server, err := serveStore(ctx, &spec, tcpstore.Options{Token: spec.token, OnProof: newProofLog(fail).record})
+	server, err := serveStore(ctx, &spec, tcpstore.Options{Token: spec.token, HostTimeout: spec.hostTimeout, OnProof: newProofLog(fail).record})
 	if err != nil {
 		return causeOr(ctx, err)
 	}

@@ -70,7 +70,7 @@ func runNode(ctx context.Context, spec Spec, server *tcpstore.Server) error {
 	}
 	joining, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	client, err := tcpstore.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)), tcpstore.Options{Token: spec.token})
+	client, err := tcpstore.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)), tcpstore.Options{Token: spec.token, HostTimeout: spec.hostTimeout})
 	switch {
 	case errors.Is(err, store.ErrToken):
 		return fmt.Errorf("%w: give all nodes the same %s, or none", err, rendezvous.TokenVariable)

@@ -41,6 +41,9 @@ type Spec struct {
 	NoToken bool
 	token   string
 
+	// hostTimeout is that of C10D_HOST_TIMEOUT, for the store.
+	hostTimeout time.Duration
+
 	output
 	// RankZeroDirect gives rank 0 the launcher's own standard output, unless that is to be logged or hidden.
 	RankZeroDirect bool
