@@ -96,6 +96,11 @@ class Port final : public remote::Transport {
         [&](Connections& all) { return all.flushed(own_.group, peer, type); });
   }
 
+  std::string failed_connection(int peer) override {
+    return worker_->with_connections(
+        [&](Connections& all) { return all.failed_connection(own_.group, peer); });
+  }
+
   bool progress() override { return worker_->progress(); }
   void set_sleeping(bool sleeping) override { worker_->set_sleeping(sleeping); }
 

@@ -2,8 +2,12 @@
 #include "fabric/connections.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <random>
+
+#include "core/text.h"
+#include "remote/address.h"
 
 namespace goc10d::fabric {
 namespace {
@@ -76,7 +80,22 @@ Connections::Connection& Connections::open(Connection::Role role, uint64_t proce
 
 void Connections::connect(Connection& connection, const Address& to) {
   Greeting greeting{id_, to.process, connection.role != Connection::kControl};
-  if (!connection.endpoint->connect(to.name, greeting)) lose(connection);
+  connection.trying = to.name;
+  if (int error = connection.endpoint->connect(to.name, greeting)) {
+    fail_to_connect(connection, error);
+  }
+}
+
+void Connections::fail_to_connect(Connection& connection, int error) {
+  processes_[connection.process].failed_connection =
+      text("connecting to ", remote::address_and_port(connection.trying),
+           " failed: ", library().fi_strerror(error != 0 ? error : ECONNRESET));
+  lose(connection);
+}
+
+std::string Connections::failed_connection(uint32_t group, int peer) {
+  Group* ours = find_group(group);
+  return ours != nullptr ? processes_[ours->members[peer].process].failed_connection : "";
 }
 
 // The answer says whether the other end is to send through the connection.
@@ -103,7 +122,12 @@ void Connections::on_event(Domain::Event& event) {
   auto found = by_endpoint_.find(event.endpoint);
   if (found == by_endpoint_.end()) return;
   Connection& connection = *found->second;
-  if (event.type != abi::kConnected) return lose(connection);
+  if (event.type != abi::kConnected) {
+    return connection.trying.empty() ? lose(connection) : fail_to_connect(connection, event.error);
+  }
+  if (!std::exchange(connection.trying, {}).empty()) {
+    processes_[connection.process].failed_connection.clear();
+  }
   connection.ready = connection.wanted.value_or(data_of<uint8_t>(event) != 0);
   if (connection.role == Connection::kControl) return start_control(connection);
   connection.role == Connection::kBulkIn ? post_bulk_receives(connection)

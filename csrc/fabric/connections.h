@@ -68,6 +68,9 @@ class Connections {
   void send(uint32_t group, int peer, remote::Message message);
   bool flushed(uint32_t group, int peer, remote::Header::Type type);
 
+  // See Transport::failed_connection.
+  std::string failed_connection(uint32_t group, int peer);
+
   void start_send(Bulk& send);
   void start_receive(Bulk& receive);
   void abandon(Bulk& bulk);
@@ -103,6 +106,7 @@ class Connections {
     Role role;
     uint64_t process;            // at the other end
     std::optional<bool> wanted;  // our answer, if we accepted it
+    std::string trying;          // the listener's name, until it has answered
     bool ready = false;          // for sending
 
     std::array<remote::Message, 2> incoming;  // posted in turns
@@ -133,6 +137,7 @@ class Connections {
   struct Process {
     Connection* control = nullptr;
     std::vector<Connection*> idle;  // for receiving
+    std::string failed_connection;
   };
 
   // The contexts of operations name their connection by its id, since they may outlive it.
@@ -143,6 +148,7 @@ class Connections {
   // connections.cc
   Connection& open(Connection::Role role, uint64_t process, abi::fi_info* request);
   void connect(Connection& connection, const Address& to);
+  void fail_to_connect(Connection& connection, int error);
   void accept(Domain::Event& event);
   void on_event(Domain::Event& event);
   bool read_completions();

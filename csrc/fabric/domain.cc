@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <string_view>
 
+#include "core/text.h"
 #include "remote/address.h"
+#include "remote/ports.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -60,10 +63,7 @@ Domain::Domain(const std::string& address) : address_(address), info_(library_.s
   library_.check(control(events_->fid, abi::kGetWait, &events_fd_), "fi_control");
   library_.check(control(completions_->fid, abi::kGetWait, &completions_fd_), "fi_control");
 
-  open_into(listener_, "fi_passive_ep",
-            [&](auto** made) { return fabric->ops->passive_ep(fabric, info, made, nullptr); });
-  library_.check(bind_queue(listener_->fid, events_->fid, 0), "fi_pep_bind");
-  library_.check(listener_->cm->listen(listener_.get()), "fi_listen");
+  remote::listen_on_free_port([&](int port) { return listen(port); });
   size_t bytes = 128;
   name_.resize(bytes);
   library_.check(listener_->cm->getname(&listener_->fid, name_.data(), &bytes), "fi_getname");
@@ -71,6 +71,23 @@ Domain::Domain(const std::string& address) : address_(address), info_(library_.s
 
   woken_.emplace();
   opened_.close_on_exec([](int) { return true; });
+}
+
+// The provider can search a range itself, but it binds with SO_REUSEADDR and listens later. So two
+// ranks may get one port, and the second fails only here.
+bool Domain::listen(int port) {
+  Info info(library_.search(address_, port));
+  abi::fid_pep* made = nullptr;
+  int code = fabric_->ops->passive_ep(fabric_.get(), info.get(), &made, nullptr);
+  listener_.reset(code == 0 ? made : nullptr);
+  if (code == 0) code = bind_queue(listener_->fid, events_->fid, 0);
+  if (code == 0) code = listener_->cm->listen(listener_.get());
+  if (code == -EADDRINUSE) {
+    listener_.reset();
+    return false;
+  }
+  library_.check(code, text("listening on port ", port, " of ", address_).c_str());
+  return true;
 }
 
 bool Domain::is_at_listener(int fd) const {
@@ -165,7 +182,7 @@ std::optional<Domain::Event> Domain::read_event() {
   if (bytes == -abi::kErrorAvailable) {
     abi::fi_eq_err_entry error{};
     queue->ops->readerr(queue, &error, 0);
-    return Event{abi::kShutdown, error.fid, nullptr, {}};
+    return Event{abi::kShutdown, error.fid, nullptr, {}, error.err};
   }
   if (bytes < 0) return std::nullopt;
   event.endpoint = entry.fid;

@@ -31,11 +31,12 @@ class Endpoint {
 
   const abi::fid* fid() const { return &ep_->fid; }
 
-  // These return whether the operation has begun. The other end's Event carries `data`.
+  // Returns 0 if it has begun, and else the error's number. The other end's Event carries `data`.
   template <class Data>
-  bool connect(const std::string& name, const Data& data) {
-    return ep_->cm->connect(ep_.get(), name.data(), &data, sizeof data) == 0;
+  int connect(const std::string& name, const Data& data) {
+    return -ep_->cm->connect(ep_.get(), name.data(), &data, sizeof data);
   }
+  // These return whether the operation has begun.
   template <class Data>
   bool accept(const Data& data) {
     return ep_->cm->accept(ep_.get(), &data, sizeof data) == 0;
@@ -67,6 +68,7 @@ class Domain {
     const abi::fid* endpoint;
     Info request;
     std::array<std::byte, 32> data;
+    int error = 0;  // the number of such a failure
   };
 
   explicit Domain(const std::string& address);
@@ -96,6 +98,8 @@ class Domain {
   void close_sockets_on_exec() const;
 
  private:
+  // Returns false if the port is in use.
+  bool listen(int port);
   bool is_at_listener(int fd) const;
   // Returns whether there were any such sockets.
   bool shut_down_accepted() const;

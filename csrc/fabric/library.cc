@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <sstream>
 #include <vector>
 
 #include "core/os.h"
@@ -28,7 +29,7 @@ SharedLibrary open_file() {
 
 // The settings of tcp apply to net too, which reads them under other names.
 void pass_settings_to_net() {
-  for (const char* name : {"IFACE", "PORT_LOW_RANGE", "PORT_HIGH_RANGE", "STAGING_SBUF_SIZE"}) {
+  for (const char* name : {"IFACE", "STAGING_SBUF_SIZE"}) {
     std::string value = variable(text("FI_TCP_", name).c_str());
     if (value.empty()) continue;
     setenv(text("FI_NET_", name).c_str(), value.c_str(), 0);  // NOLINT(concurrency-mt-unsafe)
@@ -38,6 +39,23 @@ void pass_settings_to_net() {
 // The engine that is tcp from 1.18 on is called net in 1.17. The older tcp there wakes its own
 // queue for each completion, which costs several system calls for each message.
 bool prefers_net(const Library& library) { return library.fi_version() == (1 << 16 | 17); }
+
+// Before 1.12 fi_connect blocks, so a host that drops packets would freeze all groups for minutes.
+void require_recent(uint32_t version, const SharedLibrary& file) {
+  if (version >= (1 << 16 | 12)) return;
+  throw Error(
+      Code::kUnavailable,
+      text(file.name(), " is libfabric ", version >> 16, ".", version & 0xffff,
+           ", and goc10d needs 1.12 or later: install conda-forge's libfabric, and name its "
+           "libfabric.so.1 in C10D_FABRIC_LIBRARY"));
+}
+
+// That value is meant for NCCL's plug-in, which compares it with exactly this, so it has to stay.
+bool is_for_nccl(const std::string& provider) {
+  std::string word;
+  std::istringstream(provider) >> word;
+  return word == "efa";
+}
 
 Library load() {
   platform::require_linux("fabric");
@@ -53,6 +71,8 @@ Library load() {
   SharedLibrary file = open_file();
   Library library{};
   file.load_with(platform::find_symbol, library.fi_version, "fi_version", abi::kOtherSymbols);
+  uint32_t version = library.fi_version();
+  require_recent(version, file);
   file.load_with(platform::find_symbol, library.fi_strerror, "fi_strerror", abi::kOtherSymbols);
   file.load_with(platform::find_symbol, library.fi_getinfo, "fi_getinfo", abi::kInfoSymbols);
   file.load_with(platform::find_symbol, library.fi_dupinfo, "fi_dupinfo", abi::kInfoSymbols);
@@ -61,7 +81,6 @@ Library load() {
 
   // The first search starts the providers, which may replace handlers too.
   abi::fi_info* found = library.search("");
-  uint32_t version = library.fi_version();
   library.description = text("libfabric ", version >> 16, ".", version & 0xffff, ", provider ",
                              found->fabric_attr->prov_name, " (", file.name(), ")");
   library.fi_freeinfo(found);
@@ -78,8 +97,10 @@ const Library& library() {
 void FreeInfo::operator()(abi::fi_info* info) const { library().fi_freeinfo(info); }
 
 // The hints offer no mode, so a provider that needs memory to be registered does not answer.
-abi::fi_info* Library::search(const std::string& address) const {
+abi::fi_info* Library::search(const std::string& address, int port) const {
   std::string provider = variable("FI_PROVIDER");  // which libfabric applies itself
+  bool ignored = is_for_nccl(provider);
+  uint64_t flags = ignored ? abi::kHiddenProviders : 0;
   abi::fi_info* hints = fi_dupinfo(nullptr);
   if (hints == nullptr) throw std::bad_alloc();
   hints->caps = abi::kMsg;
@@ -87,10 +108,10 @@ abi::fi_info* Library::search(const std::string& address) const {
   abi::fi_info* found = nullptr;
   auto ask_for = [&](const char* name) {
     std::free(hints->fabric_attr->prov_name);
-    hints->fabric_attr->prov_name = provider.empty() ? strdup(name) : nullptr;
-    return address.empty()
-               ? fi_getinfo(abi::kVersion, nullptr, nullptr, 0, hints, &found)
-               : fi_getinfo(abi::kVersion, address.c_str(), "0", abi::kSource, hints, &found);
+    hints->fabric_attr->prov_name = provider.empty() || ignored ? strdup(name) : nullptr;
+    return address.empty() ? fi_getinfo(abi::kVersion, nullptr, nullptr, flags, hints, &found)
+                           : fi_getinfo(abi::kVersion, address.c_str(), text(port).c_str(),
+                                        flags | abi::kSource, hints, &found);
   };
   int code = prefers_net(*this) && ask_for("net") == 0 ? 0 : ask_for("tcp");
   fi_freeinfo(hints);
@@ -98,7 +119,8 @@ abi::fi_info* Library::search(const std::string& address) const {
   throw Error(Code::kUnavailable,
               text("libfabric has no connected endpoints",
                    provider.empty() ? " of its tcp provider" : " with FI_PROVIDER=" + provider,
-                   address.empty() ? "" : " at " + address, ": ", fi_strerror(-code)));
+                   address.empty() ? "" : " at " + address, ": ", fi_strerror(-code),
+                   provider.empty() ? "" : "; unset it"));
 }
 
 void Library::check(ssize_t code, const char* function) const {

@@ -18,7 +18,7 @@ struct Library : abi::Functions {
 
   // The provider's connected endpoints at this host's `address`, or at any if that is empty. The
   // caller frees the result.
-  abi::fi_info* search(const std::string& address) const;
+  abi::fi_info* search(const std::string& address, int port = 0) const;
   // Throws kUnavailable for a negative `code`.
   void check(ssize_t code, const char* function) const;
 };

@@ -3,6 +3,8 @@
 #include "gloo/connection.h"
 
 #include <gloo/config.h>
+#include <gloo/transport/pair.h>
+#include <gloo/transport/tcp/address.h>
 #include <gloo/transport/tcp/device.h>
 
 #include <atomic>
@@ -19,6 +21,7 @@
 #include "platform/batch_policy_linux.h"
 #include "platform/descriptors.h"
 #include "remote/address.h"
+#include "remote/ports.h"
 
 namespace goc10d::gloo {
 namespace {
@@ -35,7 +38,9 @@ class StoreAdapter final : public ::gloo::rendezvous::Store {
     std::string value = store_.get(key);
     int peer = kNoRank;
     std::from_chars(key.data(), key.data() + key.size(), peer);
+    std::lock_guard lock(mutex_);
     linking_ = peer;
+    addresses_ = value;
     return {value.begin(), value.end()};
   }
   // Gloo waits only for keys that it then gets, which waits as well.
@@ -46,9 +51,22 @@ class StoreAdapter final : public ::gloo::rendezvous::Store {
   // Before 2025, Gloo gets the key that is a peer's number, and then links to that peer.
   int linking() const { return linking_; }
 
+  // Where that peer listens for `rank`, or "". The original generation publishes an address for
+  // each other rank, and nothing else.
+  std::string listener_for(int rank, int size) {
+    std::lock_guard lock(mutex_);
+    int peer = linking_;
+    if (kGeneration != Generation::kOriginal || peer == kNoRank) return "";
+    auto bytes = static_cast<ptrdiff_t>(addresses_.size()) / (size - 1);
+    auto first = addresses_.begin() + bytes * (rank > peer ? rank - 1 : rank);
+    return ::gloo::transport::tcp::Address(std::vector<char>(first, first + bytes)).str();
+  }
+
  private:
   PrefixStore store_;
+  std::mutex mutex_;
   std::atomic<int> linking_ = kNoRank;
+  std::string addresses_;
 };
 
 #ifdef GLOO_SHARED_STORE
@@ -77,7 +95,8 @@ class PairCloser final : public ::gloo::transport::Device,
     return pairs_;
   }
 
-  // Another thread may call it once Gloo has begun to link.
+  // Another thread may call these once Gloo has begun to link.
+  std::string own_address(int peer) { return pairs_->getPair(peer)->address().str(); }
   void close(int peer) {
     if (closed_.insert(peer).second) pairs_->getPair(peer)->close();
   }
@@ -101,9 +120,10 @@ class PairCloser final : public ::gloo::transport::Device,
 
 void link_all(::gloo::rendezvous::Context& context, const Membership& membership, Device device,
               const std::string& prefix) {
-  // Gloo gives a pair five times its timeout. We keep that limit in its place, because a pair of
-  // 2023 that timed out by itself ends the process if its connection attempt ends later.
-  const auto limit = 5 * context.getTimeout();
+  // We keep the limit in Gloo's place, because a pair of 2023 that timed out by itself ends the
+  // process if its connection attempt ends later. Gloo gives a pair five times its timeout, which
+  // only PyTorch's ranks need: they begin to link before all have arrived, and use no prefix.
+  const auto limit = (prefix.empty() ? 5 : 1) * context.getTimeout();
   context.setTimeout(kNever);
 
   auto closer = std::make_shared<PairCloser>(std::move(device));
@@ -112,6 +132,12 @@ void link_all(::gloo::rendezvous::Context& context, const Membership& membership
   std::exception_ptr failure;
   int last_peer = kNoRank;
   Clock::time_point since;
+  // Gloo decides which of the two ranks connects to the other.
+  auto describe = [&](int peer) {
+    std::string theirs = store.listener_for(membership.rank, membership.size);
+    return text("no connection between rank ", membership.rank, " at ", closer->own_address(peer),
+                " and rank ", peer, theirs.empty() ? "" : " at ", theirs);
+  };
   auto watch = [&] {
     int peer = store.linking();
     // Only a pair that is stuck is closed. Closing a linked one resets it, and Gloo ends the
@@ -122,7 +148,7 @@ void link_all(::gloo::rendezvous::Context& context, const Membership& membership
       if (Code why = membership.ctx.interrupted(); why != Code::kOk) {
         failure = std::make_exception_ptr(Error(why, "while Gloo linked the ranks"));
       } else if (Clock::now() - since >= limit) {
-        failure = std::make_exception_ptr(std::runtime_error(text("no answer from rank ", peer)));
+        failure = std::make_exception_ptr(std::runtime_error(describe(peer)));
       }
     }
     if (stuck && failure) closer->close(peer);
@@ -139,6 +165,16 @@ void link_all(::gloo::rendezvous::Context& context, const Membership& membership
 }
 
 #endif
+
+// Gloo leaves its ports to the kernel, and has no setting for them.
+void require_any_port(const std::string& address) {
+  std::optional<remote::PortRange> range = remote::port_range();
+  if (!range || remote::is_loopback(address)) return;
+  throw Error(Code::kUnavailable,
+              text("Gloo cannot keep to the ports from ", range->describe(),
+                   ": use the fabric backend, with FI_TCP_IFACE for GLOO_SOCKET_IFNAME, or unset "
+                   "the range and admit all ports between the hosts"));
+}
 
 }  // namespace
 
@@ -158,6 +194,7 @@ Device open_device(const std::string& address) {
   ::gloo::transport::tcp::attr attr;
   attr.iface = remote::named_interface("GLOO_SOCKET_IFNAME");
   attr.hostname = address;
+  require_any_port(attr.iface.empty() ? address : remote::interface_address(attr.iface));
   try {
     SignalsBlocked blocked;
     platform::BatchPolicy batch;

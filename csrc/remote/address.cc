@@ -17,9 +17,6 @@
 namespace goc10d::remote {
 namespace {
 
-bool is_loopback(const std::string& address) {
-  return address.rfind("127.", 0) == 0 || address == "::1";
-}
 bool is_ipv6(const std::string& address) { return address.find(':') != std::string::npos; }
 
 std::string to_text(const sockaddr* address, socklen_t length) {
@@ -64,6 +61,10 @@ std::string first_outward_address() {
 
 }  // namespace
 
+bool is_loopback(const std::string& address) {
+  return address.rfind("127.", 0) == 0 || address == "::1";
+}
+
 std::string named_interface(const char* variable) {
   std::string names = goc10d::variable(variable);
   size_t start = std::min(names.find_first_not_of(" \t\r\n"), names.size());
@@ -81,6 +82,17 @@ std::string local_address(int fd) {
   auto* local = reinterpret_cast<sockaddr*>(&storage);
   socklen_t length = sizeof storage;
   return getsockname(fd, local, &length) == 0 ? to_text(local, length) : "";
+}
+
+std::string address_and_port(const std::string& bytes) {
+  sockaddr_storage storage{};
+  auto length =
+      static_cast<socklen_t>(bytes.copy(reinterpret_cast<char*>(&storage), sizeof storage));
+  const auto* address = reinterpret_cast<const sockaddr*>(&storage);
+  std::array<char, NI_MAXSERV> port{};
+  getnameinfo(address, length, nullptr, 0, port.data(), port.size(), NI_NUMERICSERV);
+  std::string host = to_text(address, length);
+  return text(is_ipv6(host) ? "[" + host + "]" : host, ":", port.data());
 }
 
 std::string choose_address(const Membership& membership, const char* variable) {

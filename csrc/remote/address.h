@@ -11,6 +11,8 @@ namespace goc10d::remote {
 // name an interface instead, and if that is set the address may be empty.
 std::string choose_address(const Membership& membership, const char* variable);
 
+bool is_loopback(const std::string& address);
+
 // The first of the interfaces that the variable lists, or "".
 std::string named_interface(const char* variable);
 // An address of that interface, IPv4 if it has one, or "".
@@ -18,5 +20,8 @@ std::string interface_address(const std::string& name);
 
 // The address to which the descriptor is bound, or "" if it is no such socket.
 std::string local_address(int fd);
+
+// The bytes of a sockaddr, as in 192.0.2.1:80 or [2001:db8::1]:80.
+std::string address_and_port(const std::string& bytes);
 
 }  // namespace goc10d::remote

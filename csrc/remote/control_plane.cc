@@ -129,7 +129,11 @@ void ControlPlane::deliver(Message message) {
 // The connection may have served only other groups.
 void ControlPlane::disconnect(int peer) {
   if (!outboxes_[peer].linked) return;
+  std::string failed_connection = transport_->failed_connection(peer);
   bool died = with_states([&](PeerStates& states) {
+    if (states[peer].presence == Presence::kPresent) {
+      states[peer].failed_connection = std::move(failed_connection);
+    }
     return states[peer].presence == Presence::kPresent && states[peer].owes_goodbye;
   });
   if (died) pass_on(Message::of<int32_t>(Header::kDeath, peer), death_passed_on_);
@@ -258,6 +262,9 @@ void ControlPlane::explain_broken(int peer) {
     states.throw_if_failed();
     states.throw_if_gone(peer);
   });
+  if (std::string failed = transport_->failed_connection(peer); !failed.empty()) {
+    throw lost(peer, Presence::kUnreachable, failed);
+  }
   throw Error(Code::kPeerLost, text("the link to rank ", peer, " broke"), peer);
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <deque>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,7 @@ struct Goodbye {
 class PeerStates {
  public:
   struct Peer {
+    std::string failed_connection;  // see Transport
     std::deque<Message> rounds;
     std::deque<Message> frames;
     uint64_t taken = 0;          // our frames that it is done with
@@ -132,7 +134,13 @@ class PeerStates {
   void throw_if_gone(int peer) const {
     if (peers_[peer].presence == Presence::kPresent) return;
     throw_if_failed();
-    throw lost(peer, peers_[peer].presence);
+    throw loss(peer);
+  }
+
+  // The error for a peer that has left.
+  Error loss(int peer) const {
+    const Peer& gone = peers_[peer];
+    return lost(peer, gone.presence, gone.failed_connection);
   }
 
   uint64_t changes = 0;

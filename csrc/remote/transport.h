@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "core/process_group.h"
@@ -97,6 +98,9 @@ class Transport {
   // it is false for good, and the inbox hears of a disconnect. On a blocking transport it may block
   // for a tick.
   virtual bool flushed(int peer, Header::Type type) = 0;
+
+  // The address and port that a lazy transport has tried in vain for the peer, and why, or "".
+  virtual std::string failed_connection(int /*peer*/) { return ""; }
 
   // Moves messages and requests along on the calling thread, and returns whether any moved.
   virtual bool progress() { return false; }

@@ -48,6 +48,7 @@ MEMBER(fi_eq_attr, wait_set);
 MEMBER(fi_eq_cm_entry, fid);
 MEMBER(fi_eq_cm_entry, info);
 MEMBER(fi_eq_err_entry, fid);
+MEMBER(fi_eq_err_entry, err);
 MEMBER(fi_ops_eq, read);
 MEMBER(fi_ops_eq, readerr);
 MEMBER(fid_eq, fid);

@@ -246,7 +246,7 @@ func TestTheProviderIsTheUsersChoice(t *testing.T) {
 		"":        `ok +libfabric (1\.17, provider net|1\.(1[^7]|2\d), provider tcp)`,
 		"tcp":     `ok .*provider tcp`,
 		"net":     `ok .*provider net`,
-		"nothing": `no .*no connected endpoints with FI_PROVIDER=nothing`,
+		"nothing": `no .*no connected endpoints with FI_PROVIDER=nothing.*; unset it`,
 	} {
 		output, err := command(t, []string{doctor, "doctor"}, "FI_PROVIDER="+provider).Output()
 		require.NoError(t, err)

@@ -126,6 +126,14 @@ func (h Host) Isolate(t *testing.T, spared Host) (mend func()) {
 	return func() { nft("delete table ip cut") }
 }
 
+// Firewall applies a rule of nft(8), such as "tcp dport 80 drop", to the connections that come to eth0.
+func (h Host) Firewall(t *testing.T, rule string) {
+	output, err := h.Command("nft", fmt.Sprintf(`table inet firewall {
+		chain arriving { type filter hook input priority 0; iifname eth0 ct state new %s; }
+	}`, rule)).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+}
+
 // StorePort is that of [Host.ServeStore].
 const StorePort = "29500"
 

@@ -1,0 +1,118 @@
+//go:build backends
+
+package integration_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/testing/netns"
+	"github.com/goc10d/goc10d/tensor"
+)
+
+func portRange(low, high int) []string {
+	return []string{fmt.Sprint("FI_TCP_PORT_LOW_RANGE=", low), fmt.Sprint("FI_TCP_PORT_HIGH_RANGE=", high)}
+}
+
+// withEnv gives each rank of the platform these variables too.
+func (p platform) withEnv(env ...string) platform {
+	launch := p.launch
+	p.launch = func(t *testing.T, n int, argv []string) []*exec.Cmd {
+		cmds := launch(t, n, argv)
+		for _, cmd := range cmds {
+			cmd.Env = append(cmd.Env, env...)
+		}
+		return cmds
+	}
+	return p
+}
+
+func onBothLibfabrics(t *testing.T, test func(*testing.T, libfabric)) {
+	for _, library := range []libfabric{debianFabric, condaFabric} {
+		t.Run(library.name, func(t *testing.T) { test(t, library) })
+	}
+}
+
+func together(int) int { return 0 }
+
+func TestRanksFillTheirRangeOfPorts(t *testing.T) {
+	const size = 16
+	onBothLibfabrics(t, func(t *testing.T, library libfabric) {
+		// libfabric itself would read these as 0 and as an octal number.
+		p := library.onHosts("", "fabric", together).withEnv(`FI_TCP_PORT_LOW_RANGE="7000"`, "FI_TCP_PORT_HIGH_RANGE=07015\r")
+		p.run(t, size, func(t testing.TB, g *c10d.Group) {
+			output, err := command(t, []string{"ss", "--no-header", "--listening", "--tcp", "sport >= 7000 and sport <= 7015"}).Output()
+			require.NoError(t, err)
+			assert.Equal(t, size, strings.Count(string(output), "\n"), "%s", output)
+			requireSum(t, g)
+		})
+	})
+}
+
+func TestEveryRankLearnsThatThePortsRanOut(t *testing.T) {
+	debianFabric.onHosts("", "fabric", together).withEnv(portRange(7000, 7001)...).refuses(t, 3, func(t *testing.T, err error) {
+		require.ErrorIs(t, err, c10d.ErrUnavailable)
+		require.ErrorContains(t, err, "FI_TCP_PORT_HIGH_RANGE=7001 is in use: a host needs one for each of its ranks")
+	})
+}
+
+func TestGlooRefusesARangeOfPorts(t *testing.T) {
+	overGloo("", "gloo", allApart).withEnv(portRange(7000, 7100)...).refuses(t, 2, func(t *testing.T, err error) {
+		require.ErrorIs(t, err, c10d.ErrUnavailable)
+		require.ErrorContains(t, err, "Gloo cannot keep to the ports from FI_TCP_PORT_LOW_RANGE=7000")
+	})
+}
+
+// behindFirewalls has two hosts that admit only the store's port, and give all else the verdict.
+func behindFirewalls(backend, verdict string) platform {
+	return placed(backend, func(t *testing.T, a, b host) []placement {
+		for _, h := range []host{a, b} {
+			h.Firewall(t, "tcp dport != "+netns.StorePort+" "+verdict)
+		}
+		return []placement{{host: a}, {host: b}}
+	})
+}
+
+func TestAFailedConnectionNamesItsAddress(t *testing.T) {
+	const refuse = "reject with tcp reset"
+	for name, c := range map[string]struct{ backend, verdict, want string }{
+		"fabric-refused": {"fabric", refuse, `connecting to 192\.0\.2\.\d:\d+ failed: Connection refused`},
+		"gloo-refused":   {"gloo", refuse, `\[192\.0\.2\.\d\]:\d+: Connection refused`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			behindFirewalls(c.backend, c.verdict).withEnv("C10D_HOST_TIMEOUT=2s").refuses(t, 2, func(t *testing.T, err error) {
+				require.ErrorIs(t, err, c10d.ErrPeerLost)
+				require.Regexp(t, c.want, err)
+			})
+		})
+	}
+}
+
+func TestTheProviderForNCCLStopsNoJob(t *testing.T) {
+	onBothLibfabrics(t, func(t *testing.T, library libfabric) {
+		library.onHosts("", "auto", allApart).withEnv("FI_PROVIDER=efa").run(t, 2, func(t testing.TB, g *c10d.Group) {
+			assert.Equal(t, "fabric", g.Backend())
+			require.NoError(t, g.AllReduce(t.Context(), tensor.Of(slices.Repeat([]int{1}, 1<<18)), c10d.Sum))
+		})
+	})
+}
+
+func TestAnOldLibfabricIsRefusedByName(t *testing.T) {
+	folder := t.TempDir()
+	source, symbols, library := filepath.Join(folder, "old.c"), filepath.Join(folder, "old.map"), filepath.Join(folder, "libfabric.so.1")
+	require.NoError(t, os.WriteFile(source, []byte("unsigned fi_version(void) { return 1 << 16 | 11; }"), 0o600))
+	require.NoError(t, os.WriteFile(symbols, []byte("FABRIC_1.0 { fi_version; };"), 0o600))
+	require.NoError(t, command(t, []string{"gcc", "-shared", "-fPIC", "-Wl,--version-script=" + symbols, "-o", library, source}).Run())
+	output, err := command(t, []string{buildProgram(t, "cmd/c10d", ""), "doctor"}, "C10D_FABRIC_LIBRARY="+library).Output()
+	require.NoError(t, err)
+	assert.Regexp(t, `fabric +no .* is libfabric 1\.11, and goc10d needs 1\.12 or later: install conda-forge's`, string(output))
+}
