@@ -129,7 +129,7 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 	g, err := w.form(ctx, worldName, firstRanks(plan.Size), group)
 	if err != nil {
 		_ = w.close(false) // the first error says more
-		return nil, w.storeError(err, 0)
+		return nil, conn.Explain(w.storeError(err, 0))
 	}
 	t.attempt = g.round.ID
 	return g, nil

@@ -67,11 +67,11 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 			return result, err
 		}
 	}
-	// Keys of their own keep generations apart, and a token keeps out whoever cannot read the record.
+	// Keys of their own keep generations apart.
 	prefix := strconv.Itoa(a.Number)
 	m.server.DeleteAllExcept(prefix + "/")
 	dialing, cancel := context.WithTimeout(a.ctx, m.Group.Timeout)
-	client, err := store.Dial(dialing, a.Server.Store, store.WithToken(m.tokenOf(a.Server.Identity)), store.WithHostTimeout(m.Group.HostTimeout))
+	client, err := m.dial(dialing, a.Server)
 	if cancel(); err != nil {
 		return result, fault.Newf(c10d.ErrPeerLost, "elastic: reaching %s: %w", a.Server.Name, err)
 	}

@@ -88,6 +88,8 @@ type member struct {
 	server *tcpstore.Server
 	// copy is the launcher's store, if the launcher of an elastic job cannot read the registry.
 	copy Registry
+	// isLaunchersJob says that the registry is the launcher's store, whose token all members therefore hold.
+	isLaunchersJob bool
 	// hasNewcomer is for [Generation.CheckMembers], which must not wait for the registry.
 	hasNewcomer atomic.Bool
 }
@@ -103,17 +105,33 @@ func (m *member) isAskedToLeave() bool {
 	}
 }
 
-func (m *member) tokenOf(server generation.Identity) string {
-	return m.launcher.SharedToken() + server.Process
+// tokenOf returns the job's token for a member's store, and the secret that the store asks
+// for. That includes the member's id, which keeps out whoever cannot read the record.
+func (m *member) tokenOf(server generation.Member) (token rendezvous.Token, secret string, err error) {
+	if token = m.launcher.Token; !m.isLaunchersJob {
+		token, err = m.launcher.SharedToken(server.Local)
+	}
+	return token, token.Secret() + server.Process, err
+}
+
+// dial connects to a member's store.
+func (m *member) dial(ctx context.Context, server generation.Member) (*store.Client, error) {
+	token, secret, err := m.tokenOf(server)
+	if err != nil {
+		return nil, err
+	}
+	client, err := store.Dial(ctx, server.Store, store.WithToken(secret), store.WithHostTimeout(m.Group.HostTimeout))
+	return client, token.Explain(err, server.Host)
 }
 
 // connect reaches the launcher, and starts to listen.
 func (m *member) connect(ctx context.Context) (disconnect func(), _ error) {
 	hangUp := func() error { return nil }
+	m.isLaunchersJob = m.Registry == nil
 	if m.Registry == nil || m.launcher.Process != "" {
 		ctx, cancel := context.WithTimeout(ctx, min(m.Group.Timeout, timeouts.Request)) // it is there before its ranks
 		defer cancel()
-		switch client, err := store.Dial(ctx, m.launcher.Store, store.WithToken(m.launcher.Token), store.WithHostTimeout(m.Group.HostTimeout)); {
+		switch client, err := store.Dial(ctx, m.launcher.Store, store.WithToken(m.launcher.Token.Secret()), store.WithHostTimeout(m.Group.HostTimeout)); {
 		case err == nil && m.Registry == nil:
 			m.Registry, hangUp = StoreRegistry(client, m.launcher.Job), client.Close
 		case err == nil:
@@ -139,6 +157,10 @@ func (m *member) connect(ctx context.Context) (disconnect func(), _ error) {
 		},
 		Store: listener.Addr().String(), Local: local.Addr().IsLoopback(),
 	}
-	m.server = tcpstore.Serve(listener, tcpstore.Options{Token: m.tokenOf(m.self.Identity), HostTimeout: m.Group.HostTimeout})
+	_, secret, err := m.tokenOf(m.self)
+	if err != nil {
+		return nil, errors.Join(err, listener.Close(), hangUp())
+	}
+	m.server = tcpstore.Serve(listener, tcpstore.Options{Token: secret, HostTimeout: m.Group.HostTimeout})
 	return func() { _, _ = m.server.Close(), hangUp() }, nil
 }

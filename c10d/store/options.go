@@ -11,6 +11,7 @@ type Option func(*options)
 
 type options struct {
 	token       string
+	open        bool
 	hostTimeout time.Duration
 }
 
@@ -18,6 +19,10 @@ type options struct {
 // and a client accept only such a server. The token is never sent, and the
 // traffic is not encrypted. PyTorch has no tokens. An empty one is none.
 func WithToken(secret string) Option { return func(o *options) { o.token = secret } }
+
+// WithoutToken makes a server admit whoever reaches its address, as PyTorch's clients on
+// other hosts need. They can read and write every key. A token from [WithToken] beats it.
+func WithoutToken() Option { return func(o *options) { o.open = true } }
 
 // WithHostTimeout sets how long the host at the other end of a connection may be silent before it counts
 // as vanished. A client's calls then end with [ErrLost]. A process that is merely busy or stopped is never
@@ -29,5 +34,5 @@ func newOptions(opts []Option) tcpstore.Options {
 	for _, opt := range opts {
 		opt(&o)
 	}
-	return tcpstore.Options{Token: o.token, HostTimeout: o.hostTimeout}
+	return tcpstore.Options{Token: o.token, Open: o.open, HostTimeout: o.hostTimeout}
 }

@@ -8,8 +8,9 @@ import (
 )
 
 // Server holds a store for clients that connect with [Dial] or with PyTorch's
-// TCPStore. Unless it has a token, it admits whoever can reach its address. Input
-// that is malformed or beyond a limit ends the connection that sent it, and no other.
+// TCPStore. It admits clients on loopback alone, unless it is given [WithToken] or
+// [WithoutToken]; the others get [ErrToken]. Input that is malformed or beyond a
+// limit ends the connection that sent it, and no other.
 type Server struct{ tcp *tcpstore.Server }
 
 // Serve serves an empty store on l in the background. The server owns l.

@@ -31,9 +31,7 @@ func setProgram(spec *launcher.Spec, flags *launcher.Flags, args []string) (err 
 	if python != nil && spec.IsElastic() {
 		return errors.New("--min-ranks and a range of --nnodes need a Go program that calls elastic.Run; for Python, use torchrun")
 	}
-	if python != nil && launcher.GivenToken() == "" {
-		spec.NoToken = true // PyTorch could not prove one that we made up
-	}
+	spec.Python = python != nil
 	spec.Args = append(python, args...) //nolint:gocritic // python is not used again
 	spec.Path, err = findProgram(spec.Args[0])
 	return err

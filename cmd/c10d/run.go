@@ -23,7 +23,7 @@ without a rank that is lost, and only that rank is replaced.`,
 		Example: `  c10d run -n 4 ./train -epochs 10
   c10d run -n 4 --min-ranks 2 --max-restarts 3 ./train
   c10d run -n 8 --nnodes 2 --node-rank 0 --master-addr node0 ./train
-  c10d run -n gpu --nnodes 2 --rdzv-backend c10d --rdzv-endpoint node0 train.py`,
+  c10d run -n gpu --nnodes 2 --rdzv-backend c10d --rdzv-endpoint node0 --no-token train.py`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("name a program to run, as in: c10d run -n 2 ./train")

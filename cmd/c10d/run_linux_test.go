@@ -39,6 +39,12 @@ func TestRunTakesDefaultsFromKubeflowsVariables(t *testing.T) {
 	assert.Equal(t, proctest.Result{Stdout: "2 flag\n2 flag\n"}, got)
 }
 
+func TestStandaloneDropsOnlyTheVariablesAboutNodes(t *testing.T) {
+	got := proctest.Run(t, withEnv(script("--standalone --no-label", `echo $WORLD_SIZE $ROLE_NAME $MASTER_ADDR`),
+		"PET_NPROC_PER_NODE=2", "PET_ROLE=trainer", "PET_NNODES=4", "PET_NODE_RANK=3", "PET_MASTER_ADDR=127.0.0.2", "PET_RDZV_BACKEND=etcd"))
+	assert.Equal(t, proctest.Result{Stdout: strings.Repeat("2 trainer 127.0.0.1\n", 2)}, got)
+}
+
 func TestRunPassesArgumentsAsTheyAre(t *testing.T) {
 	got := proctest.Run(t, command("run printf %s|", "-n", "a b", "$HOME;", "--help", ""))
 	assert.Equal(t, proctest.Result{Stdout: "[rank 0] -n|a b|$HOME;|--help||\n"}, got)

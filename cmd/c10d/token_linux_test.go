@@ -39,14 +39,18 @@ func TestOnlyHoldersOfTheTokenReachTheStore(t *testing.T) {
 
 	address, token := start("--no-token", "given")
 	assert.Empty(t, token)
+	require.NoError(t, dial(address, ""))
+
+	t.Setenv("C10D_NO_TOKEN", "1")
+	address, _ = start("", "")
 	assert.NoError(t, dial(address, ""))
 }
 
 func TestARankWithTheWrongTokenIsToldWhatToSet(t *testing.T) {
 	for _, flags := range []string{"", "--no-token"} {
-		got := proctest.Run(t, withEnv(script(flags, `C10D_TOKEN=guess exec "$C10D" bench --sizes 8`), "C10D="+program))
+		got := proctest.Run(t, withEnv(script(flags, `C10D_NO_TOKEN= C10D_TOKEN=guess exec "$C10D" bench --sizes 8`), "C10D="+program))
 		assert.Equal(t, 1, got.Code)
-		assert.Contains(t, got.Stderr, "the same C10D_TOKEN, or none")
+		assert.Contains(t, got.Stderr, "set the same C10D_TOKEN on all hosts")
 	}
 }
 
@@ -55,7 +59,7 @@ func TestNodesShareTheTokenThatTheyAreGiven(t *testing.T) {
 	c := newCluster(t)
 	t.Setenv("C10D_TOKEN", "ours")
 	first := c.start(0, "", text)
-	assert.Contains(t, c.start(1, "--no-token", text).Result().Stderr, "give all nodes the same C10D_TOKEN")
+	assert.Contains(t, c.start(1, "--no-token", text).Result().Stderr, "set the same C10D_TOKEN as on 127.0.0.1")
 	assert.Equal(t, proctest.Result{}, c.start(1, "", text).Result())
 	assert.Zero(t, first.Result().Code)
 }

@@ -42,7 +42,7 @@ func environment(spec Spec, place placement, cores, localRank int) []string {
 	set("TORCHELASTIC_RUN_ID", place.runID)
 	set("TORCHELASTIC_RESTART_COUNT", place.restarts)
 	set("TORCHELASTIC_MAX_RESTARTS", spec.MaxRestarts)
-	set(rendezvous.TokenVariable, spec.token)
+	env = append(env, spec.token.Variables()...)
 	set("TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT")
 	setDefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1)
 	setDefault("PYTHONUNBUFFERED", 1) // or a rank that is stopped would lose its last output

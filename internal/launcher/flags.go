@@ -60,7 +60,7 @@ func NewFlags() *Flags {
 		{Name: "grace-period", own: true, Value: flagvalue.New(&s.Grace, flagvalue.ParseDuration),
 			Usage: "`time` that ranks get to stop before they are killed"},
 		{Name: "shutdown-timeout", Value: flagvalue.New(&s.Grace, flagvalue.ParseDuration)},
-		{Name: "no-token", own: true, Value: flagvalue.Bool(&s.NoToken), Usage: "admit anybody to the store, as Python ranks need"},
+		{Name: "no-token", own: true, Value: flagvalue.Bool(&s.NoToken), Usage: "admit anybody to the store, as Python ranks on several hosts need; so does C10D_NO_TOKEN=1"},
 		{Name: "role", Value: flagvalue.New(&s.Role, flagvalue.ParseString), Usage: "the `name` that the ranks get as ROLE_NAME"},
 
 		{Name: "log-dir", Value: flagvalue.New(&s.logDir, flagvalue.ParseString), Usage: "`folder` for a log of each rank's output"},
@@ -138,8 +138,11 @@ func (f *Flags) Spec(given func(name string) bool) (Spec, error) {
 func (f *Flags) setFromEnvironment(given func(name string) bool) error {
 	// A flag also beats the variables of other flags that mean the same.
 	beatenBy := map[string][]string{"rdzv-endpoint": {"master-addr", "master-port"}, "shutdown-timeout": {"grace-period"}}
+	// These say where the job's nodes are, which --standalone settles.
+	placing := []string{"nnodes", "node-rank", "master-addr", "master-port", "rdzv-endpoint", "rdzv-backend", "rdzv-conf", "rdzv-id"}
 	for _, flag := range f.List {
-		if flag.own || given(flag.Name) || slices.ContainsFunc(beatenBy[flag.Name], given) || given("standalone") {
+		if flag.own || given(flag.Name) || slices.ContainsFunc(beatenBy[flag.Name], given) ||
+			given("standalone") && f.standalone && slices.Contains(placing, flag.Name) {
 			continue
 		}
 		variable := "PET_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))

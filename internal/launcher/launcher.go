@@ -12,17 +12,14 @@ import (
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
 	"github.com/goc10d/goc10d/internal/rendezvous"
-	"github.com/goc10d/goc10d/internal/tcpstore"
 )
 
 // Run runs this node's ranks to their end. Pass its result to [ExitCode].
-func Run(ctx context.Context, spec Spec) error {
+func Run(ctx context.Context, spec Spec) (err error) {
 	if err := spec.validate(); err != nil {
 		return err
 	}
-	spec.MasterAddr = cmp.Or(spec.MasterAddr, loopback)
-	spec.token = spec.chooseToken()
-	var err error
+	spec.MasterAddr = cmp.Or(spec.MasterAddr, rendezvous.Loopback)
 	if spec.hostTimeout, err = rendezvous.HostTimeout(0, nil); err != nil {
 		return err
 	}
@@ -31,7 +28,10 @@ func Run(ctx context.Context, spec Spec) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 
-	server, err := serveStore(ctx, &spec, tcpstore.Options{Token: spec.token, HostTimeout: spec.hostTimeout, OnProof: newProofLog(fail).record})
+	if spec.token, err = spec.chooseToken(ctx); err != nil {
+		return causeOr(ctx, err)
+	}
+	server, err := serveStore(ctx, &spec, newProofLog(fail))
 	if err != nil {
 		return causeOr(ctx, err)
 	}

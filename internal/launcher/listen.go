@@ -6,17 +6,16 @@ import (
 	"fmt"
 	"net"
 	"syscall"
+	"time"
 
 	"github.com/goc10d/goc10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/internal/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
-const loopback = "127.0.0.1"
-
 // serveStore returns nil unless this is node 0. It binds the port and keeps it, so that no other
-// job can take it in between. It fills in that port, and makes a node without a rank node 0 if it can serve.
-func serveStore(ctx context.Context, spec *Spec, options tcpstore.Options) (*tcpstore.Server, error) {
+// job can take it in between. It fills in that port and the token, and makes a node without a rank node 0 if it can serve.
+func serveStore(ctx context.Context, spec *Spec, proofs *proofLog) (server *tcpstore.Server, _ error) {
 	isOptional := spec.NodeRank == anyNodeRank && spec.isHost == nil
 	isTold := spec.NodeRank == anyNodeRank && spec.isHost != nil && *spec.isHost
 	if spec.NodeRank != 0 && !isOptional && !isTold {
@@ -37,15 +36,27 @@ func serveStore(ctx context.Context, spec *Spec, options tcpstore.Options) (*tcp
 		return nil, fmt.Errorf("serve the store: %w", err)
 	}
 	spec.NodeRank, spec.MasterPort = 0, listener.Addr().(*net.TCPAddr).Port
-	return tcpstore.Serve(listener, options), nil
+	if spec.Python && spec.token.IsDefault() && rendezvous.IsExposed(listener) {
+		return nil, errors.Join(rendezvous.ErrPythonNeedsOpenStore, listener.Close())
+	}
+	server, spec.token, err = spec.token.Serve(listener, spec.hostTimeout, proofs.record)
+	return server, err
 }
 
 func listen(ctx context.Context, spec Spec) (net.Listener, error) {
-	clients, timeout := rendezvous.RemoteClients, spec.NodeTimeout
+	clients := rendezvous.RemoteClients
 	if spec.Nodes == 1 {
-		clients, timeout = rendezvous.LocalClients, min(timeout, timeouts.Handshake)
+		clients = rendezvous.LocalClients
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, spec.lookupTimeout())
 	defer cancel()
 	return rendezvous.Listen(ctx, spec.MasterAddr, spec.MasterPort, clients)
+}
+
+// lookupTimeout bounds the wait for the name of node 0 to resolve.
+func (s Spec) lookupTimeout() time.Duration {
+	if s.Nodes == 1 {
+		return min(s.NodeTimeout, timeouts.Handshake)
+	}
+	return s.NodeTimeout
 }

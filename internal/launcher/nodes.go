@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
 	"github.com/goc10d/goc10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/internal/tcpstore"
@@ -70,10 +71,16 @@ func runNode(ctx context.Context, spec Spec, server *tcpstore.Server) error {
 	}
 	joining, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	client, err := tcpstore.Dial(joining, net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort)), tcpstore.Options{Token: spec.token, HostTimeout: spec.hostTimeout})
+	var client *tcpstore.Client
+	var err error
+	spec.token, err = spec.token.Dial(joining, spec.MasterAddr, func(secret string) (err error) {
+		address := net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort))
+		client, err = tcpstore.Dial(joining, address, tcpstore.Options{Token: secret, HostTimeout: spec.hostTimeout})
+		return err
+	})
 	switch {
-	case errors.Is(err, store.ErrToken):
-		return fmt.Errorf("%w: give all nodes the same %s, or none", err, rendezvous.TokenVariable)
+	case errors.Is(err, store.ErrToken), errors.Is(err, fault.ErrInvalid):
+		return err
 	case err != nil && spec.NodeRank == anyNodeRank:
 		return causeOr(ctx, fmt.Errorf("reach node 0: %w; if no node has that address itself, give one --rdzv-conf is_host=1", err))
 	case err != nil:

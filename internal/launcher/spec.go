@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 const (
@@ -37,9 +38,11 @@ type Spec struct {
 	isHost *bool
 
 	MaxRestarts int
-	// NoToken leaves the store open. Otherwise it asks for C10D_TOKEN, or on one node for a token made up.
+	// NoToken leaves the store open, as does C10D_NO_TOKEN.
 	NoToken bool
-	token   string
+	// Python says that the ranks cannot prove a token.
+	Python bool
+	token  rendezvous.Token
 
 	// hostTimeout is that of C10D_HOST_TIMEOUT, for the store.
 	hostTimeout time.Duration

@@ -29,7 +29,7 @@ func withHosts(t *testing.T, lines string) bool {
 		t.Skipf("cannot make namespaces with a hosts file of their own: %v: %s", err, output)
 	}
 	cmd := exec.CommandContext(within(t, 2*testTimeout), "unshare", append(isolate, os.Args[0], "-test.run=^"+t.Name()+"$")...)
-	cmd.Env = append(os.Environ(), hostsVariable+"="+hosts)
+	cmd.Env = append(os.Environ(), hostsVariable+"="+hosts, "XDG_CONFIG_HOME="+t.TempDir())
 	output, err := cmd.CombinedOutput()
 	assert.NoError(t, err, "%s", output)
 	return false

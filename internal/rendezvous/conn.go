@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -32,6 +34,16 @@ type Conn struct {
 	// Close gives up the store, but never closes one that the caller supplied. A rank that
 	// serves it goes on doing so until the others have left or ctx ends, which is no error.
 	Close func(ctx context.Context) error
+
+	refusal *atomic.Pointer[string] // of the last host that this rank's server has refused; nil if it has no server
+}
+
+// Explain adds to the error of a group that did not form that a host was refused, which may be why.
+func (c *Conn) Explain(err error) error {
+	if c.refusal == nil || c.refusal.Load() == nil {
+		return err
+	}
+	return fmt.Errorf("%w; %s", err, *c.refusal.Load())
 }
 
 // Connect reaches the plan's store, waiting for its server until ctx ends.
@@ -67,10 +79,19 @@ func (p Plan) Connect(ctx context.Context) (*Conn, error) {
 	return p.join(ctx)
 }
 
-func (p Plan) dial(ctx context.Context) (*store.Client, error) {
-	client, err := store.Dial(ctx, p.address.String(), store.WithToken(p.token), store.WithHostTimeout(p.HostTimeout))
+func (p Plan) dial(ctx context.Context) (client *store.Client, err error) {
+	dial := func(secret string) (err error) {
+		client, err = store.Dial(ctx, p.address.String(), store.WithToken(secret), store.WithHostTimeout(p.HostTimeout))
+		return err
+	}
+	// Our launcher gives its ranks the token, and a store of PyTorch's has none.
+	if p.agentServes || p.PyTorch != 0 {
+		err = p.token.Explain(dial(p.token.secret), p.address.host)
+	} else {
+		_, err = p.token.Dial(ctx, p.address.host, dial)
+	}
 	if errors.Is(err, store.ErrToken) {
-		err = fault.Newf(fault.ErrInvalid, "%w: give the store's server and all ranks the same %s, or none", err, TokenVariable)
+		err = fault.Newf(fault.ErrInvalid, "%w", err)
 	}
 	if errors.Is(err, errors.ErrUnsupported) {
 		err = fault.Newf(fault.ErrUnavailable, "%w: upgrade it, or start the job with c10d run", err)
@@ -114,7 +135,19 @@ func (p Plan) serve(ctx context.Context) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	server := store.Serve(listener, store.WithToken(p.token), store.WithHostTimeout(p.HostTimeout))
+	if p.PyTorch != 0 && p.token.IsDefault() && IsExposed(listener) {
+		return nil, errors.Join(ErrPythonNeedsOpenStore, listener.Close())
+	}
+	refusal := new(atomic.Pointer[string])
+	server, token, err := p.token.Serve(listener, p.HostTimeout, func(t Token, proof tcpstore.Proof) {
+		if !proof.Proved && proof.Host != "" {
+			refusal.Store(new(t.Refusal(proof.Host)))
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.token = token
 	client, err := p.dial(ctx)
 	if err != nil {
 		return nil, errors.Join(err, server.Close())
@@ -122,13 +155,15 @@ func (p Plan) serve(ctx context.Context) (*Conn, error) {
 	if err := client.Set(ctx, runKey, []byte(p.run)); err != nil {
 		return nil, errors.Join(err, client.Close(), server.Close())
 	}
-	return p.conn(client, func(ctx context.Context) error {
+	conn := p.conn(client, func(ctx context.Context) error {
 		err := client.Close()
 		if shutdownErr := server.Shutdown(ctx); ctx.Err() == nil {
 			err = errors.Join(err, shutdownErr)
 		}
 		return err
-	}), nil
+	})
+	conn.refusal = refusal
+	return conn, nil
 }
 
 // join is the part of every rank but 0. A rank that closes one connection and

@@ -26,7 +26,8 @@ var errElastic = errors.New("the launcher runs an elastic job, whose ranks come 
 // An Elastic is what our launcher has told a process that may join an elastic job.
 type Elastic struct {
 	// Store is the address of the launcher's store. If it is empty, so is all else but Token.
-	Store, Token string
+	Store        string
+	Token        Token
 	Job, Process string
 	Rank         int
 	// Min and Max are both the world size if the launcher's job is not elastic.
@@ -36,9 +37,8 @@ type Elastic struct {
 // ResolveElastic reads this process's environment.
 func ResolveElastic() (e Elastic, err error) {
 	env := environment(os.Getenv)
-	e.Token = CleanToken(env.get(TokenVariable))
-	if env.get(LauncherPortVariable) == "" {
-		return e, nil
+	if e.Token, err = GivenToken(env); err != nil || env.get(LauncherPortVariable) == "" {
+		return e, err
 	}
 	at, err := envAddress(env, torchrun)
 	if err != nil || env.get(LauncherPortVariable) != strconv.Itoa(at.port) { // another launcher runs under ours
@@ -52,10 +52,15 @@ func ResolveElastic() (e Elastic, err error) {
 	return e, errors.Join(errs[:]...)
 }
 
-// SharedToken leaves out a token that this node's launcher has made up, which members under other launchers lack.
-func (e Elastic) SharedToken() string {
-	if isLauncherToken(e.Token) {
-		return ""
+// SharedToken returns the token for a member's store in a job whose members may have different launchers.
+// They lack one that this node's launcher has made up.
+func (e Elastic) SharedToken(isOnLoopback bool) (Token, error) {
+	t := e.Token
+	if t.isLaunchers() {
+		t = Token{}
 	}
-	return e.Token
+	if isOnLoopback {
+		return t, nil
+	}
+	return t.BeyondLoopback()
 }

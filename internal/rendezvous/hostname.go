@@ -12,6 +12,9 @@ import (
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
+// Loopback is the address at which the ranks of one host meet.
+const Loopback = "127.0.0.1"
+
 // These are variables for the tests' sake.
 var (
 	lookupIP = net.DefaultResolver.LookupIPAddr // LookupNetIP drops the zone of an IPv6 address

@@ -43,7 +43,7 @@ type Plan struct {
 	store   store.Store
 	path    string
 	address address
-	token   string // for the store at address
+	token   Token // for the store at address
 	// agentServes says that the launcher serves the store at address.
 	agentServes bool
 	launcher    *launcher // nil unless the rank came from the environment
@@ -200,18 +200,22 @@ func (p *Plan) resolveAddress(env environment) (err error) {
 }
 
 // resolveToken refuses a token that nobody would check. Config.Store is its caller's to guard.
-func (p *Plan) resolveToken(env environment) error {
-	secret := CleanToken(env.get(TokenVariable))
-	switch {
-	case p.address.host != "":
-		p.token = secret
-	case secret == "" || isLauncherToken(secret) || p.store != nil:
+func (p *Plan) resolveToken(env environment) (err error) {
+	if p.store != nil {
+		return nil
+	}
+	switch p.token, err = GivenToken(env); {
+	case err != nil || p.address.host != "" || !p.token.isChosen():
 	case p.path != "":
 		return fmt.Errorf("%s is set, and a file store cannot check it: unset it, and guard the file by its permissions", TokenVariable)
 	case p.UnderMPI():
 		return fmt.Errorf("%s is set, and MPI cannot check it: unset it, or set MASTER_ADDR and MASTER_PORT", TokenVariable)
 	}
-	return nil
+	// Ranks that are all on one host need no file for a token, since they can meet on loopback.
+	if p.RankZeroServes() && p.token.IsDefault() && p.PyTorch == 0 && p.clients() == LocalClients && !isLoopback(p.address.host) {
+		p.address.host = Loopback
+	}
+	return err
 }
 
 // resolveRun keeps jobs that share a store, or a port, from reading each other's keys.

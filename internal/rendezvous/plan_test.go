@@ -245,13 +245,14 @@ func TestResolveTellsWhetherARestartFollowsAFailure(t *testing.T) {
 }
 
 func TestATokenThatNobodyWouldCheckIsRefused(t *testing.T) {
+	newHome(t)
 	const ranked = "RANK=0;WORLD_SIZE=1;C10D_TOKEN="
 	_, err := Resolve(Request{InitMethod: "file:///store", Getenv: variables(ranked + "secret")})
 	assert.ErrorContains(t, err, "a file store cannot check it")
 	_, err = Resolve(Request{Getenv: variables("OMPI_COMM_WORLD_RANK=0;OMPI_COMM_WORLD_SIZE=1;C10D_TOKEN=secret")})
 	assert.ErrorContains(t, err, "MPI cannot check it")
 
-	resolve(t, Request{InitMethod: "file:///store"}, ranked+NewToken())
+	resolve(t, Request{InitMethod: "file:///store"}, ranked+NewToken().secret)
 	assert.NotContains(t, resolve(t, Request{InitMethod: "tcp://127.0.0.1:1"}, ranked+"secret").String(), "secret")
 }
 

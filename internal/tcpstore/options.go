@@ -10,7 +10,16 @@ type Options struct {
 	// HostTimeout is how long the host at the other end may be silent before its connections end.
 	// Zero stands for [timeouts.Host].
 	HostTimeout time.Duration
-	// OnProof, if set, is called by a server that has a token for each client that it asks to prove it.
-	// The process id is the client's own claim. Calls may be concurrent, and delay that client alone.
-	OnProof func(pid int, proved bool)
+	// Open makes a server that has no token admit anybody. Otherwise it admits clients on loopback alone.
+	Open bool
+	// OnProof, if set, is called by a server for each client that it asks to prove a token.
+	// Calls may be concurrent, and delay that client alone.
+	OnProof func(Proof)
+}
+
+// A Proof is the outcome of a server's challenge to one connection.
+type Proof struct {
+	Proved bool
+	PID    int    // as the client claims
+	Host   string // the client's address, or empty if it is on the server's host
 }

@@ -34,7 +34,7 @@ var defaultServerLimits = serverLimits{
 }
 
 // Server holds a store for clients that connect with [Dial] or with PyTorch's
-// TCPStore. Unless it has a token, it admits whoever can reach its address. Input
+// TCPStore. Its [Options] say whom it admits. Input
 // that is malformed or beyond a limit ends the connection that sent it, and no other.
 type Server struct {
 	listener     net.Listener

@@ -58,10 +58,11 @@ func (c *serverConn) handshake() bool {
 	if c.conn.SetReadDeadline(time.Now().Add(s.limits.greeting)) != nil || c.in.u8() != opValidate || c.in.u32() != magic {
 		return false
 	}
-	if s.options.Token == "" {
+	asked := c.tokenToAsk()
+	if asked == "" {
 		return s.admit(c.conn)
 	}
-	admission, ok := c.authenticate(token(s.options.Token))
+	admission, ok := c.authenticate(asked)
 	return ok && s.admit(c.conn) && c.send(admission) == nil
 }
 

@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
+	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/goc10d/goc10d/internal/kv"
@@ -67,6 +69,31 @@ func (c *clientConn) prove(t token) {
 	}
 }
 
+// tokenToAsk returns what the peer has to prove, if anything. A server without a token refuses a peer beyond
+// loopback by asking for one that nobody holds, so that the peer learns why and does not try again.
+func (c *serverConn) tokenToAsk() token {
+	options := c.server.options
+	if peer := ipOf(c.conn.RemoteAddr()); options.Token == "" && !options.Open && peer.IsValid() && !peer.IsLoopback() {
+		return token(rand.Text())
+	}
+	return token(options.Token)
+}
+
+// otherHost returns the peer's address, unless that is this host's.
+func (c *serverConn) otherHost() string {
+	peer := ipOf(c.conn.RemoteAddr())
+	if !peer.IsValid() || peer.IsLoopback() || peer == ipOf(c.conn.LocalAddr()) {
+		return ""
+	}
+	return peer.String()
+}
+
+// ipOf returns the zero value for an address that has no IP address, such as a Unix socket's.
+func ipOf(addr net.Addr) netip.Addr {
+	parsed, _ := netip.ParseAddrPort(fmt.Sprint(addr))
+	return parsed.Addr().Unmap()
+}
+
 // authenticate reports whether the peer holds the token, and returns the reply that
 // admits it. It reads a fixed number of bytes, so a stranger costs no memory.
 func (c *serverConn) authenticate(t token) (admission message, ok bool) {
@@ -75,7 +102,7 @@ func (c *serverConn) authenticate(t token) (admission message, ok bool) {
 	}
 	echo, ours := c.in.u32(), newChallenge()
 	if report := c.server.options.OnProof; report != nil {
-		defer func() { report(int(echo&^pingMark), ok) }()
+		defer func() { report(Proof{Proved: ok, PID: int(echo &^ pingMark), Host: c.otherHost()}) }()
 	}
 	if c.in.err != nil || c.send(append(message{}.u32(^echo), ours...)) != nil || c.in.u8() != opProve {
 		return nil, false

@@ -120,14 +120,48 @@ func TestStrangersUseUpNoLimit(t *testing.T) {
 
 func TestAServerReportsEachProof(t *testing.T) {
 	proofs := make(chan bool, 1)
-	s := startServer(t, defaultServerLimits, Options{Token: secret, OnProof: func(pid int, proved bool) {
-		assert.Equal(t, os.Getpid(), pid)
-		proofs <- proved
+	s := startServer(t, defaultServerLimits, Options{Token: secret, OnProof: func(got Proof) {
+		assert.Equal(t, Proof{Proved: got.Proved, PID: os.Getpid()}, got)
+		proofs <- got.Proved
 	}})
 	for token, want := range map[string]bool{secret: true, "guess": false, "": false} {
 		if client, err := Dial(t.Context(), s.Addr().String(), Options{Token: token}); err == nil {
 			require.NoError(t, client.Close())
 		}
 		assert.Equal(t, want, <-proofs, token)
+	}
+}
+
+// afar is a listener whose peers seem to be on another host.
+type afar struct{ net.Listener }
+
+func (a afar) Accept() (net.Conn, error) {
+	conn, err := a.Listener.Accept()
+	return farConn{conn}, err
+}
+
+type farConn struct{ net.Conn }
+
+func (farConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP("192.0.2.7"), Port: 1} }
+
+func TestOtherHostsNeedATokenUnlessTheServerIsOpen(t *testing.T) {
+	for _, c := range []struct {
+		server Options
+		client string
+		want   error
+	}{
+		{Options{}, "", kv.ErrToken},
+		{Options{}, secret, kv.ErrToken},
+		{Options{Open: true}, "", nil},
+		{Options{Token: secret}, secret, nil},
+		{Options{Token: secret, Open: true}, "", kv.ErrToken},
+	} {
+		c.server.OnProof = func(got Proof) { assert.Equal(t, "192.0.2.7", got.Host) }
+		s := Serve(afar{listen(t)}, c.server)
+		client, err := Dial(within(t, testTimeout), s.Addr().String(), Options{Token: c.client})
+		if assert.ErrorIs(t, err, c.want, "%+v", c); err == nil {
+			assert.NoError(t, client.Close())
+		}
+		assert.NoError(t, s.Close())
 	}
 }

@@ -39,6 +39,8 @@ case $launcher in
     "$launcher" --mca plm_rsh_agent "$(realpath "$0") --rsh" -H "192.0.2.2:$ranks,192.0.2.1:$ranks" "$@"
     ;;
   *)
+    C10D_TOKEN=$(od -An -N16 -tx1 /dev/urandom | tr -d " ")
+    export C10D_TOKEN
     set -- --no-label -n "$ranks" --nnodes 2 --master-addr 192.0.2.1 "$@"
     "$launcher" run --node-rank 1 "$@" &
     nsenter --net="$FIRST" "$launcher" run --node-rank 0 "$@"

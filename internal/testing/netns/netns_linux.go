@@ -21,6 +21,9 @@ import (
 type Host struct {
 	Namespace  string // a path that opens it
 	IPv4, IPv6 string // on eth0, if it is part of a network
+	// ConfigDir is the XDG_CONFIG_HOME of its commands, which keeps the token's file out of
+	// the user's own folder. The hosts of a network share it.
+	ConfigDir string
 }
 
 // onOwnThread calls fn on a thread that ends with it, so fn may move that thread to a namespace.
@@ -56,7 +59,7 @@ func NewHost(t *testing.T) Host {
 		return err
 	}))
 	t.Cleanup(func() { assert.NoError(t, file.Close()) })
-	h := Host{Namespace: fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd())}
+	h := Host{Namespace: fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()), ConfigDir: t.TempDir()}
 	h.IP(t, "link set lo up")
 	return h
 }
@@ -68,6 +71,7 @@ func NewNetwork(t *testing.T, n int) []Host {
 	hosts := make([]Host, n)
 	for i := range hosts {
 		h := NewHost(t)
+		h.ConfigDir = hub.ConfigDir
 		h.IPv4, h.IPv6 = fmt.Sprint("192.0.2.", i+1), fmt.Sprint("2001:db8::", i+1)
 		hub.IP(t, fmt.Sprintf("link add port%d up master hub type veth peer name eth0 netns %s", i, h.Namespace))
 		h.IP(t, "address add "+h.IPv4+"/24 dev eth0", "link set eth0 addrgenmode none", "link set eth0 up")
@@ -81,7 +85,7 @@ func (h Host) EnableIPv6(t *testing.T) { h.IP(t, "address add "+h.IPv6+"/64 dev 
 
 // Enter returns the command line that runs argv on the host, in the same process.
 func (h Host) Enter(argv ...string) []string {
-	return slices.Concat([]string{"nsenter", "--net=" + h.Namespace}, argv)
+	return slices.Concat([]string{"nsenter", "--net=" + h.Namespace, "env", "XDG_CONFIG_HOME=" + h.ConfigDir}, argv)
 }
 
 // Command is like [exec.Command], on the host.
@@ -137,13 +141,13 @@ func (h Host) Firewall(t *testing.T, rule string) {
 // StorePort is that of [Host.ServeStore].
 const StorePort = "29500"
 
-// ServeStore serves a store on all of the host's addresses, until the test ends.
+// ServeStore serves an open store, as torchrun's is, on all of the host's addresses, until the test ends.
 func (h Host) ServeStore(t *testing.T) {
 	var listener net.Listener
 	require.NoError(t, h.Do(func() (err error) {
 		listener, err = net.Listen("tcp", ":"+StorePort)
 		return err
 	}))
-	server := store.Serve(listener)
+	server := store.Serve(listener, store.WithoutToken())
 	t.Cleanup(func() { assert.NoError(t, server.Close()) })
 }
