@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// defaultSilence outlasts the pauses of a busy process, such as a copy of some GB that Go cannot preempt.
+	// defaultSilence outlasts a few of TCP's retransmissions, and an election in etcd.
 	defaultSilence = 3 * time.Second
 	minSilence     = 50 * time.Millisecond
 )

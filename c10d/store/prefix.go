@@ -45,6 +45,6 @@ func (p prefixed) Delete(ctx context.Context, key string) (bool, error) {
 }
 
 // Watch implements [tcpstore.Watcher].
-func (p prefixed) Watch(ctx context.Context, key string, lastWill []byte) func() ([]byte, error) {
-	return tcpstore.Watch(ctx, p.inner, p.prefix+key, lastWill)
+func (p prefixed) Watch(ctx context.Context, key string, final []byte) func() ([]byte, error) {
+	return tcpstore.Watch(ctx, p.inner, p.prefix+key, final)
 }

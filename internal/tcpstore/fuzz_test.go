@@ -30,7 +30,8 @@ func FuzzServer(f *testing.F) {
 	f.Add([]byte(message{opQueuePush}.key("q").key("v").u8(opQueuePop).key("q").u8(opListKeys)))
 	f.Add([]byte(message{opMultiSet}.count(1).key("k").key("v").u8(opAppend).key("k").key("w")))
 	f.Add([]byte(message{opCompareSet}.key("k").key("").key("v").u8(opMultiGet).keys([]string{"k"})))
-	f.Add([]byte(message{opSet}.key(willPrefix + "/k").key("v").u8(opDelete).key(willPrefix)))
+	f.Add([]byte(takeLease("/k", 0, []byte("v")).u8(opDelete).key(leasePrefix)))
+	f.Add([]byte(takeLease("/k", time.Second, nil)))
 	f.Add(append([]byte(message{opPing}.u32(1).u8(opProve)), make([]byte, 2*challengeBytes)...))
 	f.Fuzz(func(t *testing.T, requests []byte) {
 		const capacity = 512

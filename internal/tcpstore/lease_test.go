@@ -2,6 +2,10 @@ package tcpstore
 
 import (
 	"context"
+	"errors"
+	"io"
+	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -30,7 +34,7 @@ func TestALeaseEndsInSilence(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	const ttl = 100 * time.Millisecond
 	start := time.Now()
-	conn := rawConn(t, s, greeting().u8(opSet).key(leasePrefix+"/lease").value([]byte("100000000")).u8(opPing).u32(1))
+	conn := rawConn(t, s, append(greeting(), takeLease("/lease", ttl, nil).u8(opPing).u32(1)...))
 	_, err := conn.Read(make([]byte, 4))
 	require.NoError(t, err)
 	_, err = dial(t, s).WaitChange(t.Context(), "lease", []byte(Alive))
@@ -43,7 +47,27 @@ func TestBadLeasesAreRefused(t *testing.T) {
 	_, err := dial(t, s).KeepAlive(t.Context(), "lease", time.Microsecond)
 	require.ErrorIs(t, err, kv.ErrLimit)
 	assertDropped(t, rawConn(t, s, greeting().u8(opSet).key(leasePrefix+"/lease").value([]byte("soon"))))
-	assert.Empty(t, s.table.Keys())
+	assertDropped(t, rawConn(t, s, append(greeting(), takeLease("/lease", -1, nil)...)))
+	assertDropped(t, rawConn(t, s, slices.Concat(greeting(), takeLease("/first", 0, nil), takeLease("/second", 0, nil))))
+	eventually(t, func() bool { return len(s.table.Keys()) == 0 && s.requestBytes.Load() == 0 })
+}
+
+func TestSilenceStoresAFinalValue(t *testing.T) {
+	s := startServer(t, defaultServerLimits)
+	rawConn(t, s, append(greeting(), takeLease("/lease", minTTL, []byte("final"))...))
+	assert.Equal(t, "final", get(t, dial(t, s), "lease"))
+}
+
+func TestAServerThatIgnoresLeasesIsNamed(t *testing.T) {
+	address := listenWith(t, func(_ int, conn net.Conn) {
+		_, _ = conn.Write(message{}.u32(ping).u8(replyNotReady))
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	client, err := Dial(t.Context(), address, Options{})
+	require.NoError(t, err)
+	defer client.Close()
+	_, err = client.KeepAlive(t.Context(), "lease", time.Hour)
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
 }
 
 func TestWaitChangePassesOverTheSameValue(t *testing.T) {

@@ -22,22 +22,18 @@ type serverConn struct {
 	// reserved is the current request's share of the server's requestBytes.
 	reserved int64
 	// endWait cancels the pending wait, if any, and returns once it is over.
-	endWait  func()
-	lastWill *lastWill
-	lease    *lease
-	writing  sync.Mutex
+	endWait func()
+	lease   *lease
+	writing sync.Mutex
 }
 
 func serveConn(s *Server, conn net.Conn) {
 	c := &serverConn{server: s, table: s.table, conn: conn, endWait: func() {}}
-	c.in = decoder{r: bufio.NewReader(conn), reserve: c.reserve}
+	c.in = decoder{r: bufio.NewReader(c), reserve: c.reserve}
 	defer func() {
 		_ = conn.Close()
 		c.endWait()
-		c.executeLastWill()
-		if c.lease != nil {
-			c.lease.end()
-		}
+		c.endLease()
 		c.release()
 	}()
 	if !c.handshake() {
@@ -96,14 +92,8 @@ func (c *serverConn) sendValue(m message, value []byte) error {
 
 func (c *serverConn) answer(r request) error {
 	var reply message
-	if taken, err := c.updateLease(r); taken || err != nil {
+	if answered, err := c.answerLease(r); answered {
 		return err
-	}
-	if c.updateLastWill(r) {
-		if r.op == opDelete {
-			return c.send(reply.count(1))
-		}
-		return nil
 	}
 	switch r.op {
 	case opValidate:
