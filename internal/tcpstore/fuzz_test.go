@@ -22,6 +22,7 @@ type scriptedConn struct {
 func (c scriptedConn) Read(b []byte) (int, error)    { return c.script.Read(b) }
 func (scriptedConn) Write(b []byte) (int, error)     { return len(b), nil }
 func (scriptedConn) Close() error                    { return nil }
+func (scriptedConn) RemoteAddr() net.Addr            { return &net.TCPAddr{} }
 func (scriptedConn) SetReadDeadline(time.Time) error { return nil }
 
 func FuzzServer(f *testing.F) {
