@@ -53,6 +53,7 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 		rank:            C.int32_t(cfg.Rank),
 		size:            C.int32_t(cfg.Size),
 		timeout_ns:      C.int64_t(cfg.Timeout),
+		host_timeout_ns: C.int64_t(cfg.HostTimeout),
 		interrupt:       C.interrupt_of(C.uintptr_t(handle)),
 		address:         address,
 		skip_call_check: flag(cfg.SkipCallCheck),

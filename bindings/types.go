@@ -70,8 +70,9 @@ type Config struct {
 	Backend       string
 	Rank, Size    int
 	Timeout       time.Duration
-	Store         Store  // may be nil for all ranks of an MPI job
-	Address       string // an IP address at which other hosts reach this one, if one is known
+	HostTimeout   time.Duration // for a peer's host to answer a connection; zero stands for the default
+	Store         Store         // may be nil for all ranks of an MPI job
+	Address       string        // an IP address at which other hosts reach this one, if one is known
 	SkipCallCheck bool
 }
 

@@ -113,6 +113,7 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 		return nil, w.storeError(err, 0)
 	}
 	w.conn, w.library.address, w.library.skipCallCheck = conn, conn.LocalAddr, cfg.SkipCallCheck
+	w.library.hostTimeout = plan.HostTimeout
 
 	group := membership.Config{
 		Store: conn.Store, Name: worldName, Rank: plan.Rank, Settings: "backend " + plan.Backend,

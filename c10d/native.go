@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
@@ -31,13 +32,14 @@ type native struct {
 type library struct {
 	backend, address string
 	skipCallCheck    bool
+	hostTimeout      time.Duration
 	usedMPI          atomic.Bool
 }
 
 func (l *library) join(ctx context.Context, m Membership) (adapter, error) {
 	group, err := bindings.NewGroup(ctx, bindings.Config{
 		Backend: l.backend, Rank: m.Rank, Size: m.Size, Timeout: m.Timeout, Store: m.Store,
-		Address: l.address, SkipCallCheck: l.skipCallCheck,
+		Address: l.address, SkipCallCheck: l.skipCallCheck, HostTimeout: l.hostTimeout,
 	})
 	name := l.backend
 	if err == nil {

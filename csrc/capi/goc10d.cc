@@ -71,6 +71,7 @@ goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d_group** gr
                           ctx,
                           from->address != nullptr ? from->address : "",
                           from->skip_call_check == 0};
+    if (from->host_timeout_ns != 0) membership.host_timeout = to_timeout(from->host_timeout_ns);
     std::string_view name = &required(from->backend, "backend");
     std::unique_ptr<ProcessGroup> backend = name == "mpi" && from->store.get == nullptr
                                                 ? mpi::join_world(membership)

@@ -28,7 +28,7 @@ extern "C" {
 #define GOC10D_API __attribute__((visibility("default")))
 
 /* Rises with each addition. A program needs a library whose version is at least its header's. */
-#define GOC10D_ABI_VERSION 3
+#define GOC10D_ABI_VERSION 4
 GOC10D_API uint32_t goc10d_abi_version(void);
 
 /* Errors */
@@ -213,6 +213,7 @@ typedef struct goc10d_config {
   goc10d_interrupt interrupt; /* for goc10d_group_create alone */
   const char* address;        /* an IP address at which other hosts reach this one, or NULL */
   int32_t skip_call_check;    /* saves the round in which ranks of different hosts compare calls */
+  int64_t host_timeout_ns;    /* for a peer's host to answer a connection; 0 stands for 20 s */
 } goc10d_config;
 
 typedef struct goc10d_group goc10d_group;

@@ -152,6 +152,7 @@ struct Membership {
   const WaitContext& ctx;
   std::string address;        // of this host, by which it reached the store; may be empty
   bool compare_calls = true;  // backends for which that costs a round may skip it otherwise
+  Clock::duration host_timeout = timeouts::kHost;  // for a host to answer a connection
 };
 
 // One thread at a time runs steps, and one at a time awaits transfers; post and abort may come

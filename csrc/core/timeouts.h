@@ -17,6 +17,9 @@ constexpr std::chrono::milliseconds kPeerAccess{100};
 // up on its calls, or that its data is arriving.
 constexpr std::chrono::milliseconds kProgress{100};
 
+// The pause before fabric tries again to connect over a link that is down.
+constexpr std::chrono::milliseconds kReconnect{250};
+
 // How long a rank waits to learn the cause of a failure: for the message that explains a broken
 // link, or for the answers of its peers after a deadline. It spans many ticks.
 constexpr std::chrono::milliseconds kRootCause{500};
@@ -32,6 +35,9 @@ constexpr std::chrono::seconds kNcclTeardown{3};
 
 // Takes the place of kGoodbye for a rank that has given data, which may be lost if it leaves.
 constexpr std::chrono::seconds kDelivery{5};
+
+// The default time after which a host that does not answer a connection counts as unreachable.
+constexpr std::chrono::seconds kHost{20};
 
 // How long Gloo may take to connect two ranks that are both known to be there.
 constexpr std::chrono::seconds kGlooConnect{30};

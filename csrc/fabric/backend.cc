@@ -80,7 +80,7 @@ class Port final : public remote::Transport {
       members.push_back(parse_address(words));
     }
     worker_->with_connections([&](Connections& all) {
-      all.set_members(own_.group, membership.rank, std::move(members));
+      all.set_members(own_.group, membership.rank, std::move(members), membership.host_timeout);
     });
   }
 

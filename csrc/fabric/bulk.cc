@@ -41,7 +41,7 @@ void Connections::start_receive(Bulk& receive) {
   if (connection->clear_to_send.transfers++ == 0 && connection->ready) {
     asking_.push_back(connection->id);
   }
-  if (fresh) connect(*connection, from);
+  if (fresh) connect(*connection, group, receive.peer);
 }
 
 void Connections::post_bulk_receives(Connection& connection) {

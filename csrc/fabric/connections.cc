@@ -2,12 +2,8 @@
 #include "fabric/connections.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 #include <random>
-
-#include "core/text.h"
-#include "remote/address.h"
 
 namespace goc10d::fabric {
 namespace {
@@ -41,9 +37,11 @@ Address Connections::add_group() {
   return {id_, last_group_, domain_.name()};
 }
 
-void Connections::set_members(uint32_t group, int rank, std::vector<Address> members) {
+void Connections::set_members(uint32_t group, int rank, std::vector<Address> members,
+                              Clock::duration host_timeout) {
   Group& ours = groups_.at(group);
   ours.rank = rank;
+  ours.host_timeout = host_timeout;
   ours.unflushed.resize(members.size());
   ours.members = std::move(members);
 }
@@ -68,34 +66,25 @@ Connections::Connection* Connections::find_connection(uint64_t id) {
 Connections::Connection& Connections::open(Connection::Role role, uint64_t process,
                                            abi::fi_info* request) {
   Endpoint endpoint = domain_.open_endpoint(request);
-  new_sockets_ = true;
   Connection& connection = connections_[++last_connection_];
   connection.id = last_connection_;
   connection.role = role;
   connection.process = process;
-  by_endpoint_[endpoint.fid()] = &connection;
-  connection.endpoint = std::move(endpoint);
+  set_endpoint(connection, std::move(endpoint));
   return connection;
 }
 
-void Connections::connect(Connection& connection, const Address& to) {
-  Greeting greeting{id_, to.process, connection.role != Connection::kControl};
-  connection.trying = to.name;
-  if (int error = connection.endpoint->connect(to.name, greeting)) {
-    fail_to_connect(connection, error);
-  }
+void Connections::set_endpoint(Connection& connection, Endpoint endpoint) {
+  new_sockets_ = true;
+  if (connection.endpoint) by_endpoint_.erase(connection.endpoint->fid());
+  by_endpoint_[endpoint.fid()] = &connection;
+  connection.endpoint = std::move(endpoint);
 }
 
-void Connections::fail_to_connect(Connection& connection, int error) {
-  processes_[connection.process].failed_connection =
-      text("connecting to ", remote::address_and_port(connection.trying),
-           " failed: ", library().fi_strerror(error != 0 ? error : ECONNRESET));
-  lose(connection);
-}
-
-std::string Connections::failed_connection(uint32_t group, int peer) {
-  Group* ours = find_group(group);
-  return ours != nullptr ? processes_[ours->members[peer].process].failed_connection : "";
+void Connections::request(Connection& connection) {
+  Greeting greeting{id_, connection.process, connection.role != Connection::kControl};
+  int error = connection.endpoint->connect(attempts_.at(connection.id).name, greeting);
+  if (error != 0) on_failed_try(connection, error);
 }
 
 // The answer says whether the other end is to send through the connection.
@@ -123,11 +112,11 @@ void Connections::on_event(Domain::Event& event) {
   if (found == by_endpoint_.end()) return;
   Connection& connection = *found->second;
   if (event.type != abi::kConnected) {
-    return connection.trying.empty() ? lose(connection) : fail_to_connect(connection, event.error);
+    return attempts_.count(connection.id) != 0 ? on_failed_try(connection, event.error)
+                                               : lose(connection);
   }
-  if (!std::exchange(connection.trying, {}).empty()) {
-    processes_[connection.process].failed_connection.clear();
-  }
+  has_connected_ = true;
+  if (attempts_.erase(connection.id) != 0) processes_[connection.process].failed_connection.clear();
   connection.ready = connection.wanted.value_or(data_of<uint8_t>(event) != 0);
   if (connection.role == Connection::kControl) return start_control(connection);
   connection.role == Connection::kBulkIn ? post_bulk_receives(connection)
@@ -164,6 +153,7 @@ bool Connections::progress(bool with_events) {
   for (std::optional<Domain::Event> event; (event = domain_.read_event()); any = true) {
     on_event(*event);
   }
+  if (is_connecting()) continue_attempts();
   // Once for many, since it looks at every descriptor of the process.
   if (std::exchange(new_sockets_, false)) domain_.close_sockets_on_exec();
   return any;
@@ -174,6 +164,7 @@ void Connections::close(Connection& connection) {
     std::vector<Connection*>& idle = processes_[connection.process].idle;
     idle.erase(std::remove(idle.begin(), idle.end(), &connection), idle.end());
   }
+  attempts_.erase(connection.id);
   by_endpoint_.erase(connection.endpoint->fid());
   connections_.erase(uint64_t{connection.id});
 }

@@ -62,7 +62,8 @@ class Connections {
 
   // A group takes deliveries from when it is added, and sends once it knows its members.
   Address add_group();
-  void set_members(uint32_t group, int rank, std::vector<Address> members);
+  void set_members(uint32_t group, int rank, std::vector<Address> members,
+                   Clock::duration host_timeout);
   void remove_group(uint32_t group);
 
   void send(uint32_t group, int peer, remote::Message message);
@@ -82,6 +83,8 @@ class Connections {
   // Returns whether anything has happened. Connections are made and lost only `with_events`, which
   // costs another system call.
   bool progress(bool with_events);
+  // If so, progress has something to do in time, although nothing arrives.
+  bool is_connecting() const { return !attempts_.empty(); }
   bool may_sleep() { return asking_.empty() && cleared_sends_.empty() && domain_.may_sleep(); }
   // What the groups have yet to be told, oldest first.
   std::vector<Delivery> deliveries;
@@ -106,7 +109,6 @@ class Connections {
     Role role;
     uint64_t process;            // at the other end
     std::optional<bool> wanted;  // our answer, if we accepted it
-    std::string trying;          // the listener's name, until it has answered
     bool ready = false;          // for sending
 
     std::array<remote::Message, 2> incoming;  // posted in turns
@@ -127,6 +129,7 @@ class Connections {
   struct Group {
     int rank = 0;
     std::vector<Address> members;
+    Clock::duration host_timeout{};
     std::vector<std::array<uint16_t, remote::Header::kTypes>> unflushed;  // by peer and type
     bool flush_awaited = false;
     std::multimap<Match, Bulk*> sends;       // that wait for their ClearToSend
@@ -140,6 +143,14 @@ class Connections {
     std::string failed_connection;
   };
 
+  // A connection of ours that the other process has yet to accept.
+  struct Attempt {
+    std::string name;            // of its listener
+    Clock::time_point deadline;  // for its host to answer
+    int error = 0;               // of the last try, if that has failed
+    Clock::time_point next_try;
+  };
+
   // The contexts of operations name their connection by its id, since they may outlive it.
   static uintptr_t context(const Connection& connection, bool sending) {
     return connection.id << 1 | (sending ? 1 : 0);
@@ -147,8 +158,8 @@ class Connections {
 
   // connections.cc
   Connection& open(Connection::Role role, uint64_t process, abi::fi_info* request);
-  void connect(Connection& connection, const Address& to);
-  void fail_to_connect(Connection& connection, int error);
+  void set_endpoint(Connection& connection, Endpoint endpoint);
+  void request(Connection& connection);
   void accept(Domain::Event& event);
   void on_event(Domain::Event& event);
   bool read_completions();
@@ -156,6 +167,13 @@ class Connections {
   void lose(Connection& connection);
   Group* find_group(uint32_t group);
   Connection* find_connection(uint64_t id);
+
+  // attempts.cc
+  void connect(Connection& connection, const Group& group, int peer);
+  void on_failed_try(Connection& connection, int error);
+  void give_up(Connection& connection, int error);
+  void continue_attempts();
+  void try_again(Connection& connection);
 
   // control.cc
   bool adopt(Connection& accepted);
@@ -182,6 +200,8 @@ class Connections {
   std::unordered_map<uint64_t, Process> processes_;
   std::unordered_map<uint64_t, Connection> connections_;
   std::unordered_map<const abi::fid*, Connection*> by_endpoint_;
+  std::unordered_map<uint64_t, Attempt> attempts_;  // by connection
+  bool has_connected_ = false;
   std::vector<Domain::Completion> completions_;
   std::vector<uint64_t> asking_;  // the connections with receives to be posted
   std::vector<std::pair<uint64_t, Span>> cleared_sends_;  // with their connections

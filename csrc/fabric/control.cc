@@ -32,7 +32,7 @@ void Connections::send(uint32_t group, int peer, Message message) {
   message->route = {to.group, group, static_cast<uint32_t>(peer)};
   ours.unflushed[peer].at(message->type)++;
   control->outgoing.push_back({std::move(message), group, peer});
-  first ? connect(*control, to) : post_sends(*control);
+  first ? connect(*control, ours, peer) : post_sends(*control);
 }
 
 bool Connections::flushed(uint32_t group, int peer, Header::Type type) {

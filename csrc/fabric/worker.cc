@@ -93,7 +93,14 @@ void Worker::deliver(Delivery& delivery) {
 
 void Worker::set_sleeping(bool sleeping) {
   // The thread may be asleep itself, and nothing on a socket would wake it for these.
-  if (sleeping) with_connections([](Connections& all) { all.post_bulk(); });
+  auto prepare = [](Connections& all) {
+    all.post_bulk();
+    return all.is_connecting();
+  };
+  if (sleeping && with_connections(prepare)) {
+    std::lock_guard lock(progress_mutex_);
+    progress_and_deliver(true);
+  }
   {
     std::lock_guard lock(standby_mutex_);
     sleepers_ += sleeping ? 1 : -1;

@@ -2,12 +2,12 @@
 
 #include "gloo/connection.h"
 
+#include <fcntl.h>
 #include <gloo/config.h>
-#include <gloo/transport/pair.h>
-#include <gloo/transport/tcp/address.h>
 #include <gloo/transport/tcp/device.h>
 
 #include <atomic>
+#include <cerrno>
 #include <charconv>
 #include <cstdlib>
 #include <exception>
@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "core/os.h"
+#include "core/presence.h"
 #include "core/text.h"
 #include "gloo/backend.h"
 #include "platform/batch_policy_linux.h"
@@ -38,9 +39,7 @@ class StoreAdapter final : public ::gloo::rendezvous::Store {
     std::string value = store_.get(key);
     int peer = kNoRank;
     std::from_chars(key.data(), key.data() + key.size(), peer);
-    std::lock_guard lock(mutex_);
     linking_ = peer;
-    addresses_ = value;
     return {value.begin(), value.end()};
   }
   // Gloo waits only for keys that it then gets, which waits as well.
@@ -51,22 +50,9 @@ class StoreAdapter final : public ::gloo::rendezvous::Store {
   // Before 2025, Gloo gets the key that is a peer's number, and then links to that peer.
   int linking() const { return linking_; }
 
-  // Where that peer listens for `rank`, or "". The original generation publishes an address for
-  // each other rank, and nothing else.
-  std::string listener_for(int rank, int size) {
-    std::lock_guard lock(mutex_);
-    int peer = linking_;
-    if (kGeneration != Generation::kOriginal || peer == kNoRank) return "";
-    auto bytes = static_cast<ptrdiff_t>(addresses_.size()) / (size - 1);
-    auto first = addresses_.begin() + bytes * (rank > peer ? rank - 1 : rank);
-    return ::gloo::transport::tcp::Address(std::vector<char>(first, first + bytes)).str();
-  }
-
  private:
   PrefixStore store_;
-  std::mutex mutex_;
   std::atomic<int> linking_ = kNoRank;
-  std::string addresses_;
 };
 
 #ifdef GLOO_SHARED_STORE
@@ -95,8 +81,7 @@ class PairCloser final : public ::gloo::transport::Device,
     return pairs_;
   }
 
-  // Another thread may call these once Gloo has begun to link.
-  std::string own_address(int peer) { return pairs_->getPair(peer)->address().str(); }
+  // Another thread may call it once Gloo has begun to link.
   void close(int peer) {
     if (closed_.insert(peer).second) pairs_->getPair(peer)->close();
   }
@@ -118,12 +103,23 @@ class PairCloser final : public ::gloo::transport::Device,
   std::shared_ptr<PairCloser> leaked_;
 };
 
+// Returns null if this rank only waits for the peer, which may itself be waiting for another.
+// Gloo's new sockets are those that are yet to be closed on exec.
+std::exception_ptr unanswered_connection(int peer) {
+  for (int fd : platform::open_descriptors()) {
+    std::string address = platform::connecting_to(fd);
+    if (address.empty() || fcntl(fd, F_GETFD) != 0) continue;
+    return std::make_exception_ptr(
+        lost(peer, Presence::kUnreachable, remote::failed_connection(address, ETIMEDOUT)));
+  }
+  return nullptr;
+}
+
 void link_all(::gloo::rendezvous::Context& context, const Membership& membership, Device device,
               const std::string& prefix) {
-  // We keep the limit in Gloo's place, because a pair of 2023 that timed out by itself ends the
-  // process if its connection attempt ends later. Gloo gives a pair five times its timeout, which
-  // only PyTorch's ranks need: they begin to link before all have arrived, and use no prefix.
-  const auto limit = (prefix.empty() ? 5 : 1) * context.getTimeout();
+  // Gloo gives a pair five times its timeout. We keep that limit in its place, because a pair of
+  // 2023 that timed out by itself ends the process if its connection attempt ends later.
+  const auto limit = 5 * context.getTimeout();
   context.setTimeout(kNever);
 
   auto closer = std::make_shared<PairCloser>(std::move(device));
@@ -132,12 +128,6 @@ void link_all(::gloo::rendezvous::Context& context, const Membership& membership
   std::exception_ptr failure;
   int last_peer = kNoRank;
   Clock::time_point since;
-  // Gloo decides which of the two ranks connects to the other.
-  auto describe = [&](int peer) {
-    std::string theirs = store.listener_for(membership.rank, membership.size);
-    return text("no connection between rank ", membership.rank, " at ", closer->own_address(peer),
-                " and rank ", peer, theirs.empty() ? "" : " at ", theirs);
-  };
   auto watch = [&] {
     int peer = store.linking();
     // Only a pair that is stuck is closed. Closing a linked one resets it, and Gloo ends the
@@ -148,7 +138,9 @@ void link_all(::gloo::rendezvous::Context& context, const Membership& membership
       if (Code why = membership.ctx.interrupted(); why != Code::kOk) {
         failure = std::make_exception_ptr(Error(why, "while Gloo linked the ranks"));
       } else if (Clock::now() - since >= limit) {
-        failure = std::make_exception_ptr(std::runtime_error(describe(peer)));
+        failure = std::make_exception_ptr(std::runtime_error(text("no answer from rank ", peer)));
+      } else if (Clock::now() - since >= membership.host_timeout) {
+        failure = unanswered_connection(peer);
       }
     }
     if (stuck && failure) closer->close(peer);

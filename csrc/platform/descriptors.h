@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "core/os.h"
@@ -27,6 +28,9 @@ class NewDescriptors {
 };
 
 bool is_socket(int fd);
+
+// The bytes of the sockaddr that a TCP socket is connecting to, or "" once that host has answered.
+std::string connecting_to(int fd);
 
 // The descriptor is negative after a failure.
 Descriptor open_socket(int family, int type);

@@ -20,6 +20,9 @@ Descriptor open_socket(int family, int type) {
   return opened;
 }
 
+// Only the backends that need Linux ask.
+std::string connecting_to(int /*fd*/) { return ""; }
+
 Latch::Latch() {
   std::array<int, 2> ends{};
   if (pipe(ends.data()) != 0) throw os_error("pipe");

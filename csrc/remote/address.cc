@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <system_error>
 
 #include "core/os.h"
 #include "core/text.h"
@@ -84,7 +85,7 @@ std::string local_address(int fd) {
   return getsockname(fd, local, &length) == 0 ? to_text(local, length) : "";
 }
 
-std::string address_and_port(const std::string& bytes) {
+std::string failed_connection(const std::string& bytes, int error) {
   sockaddr_storage storage{};
   auto length =
       static_cast<socklen_t>(bytes.copy(reinterpret_cast<char*>(&storage), sizeof storage));
@@ -92,7 +93,8 @@ std::string address_and_port(const std::string& bytes) {
   std::array<char, NI_MAXSERV> port{};
   getnameinfo(address, length, nullptr, 0, port.data(), port.size(), NI_NUMERICSERV);
   std::string host = to_text(address, length);
-  return text(is_ipv6(host) ? "[" + host + "]" : host, ":", port.data());
+  return text("connecting to ", is_ipv6(host) ? "[" + host + "]" : host, ":", port.data(),
+              " failed: ", std::generic_category().message(error));
 }
 
 std::string choose_address(const Membership& membership, const char* variable) {

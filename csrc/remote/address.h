@@ -21,7 +21,7 @@ std::string interface_address(const std::string& name);
 // The address to which the descriptor is bound, or "" if it is no such socket.
 std::string local_address(int fd);
 
-// The bytes of a sockaddr, as in 192.0.2.1:80 or [2001:db8::1]:80.
-std::string address_and_port(const std::string& bytes);
+// Says that connecting to the sockaddr with these bytes has failed with that errno.
+std::string failed_connection(const std::string& bytes, int error);
 
 }  // namespace goc10d::remote

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -86,6 +87,8 @@ func TestAFailedConnectionNamesItsAddress(t *testing.T) {
 	const refuse = "reject with tcp reset"
 	for name, c := range map[string]struct{ backend, verdict, want string }{
 		"fabric-refused": {"fabric", refuse, `connecting to 192\.0\.2\.\d:\d+ failed: Connection refused`},
+		"fabric-dropped": {"fabric", "drop", `connecting to 192\.0\.2\.\d:\d+ failed: Connection timed out`},
+		"gloo-dropped":   {"gloo", "drop", `connecting to 192\.0\.2\.\d:\d+ failed: Connection timed out`},
 		"gloo-refused":   {"gloo", refuse, `\[192\.0\.2\.\d\]:\d+: Connection refused`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -95,6 +98,52 @@ func TestAFailedConnectionNamesItsAddress(t *testing.T) {
 			})
 		})
 	}
+}
+
+// Two ranks connect again for long data, which the receiver asks for.
+func TestFabricConnectsOverALinkThatWasDown(t *testing.T) {
+	for name, c := range map[string]struct {
+		outage time.Duration
+		want   string
+	}{
+		"briefly":  {time.Second, ""},
+		"for-good": {testTimeout, `connecting to 192\.0\.2\.1:\d+ failed: No route to host`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			debianFabric.onHosts("", "fabric", allApart).withEnv("C10D_HOST_TIMEOUT=3s").run(t, 2, func(t testing.TB, g *c10d.Group) {
+				if g.Rank() == 0 {
+					require.NoError(t, command(t, []string{"nft", `table inet down { chain arriving { type filter hook input priority 0
+						tcp flags == syn tcp dport != ` + netns.StorePort + ` reject with icmpx host-unreachable; }; }`}).Run())
+					defer time.AfterFunc(c.outage, func() { assert.NoError(t, command(t, []string{"nft", "flush ruleset"}).Run()) }).Stop()
+				}
+				require.NoError(t, g.Barrier(t.Context()))
+				err := syncedAfter(t.Context(), g, g.Broadcast(t.Context(), tensor.Of(make([]byte, 8<<20)), 0))
+				if c.want == "" {
+					require.NoError(t, err)
+				} else {
+					require.Regexp(t, c.want, err)
+				}
+			})
+		})
+	}
+}
+
+// The kernel accepts for a process that is stopped, and libfabric answers only once it goes on.
+func TestAStoppedRankIsNotUnreachable(t *testing.T) {
+	debianFabric.onHosts("", "fabric", allApart).withEnv("C10D_HOST_TIMEOUT=2s").run(t, 2, func(t testing.TB, g *c10d.Group) {
+		x := tensor.Of(make([]byte, 8<<20))
+		if g.Rank() == 0 {
+			sent := g.SendAsync(t.Context(), x, 1, 0)
+			require.NoError(t, g.Barrier(t.Context()))
+			require.NoError(t, command(t, []string{"sh", "-c", "kill -STOP $PPID; sleep 3; kill -CONT $PPID"}).Run())
+			require.NoError(t, sent.Wait())
+		} else {
+			require.NoError(t, g.Barrier(t.Context()))
+			time.Sleep(300 * time.Millisecond)
+			require.NoError(t, g.RecvAsync(t.Context(), x, 0, 0).Wait())
+		}
+		require.NoError(t, g.Barrier(t.Context()))
+	})
 }
 
 func TestTheProviderForNCCLStopsNoJob(t *testing.T) {
