@@ -69,6 +69,8 @@ class FrameChannel {
   // The oldest frame from the peer, if any. release gives it back.
   virtual FrameView peek(int peer) = 0;
   virtual void release(int peer) = 0;
+  // How many frames of this rank the peer is known to have given back. It wraps around.
+  virtual uint32_t released(int peer) = 0;
   // Like peek, but it spins for a moment first, where that costs less than the call of wait.
   virtual FrameView peek_soon(int peer) { return peek(peer); }
 

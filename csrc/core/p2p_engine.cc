@@ -244,17 +244,28 @@ void P2PEngine::check_peers(const WaitContext& ctx) {
 
 void P2PEngine::check_timeouts(const WaitContext& ctx, Clock::time_point now) {
   next_timeout_check_ = now + requests_.size() * kCheckIntervalPerRequest;
+  for (int peer : active_) {
+    Peer& to = peers_[peer];
+    to.released_before = std::exchange(to.released, channel_.released(peer));
+  }
   for (const std::unique_ptr<Request>& request : requests_) {
     if (request->state == Request::kInactive) continue;
     if (newest_ == nullptr || request->order > newest_->order) newest_ = request.get();
     // A receive may wait for its sender as long as its caller likes.
     if (request->state == Request::kUnmatched) continue;
     const Transfer& transfer = request->transfer;
-    bool in_line = request->state == Request::kInProgress && peers_[transfer.peer].flowed;
-    if (!request->stuck || in_line) request->stuck = now;
+    if (!request->stuck || is_in_line(*request)) request->stuck = now;
     if (ctx.timed_out(*request->stuck)) throw gave_up_on(transfer, Code::kDeadline);
   }
   for (Peer& peer : peers_) peer.flowed = false;
+}
+
+// Whether the request waits behind others, which have moved since the last check.
+bool P2PEngine::is_in_line(const Request& request) const {
+  const Peer& to = peers_[request.transfer.peer];
+  if (request.state == Request::kInProgress) return to.flowed;
+  bool was_unread = !request.eager && static_cast<int32_t>(request.rts - to.released_before) > 0;
+  return was_unread && to.released != to.released_before;
 }
 
 // A receive from any source fails once a peer has died or the last one has closed the group.

@@ -63,10 +63,11 @@ class P2PEngine {
 
     Transfer transfer;
     State state = kInactive;
-    uint32_t number = 0;                     // its place in requests_
-    uint32_t theirs = 0;                     // the peer's number for the transfer
-    uint64_t order = 0;                      // of posting or arriving
-    size_t moved = 0;                        // elements
+    uint32_t number = 0;  // its place in requests_
+    uint32_t theirs = 0;  // the peer's number for the transfer
+    uint32_t rts = 0;     // of a send: the number of that frame among those to its peer
+    uint64_t order = 0;   // of posting or arriving
+    size_t moved = 0;     // elements
     std::optional<RemoteAddress> source;     // from which the receiver fetches
     std::optional<Clock::time_point> stuck;  // since when it has been seen not to move
     Request* next = nullptr;                 // in the one queue that it is in
@@ -90,6 +91,9 @@ class P2PEngine {
     uint16_t told = 0;               // of that
     bool got_data = false;           // from us
     uint64_t frames_since_data = 0;  // that we have sent it
+    uint32_t frames = 0;             // that we have sent it; it wraps around
+    uint32_t released = 0;           // of those, at this check for a timeout
+    uint32_t released_before = 0;    // at the one before
     size_t requests = 0;             // that name this peer
     bool active = false;             // it is in active_
     bool flowed = false;             // since the last check for a timeout
@@ -116,6 +120,7 @@ class P2PEngine {
   bool progress();
   void check_peers(const WaitContext& ctx);
   void check_timeouts(const WaitContext& ctx, Clock::time_point now);
+  bool is_in_line(const Request& request) const;
   std::optional<Error> find_lost_peer();
 
   // p2p_protocol.cc

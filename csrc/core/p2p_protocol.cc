@@ -229,6 +229,7 @@ bool P2PEngine::write_start(Request& send) {
   if (send.source) std::memcpy(payload, &*send.source, sizeof(RemoteAddress));
   channel_.send(send.transfer.peer);
   to.starting.pop();
+  send.rts = to.frames;
   send.state = Request::kUnanswered;
   return true;
 }
@@ -298,6 +299,7 @@ std::byte* P2PEngine::claim(int peer, Frame frame) {
   if (!out) return nullptr;
   Peer& to = peers_[peer];
   frame.credit = to.told = to.freed;
+  to.frames++;
   to.frames_since_data++;
   *out.frame = frame;
   return out.payload;

@@ -31,6 +31,7 @@ class RingChannel final : public FrameChannel {
   FrameView peek(int peer) override;
   FrameView peek_soon(int peer) override;
   void release(int peer) override;
+  uint32_t released(int peer) override { return links_[peer].out->released.load(); }
   void notify(int peer) override { segment_.rank_state(peer).frame_event.notify_all(); }
 
   bool wait(const std::function<bool()>& progress) override;

@@ -28,6 +28,9 @@ class ControlChannel final : public FrameChannel {
   void send(int peer) override;
   FrameView peek(int peer) override;
   void release(int peer) override;
+  uint32_t released(int peer) override {
+    return control_.with_states([&](PeerStates& states) { return states[peer].taken; });
+  }
 
   bool wait(const std::function<bool()>& progress) override;
   void wake() override { control_.wake(); }

@@ -124,3 +124,19 @@ func TestAnySourceServesEarlyMessagesInTurn(t *testing.T) {
 		})
 	})
 }
+
+// sendLongBehindShort has a receiver take longer than the timeout over the short messages together.
+func sendLongBehindShort(t testing.TB, g *c10d.Group, timeout time.Duration) {
+	const short = 4
+	for i := range short + 1 {
+		x := tensor.Of(make([]byte, 1+i/short<<20))
+		if g.Rank() == 0 {
+			require.NoError(t, g.Send(t.Context(), x, 1, 0))
+			continue
+		}
+		time.Sleep((timeout + time.Second) / short)
+		_, err := g.Recv(t.Context(), x, 0, 0)
+		require.NoError(t, err)
+	}
+	require.NoError(t, errors.Join(g.Barrier(t.Context()), g.Close()))
+}

@@ -158,3 +158,10 @@ func TestAReceiveWhoseMessageHasComeKeepsItsPlace(t *testing.T) {
 		require.Equal(t, []int{1, 2, 3}, got)
 	})
 }
+
+func TestALongSendBehindShortOnesGetsTheWholeTimeout(t *testing.T) {
+	const timeout = 2 * time.Second
+	c10dtest.RunConfig(t, c10d.Config{Backend: "shm", Size: 2, Timeout: timeout}, func(t testing.TB, g *c10d.Group) {
+		sendLongBehindShort(t, g, timeout)
+	})
+}

@@ -118,6 +118,15 @@ func TestEachReceiveOfASlowPeerOnTheNetworkGetsTheWholeTimeout(t *testing.T) {
 	}, named("fabric", "gloo", "mpi-openmpi4"))
 }
 
+func TestALongSendBehindShortOnesOnTheNetworkGetsTheWholeTimeout(t *testing.T) {
+	const timeout = 2 * time.Second
+	catchUp := func(t testing.TB, world *c10d.Group) { sendLongBehindShort(t, withTimeout(t, world, timeout), timeout) }
+	onEach(t, func(t *testing.T, p platform) {
+		t.Parallel()
+		p.run(t, 2, catchUp)
+	}, named("fabric", "gloo", "mpi-openmpi4"))
+}
+
 func TestATakerThatStopsCatchingUpCausesADeadline(t *testing.T) {
 	const timeout = 2 * time.Second
 	onAll(t, 2, func(t testing.TB, world *c10d.Group) {
