@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/goc10d/goc10d/c10d"
@@ -25,6 +27,7 @@ type agent struct {
 	results     chan generation.Result
 	stop        func()
 	gaveUp      bool // on telling the registry that the member leaves
+	staysToSave atomic.Bool
 
 	process *generation.Process
 	record  generation.Record
@@ -32,11 +35,12 @@ type agent struct {
 	last    generation.Result
 	err     error // why it has ended, if the record does not say
 
-	watches  watches
-	revoke   func()                  // the member's lease
-	cancel   context.CancelCauseFunc // the running generation's context
-	lastCall <-chan time.Time
-	overdue  <-chan time.Time // set while the next generation is awaited
+	watches       watches
+	revoke        func()                  // the member's lease
+	cancel        context.CancelCauseFunc // the running generation's context
+	lastCall      <-chan time.Time
+	overdue       <-chan time.Time // set while the next generation is awaited
+	stragglersDue <-chan time.Time // set while only newcomers hold it up
 }
 
 func startAgent(caller context.Context, m *member) *agent {
@@ -74,6 +78,9 @@ func (a *agent) next() (assigned assignment, ok bool) {
 		case <-leave:
 			leave, overdue = nil, time.After(timeouts.Leave)
 		case <-overdue:
+			if overdue = time.After(timeouts.Leave); a.staysToSave.Load() {
+				continue
+			}
 			a.gaveUp = true
 			a.stop()
 			return assignment{}, false
@@ -81,9 +88,9 @@ func (a *agent) next() (assigned assignment, ok bool) {
 	}
 }
 
-// reportPanic ends the job before the panic ends this process, which the others would take for a death.
+// reportPanic ends the job, or a probation, before the panic ends this process, which the others would take for a death.
 func (a *agent) reportPanic() {
-	a.results <- generation.Result{Ending: generation.Fatal, Error: "its function panicked", Received: true}
+	a.results <- generation.Result{Ending: generation.Fatal, Error: "its function panicked", Received: true, Stepped: a.pace.hasStepped()}
 	select {
 	case <-a.assignments:
 	case <-time.After(timeouts.Leave):
@@ -100,10 +107,10 @@ func (a *agent) run(ctx, caller context.Context) error {
 		}
 		r := a.record
 		if p.Observe(r); r.Version > 0 && r.Settings != a.settings {
-			return fmt.Errorf("elastic: %w: the job has %v, and this process has %v", c10d.ErrMismatch, r.Describe(), a.settings.Describe())
+			p.Withdraw(fmt.Sprintf("%v: %s", c10d.ErrMismatch, r.Difference(a.settings)))
 		}
 		if a.follow(caller); caller.Err() != nil && p.Running() { // the others need not wait for its function
-			p.Leaving = true
+			p.Leaving, p.Abandoning = true, true
 			p.Exit(generation.Result{Ending: generation.Interrupted})
 		}
 		if !p.Running() && r.Ended() || p.HasLeft(r) {
@@ -119,13 +126,21 @@ func (a *agent) run(ctx, caller context.Context) error {
 				err = a.read(encoded)
 			case lease := <-a.watches.expired:
 				p.Expire(lease)
+			case process := <-a.watches.dead:
+				p.Bury(process)
+			case v := <-a.watches.tried:
+				a.endTrial(v)
+			case <-a.stragglersDue:
+				for _, m := range r.Stragglers() {
+					p.Expire(m.Lease)
+				}
 			case err = <-a.watches.failed:
 			case a.last = <-a.results:
 				a.exit(caller)
 			case <-leave:
 				p.Leaving, leave = true, nil
 			case <-abandon:
-				p.Leaving, abandon = true, nil
+				p.Leaving, p.Abandoning, abandon = true, true, nil
 			case <-a.lastCall:
 				p.LastCall = true
 			case <-a.overdue:
@@ -142,10 +157,11 @@ func (a *agent) run(ctx, caller context.Context) error {
 func (a *agent) follow(caller context.Context) {
 	p, r := a.process, a.record
 	a.hasNewcomer.Store(r.Phase == generation.Active && r.HasRoomForNewcomer())
+	a.staysToSave.Store(p.StaysToSave(r))
 	if rank, ok := p.Enter(r); ok {
 		ctx, cancel := context.WithCancelCause(caller)
 		a.cancel = cancel
-		a.assignments <- assignment{r, rank, ctx}
+		a.assignments <- assignment{r, rank, p.HasState(), ctx}
 	}
 	if p.MustExit(r) {
 		a.cancel(fmt.Errorf("%w: the generation has lost a member or a link", c10d.ErrAborted))
@@ -155,25 +171,58 @@ func (a *agent) follow(caller context.Context) {
 	} else if a.overdue == nil {
 		a.overdue = time.After(a.Group.Timeout)
 	}
+	if p.Running() || p.Self.Standing != generation.Established || len(r.Stragglers()) == 0 {
+		a.stragglersDue = nil
+	} else if a.stragglersDue == nil {
+		a.stragglersDue = time.After(timeouts.Newcomer + a.pace.usual(stepping))
+	}
+	a.watches.keep(a.tasks())
+}
+
+// tasks returns what the record asks this member to do in the background, by name.
+func (a *agent) tasks() map[string]func(context.Context) {
+	p, r, w := a.process, a.record, &a.watches
+	tasks := map[string]func(context.Context){}
+	leases := []string{p.Self.Lease}
 	if watched, ok := p.Watched(r); ok {
-		a.watches.leases(p.Self.Lease, watched)
-	} else {
-		a.watches.leases(p.Self.Lease)
+		leases = append(leases, watched)
+	}
+	for _, lease := range leases {
+		tasks["lease "+lease] = func(ctx context.Context) { w.awaitExpiry(ctx, lease) }
+	}
+	for _, m := range r.Absent {
+		if r.AwaitsState() && p.TrustsRefusal(m) {
+			tasks["absent "+m.Process] = func(ctx context.Context) { w.awaitDeath(ctx, m) }
+		}
+	}
+	for _, t := range p.Trials(r) {
+		tasks[t.Name] = func(ctx context.Context) { a.try(ctx, t, w.tried) }
+	}
+	return tasks
+}
+
+// endTrial does not try again after a mismatch, which no sponsor can have caused.
+func (a *agent) endTrial(v verdict) {
+	switch {
+	case v.err == nil:
+		a.process.EndTrial(v.trial, "")
+	case errors.Is(v.err, c10d.ErrMismatch):
+		a.process.Withdraw(quote(v.err))
+	default:
+		a.process.EndTrial(v.trial, quote(v.err))
 	}
 }
 
-// exit takes the result of a generation. A newcomer that fails before it has the state
-// only leaves, so that one that was set up wrongly cannot end a sound job.
+// exit takes the result of a generation. A member that comes back, and fails before it has the state, only leaves.
 func (a *agent) exit(caller context.Context) {
 	a.cancel(nil)
-	a.process.Leaving = a.process.Leaving || caller.Err() != nil || a.isAskedToLeave()
-	result := a.last
-	if result.Ending == generation.Fatal {
-		if a.process.Leaving = true; !result.Received && !a.process.HasState() {
-			result.Ending = generation.Interrupted
-		}
+	p, result := a.process, a.last
+	p.Abandoning = p.Abandoning || caller.Err() != nil || result.Ending == generation.Fatal
+	p.Leaving = p.Leaving || p.Abandoning || a.isAskedToLeave()
+	if result.Ending == generation.Fatal && !result.Received && !p.HasState() && p.Self.Standing == generation.Established {
+		result.Ending = generation.Interrupted
 	}
-	a.process.Exit(result)
+	p.Exit(result)
 }
 
 // renew takes a new lease, at the start and after an eviction.
@@ -215,7 +264,7 @@ func (a *agent) read(encoded []byte) error {
 		return err
 	}
 	if r.Number != a.record.Number {
-		a.overdue = nil
+		a.overdue, a.stragglersDue = nil, nil
 	}
 	if !r.Ended() {
 		a.watches.sawJobRun.Store(true)
@@ -235,8 +284,20 @@ func (a *agent) outcome(last error) error {
 	default:
 	}
 	r := a.record
+	reason, isRejected := r.RejectionOf(a.self.Process)
 	switch {
-	case a.last.Ending == generation.Fatal:
+	case isRejected:
+		kinds := []error{ErrRejected, last}
+		if a.last.Ending != generation.Fatal && a.last.Ending != generation.Disputed {
+			kinds = kinds[:1]
+		}
+		if strings.Contains(reason, c10d.ErrMismatch.Error()) {
+			kinds = append(kinds, c10d.ErrMismatch)
+		}
+		return fault.Newf(errors.Join(kinds...), "%v: %s", ErrRejected, reason)
+	case r.Version > 0 && r.Settings != a.settings: // the job has ended
+		return fmt.Errorf("elastic: %w: %s", c10d.ErrMismatch, r.Difference(a.settings))
+	case a.last.Ending == generation.Fatal, a.last.Ending == generation.Disputed && a.process.Leaving:
 		return last
 	case r.Phase == generation.Failed && !a.process.Leaving:
 		kind := map[generation.FailureKind]error{generation.StateLost: ErrStateLost, generation.TimedOut: context.DeadlineExceeded}[r.Failure.Kind]

@@ -9,6 +9,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
 const (
@@ -18,8 +19,9 @@ const (
 )
 
 // Config says how a job may change. Under c10d run and launch.Elastic, the zero value will do.
+// Min, Max, Silence, and the group's backend, timeouts and SkipCallCheck are the same on all members.
 type Config struct {
-	// Min and Max bound the size of a generation, and are the same on all members. Processes beyond Max
+	// Min and Max bound the size of a generation. Processes beyond Max
 	// wait as spares. The defaults are the launcher's, or else 1 and the limit, 256.
 	Min, Max int
 	// Silence is how long a process may be frozen, or cut off from the registry, before it is evicted. The default is 3 seconds.
@@ -73,8 +75,14 @@ func resolve(cfg Config) (s setup, _ error) {
 		return s, invalid("the members need a place to meet: start the program with c10d run --min-ranks or " +
 			"launch.Elastic, or set Config.Registry")
 	}
-	return setup{cfg, generation.Settings{Min: cfg.Min, Max: cfg.Max, Backend: plan.Backend}, launcher}, nil
+	return setup{cfg, generation.Settings{
+		Min: cfg.Min, Max: cfg.Max, Backend: plan.Backend, SkipCallCheck: cfg.Group.SkipCallCheck,
+		Silence: cfg.Silence, Timeout: plan.Timeout, HostTimeout: plan.HostTimeout,
+	}, launcher}, nil
 }
+
+// patience is how long members wait for a newcomer. It exceeds Silence, so that one who is frozen is evicted first.
+func (s setup) patience() time.Duration { return s.Silence + timeouts.Newcomer }
 
 var errMPI = invalid("MPI ends the whole job when a rank dies: choose shm, fabric or gloo, and start it without mpirun")
 

@@ -68,7 +68,7 @@ func TestASpareWaitsForRoom(t *testing.T) {
 	a, b := j.start(), j.start()
 	j.awaitSize(a, b)
 	spare := j.start()
-	j.await(func() bool { return len(j.record().Members) == 3 })
+	j.awaitAdmitted(1)
 	last := j.start()
 	j.awaitSize(a, b)
 	assert.Equal(t, 1, j.record().Number)
@@ -162,17 +162,11 @@ func TestABackgroundSaveThatFailsUnnoticedFailsTheJob(t *testing.T) {
 }
 
 func TestAPanicEndsTheJob(t *testing.T) {
-	j := newJob(t, 1, 2)
-	a := j.start()
-	j.awaitSize(a)
-	cfg := j.cfg
-	cfg.Registry, cfg.Leave = elastic.StoreRegistry(dial(t, j.server), "job"), t.Context().Done()
-	state := &elastic.State{Tensors: func() (map[string]tensor.Tensor, error) {
-		return map[string]tensor.Tensor{"sum": tensor.Of([]int64{0})}, nil
-	}}
-	assert.PanicsWithValue(t, "bad index", func() {
-		_ = elastic.Run(t.Context(), cfg, state, func(context.Context, *elastic.Generation) error { panic("bad index") })
+	j := newJob(t, 2, 2)
+	a, b := j.start(), j.start(func(m *member) {
+		m.fn = func(context.Context, *elastic.Generation) error { panic("bad index") }
 	})
+	require.EqualError(t, <-b.outcome, "panic: bad index")
 	assert.ErrorContains(t, <-a.outcome, "its function panicked")
 }
 
@@ -260,23 +254,6 @@ func TestNewcomersAloneDoNotStartAgain(t *testing.T) {
 	a.cancel()
 	require.Error(t, <-a.outcome)
 	require.ErrorIs(t, <-j.start().outcome, elastic.ErrStateLost)
-}
-
-func TestANewcomerThatDiffersCannotEndTheJob(t *testing.T) {
-	j := newJob(t, 1, 3)
-	a := j.start()
-	j.awaitSize(a)
-	for want, adjust := range map[string]func(*member){
-		`the job's state has "sum" as int64[1], where this process has "sum" as int64[2]`: func(m *member) { m.sum = []int64{0, 0} },
-		`where this process has no more tensors`:                                          func(m *member) { m.state.Tensors = nil },
-		`the job has 1 to 3 members on shm, and this process has 1 to 4`:                  func(m *member) { m.cfg.Max = 4 },
-	} {
-		err := <-j.start(adjust).outcome
-		require.ErrorIs(t, err, c10d.ErrMismatch)
-		assert.ErrorContains(t, err, want)
-		j.awaitSize(a)
-	}
-	j.finish(a)
 }
 
 func TestAGenerationOutlivesTheRegistry(t *testing.T) {

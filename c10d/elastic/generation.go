@@ -26,18 +26,18 @@ type Generation struct {
 	// Number counts the job's generations from 1. One that fails as it forms reaches no function.
 	Number int
 
-	wantsResize func() bool
+	member *member
 }
 
 // CheckMembers returns [ErrResize] if a process is waiting to join or a member is to leave. It is
 // collective, one small all-reduce, so all members get the same answer at the same step. Call it between
 // steps, and return its error. The group stays usable, so the function may save a checkpoint first.
 func (g *Generation) CheckMembers(ctx context.Context) error {
-	resize, err := agree.Any(ctx, g.Group, g.wantsResize())
+	resize, err := agree.Any(ctx, g.Group, g.member.wantsResize())
 	if err != nil {
 		return fmt.Errorf("elastic: CheckMembers: %w", err)
 	}
-	if resize {
+	if g.member.pace.advance(stepping); resize {
 		return ErrResize
 	}
 	return nil
@@ -46,18 +46,30 @@ func (g *Generation) CheckMembers(ctx context.Context) error {
 // An assignment is this process's place in a generation.
 type assignment struct {
 	generation.Record
-	rank int
+	rank     int
+	hasState bool
 	// ctx ends when the generation cannot go on.
 	ctx context.Context //nolint:containedctx // it lasts as long as the assignment
 }
 
 // take runs this process's part in a generation, and leaves its group.
 func (m *member) take(a assignment, fn func(context.Context, *Generation) error) (result generation.Result, err error) {
+	ctx, interrupt := context.WithCancelCause(a.ctx)
+	defer interrupt(nil)
+	m.pace.begin()
 	var g *c10d.Group
 	conclude := sync.OnceFunc(func() {
-		result.Step, result.Ending = m.state.Step, endingOf(a.ctx, g, err)
-		if err != nil {
-			result.Error = fmt.Sprintf("%.1000v", err)
+		m.pace.end()
+		result.Step, result.Ending = m.state.Step, endingOf(ctx, g, err)
+		result.Stepped = m.pace.hasStepped() || result.Received && !m.pace.hasChecked() && result.Step > a.Step+1
+		// A newcomer that fails before it has the state can only be at fault itself.
+		if result.Ending == generation.Fatal && a.IsProbation() && !result.Stepped && (result.Received || a.hasState) {
+			result.Ending = generation.Disputed
+		}
+		if errors.Is(context.Cause(ctx), errLateNewcomer) {
+			result.Error = quote(context.Cause(ctx))
+		} else if err != nil {
+			result.Error = quote(err)
 		}
 	})
 	defer conclude()
@@ -67,31 +79,20 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 			return result, err
 		}
 	}
-	// Keys of their own keep generations apart.
-	prefix := strconv.Itoa(a.Number)
-	m.server.DeleteAllExcept(prefix + "/")
-	dialing, cancel := context.WithTimeout(a.ctx, m.Group.Timeout)
-	client, err := m.dial(dialing, a.Server)
-	if cancel(); err != nil {
-		return result, fault.Newf(c10d.ErrPeerLost, "elastic: reaching %s: %w", a.Server.Name, err)
+	if a.IsProbation() && a.rank == a.Senior() {
+		m.pace.limit(m.patience(), m.stateBytes, interrupt)
 	}
-	defer context.AfterFunc(a.ctx, func() { _ = client.Close() })() // its server may be the one that froze
-
+	name := strconv.Itoa(a.Number)
+	m.server.DeleteAllExcept(name + "/")
 	cfg := m.Group
-	cfg.Store = rendezvous.Exclusive{Store: store.Prefixed(client, prefix), Local: client.LocalAddr()}
 	cfg.Rank, cfg.Size = a.rank, a.Size
-	if g, err = c10d.Init(a.ctx, cfg); err != nil {
-		return result, errors.Join(err, client.Close())
+	g, leave, err := m.join(ctx, cfg, a.Server, name)
+	if err != nil {
+		return result, err
 	}
-	// Closing also ends the calls that have another context or a subgroup, as those of a checkpoint may.
-	leave := sync.OnceFunc(func() { _, _ = client.Close(), g.Close() }) // the next generation needs nothing of either
-	defer context.AfterFunc(a.ctx, func() {
-		g.Abort(context.Cause(a.ctx)) // or Close would wait for a background save that a frozen peer holds up
-		leave()
-	})()
 	defer func() {
 		// This comes first, or the peers' reports of the abort could pass for its cause.
-		if conclude(); result.Ending == generation.Interrupted || result.Ending == generation.Fatal {
+		if conclude(); result.Ending != generation.Finished && result.Ending != generation.Resized {
 			g.Abort(err)
 		}
 		leave()
@@ -100,24 +101,66 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 		return result, errMPI
 	}
 
-	if err := m.state.broadcast(a.ctx, g, &m.staging, a.Root, a.Step); err != nil {
+	m.pace.advance(receiving)
+	if err := m.state.broadcast(ctx, g, &m.staging, a.Root, a.Step); err != nil {
 		return result, err
 	}
 	result.Received = true
 	// The function may rely on every member having the state, even before its first collective.
-	if err := g.Barrier(a.ctx); err != nil {
+	if err := g.Barrier(ctx); err != nil {
 		return result, err
 	}
 	if m.Group.Logger != nil {
 		m.Group.Logger.Info("a generation has formed", "generation", a.Number, "rank", a.rank, "size", a.Size, "step", a.Step)
 	}
 	tag := generation.Tag{Job: a.Job, Number: a.Number, Replicated: m.state.Tensors != nil}
-	err = fn(generation.WithTag(a.ctx, tag), &Generation{Group: g, Number: a.Number, wantsResize: m.wantsResize})
+	m.pace.advance(preparing)
+	err = fn(generation.WithTag(ctx, tag), &Generation{Group: g, Number: a.Number, member: m})
 	if unsaved := groupext.Of(g).Finish(); unsaved != nil {
 		err = errors.Join(err, unsaved)
 	}
 	return result, err
 }
+
+// join forms a group on a member's store. Once ctx ends, the group is aborted. Either way, leave must be called.
+func (m *member) join(ctx context.Context, cfg c10d.Config, server generation.Member, name string) (_ *c10d.Group, leave func(), _ error) {
+	client, err := m.open(ctx, server)
+	if err != nil {
+		return nil, nil, err
+	}
+	keepClient := context.AfterFunc(ctx, func() { _ = client.Close() }) // its server may be the one that froze
+	// Keys of their own keep the groups apart.
+	cfg.Store = rendezvous.Exclusive{Store: store.Prefixed(client, name), Local: client.LocalAddr()}
+	g, err := c10d.Init(ctx, cfg)
+	if err != nil {
+		keepClient()
+		return nil, nil, errors.Join(err, client.Close())
+	}
+	// Closing also ends the calls that have another context or a subgroup, as those of a checkpoint may.
+	closeBoth := sync.OnceFunc(func() { _, _ = client.Close(), g.Close() }) // the next generation needs nothing of either
+	keepGroup := context.AfterFunc(ctx, func() {
+		g.Abort(context.Cause(ctx)) // or Close would wait for a background save that a frozen peer holds up
+		closeBoth()
+	})
+	return g, func() {
+		closeBoth()
+		_, _ = keepClient(), keepGroup()
+	}, nil
+}
+
+// open connects to a member's store, and takes a failure for the loss of that member.
+func (m *member) open(ctx context.Context, server generation.Member) (*store.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, m.Group.Timeout)
+	defer cancel()
+	client, err := m.dial(ctx, server)
+	if err != nil {
+		return nil, fault.Newf(c10d.ErrPeerLost, "elastic: reaching %s: %w", server.Name, err)
+	}
+	return client, nil
+}
+
+// quote shortens an error for the record.
+func quote(err error) string { return fmt.Sprintf("%.1000v", err) }
 
 // endingOf tells an error of the program's own from one that a peer or a link has caused. It asks the
 // groups, since a program may reword their errors, and may have errors of its own that look like them.

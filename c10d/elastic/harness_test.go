@@ -2,7 +2,9 @@ package elastic_test
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -83,7 +85,14 @@ func (j *job) start(adjust ...func(*member)) *member {
 	}
 	var ctx context.Context
 	ctx, m.cancel = context.WithTimeout(j.Context(), proctest.Timeout)
-	go func() { m.outcome <- elastic.Run(ctx, m.cfg, &m.state, m.fn) }()
+	go func() {
+		defer func() {
+			if value := recover(); value != nil {
+				m.outcome <- fmt.Errorf("panic: %v", value)
+			}
+		}()
+		m.outcome <- elastic.Run(ctx, m.cfg, &m.state, m.fn)
+	}()
 	return m
 }
 
@@ -114,6 +123,14 @@ func (j *job) awaitSize(members ...*member) {
 		m.size.Store(0)
 		j.await(func() bool { return m.size.Load() == int64(len(members)) })
 	}
+}
+
+// awaitAdmitted returns once so many newcomers have passed their trial, and wait.
+func (j *job) awaitAdmitted(n int) {
+	j.Helper()
+	j.await(func() bool {
+		return n == len(slices.DeleteFunc(j.record().Members, func(m generation.Member) bool { return m.Standing != generation.Admitted }))
+	})
 }
 
 func (j *job) record() generation.Record {

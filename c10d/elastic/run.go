@@ -25,6 +25,8 @@ var (
 	ErrResize = errors.New("elastic: the members are changing")
 	// ErrFinished reports a job that has succeeded without this process, whose state is therefore not the final one.
 	ErrFinished = errors.New("elastic: the job has finished without this process; a new run needs a new name in the registry")
+	// ErrRejected reports that a job goes on without this newcomer, and says what is wrong with it.
+	ErrRejected = errors.New("elastic: the job has rejected this process")
 	// ErrStateLost reports that no member with the job's state is left. The job has to start again from a checkpoint.
 	ErrStateLost = errors.New("the job's state is lost")
 )
@@ -35,6 +37,7 @@ var (
 //
 // An error from fn leads to the next generation if it is [ErrResize], or if a lost peer or a call's deadline
 // has broken the generation's group or one made from it. Any other ends the job, as does a panic: Run returns it here, and quotes it on the others.
+// Until the job has made a step with a newcomer, the newcomer is taken for the cause, and alone gets [ErrRejected].
 // When a member is lost, fn's context is cancelled and its group closed, and it must return soon.
 //
 // When ctx ends, this process leaves at once, and the others go on as after its death.
@@ -53,6 +56,9 @@ func Run(ctx context.Context, cfg Config, state *State, fn func(context.Context,
 		s.Leave = terminated.Done()
 	}
 	m := &member{setup: s, state: state}
+	if err := m.describeState(); err != nil {
+		return err
+	}
 	disconnect, err := m.connect(ctx)
 	if err != nil {
 		return fmt.Errorf("elastic: %w", err)
@@ -84,6 +90,10 @@ type member struct {
 	state   *State
 	staging tensorutil.Staging
 	self    generation.Member
+	// layout describes the state with which the process started. A trial must not look at one that is in use.
+	layout     []string
+	stateBytes int
+	pace       pace
 	// server is for the generations in which it falls to this member to serve the group's store.
 	server *tcpstore.Server
 	// copy is the launcher's store, if the launcher of an elastic job cannot read the registry.
@@ -94,7 +104,19 @@ type member struct {
 	hasNewcomer atomic.Bool
 }
 
-func (m *member) wantsResize() bool { return m.hasNewcomer.Load() || m.isAskedToLeave() }
+// wantsResize lets a generation make a step before it ends for a newcomer, so that no number of them can stall the job.
+func (m *member) wantsResize() bool {
+	return m.hasNewcomer.Load() && m.pace.hasChecked() || m.isAskedToLeave()
+}
+
+func (m *member) describeState() error {
+	tensors, layout, err := m.state.list()
+	for _, t := range tensors {
+		m.stateBytes += t.Bytes()
+	}
+	m.layout = layout
+	return err
+}
 
 func (m *member) isAskedToLeave() bool {
 	select {

@@ -19,7 +19,7 @@ type State struct {
 	// Step is the number of updates so far, which the program counts.
 	Step int64
 	// Tensors returns all else that the updates change: parameters, buffers and the optimiser's state. It is
-	// called before each generation's function, and the tensors are overwritten then. They have the same
+	// called at the start, and before each generation's function, when the tensors are overwritten. They have the same
 	// names, dtypes and shapes on all members, and may be on any device. It may be nil.
 	Tensors func() (map[string]tensor.Tensor, error)
 }
@@ -32,14 +32,8 @@ func (s *State) broadcast(ctx context.Context, g *c10d.Group, staging *tensoruti
 	if err != nil {
 		return err
 	}
-	want, err := c10d.BroadcastValue(ctx, g, layout, root)
-	if err != nil {
+	if err := compareLayouts(ctx, g, layout, root); err != nil {
 		return err
-	}
-	for i := range want { // the last line of one differs from any other line
-		if want[i] != layout[i] {
-			return fmt.Errorf("elastic: %w: the job's state has %s, where this process has %s", c10d.ErrMismatch, want[i], layout[i])
-		}
 	}
 
 	staged, err := staging.Alike(tensors)
@@ -56,6 +50,20 @@ func (s *State) broadcast(ctx context.Context, g *c10d.Group, staging *tensoruti
 		return err
 	}
 	s.Step = step
+	return nil
+}
+
+// compareLayouts fails on the ranks whose layout differs from the root's.
+func compareLayouts(ctx context.Context, g *c10d.Group, layout []string, root int) error {
+	want, err := c10d.BroadcastValue(ctx, g, layout, root)
+	if err != nil {
+		return err
+	}
+	for i := range want { // the last line of one differs from any other line
+		if want[i] != layout[i] {
+			return fmt.Errorf("elastic: %w: the job's state has %s, where this process has %s", c10d.ErrMismatch, want[i], layout[i])
+		}
+	}
 	return nil
 }
 

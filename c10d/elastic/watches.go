@@ -2,18 +2,23 @@ package elastic
 
 import (
 	"context"
-	"slices"
+	"errors"
+	"io"
+	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
-// watches turn the registry's blocking calls into channels.
+// watches run the agent's blocking calls, and turn their results into channels.
 type watches struct {
 	records chan []byte
 	expired chan string
+	dead    chan string
+	tried   chan verdict
 	failed  chan error
 	// sawJobRun keeps the launcher from taking the end of an earlier run, under the same name, for that of its own.
 	sawJobRun atomic.Bool
@@ -23,13 +28,14 @@ type watches struct {
 	running  sync.WaitGroup
 	registry Registry
 	copy     Registry // the launcher's, if it needs one
-	byLease  map[string]context.CancelFunc
+	tasks    map[string]context.CancelFunc
 }
 
 func (w *watches) start(ctx context.Context, registry, launchers Registry) {
 	w.ctx, w.cancel = context.WithCancel(ctx)
 	w.records, w.expired, w.failed = make(chan []byte), make(chan string), make(chan error)
-	w.registry, w.copy, w.byLease = registry, launchers, map[string]context.CancelFunc{}
+	w.dead, w.tried = make(chan string), make(chan verdict)
+	w.registry, w.copy, w.tasks = registry, launchers, map[string]context.CancelFunc{}
 	w.running.Go(func() {
 		send(w.ctx, w.failed, w.eachRecord(func(record []byte) { send(w.ctx, w.records, record) }))
 	})
@@ -46,27 +52,44 @@ func (w *watches) eachRecord(do func([]byte)) (err error) {
 	}
 }
 
-// leases makes these the ones whose end is sent to expired, once each.
-func (w *watches) leases(leases ...string) {
-	for lease, cancel := range w.byLease {
-		if !slices.Contains(leases, lease) {
+// keep starts the tasks that are new, and cancels all that are not named. Each runs once.
+func (w *watches) keep(tasks map[string]func(context.Context)) {
+	for name, cancel := range w.tasks {
+		if tasks[name] == nil {
 			cancel()
-			delete(w.byLease, lease)
+			delete(w.tasks, name)
 		}
 	}
-	for _, lease := range leases {
-		if w.byLease[lease] != nil {
-			continue
+	for name, task := range tasks {
+		if w.tasks[name] == nil {
+			ctx, cancel := context.WithCancel(w.ctx)
+			w.tasks[name] = cancel
+			w.running.Go(func() { task(ctx) })
 		}
-		ctx, cancel := context.WithCancel(w.ctx)
-		w.byLease[lease] = cancel
-		w.running.Go(func() {
-			if err := w.registry.WaitExpired(ctx, lease); err == nil {
-				send(ctx, w.expired, lease)
-			} else {
-				send(ctx, w.failed, err)
-			}
-		})
+	}
+}
+
+// awaitExpiry sends a lease to expired once it has ended.
+func (w *watches) awaitExpiry(ctx context.Context, lease string) {
+	if err := w.registry.WaitExpired(ctx, lease); err == nil {
+		send(ctx, w.expired, lease)
+	} else {
+		send(ctx, w.failed, err)
+	}
+}
+
+// awaitDeath sends a process to dead once nothing listens at its address. The kernel accepts connections for one that is frozen.
+func (w *watches) awaitDeath(ctx context.Context, m generation.Member) {
+	for ; ctx.Err() == nil; _ = timeouts.Sleep(ctx, timeouts.Poll) {
+		conn, err := (&net.Dialer{Timeout: timeouts.Request}).DialContext(ctx, "tcp", m.Store)
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			send(ctx, w.dead, m.Process)
+			return
+		} else if err == nil {
+			stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+			_, _ = io.Copy(io.Discard, conn)
+			_, _ = stop(), conn.Close()
+		}
 	}
 }
 

@@ -15,6 +15,7 @@ const (
 	Resized                       // it returned at a step that all members agreed on
 	Interrupted                   // a peer or a link failed
 	Fatal                         // the program failed
+	Disputed                      // the program failed during a probation, perhaps because of a newcomer
 )
 
 // A Result is what a process has when it has left a generation's group.
@@ -23,7 +24,9 @@ type Result struct {
 	Error string
 	// Received says that the generation's state arrived whole.
 	Received bool
-	Step     int64
+	// Stepped says that all members are known to have finished a step of the generation.
+	Stepped bool
+	Step    int64
 }
 
 // A Process is one process's side of the protocol. Its owner tells it what has happened through
@@ -33,13 +36,20 @@ type Process struct {
 	Self     Member
 	Settings Settings
 
-	// Leaving makes it give up its membership as soon as it is in no generation.
-	Leaving bool
+	// Leaving makes it give up its membership once it is in no generation. If its last has broken, it
+	// stays for another, in which the program gets to save. Abandoning makes it leave without that.
+	Leaving, Abandoning bool
 	// LastCall lets the first generation form with fewer than Max members.
 	LastCall bool
 
 	expired []string // leases that may still be in the record
+	dead    []string // absent processes
 	joined  bool     // under this lease
+
+	lastTrial    string
+	passed       bool // the last trial
+	failedTrials int
+	withdrawal   string
 
 	entered int // the last generation that it was a member of
 	running bool
@@ -60,9 +70,22 @@ func (p *Process) Running() bool { return p.running }
 // Expire notes that a lease has run out, which alone evicts a member.
 func (p *Process) Expire(lease string) { p.expired = append(p.expired, lease) }
 
+// Bury notes that an absent process has ended, and will not bring the state back.
+func (p *Process) Bury(process string) { p.dead = append(p.dead, process) }
+
+// TrustsRefusal reports whether a refused connection to a member's store proves it dead. To a
+// candidate on another host it may be a firewall's answer, and a loopback address is not the same everywhere.
+func (p *Process) TrustsRefusal(m Member) bool {
+	return m.Host == p.Self.Host && m.ip() == p.Self.ip() || !m.Local && p.Self.Standing != Candidate
+}
+
 // Observe must see each record that Propose does, first. Records never go back.
 func (p *Process) Observe(r Record) {
-	present := r.index(p.Self.Lease) >= 0
+	i := r.index(p.Self.Lease)
+	present := i >= 0
+	if present {
+		p.Self.Standing, p.Self.Strikes = r.Members[i].Standing, r.Members[i].Strikes
+	}
 	if p.joined = p.joined || present; p.joined && !present && !p.IsExpired() {
 		p.Expire(p.Self.Lease)
 	}
@@ -73,7 +96,10 @@ func (p *Process) Observe(r Record) {
 func (p *Process) IsExpired() bool { return slices.Contains(p.expired, p.Self.Lease) }
 
 // Renew makes a process that is in no generation a new member.
-func (p *Process) Renew(lease string) { p.Self.Lease, p.joined = lease, false }
+func (p *Process) Renew(lease string) {
+	p.Self.Lease, p.joined = lease, false
+	p.standAgain()
+}
 
 // Watched returns the lease that this process is to watch, beside its own: that of the next member
 // in a ring. Once that is evicted, the one after it is watched.
@@ -117,8 +143,19 @@ func (p *Process) HasFinished(r Record) bool {
 	return !p.running && p.entered == r.Number && p.result.Ending == Finished
 }
 
-// HasLeft reports whether a process that is Leaving has nothing more to do.
-func (p *Process) HasLeft(r Record) bool { return p.Leaving && !p.running && !r.Has(p.Self.Process) }
+// HasLeft reports whether a process that is Leaving, or has been rejected, has nothing more to do.
+func (p *Process) HasLeft(r Record) bool {
+	_, isRejected := r.RejectionOf(p.Self.Process)
+	return (isRejected || p.Leaving && p.withdrawal == "") && !p.running && !r.Has(p.Self.Process)
+}
+
+// StaysToSave reports whether a process that is Leaving waits for another generation. It
+// does not if the job is short of members, or if the same ones have failed twice in a row.
+func (p *Process) StaysToSave(r Record) bool {
+	ready := slices.DeleteFunc(slices.Clone(r.Members), func(m Member) bool { return m.Standing == Candidate })
+	return p.Leaving && !p.Abandoning && !p.IsExpired() && p.holds == r.Number && len(ready) >= r.Min && r.Retries < 2 &&
+		(p.result.Ending == Interrupted || p.result.Ending == Disputed)
+}
 
 // Propose returns what r is to become, if anything. It depends on no earlier
 // proposal, so it does not matter if the answer to one is lost.
@@ -128,17 +165,29 @@ func (p *Process) Propose(r Record) (_ Record, changed bool) {
 	}
 	next := r
 	next.Members, next.Evicted = slices.Clone(r.Members), slices.Clone(r.Evicted)
+	next.Rejected, next.Absent = slices.Clone(r.Rejected), slices.Clone(r.Absent)
 	if next.Version == 0 {
 		next.Job, next.Settings = p.Self.Process, p.Settings
 	}
-	if p.report(&next); !next.Ended() {
+	if p.withdrawal != "" && !p.running {
+		next.reject(p.Self.Identity, p.withdrawal)
+	} else {
+		p.report(&next)
+	}
+	if !next.Ended() {
 		for _, lease := range p.expired {
 			next.evict(lease)
 		}
+		next.Absent = slices.DeleteFunc(next.Absent, func(m Member) bool {
+			// One whose address this process has got is dead, too.
+			return slices.Contains(p.dead, m.Process) || next.Has(m.Process) || m.Store == p.Self.Store && m.Host == p.Self.Host
+		})
 		next.settle()
 	}
-	if i := next.index(p.Self.Lease); p.Leaving && next.Members[i].Status == Waiting {
+	if i := next.index(p.Self.Lease); i >= 0 && p.Leaving && next.Members[i].Status == Waiting && !p.StaysToSave(next) {
 		next.remove(i)
+	} else if i >= 0 {
+		p.apply(&next)
 	}
 	if next.form(p.LastCall); reflect.DeepEqual(next, r) {
 		return r, false
@@ -161,10 +210,18 @@ func (p *Process) report(r *Record) {
 	if !wasRunning {
 		return
 	}
+	if p.result.Stepped {
+		r.establish()
+	}
 	switch p.result.Ending {
 	case Finished:
 		m.Status = Done
 	case Fatal:
+		if m.Standing == OnProbation {
+			r.Phase = Broken
+			r.reject(m.Identity, p.result.Error)
+			return
+		}
 		r.fail(ProgramFailed, "%s failed: %s", m.Name, p.result.Error)
 		r.Failure.Process = m.Process
 	case Resized:
@@ -173,6 +230,13 @@ func (p *Process) report(r *Record) {
 		}
 	case Interrupted:
 		r.Phase = Broken
+	case Disputed:
+		if r.Phase = Broken; m.Standing == OnProbation {
+			m.Strikes++ // of newcomers that have to come together, one that fails by itself goes first
+		}
+		if !r.Disputed {
+			r.Disputed, r.LastError = true, p.result.Error
+		}
 	}
 	if r.LastError == "" {
 		r.LastError = p.result.Error
@@ -183,8 +247,13 @@ func (p *Process) report(r *Record) {
 func GiveUp(r Record, waited fmt.Stringer) Record {
 	if running := r.With(Running); len(running) > 0 {
 		r.fail(TimedOut, "%s is alive, but its function has not returned in the %v since generation %d ended", running[0].Name, waited, r.Number)
+	} else if r.AwaitsState() {
+		r.fail(StateLost, "every member of generation %d has gone, and none has come back with the state in %v", r.Number, waited)
 	} else {
-		r.fail(TimedOut, "after %v the job has %d of the %d members that it needs", waited, len(r.Members), r.Min)
+		r.fail(TimedOut, "after %v the job has %d of the %d members that it needs", waited, len(r.eligible()), r.Min)
+		if r.Disputed {
+			r.Failure.Message += "; the last error was: " + r.LastError
+		}
 	}
 	r.Version++
 	return r

@@ -14,6 +14,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 )
 
 const (
@@ -66,17 +67,38 @@ type Member struct {
 	Rank     int
 	HasState bool  // that the next generation may start from
 	Step     int64 // of that state
+
+	Standing Standing
+	Sponsors []string // the leases of the members in a candidate's trial
+	Trials   int      // that it has asked for
+	Strikes  int      // for probations that have failed
 }
 
 // Settings are what all members must agree on.
 type Settings struct {
 	Min, Max int
 	Backend  string
+	// A member with shorter times would break generations, and one with longer times would hold them up.
+	Silence, Timeout, HostTimeout time.Duration
+	SkipCallCheck                 bool
 }
 
-// Describe is for messages.
-func (s Settings) Describe() string {
-	return fmt.Sprintf("%d to %d members on %s", s.Min, s.Max, s.Backend)
+// Difference names the first setting in which a process differs from the job's, or is empty.
+func (s Settings) Difference(own Settings) string {
+	ours, theirs := s.describe(), own.describe()
+	for i := range ours {
+		if ours[i] != theirs[i] {
+			return fmt.Sprintf("the job has %s, and this process has %s", ours[i], theirs[i])
+		}
+	}
+	return ""
+}
+
+func (s Settings) describe() []string {
+	return []string{
+		fmt.Sprintf("%d to %d members on %s", s.Min, s.Max, s.Backend), fmt.Sprint("SkipCallCheck ", s.SkipCallCheck),
+		fmt.Sprint("Silence ", s.Silence), fmt.Sprint("Timeout ", s.Timeout), fmt.Sprint("HostTimeout ", s.HostTimeout),
+	}
 }
 
 // A Failure says why a job has ended.
@@ -103,9 +125,12 @@ type Record struct {
 	Version int64  // so that no two records are equal
 	Job     string // random
 	Settings
-	Phase   Phase
-	Members []Member   // in the order of their arrival
-	Evicted []Identity // the latest, for a launcher to kill
+	Phase    Phase
+	Members  []Member    // in the order of their arrival
+	Evicted  []Identity  // the latest, for a launcher to kill
+	Rejected []Rejection // the latest
+	// Absent are the evicted members that may have the last generation's state, and are not known to be dead.
+	Absent []Member
 
 	// These describe the last generation to form. The first has the Number 1.
 	Number, Size int
@@ -115,6 +140,7 @@ type Record struct {
 	Changed      bool   // a member has come or gone since
 	Retries      int
 	LastError    string
+	Disputed     bool // LastError is that of a Disputed ending
 
 	Failure Failure
 }
@@ -144,8 +170,14 @@ func (r Record) Has(process string) bool {
 	return slices.ContainsFunc(r.Members, func(m Member) bool { return m.Process == process })
 }
 
-// HasRoomForNewcomer reports whether the generation should end to admit one.
-func (r Record) HasRoomForNewcomer() bool { return r.Size < r.Max && r.any(Waiting) }
+// AwaitsState reports whether the job can go on only if an absent member comes back.
+func (r Record) AwaitsState() bool {
+	return !r.Ended() && len(r.Absent) > 0 && !r.any(Running) && !r.hasState()
+}
+
+func (r Record) hasState() bool {
+	return slices.ContainsFunc(r.Members, func(m Member) bool { return m.HasState })
+}
 
 // With returns the members that have a status.
 func (r Record) With(status Status) []Member {
@@ -169,7 +201,7 @@ func (r *Record) remove(i int) {
 	case Running:
 		r.Phase, r.Changed = Broken, true
 	case Waiting, Done:
-		r.Changed = r.Changed || r.Members[i].HasState
+		r.Changed = r.Changed || r.Members[i].HasState || r.Members[i].Standing == OnProbation
 	}
 	r.Members = slices.Delete(r.Members, i, i+1)
 }
@@ -178,6 +210,9 @@ func (r *Record) evict(lease string) {
 	if i := r.index(lease); i >= 0 {
 		r.Evicted = append(r.Evicted, r.Members[i].Identity)
 		r.Evicted = r.Evicted[max(0, len(r.Evicted)-r.Max):]
+		if m := r.Members[i]; r.Phase != Starting && (m.HasState || m.Status == Running) {
+			r.Absent = append(r.Absent, m)
+		}
 		r.remove(i)
 	}
 }
@@ -202,14 +237,18 @@ func (r *Record) form(lastCall bool) {
 	if r.Phase == Active || r.Ended() || r.any(Running) || len(r.Members) == 0 {
 		return
 	}
-	if !slices.ContainsFunc(r.Members, func(m Member) bool { return m.HasState }) {
-		r.fail(StateLost, "every member of generation %d has gone, and the state with them", r.Number)
+	if r.judge(); !r.hasState() {
+		if !r.AwaitsState() {
+			r.fail(StateLost, "every member of generation %d has gone, and the state with them", r.Number)
+		}
 		return
 	}
-	if len(r.Members) < r.Min || r.Phase == Starting && len(r.Members) < r.Max && !lastCall {
+	ranks := r.eligible()
+	if len(ranks) < r.Min || r.Phase == Starting && len(ranks) < r.Max && !lastCall {
 		return
 	}
-	ranks := r.choose()
+	// Beyond Max, the last stay spares. Where several would do, the more trusted gives the state and serves the store.
+	ranks = ranks[:min(len(ranks), r.Max)]
 	root := slices.MaxFunc(ranks, byState)
 	// Those that reach the registry by loopback share its host, and can reach any other member.
 	server := ranks[max(0, slices.IndexFunc(ranks, func(m *Member) bool { return !m.Local }))]
@@ -226,28 +265,22 @@ func (r *Record) form(lastCall bool) {
 			maxRetries, r.Step, r.LastError)
 		return
 	}
+	slices.SortFunc(ranks, func(a, b *Member) int {
+		return cmp.Or(cmp.Compare(a.Order, b.Order), cmp.Compare(r.index(a.Lease), r.index(b.Lease)))
+	})
 	for rank, m := range ranks {
-		m.Status, m.Rank = Running, rank
+		if m.Status, m.Rank = Running, rank; r.Phase == Starting {
+			m.Standing = Established
+		} else if m.Standing == Admitted {
+			m.Standing = OnProbation
+		}
 	}
 	for i, m := range r.Members {
 		r.Members[i].HasState = m.HasState && m.Status == Running // a spare falls behind
 	}
 	r.Phase, r.Number, r.Size, r.Changed = Active, r.Number+1, len(ranks), false
-	r.Root, r.Step, r.Server, r.LastError = root.Rank, root.Step, *server, ""
-}
-
-// choose returns the next generation by rank. Beyond Max, those without state and the latest to come stay spares.
-func (r *Record) choose() []*Member {
-	ranks := make([]*Member, len(r.Members))
-	for i := range r.Members {
-		ranks[i] = &r.Members[i]
-	}
-	if len(ranks) > r.Max {
-		slices.SortStableFunc(ranks, func(a, b *Member) int { return byState(b, a) })
-		ranks = ranks[:r.Max]
-	}
-	slices.SortStableFunc(ranks, func(a, b *Member) int { return cmp.Compare(a.Order, b.Order) })
-	return ranks
+	r.Root, r.Step, r.Server = root.Rank, root.Step, *server
+	r.Absent, r.LastError, r.Disputed = nil, "", false
 }
 
 func byState(a, b *Member) int {

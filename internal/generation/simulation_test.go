@@ -14,7 +14,7 @@ import (
 var seeds = flag.Uint64("seeds", 400, "the jobs to simulate")
 
 const (
-	simSteps     = 6
+	simSteps     = 8
 	maxProcesses = 8
 	faultyEvents = 400 // faults stop after so many events, and the job must then end
 	maxEvents    = 20_000
@@ -30,9 +30,11 @@ type simulation struct {
 	leases    map[string]bool // whether each is live
 	groups    map[int]*simGroup
 	faulty    bool
-	bug       bug
-	problem   string
-	trace     []string
+	// isCalm says that the only fault is the coming of newcomers.
+	isCalm  bool
+	bug     bug
+	problem string
+	trace   []string
 }
 
 // A bug is a rule left out, which the checks must notice.
@@ -44,6 +46,23 @@ const (
 	blindWrite           // the record is set without being compared
 	tornState            // the state is overwritten as it arrives
 	lowestStepIsRoot     // the survivors go back
+	buriesTheFrozen      // a silent member is taken for dead
+	noProbation          // a newcomer's failure is the program's
+	leavesUnsaved        // a preempted member leaves after a broken generation
+)
+
+// A defect is what is wrong with a newcomer.
+type defect int
+
+const (
+	sound   defect = iota
+	differs        // in its settings
+	failsTrials
+	failsAlone // in its function
+	failsAll   // its function makes that of every member fail
+	panics
+	hangs // in its function, for good
+	defects
 )
 
 type simProcess struct {
@@ -51,6 +70,10 @@ type simProcess struct {
 	record       Record
 	write        *simWrite
 	dead, frozen bool
+	defect       defect
+	probations   int
+	// owesSave says that it is Leaving, and was not at a step that all members agreed on when it left its last generation.
+	owesSave bool
 	// state lists the generation that made each step, so a step that is lost, doubled or forked shows.
 	state []int
 
@@ -71,8 +94,9 @@ type simGroup struct {
 	state   []int // the root's
 	entered []int // the calls that each rank has entered
 	resize  map[int]bool
-	exited  bool // a rank has left, or a link has failed
-	steps   int  // the highest that any rank has finished here
+	exited  bool            // a rank has left, or a link has failed
+	defects map[defect]bool // of its members
+	steps   int             // the highest that any rank has finished here
 }
 
 func (s *simulation) current() Record { return s.records[len(s.records)-1] }
@@ -85,8 +109,14 @@ func (s *simulation) check(ok bool, format string, args ...any) {
 
 func (s *simulation) spawn() {
 	name := fmt.Sprint("p", len(s.processes))
-	self := Member{Identity: Identity{Process: name, Name: name, Order: s.rng.IntN(4)}}
+	self := Member{Identity: Identity{Process: name, Name: name, Order: s.rng.IntN(4)}, Store: name}
 	p := &simProcess{Process: NewProcess(self, s.settings, 0)}
+	if s.current().Number > 0 && s.rng.IntN(2) == 0 {
+		p.defect = defect(s.rng.IntN(int(defects)))
+	}
+	if p.defect == differs {
+		p.Withdraw("it differs")
+	}
 	s.processes = append(s.processes, p)
 	s.renew(p)
 }
@@ -133,12 +163,16 @@ func (s *simulation) faults() (events []event) {
 	if len(s.processes) < maxProcesses {
 		events = append(events, event{"spawn", s.spawn}, event{"spawn", s.spawn})
 	}
+	if s.isCalm {
+		return events
+	}
 	p := s.processes[s.rng.IntN(len(s.processes))]
 	add := func(name string, do func()) { events = append(events, event{p.Self.Name + " " + name, do}) }
 	add("dies", func() { p.dead = true })
 	add("freezes or wakes", func() { p.frozen = !p.frozen })
 	add("is silent for too long", func() { s.leases[p.Self.Lease] = false })
 	add("is told to leave", func() { p.Leaving = true })
+	add("is cancelled", func() { p.Leaving, p.Abandoning = true, true })
 	if p.group != nil {
 		add("loses a link", func() { p.group.exited = true })
 	}
@@ -195,8 +229,32 @@ func (s *simulation) agentEvents(p *simProcess, add func(string, func())) {
 			add("sees "+lease+" expire", func() { p.Expire(lease) })
 		}
 	}
+	s.newcomerEvents(p, add)
+	for _, m := range p.record.Absent {
+		if absent := s.process(m); p.record.AwaitsState() && (absent.dead || s.bug == buriesTheFrozen) {
+			add("finds "+m.Name+" dead", func() { p.Bury(m.Process) })
+		}
+	}
 	if !p.LastCall {
 		add("hears the last call", func() { p.LastCall = true })
+	}
+}
+
+func (s *simulation) newcomerEvents(p *simProcess, add func(string, func())) {
+	for _, t := range p.Trials(p.record) {
+		isSilent := func(m Member) bool { return s.process(m).dead || s.process(m).frozen }
+		switch {
+		case t.Rank != 0:
+		case p.defect == failsTrials, s.faulty && slices.ContainsFunc(t.Ranks, isSilent):
+			add("fails its trial", func() { p.EndTrial(t.Name, "no link") })
+		case !slices.ContainsFunc(t.Ranks, isSilent):
+			add("passes its trial", func() { p.EndTrial(t.Name, "") })
+		}
+	}
+	for _, m := range p.record.Stragglers() {
+		if p.Self.Standing == Established && (s.process(m).defect == hangs || s.faulty && !s.isCalm) {
+			add("gives up on "+m.Name, func() { p.Expire(m.Lease); s.leases[m.Lease] = false })
+		}
 	}
 }
 
@@ -229,10 +287,30 @@ func (s *simulation) apply(w *simWrite) {
 }
 
 func (s *simulation) checkChange(last Record, next *Record) {
+	stayed := 0 // of those that could form a generation
+	for _, m := range last.Members {
+		if m.Standing != Candidate && next.index(m.Lease) >= 0 {
+			stayed++
+		}
+	}
 	for _, m := range last.Members {
 		if next.index(m.Lease) < 0 {
-			s.check(!s.leases[m.Lease] || s.process(m).Leaving, "%s was evicted though it is alive", m.Name)
+			p := s.process(m)
+			_, isRejected := next.RejectionOf(m.Process)
+			isRejected = isRejected || len(next.Rejected) == next.Max && m.Standing != Established // the list is short
+			s.check(!s.leases[m.Lease] || p.Leaving || isRejected, "%s was evicted though it is alive", m.Name)
+			s.check(!isRejected || m.Standing != Established, "%s was rejected though it has proved itself", m.Name)
+			s.check(!p.owesSave || p.Abandoning || isRejected || !s.leases[m.Lease] || last.Retries > 1 || last.Number != p.entered ||
+				m.Standing == Candidate || stayed+1 < next.Min, "%s has left unsaved", m.Name)
 		}
+	}
+	if next.Failure.Kind == StateLost {
+		for _, p := range s.processes {
+			s.check(p.dead || p.Leaving || p.holds != last.Number || p.Self.Standing != Established, "the state is said to be lost, but %s may wake with it", p.Self.Name)
+		}
+	}
+	if next.Failure.Kind == ProgramFailed {
+		s.check(!s.isCalm && s.process(Member{Identity: Identity{Process: next.Failure.Process}}).Self.Standing == Established, "a newcomer has ended the job")
 	}
 	if next.Number == last.Number {
 		return
@@ -255,7 +333,16 @@ func (s *simulation) checkChange(last Record, next *Record) {
 		// Only a generation's last step may have finished on members that were all lost.
 		s.check(int64(g.steps) <= next.Step+1, "generation %d made step %d, and the next starts from %d", number, g.steps, next.Step)
 	}
-	s.groups[next.Number] = &simGroup{Record: *next, entered: make([]int, next.Size), resize: map[int]bool{}}
+	s.groups[next.Number] = &simGroup{Record: *next, entered: make([]int, next.Size), resize: map[int]bool{}, defects: map[defect]bool{}}
+	for _, m := range next.With(Running) {
+		p := s.process(m)
+		s.groups[next.Number].defects[p.defect] = true
+		s.check(p.defect != differs && p.defect != failsTrials, "%s was admitted without a trial", m.Name)
+		if m.Standing == OnProbation && p.defect != sound && s.isCalm {
+			p.probations++
+			s.check(p.probations <= maxStrikes, "%s pauses the job again and again", m.Name)
+		}
+	}
 }
 
 func (s *simulation) process(m Member) *simProcess {
@@ -265,16 +352,34 @@ func (s *simulation) process(m Member) *simProcess {
 const (
 	broadcastStage = iota
 	barrierStage
+	_
+	steppedStage // the second call in the function
 )
 
 func (s *simulation) groupEvents(p *simProcess, add func(string, func())) {
 	g := p.group
 	exit := func(ending Ending) {
-		g.exited, p.group = g.exited || ending == Interrupted, nil
-		p.Exit(Result{Ending: ending, Received: p.received, Step: int64(len(p.state))})
+		g.exited, p.group = g.exited || ending != Finished && ending != Resized, nil
+		p.owesSave = p.Leaving && ending == Interrupted && p.received
+		p.Abandoning = p.Abandoning || ending == Fatal
+		p.Leaving = p.Leaving || p.Abandoning
+		p.Exit(Result{Ending: ending, Received: p.received, Stepped: p.stage > steppedStage, Step: int64(len(p.state))})
+		if s.bug == leavesUnsaved {
+			p.result.Ending = map[bool]Ending{true: Resized, false: ending}[p.owesSave]
+		}
 	}
 	if p.write != nil { // the agent is busy, and would take a result only afterwards
 		return
+	}
+	inFunction := p.stage > barrierStage
+	if inFunction && p.defect == hangs {
+		if p.Self.Standing == Established || p.record.Ended() || p.IsExpired() || len(s.current().veterans()) == 0 {
+			add("is killed", func() { p.dead = true })
+		}
+		return
+	}
+	if inFunction && g.defects[hangs] && p.Self.Standing == Established && g.IsProbation() {
+		add("runs out of patience", func() { exit(Interrupted) })
 	}
 	if g.exited || p.MustExit(p.record) {
 		add("fails in its call", func() {
@@ -285,12 +390,18 @@ func (s *simulation) groupEvents(p *simProcess, add func(string, func())) {
 		})
 	}
 	switch {
-	case p.stage > barrierStage && len(p.state) == simSteps:
+	case inFunction && p.defect == panics:
+		add("panics", func() { exit(Fatal) })
+	case inFunction && (p.defect == failsAlone || g.defects[failsAll]):
+		add("fails in its function", func() {
+			exit(map[bool]Ending{true: Disputed, false: Fatal}[g.IsProbation() && s.bug != noProbation])
+		})
+	case inFunction && len(p.state) == simSteps:
 		add("finishes", func() { exit(Finished) })
 	case g.entered[p.rank] == p.stage:
 		add("enters a call", func() {
 			g.entered[p.rank]++
-			g.resize[p.stage] = g.resize[p.stage] || p.Leaving || p.record.HasRoomForNewcomer()
+			g.resize[p.stage] = g.resize[p.stage] || p.Leaving || p.record.HasRoomForNewcomer() && p.stage >= steppedStage
 		})
 	case p.stage == broadcastStage && g.entered[g.Root] > 0:
 		add("receives the state", func() {
@@ -325,6 +436,12 @@ func (s *simulation) makeStep(p *simProcess) {
 func (s *simulation) checkEnd() {
 	r := s.current()
 	alive := slices.DeleteFunc(slices.Clone(s.processes), func(p *simProcess) bool { return p.dead })
+	if s.isCalm {
+		s.check(r.Phase == Succeeded || r.Number == 0, "newcomers have kept the job from succeeding: %+v", r)
+		for _, rejected := range r.Rejected {
+			s.check(s.process(Member{Identity: rejected.Identity}).defect != sound, "%s is sound, and was rejected", rejected.Name)
+		}
+	}
 	switch {
 	case r.Phase == Succeeded:
 		final := s.process(r.With(Done)[0]).state
@@ -336,7 +453,7 @@ func (s *simulation) checkEnd() {
 			p := s.process(m)
 			s.check(r.index(m.Lease) < 0 || p.holds != r.Number, "the state is said to be lost, but %s has it", m.Name)
 		}
-	case r.Failure.Kind == Unreachable:
+	case r.Failure.Kind == Unreachable, r.Failure.Kind == ProgramFailed:
 	default:
 		s.check(len(alive) < r.Min || r.Version == 0, "%d processes wait for ever in %+v", len(alive), r)
 		return
@@ -349,7 +466,7 @@ func simulate(seed uint64, b bug) *simulation {
 	most := 1 + rng.IntN(4)
 	s := &simulation{
 		rng: rng, settings: Settings{Min: 1 + rng.IntN(min(most, 2)), Max: most}, bug: b,
-		records: []Record{{}}, leases: map[string]bool{}, groups: map[int]*simGroup{},
+		isCalm: rng.IntN(4) == 0, records: []Record{{}}, leases: map[string]bool{}, groups: map[int]*simGroup{},
 	}
 	s.run()
 	return s
@@ -369,7 +486,7 @@ func TestNoOrderOfEventsLosesOrDoublesAStep(t *testing.T) {
 }
 
 func TestTheSimulationNoticesABrokenRule(t *testing.T) {
-	for b := noBug + 1; b <= lowestStepIsRoot; b++ {
+	for b := noBug + 1; b <= leavesUnsaved; b++ {
 		seed := uint64(0)
 		for ; simulate(seed, b).problem == ""; seed++ {
 			require.Less(t, seed, uint64(20_000), "bug %d", b)

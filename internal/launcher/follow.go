@@ -82,6 +82,9 @@ func (e *elasticNode) endIfTooFew(ctx context.Context) {
 // in a long step, or waits for its connections to recover, and gets as long as a node has to join.
 func (e *elasticNode) killUnlessBack(ctx context.Context, process string) {
 	for evicted := time.Now(); timeouts.Sleep(ctx, timeouts.Rejoin) == nil && e.isOurs(process) && !e.refresh().Has(process); {
+		if e.refresh().AwaitsState() { // it may be the one to wake with it
+			continue
+		}
 		isOverdue := time.Since(evicted) > e.NodeTimeout
 		if e.killNow(ctx, supervise.Kill{ID: process, IfStopped: !isOverdue}); isOverdue {
 			return
@@ -127,6 +130,9 @@ func (e *elasticNode) note(encoded []byte) generation.Record {
 	defer e.mu.Unlock()
 	if err == nil && record.Version > e.record.Version {
 		e.record = record
+		for _, line := range e.log.rejections(record, e.nameOf) {
+			say("%s", line)
+		}
 		if line := e.log.describe(record, e.nameOf); line != "" {
 			say("%s", line)
 		}

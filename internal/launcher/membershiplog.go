@@ -10,9 +10,21 @@ import (
 
 // A membershipLog words the changes of an elastic job.
 type membershipLog struct {
-	number  int
-	members []generation.Member // of that generation
-	short   int                 // the members that there were when it last said that they were too few
+	number   int
+	members  []generation.Member // of that generation
+	short    int                 // the members that there were when it last said that they were too few
+	rejected []generation.Rejection
+}
+
+// rejections returns a line for each newcomer that the record has rejected since the last call.
+func (l *membershipLog) rejections(r generation.Record, nameOf func(generation.Identity) string) (lines []string) {
+	for _, rejected := range r.Rejected {
+		if !slices.Contains(l.rejected, rejected) {
+			lines = append(lines, fmt.Sprintf("%s has joined and was rejected: %s", nameOf(rejected.Identity), rejected.Reason))
+		}
+	}
+	l.rejected = r.Rejected
+	return lines
 }
 
 // describe returns a line if the record has a new generation, or too few members for one.
@@ -33,7 +45,7 @@ func (l *membershipLog) describe(r generation.Record, nameOf func(generation.Ide
 	for _, m := range without(l.members, now) {
 		if slices.Contains(r.Evicted, m.Identity) {
 			parts = append(parts, nameOf(m.Identity)+" was lost")
-		} else {
+		} else if _, isRejected := r.RejectionOf(m.Process); !isRejected {
 			parts = append(parts, nameOf(m.Identity)+" has left")
 		}
 	}
@@ -42,7 +54,7 @@ func (l *membershipLog) describe(r generation.Record, nameOf func(generation.Ide
 			parts = append(parts, nameOf(m.Identity)+" has joined")
 		}
 	}
-	*l = membershipLog{number: r.Number, members: now}
+	l.number, l.members, l.short = r.Number, now, 0
 	return strings.Join(parts, "; ")
 }
 

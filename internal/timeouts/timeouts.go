@@ -28,6 +28,8 @@ const (
 	// Leave bounds each thing that a leaving rank does for the others: revoking its
 	// last will, deleting its keys, serving the store, and finalising MPI after a failure.
 	Leave = 2 * time.Second
+	// Newcomer is how long the members of an elastic job wait for a newcomer, beyond the time that they expect.
+	Newcomer = 2 * time.Second
 	// Report is how long a rank may go on using the store after its group has failed
 	// to form. It exceeds RootCause, which is spent within it.
 	Report = 3 * time.Second
