@@ -76,6 +76,16 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 // Backend names the backend in use.
 func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)) }
 
+// Address is the IP address at which other hosts reach this rank, or "" if the group has no other hosts.
+func (g *Group) Address() string { return C.GoString(C.goc10d_group_address(g.c)) }
+
+// Disconnect makes a peer count as dead. The reason follows "rank N" in the errors. Any goroutine may call it.
+func (g *Group) Disconnect(peer int, reason string) error {
+	text := C.CString(reason)
+	defer C.free(unsafe.Pointer(text))
+	return takeError(C.goc10d_group_disconnect(g.c, C.int32_t(peer), text))
+}
+
 // AloneBytes is the size from which a collective of its own costs a tensor less than being packed with others.
 func (g *Group) AloneBytes(onHost bool) int {
 	return int(C.goc10d_group_alone_bytes(g.c, flag(onHost)))

@@ -65,6 +65,12 @@ func NewGroup(context.Context, Config) (*Group, error) { return nil, errNoCgo }
 // Backend needs cgo.
 func (*Group) Backend() string { return "" }
 
+// Address needs cgo.
+func (*Group) Address() string { return "" }
+
+// Disconnect needs cgo.
+func (*Group) Disconnect(int, string) error { return errNoCgo }
+
 // AloneBytes needs cgo.
 func (*Group) AloneBytes(bool) int { return 0 }
 

@@ -109,7 +109,11 @@ func (g *Group) Close() error {
 	}
 	g.awaitEnd()
 	peer, undelivered := blamed(g.closeErr)
-	if err := errors.Join(unfinished, undelivered, g.world.leave(g)); err != nil {
+	vanished, left := fault.Blamed(g.world.leave(g))
+	if peer == noRank {
+		peer = vanished
+	}
+	if err := errors.Join(unfinished, undelivered, left); err != nil {
 		return g.opError("Close", fault.Blame(peer, err))
 	}
 	return nil

@@ -142,14 +142,23 @@ func (n *native) checkPresent(peer int) error {
 	return fromLibrary(n.group.CheckPresent(peer))
 }
 
+// disconnect makes a peer count as dead; see [bindings.Group.Disconnect].
+func (n *native) disconnect(peer int, reason string) {
+	n.alive.RLock()
+	defer n.alive.RUnlock()
+	if !n.closed {
+		_ = n.group.Disconnect(peer, reason) // it refuses only bad arguments
+	}
+}
+
 func (n *native) end(cause error, awaitDrivers func()) (err error) {
 	n.group.Abort(toLibrary(cause))
 	awaitDrivers()
-	n.alive.Lock()
-	defer n.alive.Unlock()
-	if cause == nil {
+	if cause == nil { // without the lock, since a disconnect may end its wait
 		err = fromLibrary(n.group.Close())
 	}
+	n.alive.Lock()
+	defer n.alive.Unlock()
 	n.group.Destroy()
 	n.closed = true
 	n.callsGuard.Close()

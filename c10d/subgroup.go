@@ -9,6 +9,7 @@ import (
 
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/membership"
+	"github.com/goc10d/goc10d/internal/timeouts"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -127,7 +128,7 @@ func (g *Group) formChild(ctx context.Context, op, key, name string, members []i
 	}
 	peer, cause = fault.Blamed(g.world.storeError(fault.Blame(peer, cause), g.GroupRank(0)))
 	if errors.Is(cause, ErrPeerLost) && slices.Contains(members, peer) {
-		if loss := g.checkPresent(peer); loss != nil {
+		if loss := g.awaitLoss(ctx, peer); loss != nil {
 			return nil, g.fail(op, loss)
 		}
 	}
@@ -137,6 +138,17 @@ func (g *Group) formChild(ctx context.Context, op, key, name string, members []i
 	failure := g.opError(op, fault.Blame(peer, fmt.Errorf("among ranks %v, numbered from 0: %w", members, cause)))
 	g.world.failure.CompareAndSwap(nil, failure)
 	return nil, failure
+}
+
+// awaitLoss returns what g knows of a member that the store calls lost. The store's word may come first.
+func (g *Group) awaitLoss(ctx context.Context, rank int) error {
+	ctx, cancel := context.WithTimeout(ctx, timeouts.RootCause)
+	defer cancel()
+	for pause := (timeouts.Backoff{Limit: timeouts.Poll}); ; {
+		if loss := g.checkPresent(rank); loss != nil || !g.traits.knowsPresence || !g.usable() || pause.Sleep(ctx) != nil {
+			return loss
+		}
+	}
 }
 
 // checkPresent returns an error if the rank is known to have died, left or given up.

@@ -26,6 +26,7 @@ type world struct {
 	library    library
 	newBackend func(context.Context, Membership) (adapter, error)
 	tracer     *tracer
+	hosts      hosts
 	failure    atomic.Pointer[OpError] // the first that broke a group, or kept one from forming
 
 	mu         sync.Mutex
@@ -44,6 +45,8 @@ type world struct {
 func newWorld(plan rendezvous.Plan, t *tracer) *world {
 	w := &world{plan: plan, tracer: t, conn: &rendezvous.Conn{Close: func(context.Context) error { return nil }}}
 	w.library.backend, w.newBackend = plan.Backend, w.library.join
+	w.hosts.lost = map[int]string{}
+	w.hosts.vanished, w.hosts.vanish = context.WithCancelCause(context.Background())
 	w.releaseCtx, w.stopReleasing = context.WithCancel(context.Background())
 	return w
 }
@@ -61,7 +64,7 @@ func (w *world) form(ctx context.Context, name string, worldRanks []int, cfg mem
 			return fault.Blame(blamed(err))
 		}
 		backend = made
-		return nil
+		return w.watchHosts(ctx, m, made)
 	})
 	if err != nil {
 		if backend != nil {
@@ -79,6 +82,7 @@ func (w *world) form(ctx context.Context, name string, worldRanks []int, cfg mem
 		return nil, errors.Join(ErrClosed, g.closeErr)
 	}
 	w.groups = append(w.groups, g)
+	w.hosts.catchUp(g)
 	return g, nil
 }
 
@@ -134,7 +138,11 @@ func (w *world) leave(g *Group) error {
 	for _, g := range groups {
 		w.release(g)
 	}
-	return errors.Join(append(errs, w.close(g.failure.Load() == nil))...)
+	peer, err := fault.Blamed(w.close(g.failure.Load() == nil))
+	if err = errors.Join(append(errs, err)...); err != nil {
+		return fault.Blame(peer, err)
+	}
+	return nil
 }
 
 func (w *world) release(g *Group) {
@@ -149,6 +157,7 @@ func (w *world) release(g *Group) {
 // close gives up the store, and MPI if this world used it. mpirun fails a job whose
 // ranks do not finalise MPI together, so an orderly end waits for them.
 func (w *world) close(orderly bool) error {
+	defer w.hosts.close()
 	overdue := time.AfterFunc(timeouts.Leave, w.stopReleasing)
 	w.releases.Wait()
 	overdue.Stop()
@@ -163,11 +172,24 @@ func (w *world) close(orderly bool) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
 	defer cancel()
+	if storeOnMPI {
+		defer context.AfterFunc(w.hosts.vanished, cancel)()
+	}
 	if err := w.conn.Close(ctx); err != nil || !storeOnMPI && !w.library.usedMPI.Load() {
 		return err
 	}
 	if storeOnMPI && ctx.Err() != nil {
 		mpiWait = timeouts.Leave
 	}
-	return fault.FromLibrary(bindings.FinalizeMPI(mpiWait))
+	finalized := make(chan error, 1)
+	go func() { finalized <- fault.FromLibrary(bindings.FinalizeMPI(mpiWait)) }()
+	if !orderly {
+		return <-finalized
+	}
+	select {
+	case err := <-finalized:
+		return err
+	case <-w.hosts.vanished.Done(): // MPI cannot be interrupted, so the goroutine stays until its time is up
+		return context.Cause(w.hosts.vanished)
+	}
 }

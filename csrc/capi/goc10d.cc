@@ -92,6 +92,17 @@ goc10d_error* goc10d_group_check_present(goc10d_group* group, int32_t peer) {
   return guarded([&] { required(group, "group").group.check_present(peer); });
 }
 
+const char* goc10d_group_address(const goc10d_group* group) {
+  return group != nullptr ? group->group.address().c_str() : "";
+}
+
+goc10d_error* goc10d_group_disconnect(goc10d_group* group, int32_t peer, const char* reason) {
+  return guarded([&] {
+    require(required(reason, "reason") != '\0', "the reason is empty");
+    required(group, "group").group.disconnect(peer, reason);
+  });
+}
+
 void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer, const char* message) {
   goc10d_error_free(guarded([&] {
     bool known = code > GOC10D_OK && code <= GOC10D_INTERNAL;

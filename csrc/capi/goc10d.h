@@ -233,6 +233,16 @@ GOC10D_API size_t goc10d_group_alone_bytes(const goc10d_group* group, int32_t on
  * any thread. */
 GOC10D_API goc10d_error* goc10d_group_check_present(goc10d_group* group, int32_t peer);
 
+/* The IP address at which other hosts reach this rank, which lasts as long as the group. It is ""
+ * if all ranks share a host or the group has no store, and loopback if "mpi" has found no other. */
+GOC10D_API const char* goc10d_group_address(const goc10d_group* group);
+
+/* For a caller that has seen a peer's host vanish, which closes no connection and which the library
+ * does not watch for. The peer then counts as dead, unless it is known to have left. The calls that
+ * need it get GOC10D_PEER_LOST with the message "rank PEER REASON". It may come from any thread. */
+GOC10D_API goc10d_error* goc10d_group_disconnect(goc10d_group* group, int32_t peer,
+                                                 const char* reason);
+
 /* Breaks the group, and makes its running calls return. With GOC10D_CLOSED this rank merely leaves;
  * with any other code the peers fail too, and see the message. `peer` is at fault, or -1.
  * For GOC10D_DEADLINE it first spends up to half a second on finding whom `peer` waits for. */

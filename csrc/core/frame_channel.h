@@ -86,6 +86,8 @@ class FrameChannel {
   // A channel may learn that a peer has left only once it has sent to that peer, or watches it.
   virtual void watch(int /*peer*/) {}
   virtual Presence presence(int peer) = 0;
+  // The error for a peer that is not present.
+  virtual Error loss(int peer, Presence presence) { return lost(peer, presence); }
 
   // Whether a frame for the peer would be in vain, because it has left or a rank has failed.
   virtual bool has_left(int peer) = 0;

@@ -11,6 +11,7 @@ namespace goc10d {
 Group::Group(std::unique_ptr<ProcessGroup> backend, int rank, int size, Clock::duration timeout)
     : backend_(std::move(backend)),
       graph_(backend_->wait_graph()),
+      address_(backend_->address()),
       rank_(rank),
       size_(size),
       timeout_(timeout),
@@ -128,6 +129,11 @@ void Group::check_present(int peer) {
   require(peer >= 0 && peer < size_, "the peer is outside the group");
   failure_.throw_if_set();
   if (peer != rank_) backend_->check_present(peer);
+}
+
+void Group::disconnect(int peer, const std::string& reason) {
+  require(peer >= 0 && peer < size_ && peer != rank_, "the peer is no other rank of the group");
+  backend_->disconnect(peer, reason);
 }
 
 void Group::close() {

@@ -48,6 +48,10 @@ class Group {
   // Breaks nothing, whatever it throws; see ProcessGroup::check_present.
   void check_present(int peer);
 
+  // See ProcessGroup's.
+  const std::string& address() const { return address_; }
+  void disconnect(int peer, const std::string& reason);
+
   // A deadline is explained first, which may take timeouts::kRootCause.
   void abort(const Error& cause);
 
@@ -69,6 +73,7 @@ class Group {
 
   std::unique_ptr<ProcessGroup> backend_;
   WaitGraph* graph_;
+  std::string address_;
   int rank_;
   int size_;
   Clock::duration timeout_;

@@ -279,7 +279,7 @@ std::optional<Error> P2PEngine::find_lost_peer() {
     if (awaited) channel_.watch(peer);
     Presence presence = channel_.presence(peer);
     if (presence == Presence::kPresent) continue;
-    if (awaited || presence == Presence::kDead) return lost(peer, presence);
+    if (awaited || presence == Presence::kDead) return channel_.loss(peer, presence);
     if (++closed == size_ - 1) return Error(Code::kPeerLost, "every peer closed the group", peer);
   }
   return std::nullopt;
@@ -318,7 +318,7 @@ void P2PEngine::check_undelivered() {
     if (!to.got_data || channel_.abandoned(peer) <= to.frames_since_data) continue;
     if (channel_.presence(peer) == Presence::kDead) {
       throw Error(Code::kPeerLost,
-                  text(lost(peer, Presence::kDead).what(),
+                  text(channel_.loss(peer, Presence::kDead).what(),
                        ", and may not have received all that rank ", rank_, " sent to it"),
                   peer);
     }

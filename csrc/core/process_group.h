@@ -226,6 +226,14 @@ class ProcessGroup {
   // does not block, and may come from any thread.
   virtual void check_present(int /*peer*/) {}
 
+  // The IP address at which other hosts reach this rank. It is empty on all ranks or on none: on
+  // all if they share a host.
+  virtual std::string address() const { return ""; }
+
+  // Takes the peer's connections for closed, although the network has not said so. Calls that need
+  // the peer fail with the reason. It may come from any thread.
+  virtual void disconnect(int /*peer*/, const std::string& /*reason*/) {}
+
   // Null if the backend cannot tell whom its ranks wait for.
   virtual WaitGraph* wait_graph() { return nullptr; }
 

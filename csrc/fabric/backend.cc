@@ -25,15 +25,6 @@ constexpr remote::Transport::Traits traits() {
   return traits;
 }
 
-std::string own_address(const Membership& membership) {
-  std::string chosen = remote::choose_address(membership, kInterfaceVariable);
-  std::string interface = remote::named_interface(kInterfaceVariable);
-  if (interface.empty()) return chosen;
-  if (std::string named = remote::interface_address(interface); !named.empty()) return named;
-  throw Error(Code::kUnavailable,
-              text(kInterfaceVariable, "=", interface, " names no interface with an address"));
-}
-
 std::string to_text(const Address& address) {
   std::string words = text(address.process, " ", address.group);
   for (unsigned char byte : address.name) words += text(" ", unsigned{byte});
@@ -122,11 +113,12 @@ std::string version() { return library().description; }
 
 std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
   library();
-  auto port = std::make_unique<Port>(Worker::at(own_address(membership)));
+  remote::OwnAddress address = remote::choose_address(membership, kInterfaceVariable);
+  auto port = std::make_unique<Port>(Worker::at(address.ip));
   // libfabric does not report that it has no descriptor for accepting a connection.
   require_descriptors(kConnectionsPerPeer * membership.size);
   port->find_members(membership);
-  return std::make_unique<remote::RemoteGroup>(std::move(port), membership);
+  return std::make_unique<remote::RemoteGroup>(std::move(port), membership, address);
 }
 
 }  // namespace goc10d::fabric

@@ -155,10 +155,10 @@ class BulkTransfer final : public remote::Request {
 
 class Links final : public remote::Transport {
  public:
-  explicit Links(const Membership& membership)
+  Links(const Membership& membership, const std::string& address)
       : Transport(gloo::traits()),
         rank_(membership.rank),
-        device_(open_device(remote::choose_address(membership, "GLOO_SOCKET_IFNAME"))),
+        device_(open_device(address)),
         control_(connect(membership, device_, "control/")),
         bulk_(connect(membership, device_, "bulk/")) {
     for (int peer = 0; peer < membership.size; peer++) {
@@ -259,7 +259,9 @@ class Links final : public remote::Transport {
 }  // namespace
 
 std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
-  return std::make_unique<remote::RemoteGroup>(std::make_unique<Links>(membership), membership);
+  remote::OwnAddress address = remote::choose_address(membership, "GLOO_SOCKET_IFNAME");
+  return std::make_unique<remote::RemoteGroup>(std::make_unique<Links>(membership, address.ip),
+                                               membership, address);
 }
 
 }  // namespace goc10d::gloo

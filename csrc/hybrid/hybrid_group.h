@@ -37,6 +37,10 @@ class HybridGroup final : public ProcessGroup {
   Completion await(const WaitContext& ctx) override { return remote_->await(ctx); }
   void drop_transfers() noexcept override { remote_->drop_transfers(); }
   void check_present(int peer) override { remote_->check_present(peer); }
+  std::string address() const override { return remote_->address(); }
+  void disconnect(int peer, const std::string& reason) override {
+    remote_->disconnect(peer, reason);
+  }
   WaitGraph* wait_graph() override { return remote_->wait_graph(); }
   PublishedWord* published_word() override { return remote_->published_word(); }
   void abort(const Error& cause) override;

@@ -170,10 +170,12 @@ int world_rank() {
 
 std::unique_ptr<remote::RemoteGroup> open(const Runtime::Reference& runtime,
                                           const Membership& membership,
-                                          const std::vector<int>& world_ranks, int tag) {
+                                          const std::vector<int>& world_ranks, int tag,
+                                          const remote::OwnAddress& address) {
   std::unique_ptr<Channel> channel = Runtime::instance().open(world_ranks, tag, membership);
   return std::make_unique<remote::RemoteGroup>(
-      std::make_unique<Communicator>(runtime, std::move(channel), membership.size), membership);
+      std::make_unique<Communicator>(runtime, std::move(channel), membership.size), membership,
+      address);
 }
 
 }  // namespace
@@ -203,7 +205,8 @@ std::unique_ptr<remote::RemoteGroup> join(const Membership& membership) {
                      "MPI rank; does ",
                      version(), " go with the launcher?"));
   }
-  return open(runtime, membership, world_ranks, std::stoi(all[0].substr(all[0].find(' '))));
+  return open(runtime, membership, world_ranks, std::stoi(all[0].substr(all[0].find(' '))),
+              remote::find_address(membership));
 }
 
 std::unique_ptr<remote::RemoteGroup> join_world(const Membership& membership) {
@@ -219,7 +222,7 @@ std::unique_ptr<remote::RemoteGroup> join_world(const Membership& membership) {
   }
   std::vector<int> world_ranks(size);
   std::iota(world_ranks.begin(), world_ranks.end(), 0);
-  return open(runtime, membership, world_ranks, 0);
+  return open(runtime, membership, world_ranks, 0, {});
 }
 
 void finalize(Clock::duration timeout) { Runtime::instance().finalize(timeout); }

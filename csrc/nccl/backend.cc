@@ -62,6 +62,8 @@ class GpuGroup : public ProcessGroup {
   Completion await(const WaitContext& ctx) override { return host_->await(ctx); }
   void drop_transfers() noexcept override { host_->drop_transfers(); }
   void check_present(int peer) override { host_->check_present(peer); }
+  std::string address() const override { return host_->address(); }
+  void disconnect(int peer, const std::string& reason) override { host_->disconnect(peer, reason); }
   WaitGraph* wait_graph() override { return host_->wait_graph(); }
   void abort(const Error& cause) override { host_->abort(cause); }
   void close() override { host_->close(); }

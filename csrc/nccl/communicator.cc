@@ -1,8 +1,10 @@
 #include "nccl/communicator.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
+#include "core/os.h"
 #include "core/shared_library.h"
 #include "core/text.h"
 #include "device/drivers/cuda.h"
@@ -10,8 +12,16 @@
 namespace goc10d::nccl {
 namespace {
 
+// The variable beats a communicator's config, and nothing could end the wait of a blocking one.
+// An empty value counts as none, and also keeps NCCL from taking one out of nccl.conf.
+void keep_communicators_nonblocking() {
+  constexpr const char* kName = "NCCL_COMM_BLOCKING";
+  if (variable(kName) != "0") setenv(kName, "", 1);  // NOLINT(concurrency-mt-unsafe)
+}
+
 Library load() {
   SharedLibrary file({kLibrary});
+  keep_communicators_nonblocking();
   Library loaded;
   file.load(loaded.get_version, "ncclGetVersion");
   int version = 0;

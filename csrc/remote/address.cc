@@ -18,6 +18,8 @@
 namespace goc10d::remote {
 namespace {
 
+constexpr const char* kLoopback = "127.0.0.1";
+
 bool is_ipv6(const std::string& address) { return address.find(':') != std::string::npos; }
 
 std::string to_text(const sockaddr* address, socklen_t length) {
@@ -97,7 +99,7 @@ std::string failed_connection(const std::string& bytes, int error) {
               " failed: ", std::generic_category().message(error));
 }
 
-std::string choose_address(const Membership& membership, const char* variable) {
+OwnAddress find_address(const Membership& membership) {
   std::string host = platform::host_id() + " ";
   const std::string& known = membership.address;
   std::string guess = known.empty() ? first_outward_address() : known;
@@ -108,9 +110,9 @@ std::string choose_address(const Membership& membership, const char* variable) {
 
   // Only addresses of one family can be connected, so one rank's address settles it for all.
   if (std::all_of(all.begin(), all.end(), is_near)) {
-    if (known.empty()) return "127.0.0.1";
+    if (known.empty()) return {kLoopback, false};
     std::string first = address_of(all[0]);
-    return is_ipv6(first) == is_ipv6(known) ? known : first;
+    return {is_ipv6(first) == is_ipv6(known) ? known : first, false};
   }
   auto lead = std::find_if(all.begin(), all.end(), [&](const std::string& entry) {
     return !address_of(entry).empty() && !is_loopback(address_of(entry));
@@ -121,7 +123,18 @@ std::string choose_address(const Membership& membership, const char* variable) {
         !known.empty() && !is_loopback(known) && is_ipv6(known) == is_ipv6(address_of(*lead));
     chosen = fits ? known : address_towards(address_of(*lead));
   }
-  if (chosen.empty() && named_interface(variable).empty()) {
+  return {chosen.empty() ? kLoopback : chosen, true};
+}
+
+OwnAddress choose_address(const Membership& membership, const char* variable) {
+  OwnAddress chosen = find_address(membership);
+  if (std::string interface = named_interface(variable); !interface.empty()) {
+    chosen.ip = interface_address(interface);
+    if (chosen.ip.empty()) {
+      throw Error(Code::kUnavailable,
+                  text(variable, "=", interface, " names no interface with an address"));
+    }
+  } else if (chosen.spans_hosts && chosen.ip == kLoopback) {
     throw Error(
         Code::kUnavailable,
         text("the job spans hosts, but this one has no address that the others can reach: set ",

@@ -7,9 +7,16 @@
 
 namespace goc10d::remote {
 
-// Returns one that the others can reach. All ranks call it. `variable` is the one in which users
-// name an interface instead, and if that is set the address may be empty.
-std::string choose_address(const Membership& membership, const char* variable);
+struct OwnAddress {
+  std::string ip;
+  bool spans_hosts = false;  // whether the group does
+};
+
+// Returns one that the others can reach, or else that of loopback. All ranks call it.
+OwnAddress find_address(const Membership& membership);
+// The same, but it throws if there is none. `variable` is the one in which users name an interface
+// instead.
+OwnAddress choose_address(const Membership& membership, const char* variable);
 
 bool is_loopback(const std::string& address);
 

@@ -46,11 +46,12 @@ void BulkExchange::wait(const Leg& leg, const WaitContext& ctx) {
   Poller poller;
   uint64_t seen = 0;
   auto ended = [&] {
-    // A sender that has left may still have its data on the way.
+    // A sender that has left may still have its data on the way, unless it has fallen silent.
     bool pointless = control_.with_states([&](PeerStates& states) {
       seen = states.changes;
       if (request.state() == Request::kPending) states.throw_if_step_failed(control_.steps());
-      return leg.sending && states[leg.peer].presence != Presence::kPresent;
+      const PeerStates::Peer& peer = states[leg.peer];
+      return peer.presence != Presence::kPresent && (leg.sending || !peer.silence.empty());
     });
     if (request.state() == Request::kPending) request.block();
     return request.state() != Request::kPending || pointless;

@@ -36,6 +36,9 @@ class ControlChannel final : public FrameChannel {
   void wake() override { control_.wake(); }
   void watch(int peer) override { control_.link(peer); }
   Presence presence(int peer) override;
+  Error loss(int peer, Presence /*presence*/) override {
+    return control_.with_states([&](const PeerStates& states) { return states.loss(peer); });
+  }
 
   bool has_left(int peer) override;
   bool needs_flush() const override { return true; }

@@ -108,6 +108,7 @@ void ControlPlane::pass_on(const Message& message, std::atomic<bool>& passed_on)
 // News is passed on before it is recorded, because the rank may close the group once it knows.
 void ControlPlane::deliver(Message message) {
   int from = message->from;
+  if (outboxes_.at(from).ignored.load(std::memory_order_relaxed)) return;
   Header::Type type = message->type;
   int dead = type == Header::kDeath ? everyone_.at(message.read<int32_t>()) : kNoRank;
   if (type == Header::kFailure) pass_on(message, failure_passed_on_);
@@ -128,7 +129,16 @@ void ControlPlane::deliver(Message message) {
 
 // The connection may have served only other groups.
 void ControlPlane::disconnect(int peer) {
-  if (!outboxes_[peer].linked) return;
+  if (outboxes_[peer].linked) record_disconnect(peer, "");
+}
+
+// A host that was only cut off may come back, with reports that blame the ranks it could not reach.
+void ControlPlane::disconnect(int peer, const std::string& reason) {
+  outboxes_[peer].ignored = true;
+  record_disconnect(peer, reason);
+}
+
+void ControlPlane::record_disconnect(int peer, const std::string& silence) {
   std::string failed_connection = transport_->failed_connection(peer);
   bool died = with_states([&](PeerStates& states) {
     if (states[peer].presence == Presence::kPresent) {
@@ -137,7 +147,7 @@ void ControlPlane::disconnect(int peer) {
     return states[peer].presence == Presence::kPresent && states[peer].owes_goodbye;
   });
   if (died) pass_on(Message::of<int32_t>(Header::kDeath, peer), death_passed_on_);
-  change_states([&] { states_.disconnect(peer); });
+  change_states([&] { states_.disconnect(peer, silence); });
 }
 
 template <class Change>

@@ -106,6 +106,9 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
   void begin_closing() { closing_ = true; }
   Members say_goodbye(bool gave) noexcept;
 
+  // See ProcessGroup::disconnect.
+  void disconnect(int peer, const std::string& reason);
+
   // Throws the reason for which a bulk transfer with the peer broke.
   [[noreturn]] void explain_broken(int peer);
 
@@ -118,8 +121,9 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
  private:
   struct Outbox {
     std::atomic<bool> linked{false};
-    uint64_t released = 0;  // the peer's frames that we are done with
-    uint64_t credited = 0;  // as it was last told
+    std::atomic<bool> ignored{false};  // it was disconnected for its silence
+    uint64_t released = 0;             // the peer's frames that we are done with
+    uint64_t credited = 0;             // as it was last told
     bool told_goodbye = false;
     std::atomic<size_t> unanswered_bytes{0};  // that have come since our last message
     RateLimit acknowledged;                   // only deliver uses it
@@ -129,6 +133,7 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
   Error restate(const Error& deadline) override;
   void deliver(Message message) override;
   void disconnect(int peer) override;
+  void record_disconnect(int peer, const std::string& silence);
   void acknowledge(const Header& arrived);
   void post_goodbye(int peer);
   void tell_linked(const Message& message);

@@ -252,7 +252,7 @@ void Dissemination::check_undelivered() {
       const PeerStates::Peer& to = states[peer];
       if (to.presence != Presence::kClosed && !has_taken_all(peer)) {
         throw Error(Code::kPeerLost,
-                    text(lost(peer, to.presence).what(), ", and may not have taken the data of ",
+                    text(states.loss(peer).what(), ", and may not have taken the data of ",
                          describe(peers_[peer].given)),
                     peer);
       }

@@ -52,6 +52,7 @@ class PeerStates {
     bool answered_goodbye = false;  // so it has not closed the group itself
     Presence presence = Presence::kPresent;
     Clock::time_point left;
+    std::string silence;  // why it counts as gone, if its connections have not closed
   };
 
   PeerStates(int rank, int size, bool all_connected) : rank_(rank), peers_(size) {
@@ -101,7 +102,8 @@ class PeerStates {
     }
   }
 
-  void disconnect(int peer) {
+  void disconnect(int peer, const std::string& silence) {
+    if (peers_[peer].presence == Presence::kPresent) peers_[peer].silence = silence;
     leave(peer, peers_[peer].owes_goodbye ? Presence::kDead : Presence::kUnreachable);
   }
 
@@ -140,7 +142,8 @@ class PeerStates {
   // The error for a peer that has left.
   Error loss(int peer) const {
     const Peer& gone = peers_[peer];
-    return lost(peer, gone.presence, gone.failed_connection);
+    if (gone.silence.empty()) return lost(peer, gone.presence, gone.failed_connection);
+    return {Code::kPeerLost, text("rank ", peer, " ", gone.silence), peer};
   }
 
   uint64_t changes = 0;

@@ -5,9 +5,11 @@
 
 namespace goc10d::remote {
 
-RemoteGroup::RemoteGroup(std::unique_ptr<Transport> transport, const Membership& membership)
+RemoteGroup::RemoteGroup(std::unique_ptr<Transport> transport, const Membership& membership,
+                         const OwnAddress& address)
     : control_(std::move(transport), membership.rank, membership.size),
       p2p_(channel_, membership.rank, membership.size),
+      address_(address.spans_hosts ? address.ip : ""),
       compare_calls_(membership.compare_calls) {
   try {
     run_among(control_.everyone(), Step(), membership.ctx);

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/p2p_engine.h"
+#include "remote/address.h"
 #include "remote/control_channel.h"
 #include "remote/control_plane.h"
 #include "remote/exchanger.h"
@@ -13,7 +14,8 @@ namespace goc10d::remote {
 class RemoteGroup final : public ProcessGroup {
  public:
   // Returns once all ranks have joined.
-  RemoteGroup(std::unique_ptr<Transport> transport, const Membership& membership);
+  RemoteGroup(std::unique_ptr<Transport> transport, const Membership& membership,
+              const OwnAddress& address = {});
 
   const char* name() const override { return control_.traits().name; }
   size_t step_bytes() const override;
@@ -24,6 +26,10 @@ class RemoteGroup final : public ProcessGroup {
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
   void drop_transfers() noexcept override { p2p_.drop(); }
   void check_present(int peer) override;
+  std::string address() const override { return address_; }
+  void disconnect(int peer, const std::string& reason) override {
+    control_.disconnect(peer, reason);
+  }
   WaitGraph* wait_graph() override { return &control_; }
   PublishedWord* published_word() override { return &control_; }
   void abort(const Error& cause) override { control_.report(cause); }
@@ -45,6 +51,7 @@ class RemoteGroup final : public ProcessGroup {
   P2PEngine p2p_;
   Dissemination dissemination_{control_};
   Exchanger exchanger_{control_, dissemination_};
+  std::string address_;
   bool compare_calls_;
   uint32_t compared_ = 0;  // the sequence number of the last call compared
 };

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"syscall"
 
@@ -96,7 +97,10 @@ func (r *Round) lastWill() []byte {
 	if !r.cfg.LastWill {
 		return nil
 	}
-	return rendezvous.Encode(r.outcomeOf(errLost(r.cfg.Rank)))
+	host, _ := os.Hostname() // it only adorns an error
+	o := r.outcomeOf(errLost(r.cfg.Rank))
+	o.Message += fmt.Sprintf(", or its host %q vanished", host)
+	return rendezvous.Encode(o)
 }
 
 func errLost(rank int) error {

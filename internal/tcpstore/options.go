@@ -1,6 +1,11 @@
 package tcpstore
 
-import "time"
+import (
+	"cmp"
+	"time"
+
+	"github.com/goc10d/goc10d/internal/timeouts"
+)
 
 // Options configure [Serve] or [Dial].
 type Options struct {
@@ -23,3 +28,5 @@ type Proof struct {
 	PID    int    // as the client claims
 	Host   string // the client's address, or empty if it is on the server's host
 }
+
+func (o Options) hostTimeout() time.Duration { return cmp.Or(o.HostTimeout, timeouts.Host) }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/goc10d/goc10d/internal/keepalive"
 	"github.com/goc10d/goc10d/internal/kv"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
@@ -40,7 +41,7 @@ func newPool(first *clientConn, options Options) *pool {
 // watch ends all calls if the server's host vanishes.
 func (p *pool) watch(conn net.Conn) {
 	timeout := p.options.hostTimeout()
-	watchHost(conn, timeout, func() { p.stop(p.lost(errSilentHost(timeout))) })
+	keepalive.Watch(conn, timeout, func() { p.stop(p.lost(keepalive.SilentError(timeout))) })
 }
 
 // call runs exchange on a connection. If ctx ends first, the exchange finishes
@@ -136,7 +137,7 @@ func (p *pool) connect(ctx context.Context) (*clientConn, error) {
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
 	var c *clientConn
-	conn, err := dialThroughOutage(dialing, p.address, p.options.hostTimeout())
+	conn, err := keepalive.Dial(dialing, p.address, p.options.hostTimeout())
 	if err == nil {
 		p.watch(conn)
 		c, err = begin(dialing, conn, func(c *clientConn) { c.greet(token(p.options.Token)) })

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/goc10d/goc10d/internal/keepalive"
 	"github.com/goc10d/goc10d/internal/kv"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
@@ -115,7 +116,7 @@ func (s *Server) accept() {
 		case err == nil && s.track(conn):
 			s.goroutines.Go(func() {
 				defer s.forget(conn)
-				watchHost(conn, s.options.hostTimeout(), func() {})
+				keepalive.Watch(conn, s.options.hostTimeout(), func() {})
 				serveConn(s, conn)
 			})
 		case err == nil:

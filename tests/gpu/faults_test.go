@@ -85,6 +85,17 @@ func TestAStallEndsAtTheTimeout(t *testing.T) {
 	}
 }
 
+// The library reads the variable once, so the ranks are new processes.
+func TestNCCLCommBlockingDefeatsNoDeadline(t *testing.T) {
+	needDoubles(t)
+	t.Setenv("NCCL_COMM_BLOCKING", "1")
+	inProcesses(t, ncclPair, func(t testing.TB, g *c10d.Group) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		assert.ErrorIs(t, ncclSites["connecting"].suffer(ctx, t, g, stall), context.DeadlineExceeded)
+	})
+}
+
 // awaitFault returns once a call has taken the injected fault.
 func awaitFault(t testing.TB) {
 	t.Helper()

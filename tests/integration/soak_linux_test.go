@@ -204,6 +204,15 @@ func (c *cluster) run(t *testing.T, tr trial) {
 				collect(w)
 			}
 		}()
+	case vanishFault:
+		victim.await(t, injected)
+		vanished := c.hosts[tr.Hosts[tr.Victim]]
+		func() {
+			defer vanished.Isolate(t, vanished)()
+			for _, w := range workers {
+				collect(w)
+			}
+		}()
 	default:
 		for _, w := range byRank {
 			collect(w)

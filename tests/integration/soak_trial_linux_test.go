@@ -24,8 +24,9 @@ const (
 	stopFault     fault = "stop" // SIGSTOP, or a goroutine that stands still
 	cancelFault   fault = "cancel"
 	mismatchFault fault = "mismatch"
-	limitFault    fault = "limit" // the victim runs out of file descriptors
-	cutFault      fault = "cut"   // the victim's host loses its link to the other ranks
+	limitFault    fault = "limit"  // the victim runs out of file descriptors
+	cutFault      fault = "cut"    // the victim's host loses its link to the other ranks
+	vanishFault   fault = "vanish" // it loses its link to the store too, and no deadline comes
 )
 
 // The steps before the random ones.
@@ -78,7 +79,7 @@ func drawTrial(seed uint64) trial {
 			tr.Hosts[rank] = place(rank)
 		}
 		if place(1) > 0 || place(len(tr.Hosts)-1) > 0 {
-			faults = append(faults, cutFault)
+			faults = append(faults, pick(rng, []fault{cutFault}, []fault{cutFault, vanishFault})...) // that one takes seconds
 		}
 	}
 	tr.Fault = pick(rng, faults...)
@@ -134,6 +135,7 @@ func (o outcome) names(rank int) bool {
 // checkOutcome checks the kind of a rank's error, and whom it blames.
 func (tr trial) checkOutcome(t assert.TestingT, rank int, o outcome) {
 	want, blamed := context.DeadlineExceeded, o.names(tr.Victim)
+	isolated := func(rank int) bool { return tr.Hosts[rank] == tr.Hosts[tr.Victim] }
 	switch tr.Fault {
 	case killFault:
 		want, blamed = c10d.ErrPeerLost, o.Peer == tr.Victim
@@ -155,8 +157,12 @@ func (tr trial) checkOutcome(t assert.TestingT, rank int, o outcome) {
 		if tr.Step >= 0 { // a group that does not form may list several ranks
 			blamed = o.Peer == tr.Victim
 		}
+	case vanishFault: // to the ranks of that host, all others have vanished
+		want, blamed = c10d.ErrPeerLost, o.Peer >= 0 && isolated(o.Peer) != isolated(rank)
+		if blamed {
+			assert.Regexp(t, fmt.Sprintf(`rank %d .* 192\.0\.2\.%d\b`, o.Peer, tr.Hosts[o.Peer]+1), o.Text)
+		}
 	case cutFault:
-		isolated := func(rank int) bool { return tr.Hosts[rank] == tr.Hosts[tr.Victim] }
 		blamed = false
 		for peer := range tr.Hosts {
 			blamed = blamed || isolated(peer) != isolated(rank) && o.names(peer)

@@ -127,6 +127,9 @@ func runTrial(t testing.TB, order message, orders *json.Decoder, report func(mes
 	if s.Backend == "threaded" {
 		cfg.Store = store.NewMemory()
 	}
+	if s.Fault == vanishFault {
+		cfg.HostTimeout = time.Second
+	}
 	for rank := range s.Hosts {
 		if cfg := cfg; rank == order.Rank || s.Backend == "threaded" {
 			cfg.Rank = rank
@@ -203,7 +206,7 @@ func (s trialState) injectFault(cancel func()) {
 		case stopFault:
 			s.report(message{Kind: injected})
 			signalSelf(syscall.SIGSTOP)
-		case cutFault:
+		case cutFault, vanishFault:
 			s.report(message{Kind: injected})
 		}
 	})

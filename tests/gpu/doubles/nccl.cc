@@ -225,8 +225,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* out, int size, ncclUniqueId id, 
   int64_t fault = take_fault("ncclCommInitRankConfig", current_device());
   if (fault > 0) return report({static_cast<ncclResult_t>(fault), "injected failure"});
 
-  auto comm =
-      std::make_shared<ncclComm>(Membership{rank, size, current_device()}, config->blocking != 0);
+  const char* forced = std::getenv("NCCL_COMM_BLOCKING");  // NOLINT(concurrency-mt-unsafe)
+  bool blocking = forced != nullptr && *forced != '\0' ? *forced != '0' : config->blocking != 0;
+  auto comm = std::make_shared<ncclComm>(Membership{rank, size, current_device()}, blocking);
   comm->self = comm;
   *out = comm.get();
   panel().communicators++;

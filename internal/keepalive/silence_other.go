@@ -1,6 +1,6 @@
 //go:build !linux
 
-package tcpstore
+package keepalive
 
 import (
 	"net"

@@ -1,4 +1,4 @@
-package tcpstore
+package keepalive
 
 import (
 	"errors"

@@ -1,4 +1,5 @@
-package tcpstore
+// Package keepalive tells a TCP peer whose host has vanished from one that is slow, stopped or cut off for a moment.
+package keepalive
 
 import (
 	"cmp"
@@ -17,17 +18,17 @@ import (
 // kernel answers, so a process that is busy or stopped does not count as silent.
 const probesPerTimeout = 10
 
-func (o Options) hostTimeout() time.Duration { return cmp.Or(o.HostTimeout, timeouts.Host) }
+const maxDialPause = 500 * time.Millisecond
 
-// keepAlive returns the probes that end an idle connection after timeout. Kernels count in whole seconds.
-func keepAlive(timeout time.Duration) net.KeepAliveConfig {
+// probes returns the settings that end an idle connection after timeout. Kernels count in whole seconds.
+func probes(timeout time.Duration) net.KeepAliveConfig {
 	interval := max(time.Second, (timeout / probesPerTimeout).Truncate(time.Second))
 	return net.KeepAliveConfig{Enable: true, Idle: interval, Interval: interval, Count: max(1, int((timeout-1)/interval))}
 }
 
-// watchHost closes conn once the host at its other end has been silent for timeout. It calls vanished first.
-func watchHost(conn net.Conn, timeout time.Duration, vanished func()) {
-	if tcp, ok := conn.(*net.TCPConn); ok && tcp.SetKeepAliveConfig(keepAlive(timeout)) == nil {
+// Watch closes conn once the host at its other end has been silent for timeout. It calls vanished first.
+func Watch(conn net.Conn, timeout time.Duration, vanished func()) {
+	if tcp, ok := conn.(*net.TCPConn); ok && tcp.SetKeepAliveConfig(probes(timeout)) == nil {
 		watchSilence(tcp, timeout, func() {
 			vanished()
 			_ = tcp.SetLinger(0) // or the kernel would go on sending
@@ -36,28 +37,30 @@ func watchHost(conn net.Conn, timeout time.Duration, vanished func()) {
 	}
 }
 
-func errSilentHost(timeout time.Duration) error {
+// SilentError is the error for a host that has not answered for timeout.
+func SilentError(timeout time.Duration) error {
 	return fmt.Errorf("its host has not answered for %v: %w", timeout, syscall.ETIMEDOUT)
 }
 
-// dialThroughOutage connects to a server that has been reached before. A link that is down makes
+// Dial connects to a server that is known to have listened. A link that is down makes
 // an attempt fail early, so it tries again until the host has been silent for timeout.
-func dialThroughOutage(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
+func Dial(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for pause := (timeouts.Backoff{Limit: maxDialPause}); ; {
 		// TCP's own pauses between its requests double, so an attempt does not get all the time.
 		conn, err := (&net.Dialer{Timeout: max(time.Second, timeout/4)}).DialContext(waiting, "tcp", address)
 		switch {
-		case !isOutage(err):
+		case !IsOutage(err):
 			return conn, err
 		case pause.Sleep(waiting) != nil:
-			return nil, cmp.Or(ctx.Err(), errSilentHost(timeout))
+			return nil, cmp.Or(ctx.Err(), SilentError(timeout))
 		}
 	}
 }
 
-func isOutage(err error) bool {
+// IsOutage reports whether err says that no answer came.
+func IsOutage(err error) bool {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	failure, isNet := errors.AsType[net.Error](err)
 	return isNet && failure.Timeout() ||
