@@ -16,7 +16,7 @@ func TestHostTimeout(t *testing.T) {
 		})
 		return plan.HostTimeout, err
 	}
-	for variable, want := range map[string]time.Duration{"": 20 * time.Second, "45": 45 * time.Second, " '2m'\r": 2 * time.Minute} {
+	for want, variable := range map[time.Duration]string{20 * time.Second: "", 45 * time.Second: "45", 2 * time.Minute: " '2m'\r"} {
 		got, err := resolve(0, variable)
 		require.NoError(t, err)
 		assert.Equal(t, want, got, "%q", variable)
