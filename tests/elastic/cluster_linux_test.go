@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,11 +23,12 @@ func TestMain(m *testing.M) {
 
 // A cluster is three members of etcd.
 type cluster struct {
-	t         *testing.T
-	command   func(argv ...string) *exec.Cmd
-	endpoints []string
-	flags     [3][]string
-	members   [3]*proctest.Process
+	t           *testing.T
+	command     func(argv ...string) *exec.Cmd
+	endpoints   []string
+	credentials []string // flags of etcdctl
+	flags       [3][]string
+	members     [3]*proctest.Process
 }
 
 func etcdProgram(t *testing.T, name string) string {
@@ -40,10 +42,17 @@ func etcdProgram(t *testing.T, name string) string {
 func onThisHost(argv ...string) *exec.Cmd { return exec.Command(argv[0], argv[1:]...) }
 
 func newCluster(t *testing.T, address string, command func(...string) *exec.Cmd) *cluster {
+	c := planCluster(t, "http", address, command)
+	c.restore()
+	return c
+}
+
+// planCluster starts no member yet, so that the caller can add flags. The scheme is that of the clients.
+func planCluster(t *testing.T, scheme, address string, command func(...string) *exec.Cmd) *cluster {
 	c, dir := &cluster{t: t, command: command}, t.TempDir()
 	var peers []string
 	for i := range c.members {
-		client, peer := "http://"+address+":"+proctest.FreePort(t), "http://"+address+":"+proctest.FreePort(t)
+		client, peer := scheme+"://"+address+":"+proctest.FreePort(t), "http://"+address+":"+proctest.FreePort(t)
 		c.endpoints, peers = append(c.endpoints, client), append(peers, fmt.Sprintf("m%d=%s", i, peer))
 		c.flags[i] = []string{
 			etcdProgram(t, "etcd"), fmt.Sprint("--name=m", i), fmt.Sprint("--data-dir=", dir, "/", i), "--heartbeat-interval=50", "--election-timeout=500",
@@ -53,7 +62,6 @@ func newCluster(t *testing.T, address string, command func(...string) *exec.Cmd)
 	for i := range c.members {
 		c.flags[i] = append(c.flags[i], "--initial-cluster="+strings.Join(peers, ","))
 	}
-	c.restore()
 	t.Cleanup(func() {
 		for i := range c.members {
 			c.kill(i)
@@ -71,7 +79,8 @@ func (c *cluster) kill(i int) {
 }
 
 func (c *cluster) control(args ...string) ([]byte, error) {
-	return c.command(append([]string{etcdProgram(c.t, "etcdctl"), "--endpoints=" + strings.Join(c.endpoints, ",")}, args...)...).Output()
+	program := []string{etcdProgram(c.t, "etcdctl"), "--endpoints=" + strings.Join(c.endpoints, ",")}
+	return c.command(slices.Concat(program, c.credentials, args)...).Output()
 }
 
 // restore starts the members that are missing, and waits until all are healthy.

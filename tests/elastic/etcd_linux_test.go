@@ -21,44 +21,55 @@ import (
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
+// open connects to the cluster as one more process would.
+func (c *cluster) open(t *testing.T, cfg clientv3.Config, job string) (*etcd.Registry, *clientv3.Client) {
+	cfg.Endpoints, cfg.Logger = c.endpoints, zap.NewNop()
+	client, err := clientv3.New(cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	registry, err := etcd.New(client, job)
+	require.NoError(t, err)
+	return registry, client
+}
+
+func (c *cluster) testRegistry(t *testing.T, cfg clientv3.Config) {
+	elastictest.TestRegistry(t, func(t *testing.T, job string) (elastic.Registry, func()) {
+		registry, client := c.open(t, cfg, job)
+		return registry, func() { _ = client.Close() }
+	})
+}
+
 func TestRegistry(t *testing.T) {
 	c := newCluster(t, "127.0.0.1", onThisHost)
-	suite := func(t *testing.T) {
-		elastictest.TestRegistry(t, func(t *testing.T, job string) (elastic.Registry, func()) {
-			client, err := clientv3.New(clientv3.Config{Endpoints: c.endpoints, Logger: zap.NewNop()})
-			require.NoError(t, err)
-			registry, err := etcd.New(client, job)
-			require.NoError(t, err)
-			return registry, func() { _ = client.Close() }
-		})
-	}
+	suite := func(t *testing.T) { c.testRegistry(t, clientv3.Config{}) }
 	t.Run("three members", suite)
 	c.kill(0)
 	t.Run("one is dead", suite)
 }
 
-// The client spreads its requests over all members, so a third of the renewals get no answer.
+// freeze stops the leader, or a follower.
+func (c *cluster) freeze(client *clientv3.Client, role string) {
+	frozen := slices.IndexFunc(c.endpoints, func(endpoint string) bool {
+		status, err := client.Status(c.t.Context(), endpoint)
+		require.NoError(c.t, err)
+		return (status.Leader == status.Header.MemberId) == (role == "leader")
+	})
+	require.NoError(c.t, c.members[frozen].Signal(syscall.SIGSTOP))
+}
+
+// A frozen leader also holds up the renewals that the followers pass on to it.
 func TestLeasesOutlastAFrozenMember(t *testing.T) {
 	for _, role := range []string{"follower", "leader"} {
 		t.Run(role, func(t *testing.T) {
 			c := newCluster(t, "127.0.0.1", onThisHost)
-			client, err := clientv3.New(clientv3.Config{Endpoints: c.endpoints, Logger: zap.NewNop()})
-			require.NoError(t, err)
-			defer client.Close()
-			registry, err := etcd.New(client, "job")
-			require.NoError(t, err)
+			registry, client := c.open(t, clientv3.Config{}, "job")
 			const leases, ttl = 30, 2 * time.Second
 			for i := range leases {
 				_, err := registry.KeepAlive(t.Context(), strconv.Itoa(i), ttl)
 				require.NoError(t, err)
 			}
 
-			frozen := slices.IndexFunc(c.endpoints, func(endpoint string) bool {
-				status, err := client.Status(t.Context(), endpoint)
-				require.NoError(t, err)
-				return (status.Leader == status.Header.MemberId) == (role == "leader")
-			})
-			require.NoError(t, c.members[frozen].Signal(syscall.SIGSTOP))
+			c.freeze(client, role)
 			ctx, cancel := context.WithTimeout(t.Context(), 3*ttl)
 			defer cancel()
 			var watching sync.WaitGroup
@@ -70,6 +81,22 @@ func TestLeasesOutlastAFrozenMember(t *testing.T) {
 			watching.Wait()
 		})
 	}
+}
+
+func TestALeaseOutlastsARestartOfAllMembers(t *testing.T) {
+	c := newCluster(t, "127.0.0.1", onThisHost)
+	registry, _ := c.open(t, clientv3.Config{}, "job")
+	const ttl = 3 * time.Second
+	_, err := registry.KeepAlive(t.Context(), "lease", ttl)
+	require.NoError(t, err)
+	for i := range c.members {
+		c.kill(i)
+	}
+	time.Sleep(ttl)
+	c.restore()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*ttl)
+	defer cancel()
+	assert.ErrorIs(t, registry.WaitExpired(ctx, "lease"), context.DeadlineExceeded)
 }
 
 // Each launcher stands for a host. None is special, and neither is any member of etcd.

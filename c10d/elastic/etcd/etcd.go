@@ -20,9 +20,12 @@ import (
 	"sync"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 )
 
@@ -33,10 +36,8 @@ const (
 	retryPause                   = 20 * time.Millisecond
 	// watchPeriod is how long a watch is trusted before the key is read again, for the same reason.
 	watchPeriod = time.Second
-	// renewals is how often a lease is renewed within its time to live.
-	renewals = 4
-	// hedges is how many requests are sent in the time between two renewals, as long as none is answered.
-	hedges = 8
+	// longestPause is the most that we back off between new streams, each of which may cost etcd a login.
+	longestPause = time.Minute
 )
 
 // A Registry implements elastic.Registry.
@@ -116,19 +117,22 @@ func (r *Registry) CompareAndSet(ctx context.Context, expected, desired []byte) 
 const alive = "alive"
 
 // KeepAlive implements elastic.Registry. etcd counts in whole seconds, and grants no less than 2 by default.
+// Goroutines send the renewals, so ttl must exceed the longest time for which the program holds one up.
 func (r *Registry) KeepAlive(ctx context.Context, lease string, ttl time.Duration) (revoke func(), _ error) {
+	seconds := int64((ttl + time.Second - 1) / time.Second)
+	// The streams come first, so that their logins use up none of the lease's time.
+	renewing := startRenewer(r.client)
+	renewing.awaitStream(ctx)
 	granted, err := retry(ctx, r.client, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
-		return r.client.Grant(ctx, int64((ttl+time.Second-1)/time.Second))
+		return r.client.Grant(ctx, seconds)
 	})
 	if err != nil {
+		renewing.stop()
 		return nil, err
 	}
-	held, release := context.WithCancel(r.client.Ctx())
-	var renewing sync.WaitGroup
-	renewing.Go(func() { r.renew(held, granted.ID, time.Duration(granted.TTL)*time.Second/renewals) })
+	renewing.renew(granted.ID, time.Duration(granted.TTL)*time.Second)
 	revoke = func() {
-		release()
-		renewing.Wait()
+		renewing.stop()
 		ctx, cancel := context.WithTimeout(r.client.Ctx(), firstAttempt)
 		defer cancel()
 		_, _ = r.client.Revoke(ctx, granted.ID) // else it expires
@@ -143,34 +147,6 @@ func (r *Registry) KeepAlive(ctx context.Context, lease string, ttl time.Duratio
 	return revoke, nil
 }
 
-// renew does not use the client's own renewal, which keeps to one member of etcd even if that is frozen.
-func (r *Registry) renew(ctx context.Context, id clientv3.LeaseID, interval time.Duration) {
-	for sleep(ctx, interval) == nil {
-		if errors.Is(r.renewOnce(ctx, id, interval), rpctypes.ErrLeaseNotFound) {
-			return
-		}
-	}
-}
-
-// renewOnce sends hedged requests until one is answered. Any of them may go to a frozen member, and
-// if each waited for the one before to time out, a few such in a row would cost the lease.
-func (r *Registry) renewOnce(ctx context.Context, id clientv3.LeaseID, interval time.Duration) error {
-	var requests sync.WaitGroup
-	defer requests.Wait()
-	ctx, answer := context.WithCancelCause(ctx)
-	defer answer(nil)
-	for unanswered := true; unanswered; unanswered = sleep(ctx, interval/hedges) == nil {
-		requests.Go(func() {
-			attempt, cancel := context.WithTimeout(ctx, renewals*interval)
-			defer cancel()
-			if _, err := r.client.KeepAliveOnce(attempt, id); err == nil || errors.Is(err, rpctypes.ErrLeaseNotFound) {
-				answer(err)
-			}
-		})
-	}
-	return context.Cause(ctx)
-}
-
 // WaitExpired implements elastic.Registry.
 func (r *Registry) WaitExpired(ctx context.Context, lease string) error {
 	_, err := r.waitChange(ctx, r.leaseKey(lease), []byte(alive))
@@ -179,7 +155,12 @@ func (r *Registry) WaitExpired(ctx context.Context, lease string) error {
 
 // waitChange uses a watch only as a reason to read again, so what it returns is linearizable.
 func (r *Registry) waitChange(ctx context.Context, key string, old []byte) ([]byte, error) {
-	for {
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	changed := make(chan struct{}, 1)
+	for first := true; ; first = false {
 		got, err := retry(ctx, r.client, func(ctx context.Context) (*clientv3.GetResponse, error) { return r.client.Get(ctx, key) })
 		if err != nil {
 			return nil, err
@@ -187,11 +168,30 @@ func (r *Registry) waitChange(ctx context.Context, key string, old []byte) ([]by
 		if value := valueOf(got); !bytes.Equal(value, old) {
 			return value, nil
 		}
-		watching, cancel := context.WithTimeout(ctx, watchPeriod)
-		if event := <-r.client.Watch(watching, key, clientv3.WithRev(got.Header.Revision+1)); len(event.Events) == 0 {
-			_ = sleep(watching, retryPause) // the watch may have failed at once
+		if first {
+			watching.Go(func() { r.watch(ctx, key, got.Header.Revision+1, changed) })
 		}
-		cancel()
+		select {
+		case <-changed:
+		case <-time.After(watchPeriod):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// watch signals the changes of key from a revision on, until ctx ends. It keeps one watch for as long as
+// it can, because a client that has a password logs in for each new stream.
+func (r *Registry) watch(ctx context.Context, key string, revision int64, changed chan<- struct{}) {
+	for pause := watchPeriod; ; pause, revision = min(2*pause, longestPause), 0 {
+		for range r.client.Watch(ctx, key, clientv3.WithRev(revision)) {
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		}
+		if sleep(ctx, pause) != nil {
+			return
+		}
 	}
 }
 
@@ -214,9 +214,25 @@ func retry[T any](ctx context.Context, client *clientv3.Client, request func(con
 		case client.Ctx().Err() != nil, !timedOut && !isTransient(err):
 			return result, fmt.Errorf("etcd: %w", err)
 		case sleep(ctx, retryPause) != nil:
-			return result, fmt.Errorf("etcd at %v: %w", client.Endpoints(), ctx.Err())
+			return result, fmt.Errorf("etcd at %v: %w%s", client.Endpoints(), ctx.Err(), connectionProblem(client))
 		}
 	}
+}
+
+// connectionProblem says why no member can be reached, such as a certificate that is not trusted. A
+// request that waits for a connection reports only its deadline, so this makes one that does not wait.
+func connectionProblem(client *clientv3.Client) string {
+	conn := client.ActiveConnection()
+	if conn.GetState() != connectivity.TransientFailure {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(client.Ctx(), retryPause)
+	defer cancel()
+	_, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{}, grpc.WaitForReady(false))
+	if err == nil {
+		return ""
+	}
+	return " (" + status.Convert(err).Message() + ")"
 }
 
 func isTransient(err error) bool {
