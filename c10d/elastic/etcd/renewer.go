@@ -138,12 +138,7 @@ func (r *renewer) open(endpoint int, answers chan<- *stream) *stream {
 			return
 		}
 		r.running.Go(func() { r.send(ctx, requests) })
-		for r.receive(requests) && ctx.Err() == nil {
-			select {
-			case answers <- s:
-			case <-ctx.Done():
-			}
-		}
+		s.receive(ctx, requests, answers)
 	})
 	return s
 }
@@ -173,11 +168,15 @@ func (r *renewer) send(ctx context.Context, requests pb.Lease_LeaseKeepAliveClie
 	}
 }
 
-// receive reports whether a renewal has succeeded. If the lease has ended, it ends all streams.
-func (r *renewer) receive(requests pb.Lease_LeaseKeepAliveClient) bool {
-	answer, err := requests.Recv()
-	if err == nil && answer.TTL <= 0 {
-		r.cancel()
+// receive reports each answer, even one that the lease is unknown: a leader says so until it has applied the grant.
+func (s *stream) receive(ctx context.Context, requests pb.Lease_LeaseKeepAliveClient, answers chan<- *stream) {
+	for {
+		if _, err := requests.Recv(); err != nil {
+			return
+		}
+		select {
+		case answers <- s:
+		case <-ctx.Done():
+		}
 	}
-	return err == nil && answer.TTL > 0
 }
