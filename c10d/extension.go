@@ -7,18 +7,22 @@ import (
 	"sync"
 	"time"
 
+	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
-func init() {
-	groupext.Of = func(g any) groupext.Group { return extension{g.(*Group)} }
-}
+// extensionHolder keeps the field that [Group] embeds unexported.
+type extensionHolder = groupext.Holder
 
 // extension implements [groupext.Group].
 type extension struct{ g *Group }
 
 func (e extension) Timeout() time.Duration { return e.g.world.plan.Timeout }
+
+func (e extension) Generation() generation.Tag { return e.g.world.generation }
+
+func (e extension) SetGeneration(tag generation.Tag) { e.g.world.generation = tag }
 
 func (e extension) AloneBytes(onHost bool) int {
 	if onHost {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/membership"
 )
 
@@ -32,6 +33,8 @@ type Group struct {
 	ended    chan struct{} // closed on the first failure or on Close
 	end      sync.Once
 	closeErr error
+
+	extensionHolder
 }
 
 func newGroup(m Membership, worldRanks []int, backend adapter, w *world, round *membership.Round) *Group {
@@ -39,6 +42,7 @@ func newGroup(m Membership, worldRanks []int, backend adapter, w *world, round *
 	g.queue.calls.Reserve()
 	g.queue.g, g.queue.engine = g, &g.queue
 	g.transfers.init(g)
+	g.extensionHolder = groupext.Hold(extension{g})
 	return g
 }
 

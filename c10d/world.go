@@ -14,6 +14,7 @@ import (
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/membership"
 	"github.com/goc10d/goc10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/internal/timeouts"
@@ -27,6 +28,7 @@ type world struct {
 	newBackend func(context.Context, Membership) (adapter, error)
 	tracer     *tracer
 	hosts      hosts
+	generation generation.Tag
 	failure    atomic.Pointer[OpError] // the first that broke a group, or kept one from forming
 
 	mu         sync.Mutex

@@ -17,6 +17,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tensor"
@@ -140,7 +141,7 @@ func TestKilledSavesLeaveOneDraftAtMost(t *testing.T) {
 		assert.Equal(t, []int32{1, 1, 1, 1}, readW(t, path))
 	}
 
-	live := must(safetensors.WriteFile(t.Context(), filepath.Join(dir, "other"), nil, nil))
+	live := must(safetensors.WriteFile(t.Context(), generation.Tag{}, filepath.Join(dir, "other"), nil, nil))
 	require.False(t, saveAndKill(t, path, 3, 0, 0))
 	require.NoError(t, live.Commit())
 	assert.Equal(t, []string{"model.safetensors", "other"}, names(t, dir))
@@ -148,7 +149,7 @@ func TestKilledSavesLeaveOneDraftAtMost(t *testing.T) {
 
 func TestTwoSavesCannotShareAFolder(t *testing.T) {
 	dir := t.TempDir()
-	defer must(safetensors.BeginFolder(t.Context(), dir)).Discard()
+	defer must(safetensors.BeginFolder(t.Context(), generation.Tag{}, dir)).Discard()
 	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
 		assert.ErrorContains(t, SaveSharded(t.Context(), g, dir, halves(g, 1), nil), "another save to this folder is under way")
 	})

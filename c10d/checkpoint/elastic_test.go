@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"context"
 	"path/filepath"
 	"testing"
 	"time"
@@ -12,13 +11,10 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/tensor"
 )
-
-func inGeneration(t testing.TB, job string, number int) context.Context {
-	return generation.WithTag(t.Context(), generation.Tag{Job: job, Number: number})
-}
 
 func TestAWriterThatWakesCannotReplaceALaterGenerationsFile(t *testing.T) {
 	dir := t.TempDir()
@@ -26,14 +22,15 @@ func TestAWriterThatWakesCannotReplaceALaterGenerationsFile(t *testing.T) {
 	weights := func(value int32) map[string]tensor.Tensor {
 		return map[string]tensor.Tensor{"w": tensor.Of([]int32{value})}
 	}
-	frozen := must(safetensors.WriteFile(inGeneration(t, "job", 9), path, weights(9), nil))
-	later := must(safetensors.WriteFile(inGeneration(t, "job", 11), path+"2", weights(11), nil))
+	frozen := must(safetensors.WriteFile(t.Context(), generation.Tag{Job: "job", Number: 9}, path, weights(9), nil))
+	later := must(safetensors.WriteFile(t.Context(), generation.Tag{Job: "job", Number: 11}, path+"2", weights(11), nil))
 	require.Error(t, frozen.Commit())
 
-	frozen = must(safetensors.WriteFile(inGeneration(t, "job", 9), path, weights(9), nil))
-	otherJobs := must(safetensors.WriteFile(inGeneration(t, "other", 1), path+"3", weights(1), nil))
+	frozen = must(safetensors.WriteFile(t.Context(), generation.Tag{Job: "job", Number: 9}, path, weights(9), nil))
+	otherJobs := must(safetensors.WriteFile(t.Context(), generation.Tag{Job: "other", Number: 1}, path+"3", weights(1), nil))
 	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
-		require.NoError(t, Save(inGeneration(t, "job", 10), g, path, weights(10), map[string]string{"by": "10"}))
+		groupext.Of(g).SetGeneration(generation.Tag{Job: "job", Number: 10})
+		require.NoError(t, Save(t.Context(), g, path, weights(10), map[string]string{"by": "10"}))
 		if g.Rank() == 0 {
 			assert.ErrorContains(t, frozen.Commit(), "a later generation")
 		}
@@ -46,11 +43,12 @@ func TestAWriterThatWakesCannotReplaceALaterGenerationsFile(t *testing.T) {
 
 func TestAShardedSaveWaitsForAnEarlierGenerations(t *testing.T) {
 	dir := t.TempDir()
-	frozen := must(safetensors.BeginFolder(inGeneration(t, "job", 1), dir))
+	frozen := must(safetensors.BeginFolder(t.Context(), generation.Tag{Job: "job", Number: 1}, dir))
 	time.AfterFunc(300*time.Millisecond, func() { assert.NoError(t, frozen.Commit(nil, map[string]string{"by": "1"})) })
 	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
 		state := map[string]Shard{"w": {Tensor: tensor.Of([]int32{2})}}
-		require.NoError(t, SaveSharded(inGeneration(t, "job", 2), g, dir, state, map[string]string{"by": "2"}))
+		groupext.Of(g).SetGeneration(generation.Tag{Job: "job", Number: 2})
+		require.NoError(t, SaveSharded(t.Context(), g, dir, state, map[string]string{"by": "2"}))
 		assert.Equal(t, "2", must(LoadSharded(t.Context(), g, dir, state))["by"])
 	})
 }

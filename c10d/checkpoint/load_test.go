@@ -13,6 +13,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/tensor"
@@ -22,7 +23,7 @@ func int32s(values ...int32) tensor.Tensor { return tensor.Of(values) }
 
 func saveAlone(t *testing.T, state tensors, metadata map[string]string) string {
 	path := filepath.Join(t.TempDir(), "model")
-	require.NoError(t, must(safetensors.WriteFile(t.Context(), path, state, metadata)).Commit())
+	require.NoError(t, must(safetensors.WriteFile(t.Context(), generation.Tag{}, path, state, metadata)).Commit())
 	return path
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/internal/tensorutil"
@@ -33,7 +34,7 @@ func Save(ctx context.Context, g *c10d.Group, path string, tensors map[string]te
 		}
 		var draft *safetensors.FileDraft
 		if c.isRoot() {
-			draft, err = safetensors.WriteFile(ctx, path, tensors, metadata)
+			draft, err = safetensors.WriteFile(ctx, groupext.Of(g).Generation(), path, tensors, metadata)
 		}
 		return c.commit(c.agree(err), func(keep bool) error {
 			if keep {

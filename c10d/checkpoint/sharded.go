@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/tensor"
@@ -100,7 +101,7 @@ func (p part) write(c call, dir string, metadata map[string]string) (err error) 
 	var draft *safetensors.FolderDraft
 	var id string
 	if c.isRoot() {
-		if draft, err = safetensors.BeginFolder(c.ctx, dir); err == nil {
+		if draft, err = safetensors.BeginFolder(c.ctx, groupext.Of(c.g).Generation(), dir); err == nil {
 			id = draft.ID
 		}
 	}

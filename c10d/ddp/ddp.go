@@ -65,7 +65,7 @@ func build(ctx context.Context, g *c10d.Group, given Module, cfg Config, localEr
 	m := given.without(cfg)
 	cfg.DeviceIDs = slices.Clone(cfg.DeviceIDs)
 	d := &DDP{group: g, forward: given.Forward, module: m, cfg: cfg, outside: module.Outside(m.Groups(), g), buffersDue: true}
-	localErr = cmp.Or(localErr, cfg.validate(), checkPresent(m, cfg), checkGrads(m, cfg), checkDevices(m, cfg), checkPlacements(ctx, g, m, cfg))
+	localErr = cmp.Or(localErr, cfg.validate(), checkPresent(m, cfg), checkGrads(m, cfg), checkDevices(m, cfg), checkPlacements(g, m, cfg))
 	lines := append(m.Describe(), cfg.describe()...)
 	comparisons := []agree.Comparison{agree.In(g, lines)}
 	for _, other := range d.outside {

@@ -5,12 +5,12 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 )
 
-func checkPlacements(ctx context.Context, g *c10d.Group, m module.Module, cfg Config) error {
+func checkPlacements(g *c10d.Group, m module.Module, cfg Config) error {
 	groups := m.Groups()
 	if err := m.CheckPlacements(module.CheckPlacement); err != nil || len(groups) == 0 {
 		return err
@@ -20,7 +20,7 @@ func checkPlacements(ctx context.Context, g *c10d.Group, m module.Module, cfg Co
 			return fmt.Errorf("with Uneven, the ranks of %q cannot hold the parts of a parameter, since nothing would update the part of one that has joined", divider.Name())
 		}
 	}
-	return generation.CheckShardable(ctx)
+	return groupext.Of(g).Generation().CheckShardable()
 }
 
 // equalize gives each tensor the value that the first of its holders has.

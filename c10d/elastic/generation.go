@@ -113,9 +113,9 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 	if m.Group.Logger != nil {
 		m.Group.Logger.Info("a generation has formed", "generation", a.Number, "rank", a.rank, "size", a.Size, "step", a.Step)
 	}
-	tag := generation.Tag{Job: a.Job, Number: a.Number, Replicated: m.state.Tensors != nil}
+	groupext.Of(g).SetGeneration(generation.Tag{Job: a.Job, Number: a.Number, Replicated: m.state.Tensors != nil})
 	m.pace.advance(preparing)
-	err = fn(generation.WithTag(ctx, tag), &Generation{Group: g, Number: a.Number, member: m})
+	err = fn(ctx, &Generation{Group: g, Number: a.Number, member: m})
 	if unsaved := groupext.Of(g).Finish(); unsaved != nil {
 		err = errors.Join(err, unsaved)
 	}

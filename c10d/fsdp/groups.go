@@ -8,7 +8,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
@@ -20,7 +20,7 @@ const broadcastBufferBytes = bucketBytes
 // formGroups compares the ranks' arguments, and finds the shards and replicas of each part.
 func (m *Model) formGroups(ctx context.Context, lines []string, invalid error) (err error) {
 	m.outside = module.Outside(module.Outside(m.dividers, m.group), m.cfg.Replicas)
-	if err := m.agree(ctx, lines, cmp.Or(invalid, m.checkOutside(), generation.CheckShardable(ctx))); err != nil {
+	if err := m.agree(ctx, lines, cmp.Or(invalid, m.checkOutside(), groupext.Of(m.group).Generation().CheckShardable())); err != nil {
 		return err
 	}
 	if m.shards, err = module.SplitHolders(ctx, m.group, m.dividers); err == nil {

@@ -85,7 +85,7 @@ func NewWithConfig(ctx context.Context, params []ddp.Param, rule Rule, cfg Confi
 	for _, g := range m.Groups() {
 		o.divisions = append(o.divisions, division{group: g})
 	}
-	err := o.agree(ctx, cmp.Or(o.adopt(m, rule), o.checkPlacements(ctx, m)))
+	err := o.agree(ctx, cmp.Or(o.adopt(m, rule), o.checkPlacements(m)))
 	if err == nil {
 		o.describeDivisions()
 		err = o.joinStages(ctx)

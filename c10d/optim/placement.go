@@ -7,7 +7,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/mesh"
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/module"
 )
 
@@ -20,12 +20,12 @@ type division struct {
 	samples []module.Replica
 }
 
-func (o *Optimizer) checkPlacements(ctx context.Context, m module.Module) error {
+func (o *Optimizer) checkPlacements(m module.Module) error {
 	if o.cfg.Shards == nil {
 		if err := m.CheckPlacements(module.CheckPlacement); err != nil || len(o.divisions) == 0 {
 			return err
 		}
-		return generation.CheckShardable(ctx)
+		return groupext.Of(o.divisions[0].group).Generation().CheckShardable()
 	}
 	for _, d := range o.divisions {
 		if common := len(module.Intersection(d.group, o.cfg.Shards)); common == d.group.Size() && common == o.cfg.Shards.Size() {

@@ -21,7 +21,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -98,7 +98,7 @@ func New(ctx context.Context, g *c10d.Group, stage Stage, cfg Config) (*Pipeline
 		return nil, fmt.Errorf("pipeline: %w", err)
 	}
 	p := &Pipeline{stage: stage, cfg: cfg}
-	if err = cmp.Or(generation.CheckShardable(ctx), p.validate(outputs)); err == nil {
+	if err = cmp.Or(groupext.Of(g).Generation().CheckShardable(), p.validate(outputs)); err == nil {
 		p.order = cfg.Schedule.order(g.Rank(), g.Size(), cfg.Microbatches)
 		err = p.allocate(outputs, g.Rank())
 	}

@@ -4,12 +4,18 @@ package groupext
 import (
 	"context"
 	"time"
+
+	"github.com/goc10d/goc10d/internal/generation"
 )
 
 // Group extends a *c10d.Group.
 type Group interface {
 	// Timeout returns the limit of one call, as Init resolved it.
 	Timeout() time.Duration
+	// Generation returns what SetGeneration gave any group of the same Init.
+	Generation() generation.Tag
+	// SetGeneration is called before the group is handed to the program.
+	SetGeneration(generation.Tag)
 	// AloneBytes is the size from which a collective of its own costs a tensor less than being packed with others.
 	AloneBytes(onHost bool) int
 	// FirstFailure returns the first error that broke a group of the same Init, or kept one from forming, or else nil.
@@ -21,5 +27,13 @@ type Group interface {
 	Finish() error
 }
 
-// Of takes a *c10d.Group. Package c10d sets it.
-var Of func(group any) Group
+// Holder is embedded in c10d.Group, to whose exported methods it adds nothing.
+type Holder struct{ group Group }
+
+// Hold is the inverse of [Of].
+func Hold(g Group) Holder { return Holder{g} }
+
+func (h Holder) extension() Group { return h.group }
+
+// Of returns the extension of a *c10d.Group.
+func Of(g interface{ extension() Group }) Group { return g.extension() }

@@ -27,12 +27,12 @@ type FileDraft struct {
 }
 
 // WriteFile writes a draft, which the caller must commit or discard.
-func WriteFile(ctx context.Context, path string, tensors map[string]tensor.Tensor, metadata map[string]string) (*FileDraft, error) {
+func WriteFile(ctx context.Context, tag generation.Tag, path string, tensors map[string]tensor.Tensor, metadata map[string]string) (*FileDraft, error) {
 	sources, err := sourcesOf(tensors)
 	if err != nil {
 		return nil, err
 	}
-	return writeDraft(ctx, path, sources, metadata)
+	return writeDraft(ctx, tag, path, sources, metadata)
 }
 
 // Merge writes the whole checkpoint as one file.
@@ -44,7 +44,7 @@ func (c *Checkpoint) Merge(ctx context.Context, path string) error {
 	for _, t := range c.Tensors {
 		sources = append(sources, source{t.Name, t.DTypeName, t.Shape, t.Bytes(), t.writeTo})
 	}
-	d, err := writeDraft(ctx, path, sources, c.Metadata)
+	d, err := writeDraft(ctx, generation.Tag{}, path, sources, c.Metadata)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (c *Checkpoint) Merge(ctx context.Context, path string) error {
 }
 
 // writeDraft keeps a symbolic link to the old file, and that file's permissions.
-func writeDraft(ctx context.Context, path string, sources []source, metadata map[string]string) (*FileDraft, error) {
+func writeDraft(ctx context.Context, tag generation.Tag, path string, sources []source, metadata map[string]string) (*FileDraft, error) {
 	c, err := newContents(sources, metadata, nil, maxHeaderBytes)
 	if err != nil {
 		return nil, err
@@ -65,7 +65,6 @@ func writeDraft(ctx context.Context, path string, sources []source, metadata map
 		return nil, err
 	}
 
-	tag := generation.TagOf(ctx)
 	removeOrphans(filepath.Dir(path), tag)
 	if err := probe(filepath.Dir(path)); err != nil {
 		return nil, err

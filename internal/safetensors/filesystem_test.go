@@ -15,6 +15,7 @@ import (
 
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/flock"
+	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -32,7 +33,7 @@ func rememberAbsent(t *testing.T, path string, d time.Duration) (until time.Time
 
 func TestAHostThatRemembersANameAsAbsentWaitsForIt(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "run")
-	d := must(BeginFolder(t.Context(), dir))
+	d := must(BeginFolder(t.Context(), generation.Tag{}, dir))
 	write := func(ctx context.Context) (Member, error) {
 		return WriteShards(ctx, dir, d.ID, 0, map[string]tensor.Tensor{"a": tensor.Of([]byte{1})}, map[string][]int{"a": {0}})
 	}
@@ -61,7 +62,7 @@ func TestAHostThatRemembersANameAsAbsentWaitsForIt(t *testing.T) {
 
 func TestTheLockIsOnARegularFileThatIsOpenForWriting(t *testing.T) {
 	dir := t.TempDir()
-	d := must(BeginFolder(t.Context(), dir))
+	d := must(BeginFolder(t.Context(), generation.Tag{}, dir))
 	assert.True(t, must(d.lock.file.Stat()).Mode().IsRegular())
 	require.NoError(t, d.lock.file.Truncate(0))
 	other := must(os.Open(filepath.Join(dir, lockName)))

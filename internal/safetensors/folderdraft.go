@@ -41,7 +41,7 @@ type FolderDraft struct {
 }
 
 // BeginFolder makes dir if need be, and clears what earlier saves have left unfinished in it.
-func BeginFolder(ctx context.Context, dir string) (_ *FolderDraft, err error) {
+func BeginFolder(ctx context.Context, tag generation.Tag, dir string) (_ *FolderDraft, err error) {
 	if dir == "" {
 		return nil, errEmptyPath
 	}
@@ -62,7 +62,7 @@ func BeginFolder(ctx context.Context, dir string) (_ *FolderDraft, err error) {
 	if err := probe(dir); err != nil {
 		return nil, err
 	}
-	if d.lock, err = lockFolder(ctx, dir); err != nil {
+	if d.lock, err = lockFolder(ctx, tag, dir); err != nil {
 		return nil, err
 	}
 	if err = prepare(dir); err == nil {

@@ -22,7 +22,7 @@ const lockName = ".goc10d.lock"
 type folderLock struct{ file *os.File }
 
 // lockFolder waits only in an elastic job, where a frozen rank of an earlier generation may hold the lock until it is killed.
-func lockFolder(ctx context.Context, dir string) (*folderLock, error) {
+func lockFolder(ctx context.Context, tag generation.Tag, dir string) (*folderLock, error) {
 	for start := time.Now(); ctx.Err() == nil; {
 		f, err := openLockFile(filepath.Join(dir, lockName))
 		if err != nil {
@@ -37,7 +37,7 @@ func lockFolder(ctx context.Context, dir string) (*folderLock, error) {
 		_ = f.Close() // nothing was written
 		switch {
 		case !isHeld: // its last holder has just removed it
-		case generation.TagOf(ctx).Number < 2 || time.Since(start) > timeouts.FrozenWriter:
+		case tag.Number < 2 || time.Since(start) > timeouts.FrozenWriter:
 			return nil, fmt.Errorf("%w: another save to this folder is under way", fault.ErrUnavailable)
 		default:
 			_ = timeouts.Sleep(ctx, timeouts.Poll) // the loop looks at ctx

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -43,7 +44,7 @@ func indexOf(fileOfA, fileOfB string) string {
 }
 
 func saveFile(t *testing.T, path string, value byte, metadata map[string]string) error {
-	d, err := WriteFile(t.Context(), path, map[string]tensor.Tensor{"a": tensor.Of([]byte{value})}, metadata)
+	d, err := WriteFile(t.Context(), generation.Tag{}, path, map[string]tensor.Tensor{"a": tensor.Of([]byte{value})}, metadata)
 	if err != nil {
 		return err
 	}
@@ -52,7 +53,7 @@ func saveFile(t *testing.T, path string, value byte, metadata map[string]string)
 
 // writeFolder has a rank for each value, with one element of the tensor "a".
 func writeFolder(t *testing.T, dir string, values ...byte) (commit func() error, _ error) {
-	d, err := BeginFolder(t.Context(), dir)
+	d, err := BeginFolder(t.Context(), generation.Tag{}, dir)
 	if err != nil {
 		return nil, err
 	}
