@@ -195,7 +195,7 @@ func (a *agent) tasks() map[string]func(context.Context) {
 			tasks["absent "+m.Process] = func(ctx context.Context) { w.awaitDeath(ctx, m) }
 		}
 	}
-	for _, t := range p.Trials(r) {
+	if t, ok := p.Trial(r); ok {
 		tasks[t.Name] = func(ctx context.Context) { a.try(ctx, t, w.tried) }
 	}
 	return tasks

@@ -11,22 +11,22 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// A verdict is how a trial has ended for its candidate.
+// A verdict is how a trial has ended.
 type verdict struct {
 	trial string
 	err   error
 }
 
-// try runs this process's part in a trial, beside the program. Only the
-// candidate reports, so one that hangs stays out, and costs the job nothing.
+// try runs this process's part in a trial, beside the program. The verdict is the
+// candidate's to give, and cancels ctx. A sponsor ends the trial only if none comes.
 func (m *member) try(ctx context.Context, t generation.Trial, verdicts chan<- verdict) {
 	limited, cancel := context.WithTimeout(ctx, m.patience())
 	defer cancel()
 	err := m.attend(limited, t)
 	if t.Rank != 0 {
-		return
-	}
-	if err != nil && !errors.Is(err, c10d.ErrMismatch) {
+		<-limited.Done()
+		_, err = timeouts.Sleep(ctx, timeouts.Newcomer), context.DeadlineExceeded
+	} else if err != nil && !errors.Is(err, c10d.ErrMismatch) {
 		_ = timeouts.Sleep(ctx, timeouts.RootCause) // if a sponsor has died, its eviction cancels the trial
 	}
 	send(ctx, verdicts, verdict{t.Name, err})

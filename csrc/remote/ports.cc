@@ -63,8 +63,8 @@ void listen_on_free_port(const std::function<bool(int port)>& listen) {
   }
   throw Error(Code::kUnavailable,
               text("every port from ", range->describe(),
-                   " is in use: a host needs one for each of its ranks, two in an elastic job, and "
-                   "one for the store"));
+                   " is in use: a host needs one for each of its ranks, three in an elastic job, "
+                   "and one for the store"));
 }
 
 }  // namespace goc10d::remote

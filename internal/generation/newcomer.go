@@ -106,14 +106,28 @@ func (r Record) trialOf(m Member) (Trial, bool) {
 	return t, m.Standing == Candidate && len(m.Sponsors) > 0
 }
 
-// sponsors returns one veteran of each host. They take turns, to share the work and to get past one that is stuck.
+// sponsors returns one veteran of each host, or none if those of a host are all in a trial. So newcomers
+// cost a member one more group at most. The veterans take turns, to get past one that is stuck.
 func (r Record) sponsors(turn int) (leases []string) {
-	veterans, hosts := r.veterans(), map[[2]string]bool{}
+	busy := map[string]bool{}
+	for _, m := range r.Members {
+		if _, ok := r.trialOf(m); ok {
+			for _, lease := range m.Sponsors {
+				busy[lease] = true
+			}
+		}
+	}
+	veterans, hasSponsor := r.veterans(), map[[2]string]bool{}
 	for i := range veterans {
 		m := veterans[(i+turn)%len(veterans)]
-		if host := [2]string{m.Host, m.ip()}; !hosts[host] {
-			hosts[host], leases = true, append(leases, m.Lease)
+		host := [2]string{m.Host, m.ip()}
+		if !hasSponsor[host] && !busy[m.Lease] {
+			leases = append(leases, m.Lease)
 		}
+		hasSponsor[host] = hasSponsor[host] || !busy[m.Lease]
+	}
+	if len(leases) < len(hasSponsor) {
+		return nil
 	}
 	return leases
 }
@@ -187,23 +201,24 @@ func (r *Record) eligible() []*Member {
 	return slices.Concat(trusted, fresh, suspects[:min(wanted, len(suspects))])
 }
 
-// Trials returns those in which the process has a part.
-func (p *Process) Trials(r Record) (trials []Trial) {
+// Trial returns the one in which the process has a part, if any.
+func (p *Process) Trial(r Record) (Trial, bool) {
 	for _, m := range r.Members {
 		if m.Lease != p.Self.Lease && !slices.Contains(m.Sponsors, p.Self.Lease) {
 			continue
 		}
 		if t, ok := r.trialOf(m); ok && !r.Ended() {
 			t.Rank = 1 + slices.Index(m.Sponsors, p.Self.Lease)
-			trials = append(trials, t)
+			return t, true
 		}
 	}
-	return trials
+	return Trial{}, false
 }
 
-// EndTrial notes how a trial of this candidate has ended. The failure is empty if it has passed.
+// EndTrial notes how a trial has ended. The failure is empty if it has passed. A sponsor
+// calls it only if the candidate has failed to, so that one which hangs keeps no other out.
 func (p *Process) EndTrial(name, failure string) {
-	if p.lastTrial, p.passed = name, failure == ""; p.passed {
+	if p.lastTrial, p.passed = name, failure == ""; p.passed || p.Self.Standing != Candidate {
 		return
 	}
 	if p.failedTrials++; p.failedTrials == maxTrials {
@@ -214,17 +229,17 @@ func (p *Process) EndTrial(name, failure string) {
 // Withdraw makes a process that is in no generation reject itself, so that the job can say why.
 func (p *Process) Withdraw(reason string) { p.withdrawal = cmp.Or(p.withdrawal, reason) }
 
-// apply takes a candidate through its trials.
+// apply takes a candidate through its trials, and a sponsor out of one that it has ended.
 func (p *Process) apply(r *Record) {
 	i := r.index(p.Self.Lease)
 	m := &r.Members[i]
-	if m.Standing != Candidate {
-		return
-	}
-	switch t, ok := r.trialOf(*m); {
-	case p.passed && t.Name == p.lastTrial:
-		m.Standing, m.Sponsors = Admitted, nil
-	case !ok || t.Name == p.lastTrial:
+	switch t, ok := p.Trial(*r); {
+	case ok && t.Name == p.lastTrial: // after a failure, other candidates may get the sponsors first
+		candidate := &r.Members[r.index(t.Ranks[0].Lease)]
+		if candidate.Sponsors = nil; p.passed && candidate == m {
+			m.Standing = Admitted
+		}
+	case !ok && m.Standing == Candidate:
 		if m.Sponsors = r.sponsors(i + m.Trials); m.Sponsors != nil {
 			m.Trials++
 		}

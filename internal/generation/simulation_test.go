@@ -58,6 +58,7 @@ const (
 	sound   defect = iota
 	differs        // in its settings
 	failsTrials
+	hangsInTrial
 	failsAlone // in its function
 	failsAll   // its function makes that of every member fail
 	panics
@@ -109,7 +110,7 @@ func (s *simulation) check(ok bool, format string, args ...any) {
 
 func (s *simulation) spawn() {
 	name := fmt.Sprint("p", len(s.processes))
-	self := Member{Identity: Identity{Process: name, Name: name, Order: s.rng.IntN(4)}, Store: name}
+	self := Member{Identity: Identity{Process: name, Name: name, Order: s.rng.IntN(4), Host: fmt.Sprint(s.rng.IntN(2))}, Store: name}
 	p := &simProcess{Process: NewProcess(self, s.settings, 0)}
 	if s.current().Number > 0 && s.rng.IntN(2) == 0 {
 		p.defect = defect(s.rng.IntN(int(defects)))
@@ -241,10 +242,15 @@ func (s *simulation) agentEvents(p *simProcess, add func(string, func())) {
 }
 
 func (s *simulation) newcomerEvents(p *simProcess, add func(string, func())) {
-	for _, t := range p.Trials(p.record) {
+	if t, ok := p.Trial(p.record); ok {
 		isSilent := func(m Member) bool { return s.process(m).dead || s.process(m).frozen }
 		switch {
+		case t.Rank != 0 && (s.process(t.Ranks[0]).defect == hangsInTrial || s.faulty && !s.isCalm):
+			add("ends a trial", func() { p.EndTrial(t.Name, "no verdict") })
 		case t.Rank != 0:
+		case p.defect == hangsInTrial && t.Ranks[0].Trials > 2*maxTrials:
+			add("is killed", func() { p.dead = true })
+		case p.defect == hangsInTrial:
 		case p.defect == failsTrials, s.faulty && slices.ContainsFunc(t.Ranks, isSilent):
 			add("fails its trial", func() { p.EndTrial(t.Name, "no link") })
 		case !slices.ContainsFunc(t.Ranks, isSilent):
@@ -304,6 +310,15 @@ func (s *simulation) checkChange(last Record, next *Record) {
 				m.Standing == Candidate || stayed+1 < next.Min, "%s has left unsaved", m.Name)
 		}
 	}
+	sponsoring := map[string]bool{}
+	for _, m := range next.Members {
+		if t, ok := next.trialOf(m); ok {
+			for _, sponsor := range t.Ranks[1:] {
+				s.check(!sponsoring[sponsor.Lease], "%s is in two trials", sponsor.Name)
+				sponsoring[sponsor.Lease] = true
+			}
+		}
+	}
 	if next.Failure.Kind == StateLost {
 		for _, p := range s.processes {
 			s.check(p.dead || p.Leaving || p.holds != last.Number || p.Self.Standing != Established, "the state is said to be lost, but %s may wake with it", p.Self.Name)
@@ -337,7 +352,7 @@ func (s *simulation) checkChange(last Record, next *Record) {
 	for _, m := range next.With(Running) {
 		p := s.process(m)
 		s.groups[next.Number].defects[p.defect] = true
-		s.check(p.defect != differs && p.defect != failsTrials, "%s was admitted without a trial", m.Name)
+		s.check(p.defect != differs && p.defect != failsTrials && p.defect != hangsInTrial, "%s was admitted without a trial", m.Name)
 		if m.Standing == OnProbation && p.defect != sound && s.isCalm {
 			p.probations++
 			s.check(p.probations <= maxStrikes, "%s pauses the job again and again", m.Name)

@@ -52,5 +52,5 @@ func listenOnFreePort(env environment, listen func(port int) (net.Listener, erro
 		}
 	}
 	return nil, fmt.Errorf("every port from %s=%d to %s=%d is in use: a host needs one for each of its ranks, "+
-		"two in an elastic job, and one for the store", lowPortVariable, r.low, highPortVariable, r.high)
+		"three in an elastic job, and one for the store", lowPortVariable, r.low, highPortVariable, r.high)
 }

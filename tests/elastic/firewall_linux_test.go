@@ -20,10 +20,13 @@ func TestNewcomersBehindFirewallsAreRejectedWhileTheJobRunsOn(t *testing.T) {
 	registry, near, far := hosts[0], hosts[1], hosts[2]
 	registry.ServeStore(t)
 	start := func(host netns.Host) process {
-		cmd := host.Command(worker, "-job=job", "-backend=gloo", "-min=2", "-silence=1s", "-stop="+stop, "-store="+registry.IPv4+":"+netns.StorePort)
+		cmd := host.Command(worker, "-job=job", "-backend=gloo", "-min=10", "-max=20", "-silence=500ms", "-stop="+stop, "-store="+registry.IPv4+":"+netns.StorePort)
 		return process{Process: proctest.Start(t, cmd)}
 	}
-	members := []process{start(near), start(far)}
+	var members []process
+	for range 5 { // so that all trials run at once
+		members = append(members, start(near), start(far))
+	}
 	require.Eventually(t, func() bool { return members[0].last().Kind == stepped }, proctest.Timeout, time.Millisecond)
 
 	hosts[3].Firewall(t, "drop")
@@ -49,7 +52,6 @@ func TestNewcomersBehindFirewallsAreRejectedWhileTheJobRunsOn(t *testing.T) {
 	for p, reason := range newcomers {
 		assert.Contains(t, p.Result().Stderr, "the job has rejected this process")
 		assert.Contains(t, p.Result().Stderr, reason)
-		t.Log(p.Result().Stderr)
 	}
 	assert.Equal(t, 1, members[0].last().Generation)
 	touch(t, stop)

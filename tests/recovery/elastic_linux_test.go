@@ -264,3 +264,21 @@ func TestTheLauncherReportsWorkThatIsNotDone(t *testing.T) {
 	assert.Equal(t, 3, got.Code)
 	assert.Contains(t, got.Stderr, "it last said: cannot publish\n")
 }
+
+func TestTheStateOutlastsAPauseOfAllMembersButNotTheirDeath(t *testing.T) {
+	flags := "-n 2 --nnodes 1:2 --min-ranks 1 --max-restarts 9 --node-rank 0 --master-addr 127.0.0.1 --master-port " + proctest.FreePort(t)
+	j := startElastic(t, t.TempDir(), flags)
+	first := j.awaitGeneration(2)
+	// The replacement finds the only one with the state frozen, and evicts it.
+	j.signal(first[1], syscall.SIGSTOP)
+	j.signal(first[0], syscall.SIGKILL)
+	time.Sleep(3 * timeouts.Rejoin)
+	j.signal(first[1], syscall.SIGCONT)
+	second := j.awaitGeneration(2, first[0])
+	require.Contains(t, second, first[1])
+
+	j.signal(second[0], syscall.SIGSTOP)
+	j.signal(second[1], syscall.SIGKILL)
+	j.signal(second[0], syscall.SIGKILL)
+	assert.Contains(t, j.Result().Stderr, "has gone, and the state with them")
+}
