@@ -29,9 +29,9 @@ type Generation struct {
 	member *member
 }
 
-// CheckMembers returns [ErrResize] if a process is waiting to join or a member is to leave. It is
-// collective, one small all-reduce, so all members get the same answer at the same step. Call it between
-// steps, and return its error. The group stays usable, so the function may save a checkpoint first.
+// CheckMembers returns [ErrResize] if a member is to leave or, from a generation's second call on, if a process is
+// waiting to join. It is collective, one small all-reduce, so all members get the same answer at the same step. Call it
+// between steps, and return its error. The group stays usable, so the function may save a checkpoint first.
 func (g *Generation) CheckMembers(ctx context.Context) error {
 	resize, err := agree.Any(ctx, g.Group, g.member.wantsResize())
 	if err != nil {

@@ -7,6 +7,8 @@
 // group or has been evicted. It needs a member that holds the last one's state, and as that member has
 // left a group whose every step needs it, the old group cannot go on. And the program runs only once
 // all members have the state of the one with the highest step.
+//
+// Newcomers have to prove themselves, as newcomer.go explains.
 package generation
 
 import (
@@ -40,7 +42,7 @@ const (
 // A Status is where a member stands.
 type Status string
 
-// A member that is Waiting during an Active generation is a newcomer.
+// A member that is Waiting during an Active generation is a newcomer or a spare.
 const (
 	Waiting Status = "waiting"
 	Running Status = "running"
