@@ -30,7 +30,10 @@ const (
 	// jobTimeout is how long a job may take to recover before that counts as a hang.
 	jobTimeout = 45 * time.Second
 
-	stepped, doomed, finished = "stepped", "doomed", "finished"
+	// reportEvery is the number of steps between a worker's reports.
+	reportEvery = 25
+
+	stepped, doomed, rested, leased, finished, unneeded = "stepped", "doomed", "rested", "leased", "finished", "unneeded"
 )
 
 // An event is a line of a worker's output.
@@ -51,18 +54,24 @@ func (p process) last() (e event) {
 	return e
 }
 
+func (p process) count(kind string) int { return strings.Count(p.Stdout.String(), kind) }
+
 func touch(t *testing.T, path string) { require.NoError(t, os.WriteFile(path, nil, 0o600)) }
 
 func TestSoak(t *testing.T) {
 	require.NoError(t, netns.Check())
-	hosts := netns.NewNetwork(t, memberHosts+1)
-	registry := hosts[memberHosts]
+	hosts := netns.NewNetwork(t, memberHosts+2)
+	registry, firewalled := hosts[memberHosts], hosts[memberHosts+1]
+	firewalled.Isolate(t, registry)
 	registry.ServeStore(t)
 	c := newCluster(t, registry.IPv4, registry.Command)
 	failed, counts := 0, map[string]int{}
 	for seed := *soakSeed; seed < *soakSeed+*soakJobs; seed++ {
 		if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			j := &job{T: t, rng: rand.New(rand.NewPCG(seed, 0)), hosts: hosts[:memberHosts], registry: registry, etcd: c, counts: counts}
+			j := &job{
+				T: t, rng: rand.New(rand.NewPCG(seed, 0)), counts: counts,
+				hosts: hosts[:memberHosts], registry: registry, firewalled: firewalled, etcd: c,
+			}
 			j.run(seed)
 		}) {
 			failed++
@@ -80,14 +89,20 @@ type job struct {
 	rng      *rand.Rand
 	hosts    []netns.Host
 	registry netns.Host
-	etcd     *cluster
-	counts   map[string]int
+	// firewalled reaches the registry, and no member.
+	firewalled netns.Host
+	etcd       *cluster
+	counts     map[string]int
 
-	argv         []string
-	onEtcd       bool
-	least        int
-	all, members []process // the latter by rank, once they have settled
-	generation   int
+	argv        []string
+	backend     string
+	onEtcd      bool
+	least, most int
+	all         []process
+	// Once they have settled, members are in the order of their ranks. Until then they include the spares.
+	members, spares []process
+	// settle waits for a generation after this one, and for a step after this one.
+	generation, step int
 }
 
 func (j *job) run(seed uint64) {
@@ -97,8 +112,9 @@ func (j *job) run(seed uint64) {
 	}
 	size := 3 + j.rng.IntN(2)
 	j.least, j.onEtcd = 1+j.rng.IntN(2), j.rng.IntN(4) == 0
+	j.backend, j.most = backend, []int{size, 8, 8}[j.rng.IntN(3)]
 	j.argv = []string{
-		worker, fmt.Sprint("-job=", seed), "-stop=" + stop, "-backend=" + backend, fmt.Sprint("-min=", j.least),
+		worker, fmt.Sprint("-job=", seed), "-stop=" + stop, "-backend=" + backend, fmt.Sprint("-min=", j.least), fmt.Sprint("-max=", j.most),
 		fmt.Sprint("-words=", []int{1000, 1_000_003}[j.rng.IntN(2)]), "-store=" + j.registry.IPv4 + ":" + netns.StorePort,
 	}
 	if j.counts[backend]++; j.onEtcd {
@@ -120,6 +136,9 @@ func (j *job) run(seed uint64) {
 	}
 	j.settle()
 	for range faultsPerJob {
+		if j.most == size && len(j.spares) == 0 {
+			j.addSpare()
+		}
 		j.inject()
 		for len(j.members) < j.least || len(j.members) < size && j.rng.IntN(3) > 0 {
 			j.join()
@@ -136,6 +155,10 @@ func (j *job) run(seed uint64) {
 		j.succeeds(p)
 		assert.Equal(j, j.members[0].last().Step, p.last().Step)
 	}
+	for _, p := range j.spares {
+		require.Zero(j, p.Result().Code)
+		assert.Contains(j, []string{finished, unneeded}, p.last().Kind) // it may have replaced the last to be killed
+	}
 }
 
 func (j *job) succeeds(p process) {
@@ -143,21 +166,64 @@ func (j *job) succeeds(p process) {
 	require.Equal(j, finished, p.last().Kind)
 }
 
-func (j *job) join() {
-	p := process{host: j.rng.IntN(len(j.hosts))}
-	p.Process = proctest.Start(j.T, j.hosts[p.host].Command(j.argv...))
-	j.all, j.members = append(j.all, p), append(j.members, p)
+func (j *job) start(host netns.Host, flags ...string) process {
+	p := process{proctest.Start(j.T, host.Command(slices.Concat(j.argv, flags)...)), slices.Index(j.hosts, host)}
+	j.all = append(j.all, p)
+	return p
 }
 
-// settle waits until all members have made a step in one generation, later than the last that did.
+func (j *job) anyHost() netns.Host { return j.hosts[j.rng.IntN(len(j.hosts))] }
+
+func (j *job) join() { j.members = append(j.members, j.start(j.anyHost())) }
+
+// addSpare fills the job first.
+func (j *job) addSpare() {
+	j.counts["spare"]++
+	for len(j.members) <= j.most {
+		j.join()
+	}
+	j.await(func() bool {
+		return !slices.ContainsFunc(j.members, func(p process) bool { return p.count(leased) == 0 })
+	})
+	j.settle()
+}
+
+func (j *job) await(condition func() bool) {
+	j.Helper()
+	require.Eventually(j, condition, jobTimeout, 5*time.Millisecond, "%v", j.argv)
+}
+
+// expectSteps makes settle content with more steps of the last generation, for a fault that need not end it.
+func (j *job) expectSteps() {
+	j.generation--
+	for _, p := range j.all {
+		j.step = max(j.step, p.last().Step+reportEvery)
+	}
+}
+
+// settle waits until as many processes as fit have made a step in one generation, later than the last that did.
 func (j *job) settle() {
-	require.Eventually(j, func() bool {
-		first := j.members[0].last()
-		return first.Generation > j.generation && first.Size == len(j.members) &&
-			!slices.ContainsFunc(j.members, func(p process) bool { return p.last().Generation != first.Generation })
-	}, jobTimeout, 5*time.Millisecond, "%v", j.argv)
+	live := slices.Concat(j.members, j.spares)
+	if len(live) > j.most {
+		j.expectSteps()
+	}
+	j.await(func() bool {
+		newest := 0
+		for _, p := range live {
+			newest = max(newest, p.last().Generation)
+		}
+		j.members, j.spares = nil, nil
+		for _, p := range live {
+			if e := p.last(); e.Generation == newest && e.Size == min(len(live), j.most) && e.Step > j.step {
+				j.members = append(j.members, p)
+			} else {
+				j.spares = append(j.spares, p)
+			}
+		}
+		return newest > j.generation && len(j.members) == min(len(live), j.most)
+	})
 	slices.SortFunc(j.members, func(a, b process) int { return a.last().Rank - b.last().Rank })
-	j.generation = j.members[0].last().Generation
+	j.generation, j.step = j.members[0].last().Generation, 0
 	time.Sleep(time.Duration(j.rng.IntN(20_000)) * time.Microsecond)
 }
 
@@ -173,81 +239,4 @@ func (j *job) kill(ps ...process) {
 	for _, p := range ps {
 		_ = p.Kill() // at the end of a job it may have finished
 	}
-}
-
-// inject causes one fault, which at least one member survives.
-func (j *job) inject() {
-	type fault struct {
-		name     string
-		possible bool
-		cause    func()
-	}
-	n := len(j.members)
-	spread := slices.ContainsFunc(j.members, func(p process) bool { return p.host != j.members[0].host })
-	faults := slices.DeleteFunc([]fault{
-		{"kill", n > 1, func() { j.kill(j.takeAny()) }},
-		{"kill of rank 0", n > 1, func() { j.kill(j.take(0)) }},
-		{"two kills at once", n > 2, func() { j.kill(j.takeAny(), j.takeAny()) }},
-		{"kill during recovery", n > 2, j.killDuringRecovery},
-		{"kill during the transfer", n > 1, j.killDuringTransfer},
-		{"freeze", n > 1, j.freeze},
-		{"SIGTERM", n > 1, j.terminate},
-		{"join", n < 6, j.join},
-		{"cut from the peers", spread, func() { j.cut(true) }},
-		{"cut from everything", spread, func() { j.cut(false) }},
-		{"loss of an etcd member", j.onEtcd && !slices.Contains(j.etcd.members[:], nil), func() {
-			j.etcd.kill(j.rng.IntN(len(j.etcd.members)))
-			j.join()
-		}},
-	}, func(f fault) bool { return !f.possible })
-	f := faults[j.rng.IntN(len(faults))]
-	j.Log(f.name)
-	j.counts[f.name]++
-	f.cause()
-}
-
-func (j *job) killDuringRecovery() {
-	j.kill(j.takeAny())
-	time.Sleep(time.Duration(j.rng.IntN(30_000)) * time.Microsecond)
-	j.kill(j.takeAny())
-}
-
-// killDuringTransfer has a newcomer begin one. Half the time the victim is the root.
-func (j *job) killDuringTransfer() {
-	victim := j.take(j.rng.IntN(2) * j.rng.IntN(len(j.members)))
-	require.NoError(j, victim.Signal(syscall.SIGUSR1))
-	require.Eventually(j, func() bool { return strings.Contains(victim.Stdout.String(), doomed) }, jobTimeout, time.Millisecond)
-	j.join()
-	require.Equal(j, -1, victim.Result().Code)
-}
-
-// freeze wakes its victim around the time of its eviction, or once the others have gone on without it.
-func (j *job) freeze() {
-	victim := j.takeAny()
-	require.NoError(j, victim.Signal(syscall.SIGSTOP))
-	if len(j.members) >= j.least && j.rng.IntN(2) == 0 {
-		j.settle()
-	} else {
-		time.Sleep(time.Duration(450+j.rng.IntN(250)) * time.Millisecond)
-	}
-	require.NoError(j, victim.Signal(syscall.SIGCONT))
-	j.members = append(j.members, victim)
-	j.join() // so that a generation follows in any case
-}
-
-func (j *job) terminate() {
-	leaver := j.takeAny()
-	require.NoError(j, leaver.Signal(syscall.SIGTERM))
-	j.succeeds(leaver)
-}
-
-// cut lasts longer than a step's deadline and a lease.
-func (j *job) cut(spareRegistry bool) {
-	victim := j.hosts[j.members[j.rng.IntN(len(j.members))].host]
-	spared := victim
-	if spareRegistry {
-		spared = j.registry
-	}
-	defer victim.Isolate(j.T, spared)()
-	time.Sleep(time.Duration(1800+j.rng.IntN(600)) * time.Millisecond)
 }

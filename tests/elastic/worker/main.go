@@ -12,7 +12,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -38,9 +40,11 @@ var (
 	most      = flag.Int("max", 8, "the most members")
 	words     = flag.Int("words", 1000, "the length of the state")
 	silence   = flag.Duration("silence", 500*time.Millisecond, "after which a member is evicted")
+	flaw      = flag.String("flaw", "", "what makes it a bad newcomer: setting, library, freeze, call, error or panic")
 )
 
 const (
+	reportEvery     = 25 // steps
 	rows, batchRows = 53, 7
 	stepsPerEpoch   = (rows + batchRows - 1) / batchRows
 	// stepTimeout is how a cut link shows.
@@ -81,6 +85,9 @@ type member struct {
 }
 
 func (m *member) tensors() (map[string]tensor.Tensor, error) {
+	if *flaw == "freeze" {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	}
 	if m.doomed.Load() {
 		time.AfterFunc(rand.N(time.Duration(len(m.values))*10*time.Nanosecond), func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
 	}
@@ -88,6 +95,14 @@ func (m *member) tensors() (map[string]tensor.Tensor, error) {
 }
 
 func (m *member) run(ctx context.Context, g *elastic.Generation) error {
+	switch *flaw {
+	case "call":
+		return g.Barrier(ctx)
+	case "error":
+		return errors.New("out of cheese")
+	case "panic":
+		panic("out of cheese")
+	}
 	// Only a member that was evicted may have made a step that the job makes again.
 	if m.Step < m.reached-1 || m.Step < m.reached && g.Number == m.generation+1 {
 		return fmt.Errorf("generation %d starts from step %d, and generation %d had reached %d", g.Number, m.Step, m.generation, m.reached)
@@ -98,7 +113,7 @@ func (m *member) run(ctx context.Context, g *elastic.Generation) error {
 		if stop || err != nil {
 			return err
 		}
-		if m.Step == first+1 {
+		if m.Step == first+1 || m.Step%reportEvery == 0 {
 			report("stepped", map[string]any{"Generation": g.Number, "Rank": g.Rank(), "Size": g.Size(), "Step": m.Step})
 		}
 		time.Sleep(2 * time.Millisecond)
@@ -139,6 +154,7 @@ func (m *member) check() error {
 
 func (m *member) join() error {
 	cfg := elastic.Config{Min: *least, Max: *most, Silence: *silence, Group: c10d.Config{Backend: *backend, Timeout: time.Minute}}
+	cfg.Group.SkipCallCheck = *flaw == "setting"
 	if *endpoints == "" {
 		client, err := store.Dial(context.Background(), *storeAt)
 		if err != nil {
@@ -156,29 +172,63 @@ func (m *member) join() error {
 			return err
 		}
 	}
+	cfg.Registry = reporting{cfg.Registry}
 	return elastic.Run(context.Background(), cfg, &m.State, m.run)
+}
+
+// reporting shows each eviction, which a new lease follows.
+type reporting struct{ elastic.Registry }
+
+func (r reporting) KeepAlive(ctx context.Context, lease string, ttl time.Duration) (func(), error) {
+	defer report("leased", map[string]any{})
+	return r.Registry.KeepAlive(ctx, lease, ttl)
+}
+
+// compute keeps every other goroutine in the run queue for longer than a lease lasts.
+func compute() {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	var tasks sync.WaitGroup
+	for end, i := time.Now().Add(3**silence), 0; i < 500; i++ {
+		tasks.Go(func() {
+			for time.Now().Before(end) {
+				continue
+			}
+		})
+	}
+	tasks.Wait()
 }
 
 func main() {
 	flag.Parse()
 	m := &member{values: make([]int64, *words)}
 	m.Tensors = m.tensors
-	doom := make(chan os.Signal, 1)
-	signal.Notify(doom, syscall.SIGUSR1)
+	if *flaw == "library" {
+		_ = os.Setenv("C10D_FABRIC_LIBRARY", "/nonexistent/libfabric.so")
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGUSR1, syscall.SIGUSR2)
 	go func() {
-		<-doom
-		m.doomed.Store(true)
-		report("doomed", map[string]any{})
-		select {} // so that the count of goroutines stays
+		for sig := range signals {
+			if sig == syscall.SIGUSR1 {
+				m.doomed.Store(true)
+				report("doomed", map[string]any{})
+			} else {
+				compute()
+				report("rested", map[string]any{})
+			}
+		}
 	}()
 
 	before := idleResources()
 	err := m.join()
-	if err == nil {
+	kind := "finished"
+	if errors.Is(err, elastic.ErrFinished) {
+		kind, err = "unneeded", nil
+	} else if err == nil {
 		err = m.check()
 	}
 	if err := errors.Join(err, before.awaitAgain()); err != nil {
 		log.Fatal(err)
 	}
-	report("finished", map[string]any{"Step": m.Step})
+	report(kind, map[string]any{"Step": m.Step})
 }
