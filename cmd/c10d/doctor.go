@@ -4,27 +4,46 @@ import (
 	"fmt"
 	"io"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/flagvalue"
+	"github.com/goc10d/goc10d/internal/rendezvous"
 	"github.com/goc10d/goc10d/tensor"
 )
 
 func newDoctorCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "doctor",
-		Short: "Say which backends and devices work here, and what Init makes of the environment",
+	var isLocal bool
+	timeout := 30 * time.Second
+	cmd := &cobra.Command{
+		Use:   "doctor [flags]",
+		Short: "Say which backends and devices work, and which links between a job's hosts fail",
 		Long: `Doctor lists the backends with their libraries' versions, and the devices. For those that
 do not work it says why. Build tags are per program: it describes one built like this one.
-It contacts no other process, and its findings do not change its exit code.`,
+These findings do not change its exit code.
+
+Started as a job of several ranks, it also connects from every host to every other. Rank 0
+prints the report, and all ranks exit with 1 if a link fails or could not be tested.`,
 		Example: `  c10d doctor
-  srun -n 2 c10d doctor`,
+  srun -N 4 c10d doctor
+  c10d run --nnodes 2 --node-rank 0 --master-addr node0 c10d doctor`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return printSections(cmd.OutOrStdout(), backendSection(), deviceSection(), environmentSection())
+			if timeout <= 0 {
+				return fmt.Errorf("--timeout must be above zero, not %v", timeout)
+			}
+			sections := []section{backendSection(), deviceSection(), environmentSection()}
+			if isLocal || !rendezvous.Launched(nil) {
+				return printSections(cmd.OutOrStdout(), sections...)
+			}
+			return examineJob(cmd.Context(), cmd.OutOrStdout(), sections, timeout)
 		},
 	}
+	cmd.Flags().BoolVar(&isLocal, "local", false, "report on this process alone, and contact no other")
+	cmd.Flags().Var(flagvalue.New(&timeout, flagvalue.ParseDuration), "timeout", "how long to wait for the job's other ranks")
+	return cmd
 }
 
 type section struct {

@@ -35,7 +35,27 @@ func TestDoctorSaysWhatInitMakesOfTheEnvironment(t *testing.T) {
 
 		second + address + "TORCHELASTIC_USE_AGENT_STORE=True": "ok .*which the launcher serves",
 	} {
-		got := proctest.Run(t, withEnv(command("doctor"), strings.Fields(variables)...))
+		got := proctest.Run(t, withEnv(command("doctor --local"), strings.Fields(variables)...))
 		assert.Regexp(t, `(?m)^  Init +`+want, got.Stdout, variables)
+	}
+}
+
+func TestDoctorPrintsOneReportForAJob(t *testing.T) {
+	got := proctest.Run(t, command("run -n 3 --no-label", program, "doctor"))
+	require.Zero(t, got.Code, got.Stderr)
+	assert.Equal(t, 1, strings.Count(got.Stdout, "Backends\n"))
+	assert.Regexp(t, `(?s)ranks \[0 1 2\].*the job has one host`, got.Stdout)
+}
+
+func TestDoctorFailsIfItCouldNotTestTheLinks(t *testing.T) {
+	for variables, want := range map[string]string{
+		"RANK=0 WORLD_SIZE=2": "MASTER_ADDR and MASTER_PORT are not set",
+		"RANK=2 WORLD_SIZE=2": `RANK="2"`,
+		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=" + proctest.FreePort(t): "rank 1 ",
+	} {
+		got := proctest.Run(t, withEnv(command("doctor --timeout 200ms"), strings.Fields(variables)...))
+		assert.Equal(t, 1, got.Code)
+		assert.Contains(t, got.Stdout, "Backends\n")
+		assert.Regexp(t, "the links were not tested: .*"+want, got.Stderr)
 	}
 }

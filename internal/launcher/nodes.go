@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
@@ -75,7 +76,12 @@ func runNode(ctx context.Context, spec Spec, server *tcpstore.Server) error {
 	var err error
 	spec.token, err = spec.token.Dial(joining, spec.MasterAddr, func(secret string) (err error) {
 		address := net.JoinHostPort(spec.MasterAddr, strconv.Itoa(spec.MasterPort))
-		client, err = tcpstore.Dial(joining, address, tcpstore.Options{Token: secret, HostTimeout: spec.hostTimeout})
+		warn := sync.OnceFunc(func() {
+			say("no answer from %s: node 0 is not up yet, or a firewall drops that port; waiting up to %v", address, timeout)
+		})
+		client, err = tcpstore.Dial(joining, address, tcpstore.Options{
+			Token: secret, HostTimeout: spec.hostTimeout, OnSilence: func(time.Duration) bool { warn(); return false },
+		})
 		return err
 	})
 	switch {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"sync/atomic"
+	"syscall"
+	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
@@ -79,9 +81,11 @@ func (p Plan) Connect(ctx context.Context) (*Conn, error) {
 	return p.join(ctx)
 }
 
-func (p Plan) dial(ctx context.Context) (client *store.Client, err error) {
+func (p Plan) dial(ctx context.Context) (client *tcpstore.Client, err error) {
 	dial := func(secret string) (err error) {
-		client, err = store.Dial(ctx, p.address.String(), store.WithToken(secret), store.WithHostTimeout(p.HostTimeout))
+		client, err = tcpstore.Dial(ctx, p.address.String(), tcpstore.Options{
+			Token: secret, HostTimeout: p.HostTimeout, OnSilence: func(silence time.Duration) bool { return silence >= p.patience() },
+		})
 		return err
 	}
 	// Our launcher gives its ranks the token, and a store of PyTorch's has none.
@@ -93,10 +97,25 @@ func (p Plan) dial(ctx context.Context) (client *store.Client, err error) {
 	if errors.Is(err, store.ErrToken) {
 		err = fault.Newf(fault.ErrInvalid, "%w", err)
 	}
+	if errors.Is(err, syscall.ETIMEDOUT) {
+		err = fault.Newf(fault.ErrUnavailable, "%w", err)
+	}
 	if errors.Is(err, errors.ErrUnsupported) {
 		err = fault.Newf(fault.ErrUnavailable, "%w: upgrade it, or start the job with c10d run", err)
 	}
 	return client, err
+}
+
+// patience is how long the store's host may be silent, if that is longer than the host timeout.
+// A firewall that drops packets looks like a host that is yet to start, unless a launcher rules that out.
+func (p Plan) patience() time.Duration {
+	switch {
+	case p.agentServes || p.spread == severalHosts:
+		return 0
+	case p.Timeout == defaultTimeout:
+		return timeouts.Boot
+	}
+	return p.Timeout
 }
 
 // NoAddress is the error for a plan that leads to no store.

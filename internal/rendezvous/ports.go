@@ -1,10 +1,12 @@
 package rendezvous
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"syscall"
 )
 
@@ -13,6 +15,9 @@ const (
 	lowPortVariable  = "FI_TCP_PORT_LOW_RANGE"
 	highPortVariable = "FI_TCP_PORT_HIGH_RANGE"
 )
+
+// portsPerRank counts the listeners of the backend and of the watch on other hosts.
+const portsPerRank = 2
 
 // rangePasses is how often a range is tried. Two processes that listen on a port at once can both fail.
 const rangePasses = 3
@@ -34,7 +39,43 @@ func resolvePortRange(env environment) (r portRange, err error) {
 	return r, nil
 }
 
+func (r portRange) String() string {
+	return fmt.Sprintf("%s=%d to %s=%d", lowPortVariable, r.low, highPortVariable, r.high)
+}
+
 func (r portRange) size() int { return r.high - r.low + 1 }
+
+// ListenOnSample listens on up to n ports that stand for those of a job: they are spread over the
+// range from end to end, or else one is the kernel's choice. Ports that are in use are left out.
+func ListenOnSample(ctx context.Context, host string, n int) (listeners []net.Listener, _ error) {
+	r, err := resolvePortRange(os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	n = min(n, r.size())
+	for i := 0; i < n && n > 1; i++ {
+		if l, err := Listen(ctx, host, r.low+i*(r.high-r.low)/(n-1), RemoteClients); err == nil {
+			listeners = append(listeners, l)
+		}
+	}
+	if len(listeners) > 0 {
+		return listeners, nil
+	}
+	l, err := Listen(ctx, host, 0, RemoteClients)
+	if err != nil {
+		return nil, err
+	}
+	return []net.Listener{l}, nil
+}
+
+// CheckPortCount returns an error if the range is too short for a host with so many ranks of a job that spans hosts.
+func CheckPortCount(ranks int) error {
+	r, err := resolvePortRange(os.Getenv)
+	if needed := portsPerRank*ranks + 1; err == nil && r != (portRange{}) && r.size() < needed {
+		return fmt.Errorf("%v are %d ports, and %d ranks need %d", r, r.size(), ranks, needed)
+	}
+	return err
+}
 
 // listenOnFreePort calls listen with ports of the range until one is free, or with 0 if there is no range.
 func listenOnFreePort(env environment, listen func(port int) (net.Listener, error)) (net.Listener, error) {
@@ -51,6 +92,6 @@ func listenOnFreePort(env environment, listen func(port int) (net.Listener, erro
 			return l, err
 		}
 	}
-	return nil, fmt.Errorf("every port from %s=%d to %s=%d is in use: a host needs one for each of its ranks, "+
-		"three in an elastic job, and one for the store", lowPortVariable, r.low, highPortVariable, r.high)
+	return nil, fmt.Errorf("every port from %v is in use: a host needs two for each of its ranks, "+
+		"three in an elastic job, and one for the store", r)
 }

@@ -30,7 +30,7 @@ func TestEveryPortOfTheRangeIsUsedAndNoOther(t *testing.T) {
 	}
 	assert.Equal(t, map[int]bool{7000: true, 7001: true, 7002: true}, taken)
 	_, err := listenOnFreePort(env, listen)
-	require.ErrorContains(t, err, "every port from FI_TCP_PORT_LOW_RANGE=7000 to FI_TCP_PORT_HIGH_RANGE=7002 is in use: a host needs one for each")
+	require.ErrorContains(t, err, "every port from FI_TCP_PORT_LOW_RANGE=7000 to FI_TCP_PORT_HIGH_RANGE=7002 is in use: a host needs two for each")
 }
 
 func TestListenKeepsToTheRange(t *testing.T) {

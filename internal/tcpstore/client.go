@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"syscall"
 	"time"
 
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/kv"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
@@ -36,11 +38,12 @@ func Dial(ctx context.Context, address string, options Options) (*Client, error)
 	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
 		return nil, fmt.Errorf("store address %q is not of the form host:port", address)
 	}
+	hostTimeout, heard := options.hostTimeout(), time.Now()
 	var cause error
 	for pause := (timeouts.Backoff{Limit: maxDialPause}); ; {
 		// Each attempt looks the name up afresh, and a silent listener does not use up the whole deadline.
 		attempt, cancel := context.WithTimeout(ctx, timeouts.Handshake)
-		conn, err := open(attempt, address, func(c *clientConn) { c.greet(token(options.Token)) })
+		conn, err := open(attempt, &net.Dialer{Timeout: hostTimeout}, address, func(c *clientConn) { c.greet(token(options.Token)) })
 		cancel()
 		if err == nil {
 			return &Client{pool: newPool(conn, options), local: conn.LocalAddr()}, nil
@@ -54,6 +57,12 @@ func Dial(ctx context.Context, address string, options Options) (*Client, error)
 		if _, malformed := errors.AsType[*net.AddrError](err); malformed || errors.Is(err, errNotAStore) {
 			return nil, fmt.Errorf("no store at %s: %w", address, err)
 		}
+		if ctx.Err() != nil || !isUnanswered(err) {
+			heard = time.Now()
+		} else if silence := time.Since(heard); silence >= hostTimeout && options.OnSilence != nil && options.OnSilence(silence) {
+			return nil, fault.Newf(syscall.ETIMEDOUT, "no store at %s (%s): its host has not answered for %v; "+
+				"check that address, and that firewalls admit the port", address, err.Error(), silence.Round(time.Second))
+		}
 		// An attempt that ctx cut short says less than the one before it.
 		if cause == nil || ctx.Err() == nil {
 			cause = err
@@ -62,6 +71,13 @@ func Dial(ctx context.Context, address string, options Options) (*Client, error)
 			return nil, fmt.Errorf("no store at %s (%w): %w", address, cause, err)
 		}
 	}
+}
+
+// isUnanswered reports whether the host of a known address has neither accepted nor refused a connection.
+func isUnanswered(err error) bool {
+	op, isOp := errors.AsType[*net.OpError](err)
+	_, isName := errors.AsType[*net.DNSError](err)
+	return isOp && op.Op == "dial" && !isName && !errors.Is(err, syscall.ECONNREFUSED)
 }
 
 // LocalAddr returns this end of the connection: an address of this host from

@@ -24,8 +24,8 @@ var ping = uint32(os.Getpid()) | pingMark
 const pingMark = 1 << 23
 
 // open connects and runs the first exchange, both under ctx.
-func open(ctx context.Context, address string, exchange func(*clientConn)) (*clientConn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+func open(ctx context.Context, dialer *net.Dialer, address string, exchange func(*clientConn)) (*clientConn, error) {
+	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}

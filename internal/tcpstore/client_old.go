@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"syscall"
 
 	"github.com/goc10d/goc10d/internal/timeouts"
@@ -38,7 +39,7 @@ func probe(ctx context.Context, address string, test func(*clientConn) bool) (pa
 	// A newer server may ignore a probe, so the wait is short. A slow old one is probed again.
 	ctx, cancel := context.WithTimeout(ctx, timeouts.RootCause)
 	defer cancel()
-	if c, err := open(ctx, address, func(c *clientConn) { passed = test(c) }); err == nil {
+	if c, err := open(ctx, new(net.Dialer), address, func(c *clientConn) { passed = test(c) }); err == nil {
 		_ = c.Close()
 	}
 	return passed

@@ -15,6 +15,9 @@ type Options struct {
 	// HostTimeout is how long the host at the other end may be silent before its connections end.
 	// Zero stands for [timeouts.Host].
 	HostTimeout time.Duration
+	// OnSilence, if set, is called by Dial while the server's host has answered nothing, not even
+	// with a refusal, for the host timeout or longer. Dial gives up if it returns true.
+	OnSilence func(silence time.Duration) (giveUp bool)
 	// Open makes a server that has no token admit anybody. Otherwise it admits clients on loopback alone.
 	Open bool
 	// OnProof, if set, is called by a server for each client that it asks to prove a token.

@@ -36,6 +36,8 @@ const (
 	// HoldStderr is the longest that a launcher holds back a rank's report of a lost
 	// peer. It exceeds OtherRanks, so that the cause is printed first.
 	HoldStderr = 3 * time.Second
+	// Probe bounds each step in which c10d doctor tests a link. TCP asks three times within it.
+	Probe = 4 * time.Second
 	// LostPeer is how long a launcher whose ranks lost a peer waits for that peer to end,
 	// and again for another node to say why. It exceeds OtherRanks, which that node spends first.
 	LostPeer = 5 * time.Second
@@ -48,6 +50,8 @@ const (
 	Host = 20 * time.Second
 	// Handshake bounds the start of one connection to the store, on both sides.
 	Handshake = 30 * time.Second
+	// Boot is how long a rank with the default timeout waits for a store's host that answers nothing, and may be yet to start.
+	Boot = 5 * time.Minute
 	// FrozenWriter is how long a sharded save of an elastic job waits for an earlier generation's to end.
 	FrozenWriter = 10 * time.Minute
 )

@@ -62,7 +62,7 @@ func TestRanksFillTheirRangeOfPorts(t *testing.T) {
 func TestEveryRankLearnsThatThePortsRanOut(t *testing.T) {
 	debianFabric.onHosts("", "fabric", together).withEnv(portRange(7000, 7001)...).refuses(t, 3, func(t *testing.T, err error) {
 		require.ErrorIs(t, err, c10d.ErrUnavailable)
-		require.ErrorContains(t, err, "FI_TCP_PORT_HIGH_RANGE=7001 is in use: a host needs one for each of its ranks")
+		require.ErrorContains(t, err, "FI_TCP_PORT_HIGH_RANGE=7001 is in use: a host needs two for each of its ranks")
 	})
 }
 
