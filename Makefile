@@ -104,13 +104,13 @@ ABOVE_BACKENDS := BitsOfTheReference|OracleBuckets|DevicesConform/(mpi|auto)
 
 # In a user namespace the tests can make network namespaces, which are their hosts.
 test-backends: ## Test fabric, gloo, mpi and auto across hosts; ARGS go to go test
-	@scripts/install-packages.sh libgloo-dev iproute2 hostname
+	@scripts/install-packages.sh libgloo-dev iproute2 nftables hostname
 	@scripts/install-mpi.sh
 	@scripts/install-libfabric.sh
 	tests/mpi/run.sh
 	tests/fabric/run.sh
 	GOC10D_TEST_NO_SKIPS=1 $(MAKE) test-cpp
-	GOC10D_TEST_NO_SKIPS=1 go test -count=1 -timeout 30m -tags backends,gloo \
+	GOC10D_TEST_NO_SKIPS=1 PATH="$$PATH:/usr/sbin" go test -count=1 -timeout 30m -tags backends,gloo \
 		-exec 'unshare --map-root-user' -skip '$(ABOVE_BACKENDS)' ./tests/integration $(ARGS)
 
 # The tests have no network, so the modules of the programs that they build must be here already.

@@ -150,7 +150,8 @@ func (m *member) join(ctx context.Context, cfg c10d.Config, server generation.Me
 
 // open connects to a member's store, and takes a failure for the loss of that member.
 func (m *member) open(ctx context.Context, server generation.Member) (*store.Client, error) {
-	ctx, cancel := context.WithTimeout(ctx, m.Group.Timeout)
+	// A member listens before it joins, so silence means a firewall or a vanished host.
+	ctx, cancel := context.WithTimeout(ctx, min(m.Group.Timeout, m.Group.HostTimeout))
 	defer cancel()
 	client, err := m.dial(ctx, server)
 	if err != nil {
