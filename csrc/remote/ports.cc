@@ -63,7 +63,7 @@ void listen_on_free_port(const std::function<bool(int port)>& listen) {
   }
   throw Error(Code::kUnavailable,
               text("every port from ", range->describe(),
-                   " is in use: a host needs two for each of its ranks, three in an elastic job, "
+                   " is in use: a host needs two for each of its ranks, four in an elastic job, "
                    "and one for the store"));
 }
 

@@ -93,5 +93,5 @@ func listenOnFreePort(env environment, listen func(port int) (net.Listener, erro
 		}
 	}
 	return nil, fmt.Errorf("every port from %v is in use: a host needs two for each of its ranks, "+
-		"three in an elastic job, and one for the store", r)
+		"four in an elastic job, and one for the store", r)
 }

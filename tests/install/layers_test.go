@@ -22,7 +22,7 @@ var layers = []struct {
 	{"facade", []string{"c10d", "internal/flight", "internal/agree", "internal/groupext", "internal/sysmon"}},
 	{"training", []string{"c10d/ddp", "c10d/elastic", "c10d/fsdp", "c10d/mesh", "c10d/optim", "c10d/pipeline", "internal/module", "c10d/checkpoint", "c10d/launch", "internal/safetensors", "internal/flagvalue", "internal/launcher", "internal/launcher/"}},
 	{"adapters", []string{"c10d/ddp/gorgoniaddp", "tensor/dense"}},
-	{"programs", []string{"cmd/", "examples/", "internal/bench"}},
+	{"programs", []string{"cmd/", "examples/", "internal/bench", "internal/linkcheck"}},
 	{"test tools", []string{"c10d/c10dtest", "c10d/elastic/elastictest", "internal/testing/", "tests/"}},
 }
 

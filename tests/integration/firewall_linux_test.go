@@ -45,11 +45,30 @@ func onBothLibfabrics(t *testing.T, test func(*testing.T, libfabric)) {
 
 func together(int) int { return 0 }
 
+// buildLibrary makes a shared library from C and a version script, and returns its path.
+func buildLibrary(t *testing.T, code, versions string) string {
+	folder := t.TempDir()
+	source, script, library := filepath.Join(folder, "code.c"), filepath.Join(folder, "versions"), filepath.Join(folder, "library.so")
+	require.NoError(t, os.WriteFile(source, []byte(code), 0o600))
+	require.NoError(t, os.WriteFile(script, []byte(versions), 0o600))
+	output, err := command(t, []string{"gcc", "-shared", "-fPIC", "-Wl,--version-script=" + script, "-o", library, source}).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return library
+}
+
+// slowListen leaves other ranks time to bind a port that one has bound, as libfabric's SO_REUSEADDR lets them.
+const slowListen = `#include <sys/syscall.h>
+#include <unistd.h>
+int listen(int fd, int backlog) { usleep(20000); return syscall(SYS_listen, fd, backlog); }`
+
 func TestRanksFillTheirRangeOfPorts(t *testing.T) {
 	const size = 16
 	onBothLibfabrics(t, func(t *testing.T, library libfabric) {
 		// libfabric itself would read these as 0 and as an octal number.
 		p := library.onHosts("", "fabric", together).withEnv(`FI_TCP_PORT_LOW_RANGE="7000"`, "FI_TCP_PORT_HIGH_RANGE=07015\r")
+		if !isRank() {
+			p = p.withEnv("LD_PRELOAD=" + buildLibrary(t, slowListen, "{ global: listen; };"))
+		}
 		p.run(t, size, func(t testing.TB, g *c10d.Group) {
 			output, err := command(t, []string{"ss", "--no-header", "--listening", "--tcp", "sport >= 7000 and sport <= 7015"}).Output()
 			require.NoError(t, err)
@@ -156,11 +175,7 @@ func TestTheProviderForNCCLStopsNoJob(t *testing.T) {
 }
 
 func TestAnOldLibfabricIsRefusedByName(t *testing.T) {
-	folder := t.TempDir()
-	source, symbols, library := filepath.Join(folder, "old.c"), filepath.Join(folder, "old.map"), filepath.Join(folder, "libfabric.so.1")
-	require.NoError(t, os.WriteFile(source, []byte("unsigned fi_version(void) { return 1 << 16 | 11; }"), 0o600))
-	require.NoError(t, os.WriteFile(symbols, []byte("FABRIC_1.0 { fi_version; };"), 0o600))
-	require.NoError(t, command(t, []string{"gcc", "-shared", "-fPIC", "-Wl,--version-script=" + symbols, "-o", library, source}).Run())
+	library := buildLibrary(t, "unsigned fi_version(void) { return 1 << 16 | 11; }", "FABRIC_1.0 { fi_version; };")
 	output, err := command(t, []string{buildProgram(t, "cmd/c10d", ""), "doctor"}, "C10D_FABRIC_LIBRARY="+library).Output()
 	require.NoError(t, err)
 	assert.Regexp(t, `fabric +no .* is libfabric 1\.11, and goc10d needs 1\.12 or later: install conda-forge's`, string(output))
