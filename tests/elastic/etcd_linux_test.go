@@ -84,6 +84,7 @@ func TestLeasesOutlastAFrozenMember(t *testing.T) {
 }
 
 func TestALeaseOutlastsARestartOfAllMembers(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "127.0.0.1", onThisHost)
 	registry, _ := c.open(t, clientv3.Config{}, "job")
 	const ttl = 3 * time.Second

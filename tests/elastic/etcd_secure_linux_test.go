@@ -73,6 +73,7 @@ func TestWithAPassword(t *testing.T) {
 }
 
 func TestRegistryWithAPassword(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "127.0.0.1", onThisHost)
 	c.testRegistry(t, c.requirePassword(new(atomic.Int32)))
 }
@@ -102,6 +103,7 @@ func selfSigned(t *testing.T) (certFile, keyFile string, _ *tls.Config) {
 }
 
 func TestRegistryWithTLS(t *testing.T) {
+	t.Parallel()
 	cert, key, trusted := selfSigned(t)
 	c := planCluster(t, "https", "127.0.0.1", onThisHost)
 	c.credentials = []string{"--cacert=" + cert, "--cert=" + cert, "--key=" + key}

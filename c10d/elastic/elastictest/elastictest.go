@@ -104,7 +104,7 @@ func testAtomicity(s suite) {
 				if held, err = r.CompareAndSet(s.ctx, held, []byte(desired)); err != nil {
 					s.Error(err)
 					return
-				} else if string(held) == desired {
+				} else if strings.HasPrefix(string(held), desired) { // others may have written since a lost answer
 					won++
 				}
 			}
