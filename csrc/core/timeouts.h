@@ -33,7 +33,8 @@ constexpr std::chrono::seconds kFinishCall{2};
 // How long closing a group waits for NCCL to destroy its communicators.
 constexpr std::chrono::seconds kNcclTeardown{3};
 
-// Takes the place of kGoodbye for a rank that has given data, which may be lost if it leaves.
+// Takes the place of kGoodbye for a rank that has given data, which may be lost if it leaves. A
+// longer host timeout takes its place in turn, so that the data outlasts a link that is down.
 constexpr std::chrono::seconds kDelivery{5};
 
 // The default time after which a host that does not answer a connection counts as unreachable.

@@ -19,7 +19,7 @@ ControlPlane::ControlPlane(std::unique_ptr<Transport> transport, int rank, int s
 }
 
 ControlPlane::~ControlPlane() {
-  say_goodbye(false);
+  say_goodbye();
   transport_->stop();
 }
 
@@ -29,14 +29,14 @@ ControlPlane::~ControlPlane() {
 //
 // On a slow link the goodbye queues behind the data, so each change of the states starts the wait
 // again. That ends, because a peer sends only so much to a rank that takes nothing.
-Members ControlPlane::say_goodbye(bool gave) noexcept try {
+Members ControlPlane::say_goodbye(std::optional<Clock::duration> delivery) noexcept try {
   if (std::exchange(said_goodbye_, true)) return {};
   begin_closing();
   Members due;
   for (int peer : everyone_) {
     if (peer == rank_ || !outboxes_[peer].linked) continue;
     post_goodbye(peer);
-    if (traits().progress_thread || gave) due.push_back(peer);
+    if (traits().progress_thread || delivery) due.push_back(peer);
   }
   std::optional<uint64_t> seen;
   auto changed = [&](PeerStates& states) {
@@ -44,7 +44,7 @@ Members ControlPlane::say_goodbye(bool gave) noexcept try {
     due.erase(std::remove_if(due.begin(), due.end(), has_left), due.end());
     return std::exchange(seen, states.changes) != states.changes;
   };
-  Clock::duration patience = gave ? timeouts::kDelivery : timeouts::kGoodbye;
+  Clock::duration patience = delivery.value_or(timeouts::kGoodbye);
   if (!traits().progress_thread) patience = timeouts::kTick;
   while (!due.empty() && await(patience, changed)) {
   }

@@ -102,9 +102,10 @@ class ControlPlane final : public WaitGraph, public PublishedWord, Inbox {
 
   // A rank that leaves in order first stops answering goodbyes as one that goes on. It can then
   // look at what it has been sent, and after say_goodbye at what its peers have left behind. That
-  // returns the peers that should have answered and did not.
+  // returns the peers that should have answered and did not. A rank that has given data says how
+  // long a silent peer gets for its delivery.
   void begin_closing() { closing_ = true; }
-  Members say_goodbye(bool gave) noexcept;
+  Members say_goodbye(std::optional<Clock::duration> delivery = std::nullopt) noexcept;
 
   // See ProcessGroup::disconnect.
   void disconnect(int peer, const std::string& reason);

@@ -10,6 +10,8 @@ RemoteGroup::RemoteGroup(std::unique_ptr<Transport> transport, const Membership&
     : control_(std::move(transport), membership.rank, membership.size),
       p2p_(channel_, membership.rank, membership.size),
       address_(address.spans_hosts ? address.ip : ""),
+      delivery_(std::max(timeouts::kDelivery,
+                         std::chrono::ceil<std::chrono::seconds>(membership.host_timeout))),
       compare_calls_(membership.compare_calls) {
   try {
     run_among(control_.everyone(), Step(), membership.ctx);
@@ -58,14 +60,14 @@ void RemoteGroup::close() {
   if (has_failed()) return;
   p2p_.check_unreceived();
   dissemination_.check_untaken();
-  Members silent = control_.say_goodbye(gave);
+  Members silent = gave ? control_.say_goodbye(delivery_) : control_.say_goodbye();
   if (has_failed()) return;
   p2p_.check_undelivered();
   dissemination_.check_undelivered();
   for (int peer : silent) {
     if (!gave || (channel_.has_taken_all(peer) && dissemination_.has_taken_all(peer))) continue;
     throw Error(Code::kPeerLost,
-                text("rank ", peer, " has not answered for ", timeouts::kDelivery.count(),
+                text("rank ", peer, " has not answered for ", delivery_.count(),
                      " s, and may not have all that rank ", control_.rank(), " gave it"),
                 peer);
   }

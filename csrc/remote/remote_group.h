@@ -52,6 +52,7 @@ class RemoteGroup final : public ProcessGroup {
   Dissemination dissemination_{control_};
   Exchanger exchanger_{control_, dissemination_};
   std::string address_;
+  std::chrono::seconds delivery_;
   bool compare_calls_;
   uint32_t compared_ = 0;  // the sequence number of the last call compared
 };

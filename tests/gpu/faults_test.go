@@ -88,11 +88,14 @@ func TestAStallEndsAtTheTimeout(t *testing.T) {
 // The library reads the variable once, so the ranks are new processes.
 func TestNCCLCommBlockingDefeatsNoDeadline(t *testing.T) {
 	needDoubles(t)
-	t.Setenv("NCCL_COMM_BLOCKING", "1")
+	if !isChild() {
+		t.Setenv("NCCL_COMM_BLOCKING", "1")
+		inject(t, "ncclCommInitRankConfig", gpuOf(1), stall)
+	}
 	inProcesses(t, ncclPair, func(t testing.TB, g *c10d.Group) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		assert.ErrorIs(t, ncclSites["connecting"].suffer(ctx, t, g, stall), context.DeadlineExceeded)
+		assert.ErrorIs(t, allReduce(ctx, g, on(t, gpuOf(g.Rank()), float32(1))), context.DeadlineExceeded)
 	})
 }
 

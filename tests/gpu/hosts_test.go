@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -53,4 +54,21 @@ func TestAutoTakesNCCLAcrossHosts(t *testing.T) {
 			})
 		}
 	}
+}
+
+// Each of the two ranks sees the other's host vanish.
+func TestNCCLNamesAVanishedHost(t *testing.T) {
+	onHosts(t, c10d.Config{Backend: "nccl", HostTimeout: 2 * time.Second}, []int{0, 1}, func(t testing.TB, g *c10d.Group) {
+		x := on(t, gpuOf(g.Rank()), float32(1))
+		require.NoError(t, allReduce(t.Context(), g, x))
+		var err error
+		if g.Rank() == 0 {
+			err = allReduce(t.Context(), g, x)
+		} else {
+			require.NoError(t, exec.Command("ip", "link", "set", "eth0", "down").Run())
+			_, err = g.Recv(t.Context(), x, 0, 0)
+		}
+		assert.ErrorIs(t, err, c10d.ErrPeerLost)
+		assert.ErrorContains(t, err, fmt.Sprintf("rank %d has vanished", 1-g.Rank()))
+	})
 }

@@ -184,7 +184,7 @@ var waysToGive = map[string]func(context.Context, *c10d.Group) error{
 func closeAfterLosingTheTaker(t *testing.T, signal syscall.Signal, use rankFunc, check func(testing.TB, error)) {
 	onEach(t, func(t *testing.T, p platform) {
 		t.Parallel()
-		p.runLosing(t, 2, []int{1}, func(t testing.TB, world *c10d.Group) {
+		p.withEnv("C10D_HOST_TIMEOUT=5s").runLosing(t, 2, []int{1}, func(t testing.TB, world *c10d.Group) {
 			g, pid := split(t, world), []int{os.Getpid()}
 			use(t, g)
 			if require.NoError(t, world.AllReduce(t.Context(), tensor.Of(pid), c10d.Sum)); g.Rank() == 1 {

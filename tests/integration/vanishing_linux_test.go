@@ -267,6 +267,25 @@ func TestAJobOutlastsALinkThatIsDownForHalfTheTimeout(t *testing.T) {
 	}, "fabric", "fabric-conda", "gloo")
 }
 
+func TestCloseDeliversItsDataThroughAnOutage(t *testing.T) {
+	acrossHosts(t, allApart, 20*time.Second, func(t *testing.T, p platform) {
+		p.run(t, 2, func(t testing.TB, g *c10d.Group) {
+			x := []int{g.Rank()}
+			require.NoError(t, g.Barrier(t.Context()))
+			if g.Rank() == 0 {
+				_, err := g.Recv(t.Context(), tensor.Of(x), 1, 0)
+				require.NoError(t, err)
+				assert.Equal(t, 1, x[0])
+				return
+			}
+			time.Sleep(500 * time.Millisecond)
+			setLink(t, "down")
+			time.AfterFunc(5500*time.Millisecond, func() { setLink(t, "up") })
+			require.NoError(t, g.Send(t.Context(), tensor.Of(x), 0, 0))
+		})
+	}, "fabric")
+}
+
 // mpirun waits for all ranks, so the link comes back once the ranks on each side have named the other.
 func TestAVanishedHostIsNamedOnMPI(t *testing.T) {
 	t.Parallel()
