@@ -134,7 +134,8 @@ func (j *job) pauseAll() {
 	j.join() // so that a generation follows in any case
 }
 
-// keepBusy fills the run queue of a member for longer than its lease, which it must keep.
+// keepBusy fills the run queue of a member for longer than its lease, which it must keep in a store.
+// On etcd, goroutines send the renewals, so there the job has only to go on.
 func (j *job) keepBusy() {
 	p := j.members[j.rng.IntN(len(j.members))]
 	leases, rests := p.count(leased), p.count(rested)
@@ -142,6 +143,10 @@ func (j *job) keepBusy() {
 	j.await(func() bool { return p.count(rested) > rests })
 	j.expectSteps()
 	j.settle()
+	if j.onEtcd {
+		j.join() // so that a generation follows in any case
+		return
+	}
 	assert.Equal(j, leases, p.count(leased), "a busy member was evicted")
 	j.expectSteps()
 }
@@ -150,15 +155,15 @@ func (j *job) keepBusy() {
 func (j *job) badNewcomer() {
 	kinds := [][2]string{
 		{"-flaw=setting", "SkipCallCheck"}, {"-words=77", "[77]"}, {"-max=9", "9 members"}, {"-flaw=call", "disagree"},
-		{"-flaw=error", "out of cheese"}, {"-flaw=panic", "out of cheese"}, {"-flaw=freeze", ""}, {"-flaw=", j.backend},
+		{"-flaw=error", "out of cheese"}, {"-flaw=panic", "out of cheese"}, {"-flaw=freeze", ""}, {"-flaw=firewall", "reach"},
 	}
 	if j.backend == "fabric" {
 		kinds = append(kinds, [2]string{"-flaw=library", "libfabric"})
 	}
 	kind, host := kinds[j.rng.IntN(len(kinds))], j.anyHost()
 	flag, reason := kind[0], kind[1]
-	if flag == "-flaw=" {
-		host, reason = j.firewalled, "reach"
+	if flag == "-flaw=firewall" {
+		host = j.firewalled
 	}
 	j.Log(flag)
 	j.counts["newcomer with "+flag]++

@@ -121,6 +121,7 @@ func (j *job) run(seed uint64) {
 		j.argv = append(j.argv, "-etcd="+strings.Join(j.etcd.endpoints, ","), "-silence=1s")
 		j.counts["etcd"]++
 	}
+	j.Log(j.argv[1:])
 	defer func() {
 		for _, p := range j.all {
 			if j.Failed() {

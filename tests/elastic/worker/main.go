@@ -40,7 +40,7 @@ var (
 	most      = flag.Int("max", 8, "the most members")
 	words     = flag.Int("words", 1000, "the length of the state")
 	silence   = flag.Duration("silence", 500*time.Millisecond, "after which a member is evicted")
-	flaw      = flag.String("flaw", "", "what makes it a bad newcomer: setting, library, freeze, call, error or panic")
+	flaw      = flag.String("flaw", "", "what makes it a bad newcomer: setting, library, freeze, call, error or panic; its host has any firewall")
 )
 
 const (
@@ -81,11 +81,12 @@ type member struct {
 	values     []int64
 	generation int
 	reached    int64
+	listings   int         // calls of tensors
 	doomed     atomic.Bool // it is to die during the next transfer of the state
 }
 
 func (m *member) tensors() (map[string]tensor.Tensor, error) {
-	if *flaw == "freeze" {
+	if m.listings++; *flaw == "freeze" && m.listings == 2 { // the first is as Run starts
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	}
 	if m.doomed.Load() {
