@@ -75,7 +75,7 @@ func meet(ctx context.Context, plan rendezvous.Plan, fn func(ctx context.Context
 	if err == nil {
 		round.Release(leaving)
 	}
-	return errors.Join(err, conn.Close(leaving))
+	return errors.Join(conn.Explain(err), conn.Close(leaving))
 }
 
 // connect keeps the store on rank 0 if mpirun gives no address, and reaches it through MPI.

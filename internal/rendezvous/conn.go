@@ -42,10 +42,11 @@ type Conn struct {
 
 // Explain adds to the error of a group that did not form that a host was refused, which may be why.
 func (c *Conn) Explain(err error) error {
-	if c.refusal == nil || c.refusal.Load() == nil {
+	if err == nil || c.refusal == nil || c.refusal.Load() == nil {
 		return err
 	}
-	return fmt.Errorf("%w; %s", err, *c.refusal.Load())
+	peer, cause := fault.Blamed(err)
+	return fault.Blame(peer, fmt.Errorf("%w; %s", cause, *c.refusal.Load()))
 }
 
 // Connect reaches the plan's store, waiting for its server until ctx ends.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -127,4 +128,13 @@ func TestMembersUnderDifferentLaunchersShareTheFile(t *testing.T) {
 	shared, err := e.SharedToken(false)
 	require.NoError(t, err)
 	assert.Equal(t, "the token in "+path, fmt.Sprint(shared))
+}
+
+func TestARefusalKeepsTheRankAtFault(t *testing.T) {
+	conn := Conn{refusal: new(atomic.Pointer[string])}
+	conn.refusal.Store(new("a host was refused"))
+	peer, cause := fault.Blamed(conn.Explain(fault.Blame(3, errors.New("rank 3 never arrived"))))
+	assert.Equal(t, 3, peer)
+	require.EqualError(t, cause, "rank 3 never arrived; a host was refused")
+	assert.NoError(t, conn.Explain(nil))
 }

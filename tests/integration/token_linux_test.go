@@ -52,10 +52,12 @@ func TestJobsOfSeveralHostsAreClosedByDefault(t *testing.T) {
 	t.Run("rank 0 names a host that it has refused", func(t *testing.T) {
 		hosts := apart(t)
 		job := []string{"WORLD_SIZE=2", "MASTER_ADDR=" + hosts[0].IPv4, "MASTER_PORT=29500"}
-		second := start(t, hosts[1], "bench", append(job, "RANK=1")...)
-		first := start(t, hosts[0], "bench", append(job, "RANK=0", "C10D_TIMEOUT=3")...)
-		assert.Contains(t, second.Result().Stderr, "replace "+fileOf(hosts[1]))
-		assert.Contains(t, first.Result().Stderr, "refused "+hosts[1].IPv4)
+		for _, program := range []string{"bench", "doctor --timeout=3s"} {
+			second := start(t, hosts[1], program, append(job, "RANK=1")...)
+			first := start(t, hosts[0], program, append(job, "RANK=0", "C10D_TIMEOUT=3")...)
+			assert.Contains(t, second.Result().Stderr, "replace "+fileOf(hosts[1]), program)
+			assert.Contains(t, first.Result().Stderr, "refused "+hosts[1].IPv4, program)
+		}
 	})
 	t.Run("Python needs an open store", func(t *testing.T) {
 		hosts := apart(t)
