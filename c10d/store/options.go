@@ -26,7 +26,8 @@ func WithoutToken() Option { return func(o *options) { o.open = true } }
 
 // WithHostTimeout sets how long the host at the other end of a connection may be silent before it counts
 // as vanished. A client's calls then end with [ErrLost]. A process that is merely busy or stopped is never
-// silent, since its kernel answers. Zero or less stands for the default, 20 seconds.
+// silent, since its kernel answers. Zero or less stands for the default, 20 seconds. Any other
+// time is brought within 1 second and 24 hours.
 func WithHostTimeout(d time.Duration) Option { return func(o *options) { o.hostTimeout = max(d, 0) } }
 
 func newOptions(opts []Option) tcpstore.Options {

@@ -6,7 +6,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -76,4 +78,18 @@ func TestAllRanksLookUpANameUntilItResolves(t *testing.T) {
 	require.Empty(t, paired)
 	require.NoError(t, os.WriteFile(os.Getenv(hostsVariable), []byte("127.0.0.2 late\n"), 0o600))
 	assert.NoError(t, <-paired)
+}
+
+// The name's first address is silent, and its second refuses because rank 0 is late.
+func TestAHostThatAnswersOnOneOfItsAddressesIsNotSilent(t *testing.T) {
+	if !withHosts(t, "2001:db8::9 node0\n192.0.2.1 node0\n") {
+		return
+	}
+	for _, line := range []string{"link add eth0 up type bridge", "address add 2001:db8::1/64 dev eth0 nodad", "address add 192.0.2.1/24 dev eth0"} {
+		require.NoError(t, exec.CommandContext(t.Context(), "ip", strings.Fields(line)...).Run(), line)
+	}
+	plan := resolve(t, Request{HostTimeout: time.Second},
+		"OMPI_COMM_WORLD_RANK=1;OMPI_COMM_WORLD_SIZE=2;OMPI_COMM_WORLD_LOCAL_SIZE=1;MASTER_ADDR=node0;MASTER_PORT=29500")
+	_, err := plan.Connect(within(t, 3*time.Second))
+	assert.ErrorContains(t, err, "rank 0 never arrived")
 }

@@ -19,8 +19,7 @@ func HostTimeout(given time.Duration, getenv func(string) string) (d time.Durati
 	default:
 		d = timeouts.Host
 	}
-	// TCP's keep-alive counts in whole seconds, and its limits are numbers of 32 bits.
-	if err != nil || d < time.Second || d > 24*time.Hour {
+	if err != nil || d < timeouts.MinHost || d > timeouts.MaxHost {
 		return 0, fmt.Errorf("%v: want a time from 1s to 24h, such as 20s or 5m", s)
 	}
 	return d, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"syscall"
 	"time"
 
@@ -57,7 +58,7 @@ func Dial(ctx context.Context, address string, options Options) (*Client, error)
 		if _, malformed := errors.AsType[*net.AddrError](err); malformed || errors.Is(err, errNotAStore) {
 			return nil, fmt.Errorf("no store at %s: %w", address, err)
 		}
-		if ctx.Err() != nil || !isUnanswered(err) {
+		if !isUnanswered(err) || answersElsewhere(ctx, address) || ctx.Err() != nil {
 			heard = time.Now()
 		} else if silence := time.Since(heard); silence >= hostTimeout && options.OnSilence != nil && options.OnSilence(silence) {
 			return nil, fault.Newf(syscall.ETIMEDOUT, "no store at %s (%s): its host has not answered for %v; "+
@@ -78,6 +79,19 @@ func isUnanswered(err error) bool {
 	op, isOp := errors.AsType[*net.OpError](err)
 	_, isName := errors.AsType[*net.DNSError](err)
 	return isOp && op.Op == "dial" && !isName && !errors.Is(err, syscall.ECONNREFUSED)
+}
+
+// answersElsewhere asks each address of a name that has several, since a dial reports only the failure of the first.
+func answersElsewhere(ctx context.Context, address string) bool {
+	host, port, _ := net.SplitHostPort(address)
+	ips, _ := net.DefaultResolver.LookupHost(ctx, host)
+	return len(ips) > 1 && slices.ContainsFunc(ips, func(ip string) bool {
+		conn, err := (&net.Dialer{Timeout: timeouts.MinHost}).DialContext(ctx, "tcp", net.JoinHostPort(ip, port))
+		if err == nil {
+			_ = conn.Close() // nothing was sent
+		}
+		return err == nil || errors.Is(err, syscall.ECONNREFUSED)
+	})
 }
 
 // LocalAddr returns this end of the connection: an address of this host from

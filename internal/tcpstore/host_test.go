@@ -23,3 +23,10 @@ func TestAPeerThatReadsNothingHasNotVanished(t *testing.T) {
 	err = client.Set(within(t, 3*time.Second), "k", make([]byte, kv.MaxValueBytes))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
+
+func TestAHostTimeoutBelowASecondCountsAsOne(t *testing.T) {
+	address := listenWith(t, func(_ int, conn net.Conn) { _, _ = conn.Write(message{}.u32(ping)); <-t.Context().Done() })
+	client, err := Dial(within(t, 3*time.Second), address, Options{HostTimeout: time.Nanosecond})
+	require.NoError(t, err)
+	require.NoError(t, client.Close())
+}

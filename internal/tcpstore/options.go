@@ -32,4 +32,6 @@ type Proof struct {
 	Host   string // the client's address, or empty if it is on the server's host
 }
 
-func (o Options) hostTimeout() time.Duration { return cmp.Or(o.HostTimeout, timeouts.Host) }
+func (o Options) hostTimeout() time.Duration {
+	return min(max(cmp.Or(o.HostTimeout, timeouts.Host), timeouts.MinHost), timeouts.MaxHost)
+}

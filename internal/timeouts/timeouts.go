@@ -25,6 +25,8 @@ const (
 	LastCall = time.Second
 	// Rejoin is how long a launcher gives a rank that was evicted and is stopped to come back, before it kills it.
 	Rejoin = time.Second
+	// MinHost is the shortest host timeout, since TCP's keep-alive counts in whole seconds.
+	MinHost = time.Second
 	// Leave bounds each thing that a leaving rank does for the others: revoking its
 	// last will, deleting its keys, serving the store, and finalising MPI after a failure.
 	Leave = 2 * time.Second
@@ -54,6 +56,8 @@ const (
 	Boot = 5 * time.Minute
 	// FrozenWriter is how long a sharded save of an elastic job waits for an earlier generation's to end.
 	FrozenWriter = 10 * time.Minute
+	// MaxHost is the longest host timeout, which keeps within the kernel's limits for keep-alive.
+	MaxHost = 24 * time.Hour
 )
 
 // Extend returns a context that ends d after ctx does, with the error of ctx.
