@@ -158,6 +158,7 @@ func (a *agent) follow(caller context.Context) {
 	p, r := a.process, a.record
 	a.hasNewcomer.Store(r.Phase == generation.Active && r.HasRoomForNewcomer())
 	a.staysToSave.Store(p.StaysToSave(r))
+	a.pace.suspend(r.NeedsNewcomers())
 	if rank, ok := p.Enter(r); ok {
 		ctx, cancel := context.WithCancelCause(caller)
 		a.cancel = cancel

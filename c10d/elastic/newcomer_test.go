@@ -3,6 +3,7 @@ package elastic_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/elastic"
+	"github.com/goc10d/goc10d/internal/timeouts"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -177,4 +179,49 @@ func TestARealErrorEndsTheJobDuringAProbationAndAfterIt(t *testing.T) {
 	})
 	require.Equal(t, errDisk, <-b.outcome)
 	assert.ErrorContains(t, <-a.outcome, "disk full")
+}
+
+// The job's end, such as a last save, is slower than any step so far. Without the newcomer, it would never be reached.
+func TestANewcomerThatTheJobNeedsMayBeSlow(t *testing.T) {
+	for _, slowRank := range []int{0, 1} {
+		t.Run(fmt.Sprint("rank ", slowRank), func(t *testing.T) {
+			t.Parallel()
+			j := newJob(t, 2, 2)
+			j.cfg.Silence = time.Second
+			save := func(m *member) {
+				m.fn = func(ctx context.Context, g *elastic.Generation) error {
+					switch {
+					case g.Number == 1:
+						return j.count(ctx, g, m)
+					case g.Rank() == slowRank:
+						err := timeouts.Sleep(ctx, j.cfg.Silence+timeouts.Newcomer+time.Second)
+						assert.NoError(t, err, "the save was interrupted")
+					}
+					return nil
+				}
+			}
+			a, b := j.start(save), j.start(save)
+			j.awaitSize(a, b)
+			b.cancel()
+			require.Error(t, <-b.outcome)
+			j.finish(a, j.start(save))
+		})
+	}
+}
+
+func TestANewcomerThatHangsMakesWayOnceAnotherHasCome(t *testing.T) {
+	t.Parallel()
+	j := newJob(t, 2, 2)
+	j.cfg.Silence = time.Second
+	a, b := j.start(), j.start()
+	j.awaitSize(a, b)
+	b.cancel()
+	require.Error(t, <-b.outcome)
+	hanging := make(chan struct{})
+	hung := j.start(running(func(ctx context.Context) error { close(hanging); <-ctx.Done(); return ctx.Err() }))
+	<-hanging
+	c := j.start()
+	j.awaitSize(a, c)
+	j.finish(a, c)
+	require.ErrorIs(t, <-hung.outcome, elastic.ErrFinished)
 }

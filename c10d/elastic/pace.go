@@ -33,6 +33,8 @@ type pace struct {
 	stage   stage
 	since   time.Time
 	checks  int // the calls of CheckMembers that have succeeded in this generation
+	// isSuspended says that the job cannot go on without its newcomers.
+	isSuspended bool
 
 	// These are set while a probation is timed.
 	interrupt  func(error)
@@ -57,6 +59,16 @@ func (p *pace) limit(patience time.Duration, stateBytes int, interrupt func(erro
 
 func (p *pace) end() { p.limit(0, 0, nil) }
 
+// suspend lifts the limit, or lets it start again.
+func (p *pace) suspend(isSuspended bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.isSuspended != isSuspended {
+		p.isSuspended = isSuspended
+		p.resetTimer()
+	}
+}
+
 func (p *pace) advance(next stage) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -76,7 +88,7 @@ func (p *pace) resetTimer() {
 	if p.timer != nil {
 		p.timer.Stop()
 	}
-	if p.timer = nil; p.interrupt == nil {
+	if p.timer = nil; p.interrupt == nil || p.isSuspended {
 		return
 	}
 	limit := p.patience + 2*p.longest[p.stage]

@@ -19,7 +19,7 @@ func LeaseKey(job, lease string) string {
 
 // EndTooFew returns the record with which a launcher ends a job that has too few processes and can get no more.
 func EndTooFew(r Record, processes int) Record {
-	r.fail(TooFew, "it has %d of the %d members that it needs, and no other can join", processes, r.Min)
+	r.fail(TooFew, "it has %d of the %d members that it needs, and no other can join%s", processes, r.Min, r.disputedError())
 	r.Version++
 	return r
 }

@@ -66,6 +66,13 @@ func (r Record) IsProbation() bool {
 	return slices.ContainsFunc(r.Members, func(m Member) bool { return m.Standing == OnProbation })
 }
 
+// NeedsNewcomers reports whether the job would be short of Min without those on probation. They are then not
+// timed, since it could only wait in their place, and a slow stage may be the program's own, such as its last save.
+func (r Record) NeedsNewcomers() bool {
+	others := slices.DeleteFunc(slices.Clone(r.Members), func(m Member) bool { return m.Standing == OnProbation || m.Standing == Candidate })
+	return len(others) < r.Min
+}
+
 // Senior returns the rank that has been a member for longest, and so knows best how long a step takes.
 func (r Record) Senior() int {
 	for _, m := range r.With(Running) {
@@ -79,7 +86,7 @@ func (r Record) Senior() int {
 // Stragglers returns the newcomers that alone keep the last generation from ending. They may be evicted.
 func (r Record) Stragglers() []Member {
 	running := r.With(Running)
-	if r.Ended() || len(r.veterans()) == 0 ||
+	if r.Ended() || len(r.veterans()) == 0 || r.Phase != Broken && r.NeedsNewcomers() ||
 		slices.ContainsFunc(running, func(m Member) bool { return m.Standing != OnProbation }) {
 		return nil
 	}

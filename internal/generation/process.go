@@ -250,11 +250,16 @@ func GiveUp(r Record, waited fmt.Stringer) Record {
 	} else if r.AwaitsState() {
 		r.fail(StateLost, "every member of generation %d has gone, and none has come back with the state in %v", r.Number, waited)
 	} else {
-		r.fail(TimedOut, "after %v the job has %d of the %d members that it needs", waited, len(r.eligible()), r.Min)
-		if r.Disputed {
-			r.Failure.Message += "; the last error was: " + r.LastError
-		}
+		r.fail(TimedOut, "after %v the job has %d of the %d members that it needs%s", waited, len(r.eligible()), r.Min, r.disputedError())
 	}
 	r.Version++
 	return r
+}
+
+// disputedError is for the failure of a job that is short of members: it may have rejected them for its own error.
+func (r Record) disputedError() string {
+	if !r.Disputed {
+		return ""
+	}
+	return "; the last error was: " + r.LastError
 }

@@ -35,7 +35,7 @@ func (e *elasticNode) follow(ctx context.Context, stop context.CancelCauseFunc) 
 			return
 		}
 		if record.Phase == generation.Succeeded {
-			killing.Go(func() { e.killStragglers(ctx, record) })
+			killing.Go(func() { e.killNonMembers(ctx, record) })
 		}
 		for _, evicted := range record.Evicted {
 			if !known[evicted.Process] && !record.Has(evicted.Process) {
@@ -92,18 +92,18 @@ func (e *elasticNode) killUnlessBack(ctx context.Context, process string) {
 	}
 }
 
-// killStragglers ends the ranks that had no part in the last generation. Nobody is left to evict one that is frozen.
-func (e *elasticNode) killStragglers(ctx context.Context, last generation.Record) {
+// killNonMembers ends the ranks that had no part in the last generation. Nobody is left to evict one that is frozen.
+func (e *elasticNode) killNonMembers(ctx context.Context, last generation.Record) {
 	if timeouts.Sleep(ctx, e.Grace) != nil {
 		return
 	}
 	e.mu.Lock()
-	stragglers := maps.Clone(e.ranks)
+	others := maps.Clone(e.ranks)
 	e.mu.Unlock()
 	for _, m := range last.With(generation.Done) {
-		delete(stragglers, m.Process)
+		delete(others, m.Process)
 	}
-	for process := range stragglers {
+	for process := range others {
 		e.killNow(ctx, supervise.Kill{ID: process})
 	}
 }

@@ -42,8 +42,7 @@ func (s Spec) checkPythonIsLocal(ctx context.Context) error {
 }
 
 // A proofLog names the hosts that are refused, and notices clients that retry without the token.
-// Ours give up at once and
-// say why, but PyTorch's take the challenge for a fault and go on for many minutes.
+// Ours give up at once and say why, but PyTorch's take the challenge for a fault and go on for many minutes.
 type proofLog struct {
 	fail context.CancelCauseFunc
 

@@ -165,6 +165,19 @@ func TestAJobThatNobodyCanJoinEndsAtOnce(t *testing.T) {
 	}
 }
 
+func TestAJobThatHasRejectedItsLastRestartNamesTheProgramsError(t *testing.T) {
+	dir := t.TempDir()
+	j := startElastic(t, dir, "-n 2 --min-ranks 2 --max-restarts 1")
+	victim := j.awaitGeneration(2)[1]
+	j.signal(victim, syscall.SIGSTOP)
+	proctest.AwaitState(t, 'T', victim)
+	touch(t, dir, "fail")
+	j.signal(victim, syscall.SIGKILL)
+	got := j.Result()
+	assert.Equal(t, 1, got.Code)
+	assert.Regexp(t, "c10d run: the job has failed: .* no other can join; the last error was: out of cheese", got.Stderr)
+}
+
 func TestAnEvictedRankThatRunsIsNotKilled(t *testing.T) {
 	dir := t.TempDir()
 	j := startElastic(t, dir, "-n 2 --min-ranks 1")
