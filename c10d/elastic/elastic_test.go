@@ -92,6 +92,7 @@ func TestAnEvictedMemberComesBack(t *testing.T) {
 		(*members[0].revoke.Load())()
 		j.await(func() bool { return j.record().Number > 1 })
 		j.awaitSize(members...)
+		assert.Empty(t, j.record().Evicted, "a launcher would kill it once it leaves")
 		j.finish(members...)
 	}
 }

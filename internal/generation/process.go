@@ -178,6 +178,7 @@ func (p *Process) Propose(r Record) (_ Record, changed bool) {
 		for _, lease := range p.expired {
 			next.evict(lease)
 		}
+		next.Evicted = slices.DeleteFunc(next.Evicted, func(who Identity) bool { return next.Has(who.Process) })
 		next.Absent = slices.DeleteFunc(next.Absent, func(m Member) bool {
 			// One whose address this process has got is dead, too.
 			return slices.Contains(p.dead, m.Process) || next.Has(m.Process) || m.Store == p.Self.Store && m.Host == p.Self.Host

@@ -129,7 +129,7 @@ type Record struct {
 	Settings
 	Phase    Phase
 	Members  []Member    // in the order of their arrival
-	Evicted  []Identity  // the latest, for a launcher to kill
+	Evicted  []Identity  // the latest that have not come back, for a launcher to kill
 	Rejected []Rejection // the latest
 	// Absent are the evicted members that may have the last generation's state, and are not known to be dead.
 	Absent []Member

@@ -30,6 +30,7 @@ type elasticNode struct {
 	mu       sync.Mutex
 	place    placement
 	record   generation.Record
+	encoded  []byte         // the record as the store holds it
 	ranks    map[string]int // by process, for those of this node
 	failures []*supervise.RankError
 	log      membershipLog

@@ -69,12 +69,12 @@ func (e *elasticNode) noteLoss(err error) {
 // endIfTooFew fails a job that waits for a member where none can come. Those in their function may still be saving.
 func (e *elasticNode) endIfTooFew(ctx context.Context) {
 	e.mu.Lock()
-	r, left := e.record, e.left
+	r, encoded, left := e.record, e.encoded, e.left
 	e.mu.Unlock()
 	isWaiting := !r.Ended() && r.Phase != generation.Active && len(r.Members) > 0 && len(r.With(generation.Running)) == 0
 	if e.Nodes == 1 && e.isRegistry.Load() && isWaiting && left < r.Min {
 		// If a member writes first, follow comes back here with that record.
-		_, _ = e.client.CompareAndSet(ctx, generation.RecordKey(e.job.RunID), r.Encode(), generation.EndTooFew(r, left).Encode())
+		_, _ = e.client.CompareAndSet(ctx, generation.RecordKey(e.job.RunID), encoded, generation.EndTooFew(r, left).Encode())
 	}
 }
 
@@ -129,7 +129,7 @@ func (e *elasticNode) note(encoded []byte) generation.Record {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err == nil && record.Version > e.record.Version {
-		e.record = record
+		e.record, e.encoded = record, encoded
 		for _, line := range e.log.rejections(record, e.nameOf) {
 			say("%s", line)
 		}

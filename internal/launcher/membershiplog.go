@@ -43,7 +43,7 @@ func (l *membershipLog) describe(r generation.Record, nameOf func(generation.Ide
 	})
 	parts := []string{fmt.Sprintf("generation %d has %d of %d ranks, from step %d", r.Number, r.Size, r.Max, r.Step)}
 	for _, m := range without(l.members, now) {
-		if slices.Contains(r.Evicted, m.Identity) {
+		if slices.Contains(r.Evicted, m.Identity) || r.Has(m.Process) { // it may have come back already
 			parts = append(parts, nameOf(m.Identity)+" was lost")
 		} else if _, isRejected := r.RejectionOf(m.Process); !isRejected {
 			parts = append(parts, nameOf(m.Identity)+" has left")
