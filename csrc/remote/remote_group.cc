@@ -60,12 +60,18 @@ void RemoteGroup::close() {
   if (has_failed()) return;
   p2p_.check_unreceived();
   dissemination_.check_untaken();
-  Members silent = gave ? control_.say_goodbye(delivery_) : control_.say_goodbye();
+  auto has_all = [&](int peer) {
+    return channel_.has_taken_all(peer) && dissemination_.has_taken_all(peer);
+  };
+  // Only data that may still be on its way is worth waiting out an outage for.
+  bool delivered = std::all_of(control_.everyone().begin(), control_.everyone().end(), has_all);
+  Members silent = gave ? control_.say_goodbye(delivered ? timeouts::kGoodbye : delivery_)
+                        : control_.say_goodbye();
   if (has_failed()) return;
   p2p_.check_undelivered();
   dissemination_.check_undelivered();
   for (int peer : silent) {
-    if (!gave || (channel_.has_taken_all(peer) && dissemination_.has_taken_all(peer))) continue;
+    if (!gave || has_all(peer)) continue;
     throw Error(Code::kPeerLost,
                 text("rank ", peer, " has not answered for ", delivery_.count(),
                      " s, and may not have all that rank ", control_.rank(), " gave it"),

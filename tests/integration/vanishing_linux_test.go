@@ -3,6 +3,7 @@
 package integration_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -289,9 +290,12 @@ func TestCloseDeliversItsDataThroughAnOutage(t *testing.T) {
 // mpirun waits for all ranks, so the link comes back once the ranks on each side have named the other.
 func TestAVanishedHostIsNamedOnMPI(t *testing.T) {
 	t.Parallel()
-	p := autoOverMPI.withEnv("C10D_HOST_TIMEOUT=2s")
+	// Rank 2 reports in a file, since mpirun may end the job before that rank's output has crossed its link.
+	passed := cmp.Or(os.Getenv("GOC10D_TEST_PASSED"), t.TempDir()+"/passed")
+	p := autoOverMPI.withEnv("C10D_HOST_TIMEOUT=2s").withEnv("GOC10D_TEST_PASSED=" + passed)
 	if !isRank() {
-		superviseJob(t, p.launch(t, 3, rankArgv(t)), 3, nil)
+		superviseJob(t, p.launch(t, 3, rankArgv(t)), 2, nil)
+		assert.FileExists(t, passed)
 		return
 	}
 	g, err := p.join(t.Context())
@@ -299,15 +303,17 @@ func TestAVanishedHostIsNamedOnMPI(t *testing.T) {
 	if g.Rank() < 2 {
 		letVanish(t, g, 2)
 		assertVanished(t, g.Barrier(t.Context()), "192.0.2.2", 2)
-	} else {
-		for rank := range 2 {
-			_, err = g.Recv(t.Context(), tensor.Of([]int{0}), rank, 0)
-			require.NoError(t, err)
-		}
-		setLink(t, "down")
-		assertVanished(t, g.Close(), "192.0.2.1", 0, 1)
-		time.Sleep(2 * time.Second)
-		setLink(t, "up")
+		reportPass(t)
+		return
 	}
-	reportPass(t)
+	for rank := range 2 {
+		_, err = g.Recv(t.Context(), tensor.Of([]int{0}), rank, 0)
+		require.NoError(t, err)
+	}
+	setLink(t, "down")
+	if assertVanished(t, g.Close(), "192.0.2.1", 0, 1); !t.Failed() {
+		require.NoError(t, os.WriteFile(passed, nil, 0o600))
+	}
+	time.Sleep(2 * time.Second)
+	setLink(t, "up")
 }
