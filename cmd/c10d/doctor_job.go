@@ -83,6 +83,9 @@ func connect(ctx context.Context, plan rendezvous.Plan) (*rendezvous.Conn, error
 	if plan.HasAddress() {
 		return plan.Connect(ctx)
 	}
+	if !plan.UnderMPI() {
+		return nil, plan.NoAddress()
+	}
 	g, err := c10d.Init(ctx, c10d.Config{Backend: "mpi", Timeout: plan.Timeout})
 	if err != nil {
 		return nil, err
