@@ -157,8 +157,11 @@ func (j *job) run(seed uint64) {
 		assert.Equal(j, j.members[0].last().Step, p.last().Step)
 	}
 	for _, p := range j.spares {
-		require.Zero(j, p.Result().Code)
-		assert.Contains(j, []string{finished, unneeded}, p.last().Kind) // it may have replaced the last to be killed
+		if p.Result().Code == 0 { // it has replaced the last to be killed
+			j.succeeds(p)
+		} else {
+			assert.Equal(j, unneeded, p.last().Kind)
+		}
 	}
 }
 

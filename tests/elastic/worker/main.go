@@ -222,14 +222,13 @@ func main() {
 
 	before := idleResources()
 	err := m.join()
-	kind := "finished"
-	if errors.Is(err, elastic.ErrFinished) {
-		kind, err = "unneeded", nil
+	if errors.Is(err, elastic.ErrFinished) && before.awaitAgain() == nil {
+		report("unneeded", map[string]any{})
 	} else if err == nil {
 		err = m.check()
 	}
 	if err := errors.Join(err, before.awaitAgain()); err != nil {
 		log.Fatal(err)
 	}
-	report(kind, map[string]any{"Step": m.Step})
+	report("finished", map[string]any{"Step": m.Step})
 }
