@@ -17,6 +17,8 @@ func (r *Round) blame(caller context.Context, o outcome, own error) error {
 	switch {
 	case o.Kind <= formed || o.Kind > failed, own != nil && (!fault.IsEffect(own) || o.Origin == r.cfg.Rank):
 		return own
+	case own != nil && o.Kind == lost && o.Peer == r.cfg.Rank: // a peer saw this rank give up, before it could say why
+		return own
 	case o.Kind == mismatch || o.Kind == lost:
 		return fault.Blame(o.Peer, fault.Newf(kindErrors[o.Kind], "%s", o.Message))
 	case o.Kind != deadline && o.Kind != canceled:
