@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/gomlx/compute"
-	"github.com/gomlx/compute/gobackend"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/dataset"
 	"github.com/gomlx/gomlx/ml/train"
@@ -37,7 +36,7 @@ func (e edited) Iter() iter.Seq2[train.Batch, error] {
 }
 
 func newBackend(t testing.TB) compute.Backend {
-	backend, err := gobackend.New("")
+	backend, err := fixture.NewBackend()
 	require.NoError(t, err)
 	return backend
 }

@@ -4,6 +4,7 @@ go 1.27
 
 require (
 	github.com/gomlx/compute v0.1.44
+	github.com/gomlx/go-xla v0.4.44
 	github.com/gomlx/gomlx v0.28.51
 	github.com/goc10d/goc10d v0.0.0
 	github.com/goc10d/goc10d/c10d/ddp/gomlxddp v0.0.0
@@ -18,6 +19,7 @@ require (
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
 	golang.org/x/exp v0.0.0-20260908205506-85c1c2202aba // indirect
 	golang.org/x/sys v0.50.0 // indirect
+	google.golang.org/protobuf v1.36.11 // indirect
 	k8s.io/klog/v2 v2.140.0 // indirect
 )
 
