@@ -109,10 +109,10 @@ func TestAutoLeavesCUDAAloneInAHostJob(t *testing.T) {
 	var before int64
 	if !isChild() {
 		gpus()
-		before = panel.inits.Load()
+		before = panel.Inits.Load()
 	}
 	inProcesses(t, c10d.Config{Backend: "auto", Size: 2}, func(t testing.TB, g *c10d.Group) { sumRanks(t, g, tensor.CPU) })
 	if !isChild() {
-		assert.Equal(t, before, panel.inits.Load(), "calls of cuInit")
+		assert.Equal(t, before, panel.Inits.Load(), "calls of cuInit")
 	}
 }

@@ -46,13 +46,13 @@ func TestCopiesBetweenGPUsTakeTheDirectWay(t *testing.T) {
 	needDoubles(t)
 	for to, want := range map[int][2]int64{3: {1, 0}, 4: {0, 1}} { // the doubles' GPUs are peers in fours
 		src, dst := on(t, tensor.CUDA(0), 7, 8), on(t, tensor.CUDA(to), 0, 0)
-		direct, throughHost := panel.peerCopies.Load(), panel.copiesThroughHost.Load()
+		direct, throughHost := panel.PeerCopies.Load(), panel.CopiesThroughHost.Load()
 		if want[0] == 1 {
 			inject(t, "cuMemcpyPeerAsync", tensor.CUDA(0), cudaIllegalAddress)
 			assert.ErrorContains(t, tensor.Copy(dst, src), "cuMemcpyPeerAsync")
 		}
 		require.NoError(t, tensor.Copy(dst, src))
-		assert.Equal(t, want, [2]int64{panel.peerCopies.Load() - direct, panel.copiesThroughHost.Load() - throughHost})
+		assert.Equal(t, want, [2]int64{panel.PeerCopies.Load() - direct, panel.CopiesThroughHost.Load() - throughHost})
 		assert.Equal(t, []int{7, 8}, read[int](t, dst))
 	}
 }

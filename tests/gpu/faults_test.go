@@ -102,7 +102,7 @@ func TestNCCLCommBlockingDefeatsNoDeadline(t *testing.T) {
 // awaitFault returns once a call has taken the injected fault.
 func awaitFault(t testing.TB) {
 	t.Helper()
-	require.Eventually(t, func() bool { return panel.fault.Load() == 0 }, proctest.Timeout, time.Millisecond)
+	require.Eventually(t, func() bool { return panel.Fault.Load() == 0 }, proctest.Timeout, time.Millisecond)
 }
 
 func TestAStalledKernelIsInterrupted(t *testing.T) {
@@ -166,8 +166,8 @@ func TestCloseDoesNotWaitForNCCLForever(t *testing.T) {
 	onDoubles(t, ncclPair, func(t testing.TB, g *c10d.Group) {
 		sumRanks(t, g, gpuOf(g.Rank()))
 		if g.Rank() == 1 {
-			panel.gateClosed.Store(1)
-			defer panel.gateClosed.Store(0)
+			panel.GateClosed.Store(1)
+			defer panel.GateClosed.Store(0)
 			require.NoError(t, g.Close())
 		}
 	})
@@ -197,10 +197,10 @@ func TestGroupsGiveBackWhatTheyTook(t *testing.T) {
 		})
 	}
 	t.Run("filling the pool of streams", job)
-	allocations, handles := panel.allocations.Load(), panel.handles.Load()
+	allocations, handles := panel.Allocations.Load(), panel.Handles.Load()
 	t.Run("again", job)
-	assert.Equal(t, allocations, panel.allocations.Load(), "allocations")
-	assert.Equal(t, handles, panel.handles.Load(), "streams and events")
+	assert.Equal(t, allocations, panel.Allocations.Load(), "allocations")
+	assert.Equal(t, handles, panel.Handles.Load(), "streams and events")
 }
 
 func TestWhatIsMissingIsNamed(t *testing.T) {
@@ -209,7 +209,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 	hiding := func(library string) string {
 		dir := t.TempDir()
 		require.NoError(t, os.WriteFile(filepath.Join(dir, library), nil, 0o600))
-		return "LD_LIBRARY_PATH=" + dir + ":" + doubles
+		return "LD_LIBRARY_PATH=" + dir + ":" + os.Getenv("GPU_DOUBLES")
 	}
 	for reason, env := range map[string]string{
 		"libcuda.so.1":         hiding("libcuda.so.1"),

@@ -30,8 +30,8 @@ var floatTypes = []tensor.DType{tensor.Float16, tensor.BFloat16, tensor.Float32,
 func onKernels(t *testing.T, fn func()) {
 	t.Helper()
 	if panel != nil {
-		before := panel.kernels.Load()
-		defer func() { assert.Greater(t, panel.kernels.Load(), before, "kernels") }()
+		before := panel.Kernels.Load()
+		defer func() { assert.Greater(t, panel.Kernels.Load(), before, "kernels") }()
 	}
 	inProcess(t, withKernels, fn)
 }
@@ -186,8 +186,8 @@ func TestLongCallsTakeFewStepsOnGPUs(t *testing.T) {
 	}{"all on GPUs": {gpuOf(1), 8}, "one on the host": {tensor.CPU, 40}} {
 		t.Run(name, func(t *testing.T) {
 			if panel != nil {
-				before := panel.kernels.Load()
-				defer func() { assert.Equal(t, c.kernels, panel.kernels.Load()-before, "kernels") }()
+				before := panel.Kernels.Load()
+				defer func() { assert.Equal(t, c.kernels, panel.Kernels.Load()-before, "kernels") }()
 			}
 			c10dtest.RunConfig(t, c10d.Config{Backend: "threaded", Size: 2}, func(t testing.TB, g *c10d.Group) {
 				values, want := make([]int32, 2*part), make([]int32, 2*part)
@@ -268,7 +268,7 @@ func TestKernelsAreOnWhereTheyCanRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var before int64
 			if !isChild() {
-				before = panel.kernels.Load()
+				before = panel.Kernels.Load()
 			}
 			t.Setenv("GPU_DOUBLES_REFUSE_PTX", c.refusePTX)
 			inProcess(t, "C10D_CUDA_KERNELS="+c.value, func() {
@@ -285,7 +285,7 @@ func TestKernelsAreOnWhereTheyCanRun(t *testing.T) {
 				assert.Equal(t, []float32{1.5}, read[float32](t, x))
 			})
 			if !isChild() {
-				assert.Equal(t, c.kernels, panel.kernels.Load()-before)
+				assert.Equal(t, c.kernels, panel.Kernels.Load()-before)
 			}
 		})
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/testing/gpudoubles"
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -27,10 +28,12 @@ const childVariable = "GPU_TEST_CHILD"
 func isChild() bool { return os.Getenv(childVariable) != "" }
 
 func TestMain(m *testing.M) {
-	if doubles == "" || isChild() {
-		os.Exit(m.Run())
-	}
-	os.Exit(withPanel(m.Run))
+	os.Exit(gpudoubles.Run(func() int {
+		if !isChild() {
+			panel = gpudoubles.Shared
+		}
+		return m.Run()
+	}))
 }
 
 var gpus = sync.OnceValue(func() []tensor.DeviceInfo {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/testing/gpudoubles"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -111,7 +112,7 @@ func TestSeveralTensorsPerRank(t *testing.T) {
 }
 
 func TestCallsLongerThanOneLaunch(t *testing.T) {
-	if doubles != "" && os.Getenv("GPU_TEST_HUGE") == "" {
+	if gpudoubles.InUse() && os.Getenv("GPU_TEST_HUGE") == "" {
 		t.Skip("takes 10 GiB of memory on the doubles: set GPU_TEST_HUGE=1")
 	}
 	const part = 1<<29/8 + 3

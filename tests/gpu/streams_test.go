@@ -219,9 +219,9 @@ func TestRebuiltBucketsLeaveNoEvent(t *testing.T) {
 			require.NoError(t, errors.Join(d.Ready(0), d.Ready(1), d.Sync(t.Context()), d.Close()))
 		}
 		job()
-		handles := panel.handles.Load()
+		handles := panel.Handles.Load()
 		job()
-		assert.Equal(t, handles, panel.handles.Load())
+		assert.Equal(t, handles, panel.Handles.Load())
 	})
 }
 

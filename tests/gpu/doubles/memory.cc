@@ -113,6 +113,8 @@ CUresult copy_rows(CUdeviceptr dst, size_t dst_pitch, CUdeviceptr src, size_t sr
     bool direct = has_peer_access(to.context(), from.context()) ||
                   has_peer_access(from.context(), to.context());
     (direct ? panel().peer_copies : panel().copies_through_host)++;
+  } else if (to.device() != from.device()) {
+    (to.device() == kHost ? panel().bytes_to_host : panel().bytes_to_device) += bytes * rows;
   }
   enqueue(stream, [=] {
     std::byte* out = to.content();

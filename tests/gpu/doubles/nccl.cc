@@ -168,6 +168,7 @@ ncclResult_t admit(const char* call, Task& task, ncclComm_t comm, cudaStream_t s
 }
 
 ncclResult_t submit(const char* call, Task task, ncclComm_t comm, cudaStream_t stream) {
+  panel().calls[task.kind]++;
   ncclGroupStart();
   ncclResult_t result = admit(call, task, comm, stream);
   if (result != ncclSuccess) group.error = result;

@@ -1,5 +1,5 @@
 // The doubles' counters and their injected fault. They live in the file that GPU_DOUBLES_PANEL
-// names, where a test reads and writes them: panel_test.go has the same layout.
+// names, where a test reads and writes them: internal/testing/gpudoubles has the same layout.
 #pragma once
 
 #include <atomic>
@@ -20,6 +20,8 @@ struct Panel {
   // What has happened.
   Count inits, launches, violations;                // launches are NCCL's
   Count kernels, peer_copies, copies_through_host;  // the last two are between GPUs
+  Count bytes_to_host, bytes_to_device;             // in copies between the host and a GPU
+  Count calls[7];                                   // of NCCL, by Task::Kind
 
   Count gate_closed;  // holds up ncclCommDestroy
 
