@@ -218,3 +218,24 @@ func TestBadUnitsAreNamed(t *testing.T) {
 		}
 	})
 }
+
+func TestAValueThatMovesKeepsItsState(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		ctx, old, grad := t.Context(), []float64{0, 0}, []float64{1, 2}
+		params := []ddp.Param{{Name: "w", Value: tensor.Of(old), Grad: tensor.Of(grad)}, {Name: "tied", Value: tensor.Of(old), Grad: tensor.Of(grad)}}
+		m, err := fsdp.Wrap(ctx, g, ddp.Module{Params: params}, optim.SGD{LR: 1, Momentum: 0.5}, fsdp.Config{})
+		require.NoError(t, err)
+		defer m.Close()
+		require.NoError(t, m.Step(ctx))
+
+		moved := []float64{10, 20}
+		require.NoError(t, m.SetValue("w", tensor.Of(moved)))
+		require.NoError(t, m.SetGrad("w", tensor.Of([]float64{0, 0})))
+		require.NoError(t, m.Step(ctx))
+		assert.Equal(t, vectors{{-1, -2}, {9.5, 19}}, vectors{old, moved})
+		assert.Equal(t, moved, shardtest.Floats(t, m.State()["tied"].Tensor))
+
+		assert.ErrorContains(t, m.SetValue("w", tensor.Of([]float64{0})), "the new value is float64[1] on cpu, but the old one was float64[2]")
+		assert.ErrorIs(t, threeUnits(t, g).Model.SetValue("0", tensor.Of(moved)), c10d.ErrInvalid)
+	})
+}

@@ -138,3 +138,29 @@ func (m *Model) SetGrad(name string, grad tensor.Tensor) error {
 	p.grad = u.grads[p.index].own()
 	return m.optimizer.SetGrad(p.name, p.grad)
 }
+
+// SetValue says that a parameter's whole value now lies in value, for frameworks that move their weights. It is
+// for a model from [Wrap], and involves no other rank. Call [Model.State] again afterwards.
+func (m *Model) SetValue(name string, value tensor.Tensor) error {
+	p, err := m.find(name)
+	if err != nil {
+		return err
+	} else if m.lender != nil {
+		return invalid("a model from New owns its values: write to those of State")
+	}
+	values := m.units[0].values[0]
+	if err := module.CheckMoved(value, values[p.index].Tensor); err != nil {
+		return invalid("parameter %q: %w", name, err)
+	}
+	if value.Aliases(values[p.index].Tensor) && raw.Tensor(values[p.index].Tensor).Check() == nil {
+		return nil
+	}
+	for i, given := range m.wrapped.Params {
+		if m.byName[given.Name] == p {
+			m.wrapped.Params[i].Value = value
+		}
+	}
+	values[p.index] = cut(p.shards, value)
+	p.value = values[p.index].own()
+	return m.optimizer.SetValue(p.name, p.value)
+}

@@ -191,6 +191,20 @@ func (o *Optimizer) SetGrad(name string, grad tensor.Tensor) error {
 	return nil
 }
 
+// SetValue says that a parameter now lies in value, for frameworks that move their weights. Its state stays as it is.
+func (o *Optimizer) SetValue(name string, value tensor.Tensor) error {
+	p, err := o.find(name)
+	if err != nil {
+		return err
+	}
+	if err := module.CheckMoved(value, p.value); err != nil {
+		return invalid("parameter %q: %w", name, err)
+	}
+	p.value = value
+	o.describeDivisions()
+	return nil
+}
+
 // Skip says that a parameter has no gradient in the next step, which then leaves it and its state alone, as
 // PyTorch does. A gradient of zeros would still decay it. One that is tied across stages, or
 // has a Placement, is skipped only if all the ranks concerned say so.

@@ -40,7 +40,7 @@ func (o *Optimizer) describeDivisions() {
 	for i := range o.divisions {
 		d := &o.divisions[i]
 		shards := module.Intersection(d.group, o.cfg.Shards)
-		d.addsToNorm = shards[0] == d.group.Rank()
+		d.addsToNorm, d.samples = shards[0] == d.group.Rank(), nil
 		for _, p := range o.params {
 			if len(shards) == 1 && module.GroupOf(p.placement) == nil {
 				d.samples = append(d.samples, module.SampleOf(p.name, p.value))

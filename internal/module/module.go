@@ -185,3 +185,14 @@ func (m Module) Owners() ([]int, error) {
 	}
 	return owners, nil
 }
+
+// CheckMoved makes sure that value can take the place of old, whose memory may be gone.
+func CheckMoved(value, old tensor.Tensor) error {
+	if err := raw.Tensor(value).Check(); err != nil {
+		return fmt.Errorf("its new value: %w", err)
+	}
+	if value.DType() != old.DType() || value.Device() != old.Device() || !slices.Equal(value.Shape(), old.Shape()) {
+		return fmt.Errorf("the new value is %v, but the old one was %v", value, old)
+	}
+	return nil
+}
