@@ -8,12 +8,10 @@ import (
 
 	"github.com/gomlx/compute/dtypes"
 	"github.com/gomlx/compute/shapes"
-	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/model"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/elastic"
-	"github.com/goc10d/goc10d/tensor"
 )
 
 // A header is all of a variable but its value.
@@ -22,6 +20,7 @@ type header struct {
 	DType      dtypes.DType
 	Dimensions []int
 	Trainable  bool
+	OnDevice   bool
 }
 
 func (h header) shape() shapes.Shape { return shapes.Make(h.DType, h.Dimensions...) }
@@ -42,7 +41,7 @@ func (r *run) shareStore() error {
 	}
 	variables := replicated(r.store)
 	for _, v := range variables {
-		mine.Variables = append(mine.Variables, header{v.Path(), v.DType(), v.Shape().Dimensions, v.Trainable})
+		mine.Variables = append(mine.Variables, header{v.Path(), v.DType(), v.Shape().Dimensions, v.Trainable, r.device.holds(v.MustValue())})
 	}
 	all, err := c10d.AllGatherValues(r.ctx, r.group, mine)
 	if err != nil {
@@ -54,16 +53,9 @@ func (r *run) shareStore() error {
 	}
 
 	headers := all[root].Variables
-	values := make([]*tensors.Tensor, len(headers))
-	for i, h := range headers {
-		if r.group.Rank() == root {
-			values[i] = variables[i].MustValue()
-		} else {
-			values[i] = tensors.FromShape(h.shape())
-		}
-	}
 	// No variable changes until all have arrived, or a root that died halfway would ruin every copy.
-	if err := r.broadcast(values, root); err != nil {
+	values, err := r.broadcast(headers, valuesOf(variables), root)
+	if err != nil {
 		return err
 	}
 	for i, h := range headers {
@@ -113,6 +105,7 @@ func chooseRoot(all []replica) (root int, _ error) {
 func (r *run) settings() map[string]string {
 	settings := map[string]string{
 		"Config.ClipNorm":                 fmt.Sprint(r.ddp.cfg.ClipNorm),
+		"whether Config.Hook is set":      fmt.Sprint(r.ddp.cfg.Hook != nil),
 		"the number of accumulated steps": fmt.Sprint(r.stepsPerUpdate),
 	}
 	for path, value := range r.store.IterParams() {
@@ -176,14 +169,12 @@ func compare(first, other map[string]string, rank int) error {
 
 // broadcastVariables gives all ranks rank 0's values of variables that all have. If it fails, none has changed.
 func (r *run) broadcastVariables(variables []*model.Variable) error {
-	isRoot := r.group.Rank() == 0
-	values := make([]*tensors.Tensor, len(variables))
+	headers := make([]header, len(variables))
 	for i, v := range variables {
-		if values[i] = v.MustValue(); !isRoot {
-			values[i] = tensors.FromShape(v.Shape())
-		}
+		headers[i] = header{DType: v.DType(), Dimensions: v.Shape().Dimensions, OnDevice: true} // The graph will put it there.
 	}
-	if err := r.broadcast(values, 0); err != nil || isRoot {
+	values, err := r.broadcast(headers, valuesOf(variables), 0)
+	if err != nil || r.group.Rank() == 0 {
 		return err
 	}
 	for i, v := range variables {
@@ -192,24 +183,4 @@ func (r *run) broadcastVariables(variables []*model.Variable) error {
 		}
 	}
 	return nil
-}
-
-// broadcast sends bytes, so that it also serves the types that only GoMLX knows.
-func (r *run) broadcast(values []*tensors.Tensor, root int) error {
-	if len(values) == 0 {
-		return nil
-	}
-	access := mutableBytesOf
-	if r.group.Rank() == root {
-		access = bytesOf
-	}
-	views := make([]tensor.Tensor, len(values))
-	for i, value := range values {
-		data, err := access(value)
-		if err != nil {
-			return err
-		}
-		views[i] = tensor.Of(data)
-	}
-	return r.group.BroadcastCoalesced(r.ctx, views, root, bufferBytes)
 }

@@ -3,6 +3,7 @@ package gomlxddp
 import (
 	"slices"
 
+	"github.com/gomlx/gomlx/core/graph"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/model"
 )
@@ -14,31 +15,43 @@ type buffers struct {
 	saved     map[*model.Variable]*tensors.Tensor
 }
 
-func (b *buffers) add(variables []*model.Variable) error {
+func (b *buffers) add(d *device, variables []*model.Variable) error {
 	b.variables = append(b.variables, variables...)
 	slices.SortFunc(b.variables, byPath)
 	b.variables = slices.Compact(b.variables)
-	return b.save()
+	return b.save(d)
 }
 
-// save copies the values that have not been saved since the last update.
-func (b *buffers) save() error {
+// save copies the values that have not been saved since the last update, on the device.
+func (b *buffers) save(d *device) error {
+	unsaved := slices.DeleteFunc(slices.Clone(b.variables), func(v *model.Variable) bool { return b.saved[v] != nil })
+	if len(unsaved) == 0 {
+		return nil
+	}
+	copies, err := d.call("copy", func(_ *graph.Graph, values []*graph.Node) (copies []*graph.Node) {
+		for _, value := range values {
+			copies = append(copies, graph.Identity(value))
+		}
+		return copies
+	}, valuesOf(unsaved))
+	if err != nil {
+		return err
+	}
 	if b.saved == nil {
 		b.saved = map[*model.Variable]*tensors.Tensor{}
 	}
-	for _, v := range b.variables {
-		if b.saved[v] == nil {
-			value, err := v.MustValue().LocalClone()
-			if err != nil {
-				return err
-			}
-			b.saved[v] = value
-		}
+	for i, v := range unsaved {
+		b.saved[v] = copies[i]
 	}
 	return nil
 }
 
-func (b *buffers) commit() { clear(b.saved) }
+func (b *buffers) commit() {
+	for _, value := range b.saved {
+		release(value)
+	}
+	clear(b.saved)
+}
 
 func (b *buffers) restore() error {
 	for v, value := range b.saved {

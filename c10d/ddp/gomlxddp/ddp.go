@@ -13,6 +13,7 @@ import (
 	"github.com/gomlx/gomlx/support/exceptions"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/elastic"
 )
 
@@ -20,6 +21,9 @@ import (
 type Config struct {
 	// ClipNorm scales the averaged gradients down if their joint L2 norm exceeds it. Zero never does.
 	ClipNorm float64
+	// Hook reduces the gradients in place of the plain average, as [ddp.CompressBFloat16] does. A bucket has all
+	// gradients of one dtype, on the backend's device, in the order of their variables' paths.
+	Hook ddp.Hook
 }
 
 // A DDP is a GoMLX optimiser that applies the average of all ranks' gradients. It serves one trainer,
@@ -31,6 +35,7 @@ type DDP struct {
 	run   *run           // nil before the first NewLoop
 
 	hasTrained bool // whether this process has applied an update
+	stats      ddp.Stats
 }
 
 // Wrap returns the optimiser to pass to [train.NewTrainer] in place of opt, which must implement
@@ -92,6 +97,9 @@ func (d *DDP) State() *elastic.State {
 	}
 	return d.state
 }
+
+// Stats describes the averaging of the last update on this rank.
+func (d *DDP) Stats() ddp.Stats { return d.stats }
 
 // UpdateGraph implements [optimizer.Interface], for the trainer to call.
 func (d *DDP) UpdateGraph(scope *model.Scope, _ *graph.Graph, loss *graph.Node) {

@@ -21,6 +21,7 @@ type run struct {
 	store   *model.Store
 	loop    *train.Loop
 	gate    *gate
+	device  *device
 
 	stepsPerUpdate int
 	steps          int    // those finished, including the ones before a resume
@@ -38,7 +39,7 @@ type run struct {
 func newRun(ctx context.Context, d *DDP, g *c10d.Group, trainer *train.Trainer) *run {
 	return &run{
 		ctx: ctx, ddp: d, group: g, trainer: trainer, store: trainer.Store(), gate: newGate(trainer.Store()),
-		stepsPerUpdate: max(1, trainer.NumAccumulatingSteps()), shared: map[string]bool{}, outputs: outputs{},
+		stepsPerUpdate: max(1, trainer.NumAccumulatingSteps()), shared: map[string]bool{}, outputs: outputs{}, device: newDevice(trainer),
 	}
 }
 
@@ -79,6 +80,7 @@ func (r *run) close() error {
 		u.exec.Finalize()
 	}
 	r.dropRescaler()
+	r.device.close()
 	return r.buffers.restore()
 }
 

@@ -27,7 +27,7 @@ func (r *run) beginStep(batch train.Batch, weight float64, checksum uint32) erro
 	for _, t := range slices.Concat(batch.Inputs, batch.Labels) {
 		r.current.shapes = append(r.current.shapes, t.Shape())
 	}
-	if err := r.buffers.save(); err != nil {
+	if err := r.buffers.save(r.device); err != nil {
 		return err
 	}
 	if err := r.setWeight(weight); err != nil {
@@ -54,11 +54,15 @@ func (r *run) adopt(exec *model.Exec) {
 // prepare builds the graph early. That creates the model's variables, which can then be made equal
 // before any gradient is computed from them.
 func (r *run) prepare(exec *model.Exec) error {
+	if err := r.device.follow(exec); err != nil {
+		return err
+	}
 	g, err := exec.Compile(r.current.shapes...)
 	if err != nil {
 		return err
 	}
-	if err := r.store.InitializeVariables(r.trainer.Backend(), nil); err != nil {
+	onDevice := func(initializer *model.Exec) error { r.device.assign(initializer); return nil }
+	if err := r.store.InitializeVariables(r.trainer.Backend(), onDevice); err != nil {
 		return err
 	}
 	seed, err := r.seedVariable(g)
@@ -78,7 +82,7 @@ func (r *run) prepare(exec *model.Exec) error {
 		return err
 	}
 	r.dropRescaler()
-	if err := r.buffers.add(changed); err != nil {
+	if err := r.buffers.add(r.device, changed); err != nil {
 		return err
 	}
 	return r.reseed(r.group.Rank())

@@ -12,7 +12,7 @@ import (
 	"github.com/gomlx/gomlx/ml/model"
 	"github.com/gomlx/gomlx/ml/train"
 
-	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -24,7 +24,7 @@ const updateIndexName = "/update"
 type update struct {
 	backward  *graph.Graph
 	params    []*model.Variable // sorted by path, as the order of a store depends on how it was loaded
-	grads     map[*model.Variable]*model.Variable
+	flats     []*model.Variable // the outputs that hold their gradients, as flatten lays them out
 	lossDType dtypes.DType
 	perStep   map[string]train.ModelGraphFn // by scope
 	exec      *model.Exec
@@ -36,17 +36,16 @@ func (r *run) deferUpdate(scope *model.Scope, grads []*graph.Node, lossDType dty
 		panic(invalid("the model uses no trainable variable"))
 	}
 	g := grads[0].Graph()
-	u := &update{
-		backward: g, lossDType: lossDType,
-		grads: map[*model.Variable]*model.Variable{}, perStep: map[string]train.ModelGraphFn{},
+	u := &update{backward: g, lossDType: lossDType, perStep: map[string]train.ModelGraphFn{}}
+	params := trainable(scope, g)
+	u.params = slices.SortedFunc(slices.Values(params), byPath)
+	// The weights add up to 1, and the average divides by the number of ranks.
+	weight := graph.MulScalar(r.store.GetVariable(weightPath).NodeValue(g), r.group.Size())
+	for _, flat := range flatten(reorder(grads, params, u.params)) {
+		// The graphs for all shapes of a batch share an output.
+		name := fmt.Sprintf("/gradients/%v_%d", flat.DType(), flat.Shape().Size())
+		u.flats = append(u.flats, r.outputs.set(r.store, name, scale(flat, weight)))
 	}
-	u.params = trainable(scope, g)
-	weight := r.store.GetVariable(weightPath).NodeValue(g)
-	for i, v := range u.params {
-		weighted := graph.Mul(grads[i], graph.ConvertDType(weight, grads[i].DType()))
-		u.grads[v] = r.outputs.set(r.store, "/gradients"+v.Path(), weighted)
-	}
-	slices.SortFunc(u.params, byPath)
 	r.outputs.set(r.store, updateIndexName, graph.Const(g, int32(len(r.updates))))
 
 	// These functions belong after the update, so the trainer must not find them.
@@ -58,9 +57,9 @@ func (r *run) deferUpdate(scope *model.Scope, grads []*graph.Node, lossDType dty
 	for path := range u.perStep {
 		r.store.Scope(path).SetGraphParam(g, train.TrainerPerStepUpdateGraphFnParamKey, nil)
 	}
-	u.exec = model.MustNewExec(r.trainer.Backend(), r.store, func(scope *model.Scope, g *graph.Graph) {
+	u.exec = r.device.assign(model.MustNewExec(r.trainer.Backend(), r.store, func(scope *model.Scope, g *graph.Graph) {
 		u.build(r.ddp, scope, g)
-	})
+	}))
 	r.updates = append(r.updates, u)
 }
 
@@ -74,25 +73,45 @@ func trainable(scope *model.Scope, g *graph.Graph) (params []*model.Variable) {
 	return params
 }
 
+// reorder takes nodes that belong to the variables in from, and returns them in the order of to.
+func reorder(nodes []*graph.Node, from, to []*model.Variable) []*graph.Node {
+	byVariable := make(map[*model.Variable]*graph.Node, len(from))
+	for i, v := range from {
+		byVariable[v] = nodes[i]
+	}
+	ordered := make([]*graph.Node, len(to))
+	for i, v := range to {
+		ordered[i] = byVariable[v]
+	}
+	return ordered
+}
+
+// scale multiplies x by a scalar, without rounding that to 16 bits.
+func scale(x, factor *graph.Node) *graph.Node {
+	dtype := x.DType()
+	if dtype == dtypes.Float16 || dtype == dtypes.BFloat16 {
+		dtype = dtypes.Float32
+	}
+	return graph.ConvertDType(graph.Mul(graph.ConvertDType(x, dtype), graph.ConvertDType(factor, dtype)), x.DType())
+}
+
 func (u *update) build(d *DDP, scope *model.Scope, g *graph.Graph) {
 	scope.Store().SetTraining(g, true)
-	var all []*graph.Node
 	for _, v := range u.params {
 		v.NodeValue(g) // An optimiser updates only what its graph has read.
-		all = append(all, u.grads[v].NodeValue(g))
 	}
-	var factor *graph.Node
+	var flats []*graph.Node
+	for _, v := range u.flats {
+		flats = append(flats, v.NodeValue(g))
+	}
+	grads := unflatten(g, flats, shapesOf(u.params))
 	if d.cfg.ClipNorm > 0 {
-		factor = clipFactor(all, d.cfg.ClipNorm)
-	}
-	var grads []*graph.Node
-	for _, v := range trainable(scope, g) {
-		grad := u.grads[v].NodeValue(g)
-		if factor != nil {
-			grad = graph.Mul(grad, graph.ConvertDType(factor, grad.DType()))
+		factor := clipFactor(flats, d.cfg.ClipNorm)
+		for i := range grads {
+			grads[i] = scale(grads[i], factor)
 		}
-		grads = append(grads, grad)
 	}
+	grads = reorder(grads, u.params, trainable(scope, g))
 	d.inner.(train.OptimizeWithGradients).UpdateGraphWithGradients(scope, grads, u.lossDType)
 	for _, path := range slices.Sorted(maps.Keys(u.perStep)) {
 		u.callPerStep(scope.Store().Scope(path), g)
@@ -149,19 +168,18 @@ func (r *run) averageAndUpdate() error {
 		return invalid("step %d left no gradients to average: pass the DDP to train.NewTrainer as its optimiser", r.steps)
 	}
 	u := r.updates[tensors.ToScalar[int32](index.MustValue())]
-	grads := make([]tensor.Tensor, len(u.params))
-	for i, v := range u.params {
+	for _, v := range u.params {
 		if !r.shared[v.Path()] {
 			return invalid("the variable %q exists for only some shapes of a batch, so the ranks cannot agree on it: "+
 				"create it before NewLoop", v.Path())
 		}
-		var err error
-		if grads[i], err = mutableView(u.grads[v].MustValue()); err != nil {
-			return fmt.Errorf("the gradient of %q: %w", v.Path(), err)
-		}
 	}
-	// The weights have already divided.
-	if err := r.group.AllReduceCoalesced(r.ctx, grads, c10d.Sum, bufferBytes); err != nil {
+	var stats ddp.Stats
+	err := r.device.withViews(valuesOf(u.flats), func(buckets []tensor.Tensor) (err error) {
+		stats, err = ddp.Average(r.ctx, r.group, buckets, r.ddp.cfg.Hook)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	if err := r.broadcastVariables(r.buffers.variables); err != nil {
@@ -176,7 +194,7 @@ func (r *run) averageAndUpdate() error {
 		return err
 	}
 	r.buffers.commit()
-	r.ddp.hasTrained = true
+	r.ddp.hasTrained, r.ddp.stats = true, stats
 	if r.trainer.GlobalStep() != before+1 {
 		return invalid("the optimiser %T must call optimizer.IncrementGlobalStep once, or a run cannot resume", r.ddp.inner)
 	}

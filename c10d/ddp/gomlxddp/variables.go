@@ -34,6 +34,21 @@ func replicated(store *model.Store) (variables []*model.Variable) {
 
 func byPath(a, b *model.Variable) int { return cmp.Compare(a.Path(), b.Path()) }
 
+func valuesOf(variables []*model.Variable) []*tensors.Tensor {
+	values := make([]*tensors.Tensor, len(variables))
+	for i, v := range variables {
+		values[i] = v.MustValue()
+	}
+	return values
+}
+
+// release frees tensors now, as the garbage collector does not see how full a device is.
+func release(values ...*tensors.Tensor) {
+	for _, t := range values {
+		_ = t.FinalizeAll() // That fails only for a backend that has closed, which frees the memory too.
+	}
+}
+
 // prepareStore loads what a checkpoint handler still holds back, and drops what a step left behind.
 func prepareStore(store *model.Store) error {
 	if handler, ok := store.Loader().(interface {
