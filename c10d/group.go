@@ -52,6 +52,14 @@ func (g *Group) Rank() int { return g.rank }
 // Size returns the number of ranks in the group.
 func (g *Group) Size() int { return len(g.worldRanks) }
 
+// LocalRank returns this rank's number among the job's ranks on its host, by which to choose a GPU. Those ranks count
+// from 0 in the order of the group from [Init], however they were started, and a subgroup has that group's number.
+// A container with a network of its own is a host.
+//
+// In an elastic job a process keeps its number from one generation to the next, and a newcomer gets the lowest free one.
+// In a group with PyTorch's ranks it is the launcher's number, such as LOCAL_RANK, or -1 if there is none.
+func (g *Group) LocalRank() int { return g.world.localRank }
+
 // Name returns "world" for the group from [Init], and a path such as "world/rows" for one made from it.
 func (g *Group) Name() string { return g.name }
 

@@ -28,6 +28,16 @@ type hosts struct {
 	lost map[int]string // the reasons, by world rank
 }
 
+// findLocalRank is the first step in connecting the group from Init.
+func (w *world) findLocalRank(ctx context.Context, own store.Store) (err error) {
+	if w.plan.PyTorch != 0 {
+		w.localRank = w.plan.PyTorchLocalRank
+		return nil
+	}
+	w.localRank, err = w.plan.LocalRank(ctx, store.Prefixed(own, "local rank"))
+	return err
+}
+
 // watchHosts is the last step in connecting the group from Init, if that spans hosts.
 func (w *world) watchHosts(ctx context.Context, m Membership, backend adapter) (err error) {
 	library, ok := backend.(*native)

@@ -23,6 +23,14 @@ func TestARowAndAColumnHaveDifferentNames(t *testing.T) {
 	})
 }
 
+func TestASubgroupKeepsTheLocalRank(t *testing.T) {
+	t.Setenv("LOCAL_RANK", "7") // the process's, which says nothing of ranks that are goroutines
+	c10dtest.Run(t, 4, func(t testing.TB, g *c10d.Group) {
+		assert.Equal(t, g.Rank(), g.LocalRank())
+		assert.Equal(t, g.Rank(), must(g.Split(t.Context(), g.Rank()%2, -g.Rank())).LocalRank())
+	})
+}
+
 func TestALateMemberGetsTheOthersOutcome(t *testing.T) {
 	c10dtest.Run(t, 3, func(t testing.TB, g *c10d.Group) {
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)

@@ -28,6 +28,7 @@ type world struct {
 	newBackend func(context.Context, Membership) (adapter, error)
 	tracer     *tracer
 	hosts      hosts
+	localRank  int
 	generation generation.Tag
 	failure    atomic.Pointer[OpError] // the first that broke a group, or kept one from forming
 
@@ -61,6 +62,11 @@ func (w *world) form(ctx context.Context, name string, worldRanks []int, cfg mem
 	var backend adapter
 	round, err := membership.Form(ctx, cfg, func(ctx context.Context, own store.Store) error {
 		m.Store = own
+		if name == worldName {
+			if err := w.findLocalRank(ctx, own); err != nil {
+				return err
+			}
+		}
 		made, err := w.newBackend(ctx, m)
 		if err != nil {
 			return fault.Blame(blamed(err))

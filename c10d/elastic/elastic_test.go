@@ -50,6 +50,30 @@ func TestMembersJoinLeaveAndAreLost(t *testing.T) {
 	j.finish(c)
 }
 
+func TestSurvivorsKeepTheirLocalRanksAndNewcomersTakeFreeOnes(t *testing.T) {
+	j := newJob(t, 1, 4)
+	var members []*member
+	join := func() (localRanks []int64) {
+		members = append(members, j.start())
+		j.awaitSize(members...)
+		for _, m := range members {
+			localRanks = append(localRanks, m.local.Load())
+		}
+		return localRanks
+	}
+	join()
+	join()
+	require.Equal(t, []int64{0, 1, 2}, join())
+
+	members[0].cancel()
+	require.Error(t, <-members[0].outcome)
+	members = members[1:]
+	j.awaitSize(members...)
+	assert.Equal(t, []int64{1, 2, 0}, join())
+	assert.Equal(t, []int64{1, 2, 0, 3}, join())
+	j.finish(members...)
+}
+
 func TestTenTimesTheUsualMembers(t *testing.T) {
 	j := newJob(t, 40, 41)
 	var members []*member

@@ -58,6 +58,7 @@ type member struct {
 	cancel  context.CancelFunc
 	revoke  atomic.Pointer[func()] // its lease
 	size    atomic.Int64           // of the generation in which it last made a step
+	local   atomic.Int64           // its local rank in that generation
 	outcome chan error
 }
 
@@ -106,6 +107,7 @@ func (j *job) count(ctx context.Context, g *elastic.Generation, m *member) error
 			return err
 		}
 		m.sum[0] += m.state.Step + 1
+		m.local.Store(int64(g.LocalRank()))
 		m.size.Store(int64(g.Size()))
 		time.Sleep(time.Millisecond)
 	}

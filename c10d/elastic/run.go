@@ -94,6 +94,8 @@ type member struct {
 	layout     []string
 	stateBytes int
 	pace       pace
+	// localRank is nil until the function has been called. The process keeps it, as it keeps the GPU that it chose by it.
+	localRank *int
 	// server is for the generations in which it falls to this member to serve the group's store.
 	server *tcpstore.Server
 	// copy is the launcher's store, if the launcher of an elastic job cannot read the registry.

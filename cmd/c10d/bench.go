@@ -83,7 +83,7 @@ type benchmark struct {
 
 func (b benchmark) run(ctx context.Context, g *c10d.Group) error {
 	var wrong int64
-	device := b.devices.Of(g.Rank(), g.Backend() != "threaded")
+	device := b.devices.Of(g.LocalRank())
 	for i, size := range b.sizes {
 		result, err := bench.Measure(ctx, g, bench.Case{Op: b.op, DType: b.dtype, Bytes: size, Device: device, Alloc: b.alloc, Misalign: b.misalign})
 		if err != nil {

@@ -17,7 +17,7 @@ func TestEveryOpAndDTypePassesItsCheck(t *testing.T) {
 		for _, op := range ops {
 			for i, dtype := range dtypes {
 				devices := Devices{tensor.CPU, tensor.Virtual(0), tensor.Virtual(1)}
-				r, err := newRun(ctx, g, Case{Op: op, DType: dtype, Device: devices.Of(g.Rank(), false), Alloc: i%2 == 0, Misalign: true}, op.Count(300, 1, g.Size()))
+				r, err := newRun(ctx, g, Case{Op: op, DType: dtype, Device: devices.Of(g.LocalRank()), Alloc: i%2 == 0, Misalign: true}, op.Count(300, 1, g.Size()))
 				if err != nil {
 					return err
 				}
@@ -72,7 +72,6 @@ func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {
 }
 
 func TestRanksShareOutTheDevicesOfAKind(t *testing.T) {
-	t.Setenv("LOCAL_RANK", "3")
 	for name, want := range map[string][2]tensor.Device{
 		"cpu":       {tensor.CPU, tensor.CPU},
 		"virtual":   {tensor.Virtual(1), tensor.Virtual(3)},
@@ -80,7 +79,7 @@ func TestRanksShareOutTheDevicesOfAKind(t *testing.T) {
 	} {
 		devices, err := ParseDevices(name)
 		require.NoError(t, err)
-		assert.Equal(t, want, [2]tensor.Device{devices.Of(17, false), devices.Of(17, true)}, name)
+		assert.Equal(t, want, [2]tensor.Device{devices.Of(17), devices.Of(3)}, name)
 	}
 	_, err := ParseDevices("tpu")
 	assert.ErrorIs(t, err, c10d.ErrInvalid)

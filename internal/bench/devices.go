@@ -3,8 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"os"
-	"strconv"
 	"strings"
 
 	"github.com/goc10d/goc10d/c10d"
@@ -28,13 +26,8 @@ func ParseDevices(name string) (Devices, error) {
 	return devices, err
 }
 
-// Of returns a rank's device, going by its number within its host if the launcher gave one.
-func (ds Devices) Of(rank int, isProcess bool) tensor.Device {
-	if local, err := strconv.ParseUint(os.Getenv("LOCAL_RANK"), 10, 31); err == nil && isProcess {
-		rank = int(local)
-	}
-	return ds[rank%len(ds)]
-}
+// Of returns the device of a local rank. One that is not known, which is negative, takes the first.
+func (ds Devices) Of(localRank int) tensor.Device { return ds[max(localRank, 0)%len(ds)] }
 
 // An operand is a Go slice, and the tensor that the collective gets: the slice, or its copy on a device.
 type operand struct {

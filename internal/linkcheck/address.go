@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
 // A rank is what decides where it listens. The rules are those of csrc/remote/address.cc,
@@ -24,15 +26,7 @@ func describeRank(localAddr string) rank {
 			return i.Flags&(net.FlagRunning|net.FlagLoopback) == net.FlagRunning
 		})
 	}
-	return rank{Host: hostID(), Guess: guess}
-}
-
-// hostID is equal for processes that share a running kernel and a network namespace.
-func hostID() string {
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	network, _ := os.Readlink("/proc/self/ns/net")
-	name, _ := os.Hostname()
-	return cmp.Or(string(boot), name) + network
+	return rank{Host: rendezvous.HostID(), Guess: guess}
 }
 
 func chooseAddress(cfg Config, ranks []rank) (string, error) {

@@ -15,6 +15,8 @@ import (
 type Exclusive struct {
 	store.Store
 	Local net.Addr
+	// LocalRank is the one that the process had in its last generation, if it was in one.
+	LocalRank *int
 }
 
 // LocalAddr tells the backends which of this host's addresses to use.

@@ -9,29 +9,29 @@ import (
 // launcher is a way in which ranks get started, known by the variables it sets.
 type launcher struct {
 	// Where there are several variables, the first that is set counts.
-	rank, size []string
-	localSize  string
+	rank, size           []string
+	localRank, localSize string
 	// addressHint tells how to supply the address that the launcher does not.
 	addressHint string
 }
 
 var (
 	torchrun = &launcher{
-		rank: []string{"RANK"}, size: []string{"WORLD_SIZE"}, localSize: "LOCAL_WORLD_SIZE",
+		rank: []string{"RANK"}, size: []string{"WORLD_SIZE"}, localRank: "LOCAL_RANK", localSize: "LOCAL_WORLD_SIZE",
 	}
 	openMPI = &launcher{
 		rank: []string{"OMPI_COMM_WORLD_RANK"}, size: []string{"OMPI_COMM_WORLD_SIZE"},
-		localSize:   "OMPI_COMM_WORLD_LOCAL_SIZE",
+		localRank: "OMPI_COMM_WORLD_LOCAL_RANK", localSize: "OMPI_COMM_WORLD_LOCAL_SIZE",
 		addressHint: "mpirun -x MASTER_ADDR=HOST -x MASTER_PORT=29500",
 	}
 	// In its port mode MPICH sets PMI_ID and no size, which WORLD_SIZE then gives.
 	mpich = &launcher{
 		rank: []string{"PMI_RANK", "PMI_ID"}, size: []string{"PMI_SIZE", "WORLD_SIZE"},
-		localSize:   "MPI_LOCALNRANKS",
+		localRank: "MPI_LOCALRANKID", localSize: "MPI_LOCALNRANKS",
 		addressHint: "mpiexec -genv MASTER_ADDR HOST -genv MASTER_PORT 29500",
 	}
 	slurm = &launcher{
-		rank: []string{"SLURM_PROCID"}, size: []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"},
+		rank: []string{"SLURM_PROCID"}, size: []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, localRank: "SLURM_LOCALID",
 	}
 	kubernetes = &launcher{
 		rank: []string{"JOB_COMPLETION_INDEX"}, size: []string{"WORLD_SIZE"},

@@ -38,6 +38,8 @@ type Plan struct {
 	Rank, Size  int
 	PyTorch     PyTorch
 	Restarts    Restarts
+	// PyTorchLocalRank takes the place of [Plan.LocalRank] if PyTorch is set.
+	PyTorchLocalRank int
 
 	// At most one of store, path and address is set.
 	store   store.Store
@@ -89,6 +91,9 @@ func Resolve(r Request) (Plan, error) {
 	}
 	if err := p.resolvePyTorch(r.PyTorch, env); err != nil {
 		return Plan{}, err
+	}
+	if p.PyTorch != 0 {
+		p.PyTorchLocalRank = p.launchersLocalRank(env)
 	}
 	if err := p.resolveToken(env); err != nil {
 		return Plan{}, err

@@ -27,6 +27,9 @@ func requireSum(t testing.TB, g *c10d.Group) {
 }
 
 func TestAutoChoosesByHost(t *testing.T) {
+	localRanks := map[string][4]int{ // all 0 where the ranks are apart
+		"shm": {0, 1, 2, 3}, "shm+gloo": {0, 0, 1, 1}, "shm+fabric": {0, 0, 1, 1}, "shm+mpi": {0, 1, 0, 1},
+	}
 	for want, p := range map[string]platform{
 		"shm":        openMPI4.platform("auto"),
 		"gloo":       overGloo("", "auto", allApart),
@@ -38,6 +41,7 @@ func TestAutoChoosesByHost(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			p.run(t, 4, func(t testing.TB, g *c10d.Group) {
 				assert.Equal(t, want, g.Backend())
+				assert.Equal(t, localRanks[want][g.Rank()], g.LocalRank())
 				requireSum(t, g)
 			})
 		})

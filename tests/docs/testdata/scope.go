@@ -61,7 +61,7 @@ var (
 	layers    []interface{ backward() }
 
 	values, in, out, weights, grads, embedding, mean, momentum []float32
-	n, steps, epoch, next, previous, tag, localRank            int
+	n, steps, epoch, next, previous, tag                       int
 	replicaParams, replicaBuffers                              [][]tensor.Tensor
 
 	launchBackward func(stream uintptr)
