@@ -127,9 +127,10 @@ void ControlPlane::deliver(Message message) {
   if (type == Header::kDeath) link(dead);
 }
 
-// The connection may have served only other groups.
+// The connection may have served only other groups. A host that has restarted also resets it in
+// answer to the news of its own loss, and that must not displace the reason for the loss.
 void ControlPlane::disconnect(int peer) {
-  if (outboxes_[peer].linked) record_disconnect(peer, "");
+  if (outboxes_[peer].linked && !outboxes_[peer].ignored) record_disconnect(peer, "");
 }
 
 // A host that was only cut off may come back, with reports that blame the ranks it could not reach.
