@@ -35,12 +35,12 @@ type agent struct {
 	last    generation.Result
 	err     error // why it has ended, if the record does not say
 
-	watches       watches
-	revoke        func()                  // the member's lease
-	cancel        context.CancelCauseFunc // the running generation's context
-	lastCall      <-chan time.Time
-	overdue       <-chan time.Time // set while the next generation is awaited
-	stragglersDue <-chan time.Time // set while only newcomers hold it up
+	watches     watches
+	revoke      func()                  // the member's lease
+	cancel      context.CancelCauseFunc // the running generation's context
+	lastCall    <-chan time.Time
+	overdue     <-chan time.Time // set while the next generation is awaited
+	evictionDue <-chan time.Time // set while only newcomers hold it up
 }
 
 func startAgent(caller context.Context, m *member) *agent {
@@ -90,7 +90,7 @@ func (a *agent) next() (assigned assignment, ok bool) {
 
 // reportPanic ends the job, or a probation, before the panic ends this process, which the others would take for a death.
 func (a *agent) reportPanic() {
-	a.results <- generation.Result{Ending: generation.Fatal, Error: "its function panicked", Received: true, Stepped: a.pace.hasStepped()}
+	a.results <- generation.Result{Ending: generation.Fatal, Error: "its function panicked", Received: true, Stepped: a.watchdog.hasStepped()}
 	select {
 	case <-a.assignments:
 	case <-time.After(timeouts.Leave):
@@ -130,8 +130,8 @@ func (a *agent) run(ctx, caller context.Context) error {
 				p.Bury(process)
 			case v := <-a.watches.tried:
 				a.endTrial(v)
-			case <-a.stragglersDue:
-				for _, m := range r.Stragglers() {
+			case <-a.evictionDue:
+				for _, m := range r.LateNewcomers() {
 					p.Expire(m.Lease)
 				}
 			case err = <-a.watches.failed:
@@ -158,7 +158,7 @@ func (a *agent) follow(caller context.Context) {
 	p, r := a.process, a.record
 	a.hasNewcomer.Store(r.Phase == generation.Active && r.HasRoomForNewcomer())
 	a.staysToSave.Store(p.StaysToSave(r))
-	a.pace.suspend(r.NeedsNewcomers())
+	a.watchdog.suspend(r.NeedsNewcomers())
 	if rank, ok := p.Enter(r); ok {
 		ctx, cancel := context.WithCancelCause(caller)
 		a.cancel = cancel
@@ -172,10 +172,10 @@ func (a *agent) follow(caller context.Context) {
 	} else if a.overdue == nil {
 		a.overdue = time.After(a.Group.Timeout)
 	}
-	if p.Running() || p.Self.Standing != generation.Established || len(r.Stragglers()) == 0 {
-		a.stragglersDue = nil
-	} else if a.stragglersDue == nil {
-		a.stragglersDue = time.After(timeouts.Newcomer + a.pace.usual(stepping))
+	if p.Running() || p.Self.Standing != generation.Established || len(r.LateNewcomers()) == 0 {
+		a.evictionDue = nil
+	} else if a.evictionDue == nil {
+		a.evictionDue = time.After(timeouts.Newcomer + a.watchdog.usual(stepping))
 	}
 	a.watches.keep(a.tasks())
 }
@@ -202,8 +202,8 @@ func (a *agent) tasks() map[string]func(context.Context) {
 	return tasks
 }
 
-// endTrial does not try again after a mismatch, which no sponsor can have caused.
-func (a *agent) endTrial(v verdict) {
+// endTrial does not try again after a mismatch, which no member can have caused.
+func (a *agent) endTrial(v trialResult) {
 	switch {
 	case v.err == nil:
 		a.process.EndTrial(v.trial, "")
@@ -265,7 +265,7 @@ func (a *agent) read(encoded []byte) error {
 		return err
 	}
 	if r.Number != a.record.Number {
-		a.overdue, a.stragglersDue = nil, nil
+		a.overdue, a.evictionDue = nil, nil
 	}
 	if !r.Ended() {
 		a.watches.sawJobRun.Store(true)

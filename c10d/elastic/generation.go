@@ -37,7 +37,7 @@ func (g *Generation) CheckMembers(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("elastic: CheckMembers: %w", err)
 	}
-	if g.member.pace.advance(stepping); resize {
+	if g.member.watchdog.advance(stepping); resize {
 		return ErrResize
 	}
 	return nil
@@ -56,12 +56,12 @@ type assignment struct {
 func (m *member) take(a assignment, fn func(context.Context, *Generation) error) (result generation.Result, err error) {
 	ctx, interrupt := context.WithCancelCause(a.ctx)
 	defer interrupt(nil)
-	m.pace.begin()
+	m.watchdog.begin()
 	var g *c10d.Group
 	conclude := sync.OnceFunc(func() {
-		m.pace.end()
+		m.watchdog.end()
 		result.Step, result.Ending = m.state.Step, endingOf(ctx, g, err)
-		result.Stepped = m.pace.hasStepped() || result.Received && !m.pace.hasChecked() && result.Step > a.Step+1
+		result.Stepped = m.watchdog.hasStepped() || result.Received && !m.watchdog.hasChecked() && result.Step > a.Step+1
 		// A newcomer that fails before it has the state can only be at fault itself.
 		if result.Ending == generation.Fatal && a.IsProbation() && !result.Stepped && (result.Received || a.hasState) {
 			result.Ending = generation.Disputed
@@ -79,8 +79,8 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 			return result, err
 		}
 	}
-	if a.IsProbation() && a.rank == a.Senior() {
-		m.pace.limit(m.patience(), m.stateBytes, interrupt)
+	if a.IsProbation() && a.rank == a.OldestRank() {
+		m.watchdog.limit(m.patience(), m.stateBytes, interrupt)
 	}
 	name := strconv.Itoa(a.Number)
 	m.server.DeleteAllExcept(name + "/")
@@ -101,7 +101,7 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 		return result, errMPI
 	}
 
-	m.pace.advance(receiving)
+	m.watchdog.advance(receiving)
 	if err := m.state.broadcast(ctx, g, &m.staging, a.Root, a.Step); err != nil {
 		return result, err
 	}
@@ -115,7 +115,7 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 	}
 	groupext.Of(g).SetGeneration(generation.Tag{Job: a.Job, Number: a.Number, Replicated: m.state.Tensors != nil})
 	m.localRank = new(g.LocalRank())
-	m.pace.advance(preparing)
+	m.watchdog.advance(preparing)
 	err = fn(ctx, &Generation{Group: g, Number: a.Number, member: m})
 	if unsaved := groupext.Of(g).Finish(); unsaved != nil {
 		err = errors.Join(err, unsaved)

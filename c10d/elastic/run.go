@@ -93,7 +93,7 @@ type member struct {
 	// layout describes the state with which the process started. A trial must not look at one that is in use.
 	layout     []string
 	stateBytes int
-	pace       pace
+	watchdog   watchdog
 	// localRank is nil until the function has been called. The process keeps it, as it keeps the GPU that it chose by it.
 	localRank *int
 	// server is for the generations in which it falls to this member to serve the group's store.
@@ -108,7 +108,7 @@ type member struct {
 
 // wantsResize lets a generation make a step before it ends for a newcomer, so that no number of them can stall the job.
 func (m *member) wantsResize() bool {
-	return m.hasNewcomer.Load() && m.pace.hasChecked() || m.isAskedToLeave()
+	return m.hasNewcomer.Load() && m.watchdog.hasChecked() || m.isAskedToLeave()
 }
 
 func (m *member) describeState() error {

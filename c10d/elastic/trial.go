@@ -11,39 +11,39 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// A verdict is how a trial has ended.
-type verdict struct {
+// A trialResult says how a trial has ended.
+type trialResult struct {
 	trial string
 	err   error
 }
 
-// try runs this process's part in a trial, beside the program. The verdict is the
-// candidate's to give, and cancels ctx. A sponsor ends the trial only if none comes.
-func (m *member) try(ctx context.Context, t generation.Trial, verdicts chan<- verdict) {
+// try runs this process's part in a trial, beside the program. The result is the
+// candidate's to give, and cancels ctx. A peer ends the trial only if none comes.
+func (m *member) try(ctx context.Context, t generation.Trial, results chan<- trialResult) {
 	limited, cancel := context.WithTimeout(ctx, m.patience())
 	defer cancel()
-	err := m.attend(limited, t)
+	err := m.runTrial(limited, t)
 	if t.Rank != 0 {
 		<-limited.Done()
 		_, err = timeouts.Sleep(ctx, timeouts.Newcomer), context.DeadlineExceeded
 	} else if err != nil && !errors.Is(err, c10d.ErrMismatch) {
-		_ = timeouts.Sleep(ctx, timeouts.RootCause) // if a sponsor has died, its eviction cancels the trial
+		_ = timeouts.Sleep(ctx, timeouts.RootCause) // if a peer has died, its eviction cancels the trial
 	}
-	send(ctx, verdicts, verdict{t.Name, err})
+	send(ctx, results, trialResult{t.Name, err})
 }
 
-// attend shows that the candidate has the job's layout, and that it and its sponsors reach each other's stores and ranks.
-func (m *member) attend(ctx context.Context, t generation.Trial) error {
-	candidate, sponsors := t.Ranks[0], t.Ranks[1:]
+// runTrial shows that the candidate has the job's layout, and that it and its peers reach each other's stores and ranks.
+func (m *member) runTrial(ctx context.Context, t generation.Trial) error {
+	candidate, peers := t.Ranks[0], t.Ranks[1:]
 	if t.Rank != 0 {
 		if err := m.reach(ctx, t, candidate); err != nil {
 			return err
 		}
-	} else if err := m.greet(ctx, t, sponsors); err != nil {
+	} else if err := m.checkLinks(ctx, t, peers); err != nil {
 		return err
 	}
 	if err := m.exchange(ctx, t); err != nil {
-		return fmt.Errorf("a trial group with %d of the members, %s the first, failed: %w", len(sponsors), sponsors[0].Name, err)
+		return fmt.Errorf("a trial group with %d of the members, %s the first, failed: %w", len(peers), peers[0].Name, err)
 	}
 	return nil
 }
@@ -63,10 +63,10 @@ func (m *member) reach(ctx context.Context, t generation.Trial, other generation
 
 func markOf(t generation.Trial, m generation.Member) string { return t.Name + "/reached/" + m.Process }
 
-// greet has the candidate name a link that fails, in either direction.
-func (m *member) greet(ctx context.Context, t generation.Trial, sponsors []generation.Member) error {
-	for _, sponsor := range sponsors {
-		if err := m.reach(ctx, t, sponsor); err != nil {
+// checkLinks has the candidate name a link that fails, in either direction.
+func (m *member) checkLinks(ctx context.Context, t generation.Trial, peers []generation.Member) error {
+	for _, peer := range peers {
+		if err := m.reach(ctx, t, peer); err != nil {
 			return err
 		}
 	}
@@ -78,9 +78,9 @@ func (m *member) greet(ctx context.Context, t generation.Trial, sponsors []gener
 		return err
 	}
 	defer own.Close()
-	for _, sponsor := range sponsors {
-		if err := own.Wait(ctx, markOf(t, sponsor)); err != nil {
-			return fmt.Errorf("%s has not reached this process at %s within %v", sponsor.Name, m.self.Store, m.patience())
+	for _, peer := range peers {
+		if err := own.Wait(ctx, markOf(t, peer)); err != nil {
+			return fmt.Errorf("%s has not reached this process at %s within %v", peer.Name, m.self.Store, m.patience())
 		}
 	}
 	return nil

@@ -18,7 +18,7 @@ type watches struct {
 	records chan []byte
 	expired chan string
 	dead    chan string
-	tried   chan verdict
+	tried   chan trialResult
 	failed  chan error
 	// sawJobRun keeps the launcher from taking the end of an earlier run, under the same name, for that of its own.
 	sawJobRun atomic.Bool
@@ -34,7 +34,7 @@ type watches struct {
 func (w *watches) start(ctx context.Context, registry, launchers Registry) {
 	w.ctx, w.cancel = context.WithCancel(ctx)
 	w.records, w.expired, w.failed = make(chan []byte), make(chan string), make(chan error)
-	w.dead, w.tried = make(chan string), make(chan verdict)
+	w.dead, w.tried = make(chan string), make(chan trialResult)
 	w.registry, w.copy, w.tasks = registry, launchers, map[string]context.CancelFunc{}
 	w.running.Go(func() {
 		send(w.ctx, w.failed, w.eachRecord(func(record []byte) { send(w.ctx, w.records, record) }))

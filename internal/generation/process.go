@@ -84,7 +84,7 @@ func (p *Process) Observe(r Record) {
 	i := r.index(p.Self.Lease)
 	present := i >= 0
 	if present {
-		p.Self.Standing, p.Self.Strikes = r.Members[i].Standing, r.Members[i].Strikes
+		p.Self.Standing, p.Self.FailedProbations = r.Members[i].Standing, r.Members[i].FailedProbations
 	}
 	if p.joined = p.joined || present; p.joined && !present && !p.IsExpired() {
 		p.Expire(p.Self.Lease)
@@ -233,7 +233,7 @@ func (p *Process) report(r *Record) {
 		r.Phase = Broken
 	case Disputed:
 		if r.Phase = Broken; m.Standing == OnProbation {
-			m.Strikes++ // of newcomers that have to come together, one that fails by itself goes first
+			m.FailedProbations++ // of newcomers that have to come together, one that fails by itself goes first
 		}
 		if !r.Disputed {
 			r.Disputed, r.LastError = true, p.result.Error

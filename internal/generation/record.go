@@ -70,10 +70,10 @@ type Member struct {
 	HasState bool  // that the next generation may start from
 	Step     int64 // of that state
 
-	Standing Standing
-	Sponsors []string // the leases of the members in a candidate's trial
-	Trials   int      // that it has asked for
-	Strikes  int      // for probations that have failed
+	Standing         Standing
+	TrialPeers       []string // the leases of the members in a candidate's trial
+	Trials           int      // that it has asked for
+	FailedProbations int
 }
 
 // Settings are what all members must agree on.
@@ -239,7 +239,7 @@ func (r *Record) form(lastCall bool) {
 	if r.Phase == Active || r.Ended() || r.any(Running) || len(r.Members) == 0 {
 		return
 	}
-	if r.judge(); !r.hasState() {
+	if r.endProbation(); !r.hasState() {
 		if !r.AwaitsState() {
 			r.fail(StateLost, "every member of generation %d has gone, and the state with them", r.Number)
 		}

@@ -246,7 +246,7 @@ func (s *simulation) newcomerEvents(p *simProcess, add func(string, func())) {
 		isSilent := func(m Member) bool { return s.process(m).dead || s.process(m).frozen }
 		switch {
 		case t.Rank != 0 && (s.process(t.Ranks[0]).defect == hangsInTrial || s.faulty && !s.isCalm):
-			add("ends a trial", func() { p.EndTrial(t.Name, "no verdict") })
+			add("ends a trial", func() { p.EndTrial(t.Name, "no result") })
 		case t.Rank != 0:
 		case p.defect == hangsInTrial && t.Ranks[0].Trials > 2*maxTrials:
 			add("is killed", func() { p.dead = true })
@@ -257,7 +257,7 @@ func (s *simulation) newcomerEvents(p *simProcess, add func(string, func())) {
 			add("passes its trial", func() { p.EndTrial(t.Name, "") })
 		}
 	}
-	for _, m := range p.record.Stragglers() {
+	for _, m := range p.record.LateNewcomers() {
 		if p.Self.Standing == Established && (s.process(m).defect == hangs || s.faulty && !s.isCalm) {
 			add("gives up on "+m.Name, func() { p.Expire(m.Lease); s.leases[m.Lease] = false })
 		}
@@ -310,12 +310,12 @@ func (s *simulation) checkChange(last Record, next *Record) {
 				m.Standing == Candidate || stayed+1 < next.Min, "%s has left unsaved", m.Name)
 		}
 	}
-	sponsoring := map[string]bool{}
+	inTrial := map[string]bool{}
 	for _, m := range next.Members {
 		if t, ok := next.trialOf(m); ok {
-			for _, sponsor := range t.Ranks[1:] {
-				s.check(!sponsoring[sponsor.Lease], "%s is in two trials", sponsor.Name)
-				sponsoring[sponsor.Lease] = true
+			for _, peer := range t.Ranks[1:] {
+				s.check(!inTrial[peer.Lease], "%s is in two trials", peer.Name)
+				inTrial[peer.Lease] = true
 			}
 		}
 	}
@@ -355,7 +355,7 @@ func (s *simulation) checkChange(last Record, next *Record) {
 		s.check(p.defect != differs && p.defect != failsTrials && p.defect != hangsInTrial, "%s was admitted without a trial", m.Name)
 		if m.Standing == OnProbation && p.defect != sound && s.isCalm {
 			p.probations++
-			s.check(p.probations <= maxStrikes, "%s pauses the job again and again", m.Name)
+			s.check(p.probations <= maxFailedProbations, "%s pauses the job again and again", m.Name)
 		}
 	}
 }
@@ -388,7 +388,7 @@ func (s *simulation) groupEvents(p *simProcess, add func(string, func())) {
 	}
 	inFunction := p.stage > barrierStage
 	if inFunction && p.defect == hangs {
-		if p.Self.Standing == Established || p.record.Ended() || p.IsExpired() || len(s.current().veterans()) == 0 {
+		if p.Self.Standing == Established || p.record.Ended() || p.IsExpired() || len(s.current().stateHolders()) == 0 {
 			add("is killed", func() { p.dead = true })
 		}
 		return
