@@ -13,13 +13,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d/ddp"
+	"github.com/goc10d/goc10d/internal/testing/gpudoubles"
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
 )
 
 var worker string
 
-func TestMain(m *testing.M) { proctest.Main(m, map[string]*string{"./worker": &worker}) }
+func TestMain(m *testing.M) {
+	misused := gpudoubles.Run(func() int {
+		proctest.Main(m, map[string]*string{"./worker": &worker})
+		return 0 // If TestMain returns, the exit code is that of the tests.
+	})
+	if misused != 0 {
+		os.Exit(misused)
+	}
+}
 
 // runWorker gives each rank one processor, as the launcher does where ranks are as many as cores.
 func runWorker(t *testing.T, dir, args string) proctest.Result {
