@@ -18,6 +18,8 @@ func TestLearnsTheDigitsAndResumes(t *testing.T) {
 	run := func(args ...string) (output, result string) {
 		cmd := exec.CommandContext(t.Context(), program, args...)
 		cmd.Env = append(cmd.Environ(), "GOMAXPROCS=1") // as the launcher sets where the ranks fill the cores
+		// This is a laptop that has no plug-in of XLA, and may download none.
+		cmd.Env = append(cmd.Env, "GOMLX_BACKEND=", "CUDA_VISIBLE_DEVICES=", "GOMLX_NO_AUTO_INSTALL=1", "PJRT_PLUGIN_LIBRARY_PATH="+t.TempDir())
 		printed, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", printed)
 		_, result, _ = strings.Cut(string(printed), "test loss ")
@@ -27,6 +29,7 @@ func TestLearnsTheDigitsAndResumes(t *testing.T) {
 	output, want := run()
 	assert.Contains(t, output, "299 of 300", "the progress bar")
 	assert.NotContains(t, output, "[rank 1]", "only rank 0 has a progress bar")
+	assert.Regexp(t, `\n[1-9]\d* tokens a second\n`, output)
 	var loss, accuracy float64
 	_, err = fmt.Sscanf(want, "%f, accuracy %f\n", &loss, &accuracy)
 	require.NoError(t, err, output)
