@@ -127,6 +127,7 @@ test-slow: ## Run the long tests, such as training on Fashion-MNIST
 
 # -count=1, because Go's test cache does not see a change in the programs that the tests build.
 test-gomlx: ## Test the GoMLX adapter and its example, on the newer Go that they need
+	@scripts/install-pytorch.sh
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C tests/gomlx test -count=1 -timeout 10m ./... $(ARGS)
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C examples/gomlx test -count=1 -timeout 10m ./...
 

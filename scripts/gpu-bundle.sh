@@ -11,12 +11,16 @@ rm -rf "$bundle"
 mkdir -p "$bundle"
 go test -c -tags gpu -ldflags=-s -o "$bundle/gpu.test" ./tests/gpu
 go build -ldflags=-s -o "$bundle/c10d" ./cmd/c10d
-cp build/gpu/nccl_bench tests/gpu/run.sh "$bundle"
+cp build/gpu/nccl_bench tests/gpu/run.sh tests/gpu/gomlx.sh "$bundle"
 
-bytes=$(du -sb "$bundle" | cut -f 1)
+export GOTOOLCHAIN=${GOMLX_TOOLCHAIN:?run this through make gpu-tests}
+scripts/build-transformer.sh "$bundle"
+go -C tests/gomlx test -c -ldflags=-s -o "$PWD/$bundle/transformer.test" ./transformer
+
+tar -C build -czf "$bundle.tar.gz" "$name"
+bytes=$(stat -c %s "$bundle.tar.gz")
 if ((bytes >= most_bytes)); then
   echo "The bundle has $bytes bytes, and must stay under $most_bytes." >&2
   exit 1
 fi
-tar -C build -czf "$bundle.tar.gz" "$name"
-echo "Unpack $bundle.tar.gz ($bytes bytes unpacked) on a machine with GPUs, and run $name/run.sh"
+echo "Unpack $bundle.tar.gz ($bytes bytes) on a machine with GPUs, and run $name/run.sh and $name/gomlx.sh"
