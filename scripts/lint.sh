@@ -69,9 +69,8 @@ clang_tidy() {
 
 lint_module() (cd "$1" && golangci-lint run ./... "${@:2}")
 
-# Without cgo, the second toolchain need not compile the C++.
 lint_gomlx() (
-  export CGO_ENABLED=0 GOTOOLCHAIN=${GOMLX_TOOLCHAIN:?}
+  export GOTOOLCHAIN=${GOMLX_TOOLCHAIN:?}
   use_golangci_lint && lint_module "$@"
 )
 
