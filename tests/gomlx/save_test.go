@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/gomlx/gomlx/core/graph"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/model"
 	"github.com/gomlx/gomlx/ml/model/checkpoint"
@@ -47,6 +48,37 @@ func TestEachSaveHoldsTheWeightsOfItsStep(t *testing.T) {
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	assert.Len(t, entries, 4)
+}
+
+// Saving copies each variable to the host, where GoMLX keeps the copy. The device has the truth.
+func TestSaveWritesWhatTheDeviceHolds(t *testing.T) {
+	for _, isSharded := range []bool{false, true} {
+		dir := t.TempDir()
+		onRanks(t, 2, func(r *rank) {
+			if isSharded {
+				r.makeSharded(t, fixture.NoisyModel)
+			} else {
+				r.makeLoop(t, fixture.NoisyModel, 0)
+			}
+			read := model.MustNewExec(r.trainer.Backend(), r.store, func(_ *model.Scope, g *graph.Graph) (*graph.Node, *graph.Node) {
+				return graph.Neg(r.store.GetVariable("/left/dense/weights").NodeValue(g)), graph.Neg(r.store.GetVariable("/mean").NodeValue(g))
+			})
+			for range 2 {
+				require.NoError(t, r.runSteps(1))
+				require.NoError(t, r.ddp.Save(dir, 1))
+				require.NoError(t, r.Barrier(r.ctx))
+				saved, _ := load(t, dir)
+				negated := read.MustCall()
+				for i, path := range []string{"/left/dense/weights", "/mean"} {
+					var want []float64
+					for _, x := range tensors.MustCopyFlatData[float32](negated[i]) {
+						want = append(want, float64(-x))
+					}
+					assert.Equal(t, want, saved[path], path)
+				}
+			}
+		})
+	}
 }
 
 func TestResumesExactlyFromAHandlerThatOnlyOneRankLoads(t *testing.T) {

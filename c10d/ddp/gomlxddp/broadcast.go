@@ -104,9 +104,10 @@ func chooseRoot(all []replica) (root int, _ error) {
 // settings describes what would make equal replicas drift apart if it differed between them.
 func (r *run) settings() map[string]string {
 	settings := map[string]string{
-		"Config.ClipNorm":                 fmt.Sprint(r.ddp.cfg.ClipNorm),
-		"whether Config.Hook is set":      fmt.Sprint(r.ddp.cfg.Hook != nil),
-		"the number of accumulated steps": fmt.Sprint(r.stepsPerUpdate),
+		"Config.ClipNorm":                  fmt.Sprint(r.ddp.cfg.ClipNorm),
+		"whether Config.Hook is set":       fmt.Sprint(r.ddp.cfg.Hook != nil),
+		"whether the optimiser is sharded": fmt.Sprint(r.ddp.sharded != nil),
+		"the number of accumulated steps":  fmt.Sprint(r.stepsPerUpdate),
 	}
 	for path, value := range r.store.IterParams() {
 		// Other kinds may print as addresses, or change their type in a checkpoint.

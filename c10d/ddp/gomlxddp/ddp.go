@@ -2,6 +2,7 @@ package gomlxddp
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 
@@ -24,6 +25,8 @@ type Config struct {
 	// Hook reduces the gradients in place of the plain average, as [ddp.CompressBFloat16] does. A bucket has all
 	// gradients of one dtype, on the backend's device, in the order of their variables' paths.
 	Hook ddp.Hook
+	// NoDecay reports, by their paths, the variables that weight decay leaves alone. It is for [WrapSharded].
+	NoDecay func(path string) bool
 }
 
 // A DDP is a GoMLX optimiser that applies the average of all ranks' gradients. It serves one trainer,
@@ -33,6 +36,8 @@ type DDP struct {
 	cfg   Config
 	state *elastic.State // nil outside an elastic job
 	run   *run           // nil before the first NewLoop
+
+	sharded *sharded // in place of inner, after WrapSharded
 
 	hasTrained bool // whether this process has applied an update
 	stats      ddp.Stats
@@ -76,7 +81,11 @@ func (d *DDP) check(g *c10d.Group, trainer *train.Trainer) error {
 	switch {
 	case g == nil || trainer == nil:
 		return invalid("NewLoop needs a group and a trainer, and got nil")
-	case !takesGradients:
+	case d.sharded != nil && d.sharded.check(d) != nil:
+		return d.sharded.check(d)
+	case d.sharded == nil && d.cfg.NoDecay != nil:
+		return invalid("Config.NoDecay is for WrapSharded, and GoMLX's optimisers would ignore it")
+	case d.sharded == nil && !takesGradients:
 		return invalid("the optimiser %T cannot apply averaged gradients, as it lacks UpdateGraphWithGradients", d.inner)
 	case wrappedTwice:
 		return invalid("the optimiser is wrapped twice")
@@ -98,7 +107,7 @@ func (d *DDP) State() *elastic.State {
 	return d.state
 }
 
-// Stats describes the averaging of the last update on this rank.
+// Stats describes the averaging of the last update on this rank. It is zero under [WrapSharded].
 func (d *DDP) Stats() ddp.Stats { return d.stats }
 
 // UpdateGraph implements [optimizer.Interface], for the trainer to call.
@@ -118,8 +127,18 @@ func (d *DDP) UpdateGraphWithGradients(scope *model.Scope, grads []*graph.Node, 
 	d.run.deferUpdate(scope, grads, lossDType)
 }
 
-// Clear implements [optimizer.Interface]: it deletes the variables of the wrapped optimiser.
-func (d *DDP) Clear(scope *model.Scope) error { return d.inner.Clear(scope) }
+// Clear implements [optimizer.Interface]: it deletes the optimiser's state. Before NewLoop it also gives up a
+// checkpoint's state that is of the other kind, sharded or not, so that training goes on from the weights alone.
+func (d *DDP) Clear(scope *model.Scope) error {
+	loadHeldBack(scope.Store())
+	if err := scope.Store().DeleteVariable(shardsPath); err != nil {
+		return err
+	}
+	if d.sharded != nil {
+		return errors.Join(d.sharded.close(), deleteMoments(scope.Store()))
+	}
+	return d.inner.Clear(scope)
+}
 
 var errOutsideLoop = invalid("a training step outside a loop from DDP.NewLoop would average no gradients: " +
 	"do not call train.NewLoop or Trainer.TrainStep yourself")

@@ -58,6 +58,9 @@ func (r *run) open() error {
 	if err := r.shareStore(); err != nil {
 		return err
 	}
+	if err := r.findState(); err != nil {
+		return err
+	}
 	r.loop = train.NewLoop(r.trainer)
 	r.steps = r.loop.LoopStep
 	r.noteProgress()

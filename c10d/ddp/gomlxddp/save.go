@@ -23,6 +23,9 @@ const (
 // Save has rank 0 add a GoMLX checkpoint of the last update to dir, and delete all but the newest keep,
 // or none if keep is -1. It involves no other rank, and does nothing on them.
 //
+// After [WrapSharded] it is collective. Each rank also writes its share of the optimiser's state, into
+// a folder inside rank 0's dir, which all must see.
+//
 // It takes the place of [checkpoint.Handler.Save], which leaves a folder that cannot be loaded if it is
 // killed, and numbers its files wrongly if another process has saved since the handler was made.
 func (d *DDP) Save(dir string, keep int) error {
@@ -33,10 +36,17 @@ func (d *DDP) Save(dir string, keep int) error {
 		return invalid("Save needs the name of a folder")
 	case keep < 1 && keep != -1:
 		return invalid("Save can keep 1 checkpoint or more, or -1 for all, but not %d", keep)
-	case d.run.group.Rank() > 0:
+	case d.sharded == nil && d.run.group.Rank() > 0:
 		return nil
 	}
-	if err := catch(func() error { return save(d.run.lastUpdate(), dir, keep) }); err != nil {
+	err := catch(func() error {
+		dir := fsutil.MustReplaceTildeInDir(dir) // as the loader does
+		if d.sharded != nil {
+			return d.sharded.save(d.run, dir, keep)
+		}
+		return save(d.run.lastUpdate(), dir, keep)
+	})
+	if err != nil {
 		return fmt.Errorf("gomlxddp: saving in %s: %w", dir, err)
 	}
 	return nil
@@ -59,7 +69,6 @@ func (r *run) lastUpdate() *model.Store {
 }
 
 func save(store *model.Store, dir string, keep int) (err error) {
-	dir = fsutil.MustReplaceTildeInDir(dir) // as the loader does
 	staging := filepath.Join(dir, stagingName)
 	if err := os.RemoveAll(staging); err != nil {
 		return err
@@ -98,14 +107,20 @@ func save(store *model.Store, dir string, keep int) (err error) {
 	if err := flush(dir); err != nil || keep == -1 {
 		return err
 	}
-	for _, old := range names[:max(0, len(names)+1-keep)] {
+	names = append(names, name)
+	deleted := max(0, len(names)-keep)
+	for _, old := range names[:deleted] {
 		for _, suffix := range []string{checkpoint.JsonNameSuffix, checkpoint.BinDataSuffix} {
 			if err := os.Remove(filepath.Join(dir, old+suffix)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
 		}
 	}
-	return nil
+	var oldest int
+	if _, err := fmt.Sscanf(names[deleted], numberFormat, &oldest); err != nil {
+		return err
+	}
+	return removeShards(dir, func(number int) bool { return number < oldest })
 }
 
 // listCheckpoints returns the names of the checkpoints in dir, oldest first, and the number of the next.

@@ -11,6 +11,7 @@ import (
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/model"
 	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/tensor"
@@ -97,6 +98,19 @@ func scale(x, factor *graph.Node) *graph.Node {
 
 func (u *update) build(d *DDP, scope *model.Scope, g *graph.Graph) {
 	scope.Store().SetTraining(g, true)
+	if d.sharded != nil {
+		optimizer.IncrementGlobalStep(g, dtypes.Int64) // The weights have been updated in place.
+	} else {
+		u.optimize(d, scope, g)
+	}
+	for _, path := range slices.Sorted(maps.Keys(u.perStep)) {
+		u.callPerStep(scope.Store().Scope(path), g)
+	}
+	train.ExecPerStepUpdateGraphFn(g) // The optimiser may have added its own.
+}
+
+// optimize clips the averaged gradients, and hands them to the wrapped optimiser.
+func (u *update) optimize(d *DDP, scope *model.Scope, g *graph.Graph) {
 	for _, v := range u.params {
 		v.NodeValue(g) // An optimiser updates only what its graph has read.
 	}
@@ -113,10 +127,6 @@ func (u *update) build(d *DDP, scope *model.Scope, g *graph.Graph) {
 	}
 	grads = reorder(grads, u.params, trainable(scope, g))
 	d.inner.(train.OptimizeWithGradients).UpdateGraphWithGradients(scope, grads, u.lossDType)
-	for _, path := range slices.Sorted(maps.Keys(u.perStep)) {
-		u.callPerStep(scope.Store().Scope(path), g)
-	}
-	train.ExecPerStepUpdateGraphFn(g) // The optimiser may have added its own.
 }
 
 // clipFactor follows PyTorch's clip_grad_norm_.
@@ -174,15 +184,18 @@ func (r *run) averageAndUpdate() error {
 				"create it before NewLoop", v.Path())
 		}
 	}
+	if err := r.broadcastVariables(r.buffers.variables); err != nil {
+		return err
+	}
 	var stats ddp.Stats
 	err := r.device.withViews(valuesOf(u.flats), func(buckets []tensor.Tensor) (err error) {
+		if r.ddp.sharded != nil {
+			return r.ddp.sharded.step(r, u, buckets)
+		}
 		stats, err = ddp.Average(r.ctx, r.group, buckets, r.ddp.cfg.Hook)
 		return err
 	})
 	if err != nil {
-		return err
-	}
-	if err := r.broadcastVariables(r.buffers.variables); err != nil {
 		return err
 	}
 

@@ -49,8 +49,8 @@ func release(values ...*tensors.Tensor) {
 	}
 }
 
-// prepareStore loads what a checkpoint handler still holds back, and drops what a step left behind.
-func prepareStore(store *model.Store) error {
+// loadHeldBack creates the variables that a checkpoint handler keeps until they are asked for.
+func loadHeldBack(store *model.Store) {
 	if handler, ok := store.Loader().(interface {
 		LoadedVariables() map[string]*tensors.Tensor
 	}); ok {
@@ -58,6 +58,11 @@ func prepareStore(store *model.Store) error {
 			store.GetVariable(strings.TrimPrefix(key, "var:"))
 		}
 	}
+}
+
+// prepareStore loads all of a checkpoint, and drops what a step left behind.
+func prepareStore(store *model.Store) error {
+	loadHeldBack(store)
 	for v := range store.IterVariables() {
 		// GoMLX takes all that it loads for trainable until the variable's maker says otherwise.
 		if v.Path() == seedPath || strings.HasPrefix(v.Path(), randomPrefix) {

@@ -43,6 +43,20 @@ func (d *device) view(t *tensors.Tensor) (tensor.Tensor, error) {
 	if t.HasLocal() || t.IsShared() || !d.holds(t) || t.Rank() > 1 || t.Size() == 0 {
 		return mutableView(t)
 	}
+	return d.viewBuffer(t)
+}
+
+// viewWeight returns a flat view through which to change a value that a graph has just read, so that any
+// upload has finished. XLA keeps the arguments of a graph in row-major order on the CPU and on GPUs.
+func (d *device) viewWeight(t *tensors.Tensor) (tensor.Tensor, error) {
+	if t.IsShared() || !d.holds(t) || d.located && !d.hasPointers {
+		return mutableView(t)
+	}
+	t.FinalizeLocal() // A copy on the host would go stale.
+	return d.viewBuffer(t)
+}
+
+func (d *device) viewBuffer(t *tensors.Tensor) (tensor.Tensor, error) {
 	buffer, err := t.Buffer(d.backend, d.num())
 	if err != nil {
 		return tensor.Tensor{}, err
