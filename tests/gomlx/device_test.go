@@ -18,126 +18,87 @@ import (
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
 )
 
-// opaque is the Go backend with two devices and no pointers to their memory. It notes where graphs run.
-type opaque struct {
-	compute.Backend
-	ranOn map[compute.DeviceNum]bool
-	moves int
-}
+// opaque is the Go backend without pointers to its memory, like GoMLX's own backend for CUDA.
+type opaque struct{ compute.Backend }
 
 func (*opaque) HasSharedBuffers() bool { return false }
-func (*opaque) NumDevices() int        { return 2 }
 
 func (o *opaque) BufferFromFlatData(num compute.DeviceNum, flat any, shape shapes.Shape) (compute.Buffer, error) {
-	buffer, err := o.Backend.BufferFromFlatData(0, flat, shape)
-	return &opaqueBuffer{buffer, o, num}, err
+	buffer, err := o.Backend.BufferFromFlatData(num, flat, shape)
+	return opaqueBuffer{buffer, o}, err
 }
 
 func (o *opaque) Builder(name string) compute.Builder {
-	return &opaqueBuilder{Builder: o.Backend.Builder(name), backend: o}
+	return opaqueBuilder{o.Backend.Builder(name), o}
 }
 
 type opaqueBuffer struct {
 	compute.Buffer
 	backend *opaque
-	num     compute.DeviceNum
 }
 
-func (b *opaqueBuffer) Backend() compute.Backend              { return b.backend }
-func (b *opaqueBuffer) DeviceNum() (compute.DeviceNum, error) { return b.num, nil }
-func (*opaqueBuffer) Data() (any, error)                      { return nil, errors.New("no pointer") }
-
-func (b *opaqueBuffer) CopyToDevice(num compute.DeviceNum) (compute.Buffer, error) {
-	b.backend.moves++
-	flat, err := b.Buffer.Data()
-	shape, shapeErr := b.Shape()
-	if err = errors.Join(err, shapeErr); err != nil {
-		return nil, err
-	}
-	return b.backend.BufferFromFlatData(num, flat, shape)
-}
+func (b opaqueBuffer) Backend() compute.Backend { return b.backend }
+func (opaqueBuffer) Data() (any, error)         { return nil, errors.New("no pointer") }
 
 type opaqueBuilder struct {
 	compute.Builder
-	backend  *opaque
-	assigned []compute.DeviceNum
+	backend *opaque
 }
 
-func (b *opaqueBuilder) DeviceAssignment(devices ...compute.DeviceNum) error {
-	b.assigned = devices
-	return nil
-}
-
-func (b *opaqueBuilder) Compile() (compute.Executable, error) {
+func (b opaqueBuilder) Compile() (compute.Executable, error) {
 	executable, err := b.Builder.Compile()
-	return opaqueExecutable{executable, b}, err
+	return opaqueExecutable{executable, b.backend}, err
 }
 
 type opaqueExecutable struct {
 	compute.Executable
-	builder *opaqueBuilder
+	backend *opaque
 }
 
 func (e opaqueExecutable) Execute(inputs []compute.Buffer, donate []bool, num compute.DeviceNum) ([]compute.Buffer, error) {
-	if len(e.builder.assigned) > 0 {
-		num = e.builder.assigned[0]
-	}
-	e.builder.backend.ranOn[num] = true
 	inputs = slices.Clone(inputs)
 	for i, input := range inputs {
-		inputs[i] = input.(*opaqueBuffer).Buffer
+		inputs[i] = input.(opaqueBuffer).Buffer
 	}
-	outputs, err := e.Executable.Execute(inputs, donate, 0)
+	outputs, err := e.Executable.Execute(inputs, donate, num)
 	for i, output := range outputs {
-		outputs[i] = &opaqueBuffer{output, e.builder.backend, num}
+		outputs[i] = opaqueBuffer{output, e.backend}
 	}
 	return outputs, err
 }
 
-func (r *rank) makeOpaqueLoop(t *testing.T, fn modelFn, accumulate int, devices ...compute.DeviceNum) *opaque {
-	inner, err := gobackend.New("")
-	require.NoError(t, err)
-	backend := &opaque{Backend: inner, ranOn: map[compute.DeviceNum]bool{}}
-	r.ddp = gomlxddp.Wrap(fixture.Adam(), gomlxddp.Config{})
-	r.trainer = train.NewTrainer(backend, r.store, fn, loss.MeanSquaredError, r.ddp, nil, nil).WithDeviceAssignment(devices...)
-	require.NoError(t, r.trainer.AccumulateGradients(accumulate))
-	r.loop, err = r.ddp.NewLoop(r.ctx, r.Group, r.trainer)
-	require.NoError(t, err)
-	return backend
-}
-
 func TestABackendWithoutPointersGoesThroughTheHost(t *testing.T) {
-	inner, err := gobackend.New("")
-	require.NoError(t, err)
-	alone := train.NewTrainer(inner, fixture.NewStore(1), fixture.Model, loss.MeanSquaredError, fixture.Adam(), nil, nil)
-	_, err = train.NewLoop(alone).RunSteps(epoch, len(epoch))
-	require.NoError(t, err)
-	want := fixture.StateOf(alone.Store())
-	onRanks(t, 2, func(r *rank) {
-		r.makeOpaqueLoop(t, fixture.Model, 1)
-		require.NoError(t, r.runSteps(len(epoch)))
-		assertClose(t, want, r.equalState(t))
-	})
+	stateOn := func(wrap func(compute.Backend) compute.Backend) (state fixture.State) {
+		onRanks(t, 2, func(r *rank) {
+			backend, err := gobackend.New("")
+			require.NoError(t, err)
+			r.ddp = gomlxddp.Wrap(fixture.Adam(), gomlxddp.Config{})
+			r.trainer = train.NewTrainer(wrap(backend), r.store, fixture.NoisyModel, loss.MeanSquaredError, r.ddp, nil, nil)
+			for range 2 { // The second loop broadcasts the optimiser's variables too.
+				r.loop, err = r.ddp.NewLoop(r.ctx, r.Group, r.trainer)
+				require.NoError(t, err)
+				require.NoError(t, r.runSteps(3))
+			}
+			if equal := r.equalState(t); r.Rank() == 0 {
+				state = equal
+			}
+		})
+		return state
+	}
+	assertClose(t, stateOn(func(b compute.Backend) compute.Backend { return b }),
+		stateOn(func(b compute.Backend) compute.Backend { return &opaque{b} }))
 }
 
-func TestAllGraphsRunOnTheTrainersDevice(t *testing.T) {
-	onRanks(t, 2, func(r *rank) {
-		num := compute.DeviceNum(1 - r.Rank())
-		backend := r.makeOpaqueLoop(t, fixture.NoisyModel, 2, num)
-		require.NoError(t, r.runSteps(4))
-		var err error
-		r.loop, err = r.ddp.NewLoop(r.ctx, r.Group, r.trainer) // It broadcasts before the trainer has an executor.
-		require.NoError(t, err)
-		require.NoError(t, r.runSteps(2))
-		r.equalState(t)
-		assert.Equal(t, map[compute.DeviceNum]bool{num: true}, backend.ranOn)
-		assert.Zero(t, backend.moves)
-	})
-}
+// If GoMLX alone ever takes an assignment, the adapter should follow it with its own graphs.
+func TestADeviceAssignmentIsRefusedAsByGoMLXButWithTheRemedy(t *testing.T) {
+	alone, err := fixture.NewTrainer(fixture.NewStore(1), fixture.Model, fixture.Adam(), 0)
+	require.NoError(t, err)
+	_, err = train.NewLoop(alone.WithDeviceAssignment(0)).RunSteps(epoch, 1)
+	assert.ErrorContains(t, err, "doesn't have a distribution strategy")
 
-func TestARankHasOneDevice(t *testing.T) {
 	onRanks(t, 1, func(r *rank) {
-		r.makeOpaqueLoop(t, fixture.Model, 1, 0, 1)
-		assertFails(t, r.runSteps(1), c10d.ErrInvalid, "assigned 2 devices")
+		r.makeLoop(t, fixture.Model, 0)
+		r.trainer.WithDeviceAssignment(1)
+		assertFails(t, r.runSteps(1), c10d.ErrInvalid, "visible_devices")
 	})
 }

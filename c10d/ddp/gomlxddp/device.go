@@ -2,7 +2,6 @@ package gomlxddp
 
 import (
 	"fmt"
-	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -11,59 +10,40 @@ import (
 	"github.com/gomlx/gomlx/core/graph"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/model"
-	"github.com/gomlx/gomlx/ml/train"
 
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// A device is where a trainer's graphs run, and so where the adapter's must.
+// A device is where all graphs run: the first of the trainer's backend.
 type device struct {
-	backend    compute.Backend
-	assignment []compute.DeviceNum // the trainer's, which is usually empty
-	execs      map[string]*graph.Exec
+	backend compute.Backend
+	execs   map[string]*graph.Exec
 
 	// memory is where the backend's pointers lead, if hasPointers. The first view finds that out.
 	memory               tensor.Device
 	hasPointers, located bool
 }
 
-func newDevice(trainer *train.Trainer) *device {
-	d := &device{backend: trainer.Backend(), execs: map[string]*graph.Exec{}}
-	// The trainer tells only its executors, and there is none before the first step. Then run.prepare checks this.
-	if nums := reflect.ValueOf(trainer).Elem().FieldByName("deviceAssignment"); nums.Kind() == reflect.Slice {
-		for _, num := range nums.Seq2() {
-			d.assignment = append(d.assignment, compute.DeviceNum(num.Int()))
-		}
-	}
-	return d
+func newDevice(backend compute.Backend) *device {
+	return &device{backend: backend, execs: map[string]*graph.Exec{}}
 }
 
-// follow makes the device that of one of the trainer's executors.
-func (d *device) follow(exec *model.Exec) error {
+// refuseAssignment explains why an executor cannot have a device of its choice. GoMLX compiles such
+// a graph only for a mesh, and even then puts the batch on the first device.
+func refuseAssignment(exec *model.Exec) error {
 	assignment := exec.DeviceAssignment()
-	if len(assignment) > 1 {
-		return invalid("the trainer is assigned %d devices, and a rank has one: start a rank for each", len(assignment))
+	if len(assignment) == 0 {
+		return nil
 	}
-	if !slices.Equal(assignment, d.assignment) {
-		d.assignment, d.located = assignment, false
-	}
-	return nil
+	exec.WithDeviceAssignment(nil) // Or else GoMLX would fail first, and ask for a mesh.
+	return invalid("the trainer is assigned the devices %v, but GoMLX trains on a single device only if that is its backend's first: "+
+		"leave out WithDeviceAssignment, and give each rank a backend that sees one GPU, as XLA's option visible_devices does", assignment)
 }
-
-func (d *device) num() compute.DeviceNum {
-	if len(d.assignment) == 0 {
-		return 0
-	}
-	return d.assignment[0]
-}
-
-// assign makes an executor run on the device. Otherwise it would fetch every variable that it reads to device 0.
-func (d *device) assign(exec *model.Exec) *model.Exec { return exec.WithDeviceAssignment(d.assignment) }
 
 // holds reports whether t is in the device's memory.
 func (d *device) holds(t *tensors.Tensor) bool {
 	backend, err := t.Backend()
-	return err == nil && backend == d.backend && t.IsOnDevice(d.num())
+	return err == nil && backend == d.backend && t.IsOnDevice(0)
 }
 
 // call runs fn on the device, and leaves the inputs to the caller. It compiles fn once for each name and
@@ -82,7 +62,7 @@ func (d *device) call(name string, fn graph.CanonicalExecGraphFn, inputs []*tens
 	for i, t := range inputs {
 		args[i] = t
 	}
-	return d.execs[name].CallOnDevice(d.num(), args...)
+	return d.execs[name].Call(args...)
 }
 
 func (d *device) close() {
@@ -114,7 +94,7 @@ func (d *device) locate(viewOn func(tensor.Device) (tensor.Tensor, error)) {
 	// A copy asks the driver which GPU has the memory. The likely one comes first, since asking about
 	// another leaves a context on it. Without a driver the list is empty.
 	gpus, _ := tensor.Devices("cuda")
-	likely := likelyOrdinal(xla.Config(), d.num())
+	likely := likelyOrdinal(xla.Config())
 	for i := range gpus {
 		gpu := tensor.CUDA((likely + i) % len(gpus))
 		if view, err := viewOn(gpu); err == nil && isReadable(view) {
@@ -135,16 +115,16 @@ func isReadable(view tensor.Tensor) bool {
 
 var visibleDevices, digits = regexp.MustCompile(`,visible_devices=[^,]*`), regexp.MustCompile(`\d+`)
 
-// likelyOrdinal returns CUDA's number for a device. XLA counts only the GPUs that it may see, in ascending order.
-func likelyOrdinal(config string, num compute.DeviceNum) int {
+// likelyOrdinal returns CUDA's number for the first device of a backend: the lowest that XLA may see.
+func likelyOrdinal(config string) int {
 	var visible []int
 	for _, field := range digits.FindAllString(visibleDevices.FindString(config), -1) {
 		if ordinal, err := strconv.Atoi(field); err == nil {
 			visible = append(visible, ordinal)
 		}
 	}
-	if slices.Sort(visible); int(num) < len(visible) {
-		return visible[num]
+	if len(visible) == 0 {
+		return 0
 	}
-	return int(num)
+	return slices.Min(visible)
 }

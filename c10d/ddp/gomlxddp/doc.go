@@ -47,12 +47,24 @@
 //   - Each rank draws its own random numbers, as for dropout. They derive from the store's first random state,
 //     the step and the rank, so seeding the store again has no effect on training.
 //
-// All gradients arrive together, so the averaging does not overlap with the backward pass. It goes through
-// host memory. Only GoMLX's Go backend is tested, and that cannot train a batch norm.
+// All gradients arrive together, so the averaging does not overlap with the backward pass. [Config.Hook] can
+// compress them, and [DDP.Stats] says what they cost.
 //
 // Whatever would train without averaging gets [c10d.ErrInvalid]: a loop from [train.NewLoop], a call of
 // [train.Trainer.TrainStep], a trainer with another optimiser, or a dataset that does not come straight from
 // Shard or Sample. A hook must change variables on all ranks or on none.
+//
+// # GPUs
+//
+// Gradients are averaged where the backend has them, in one flat buffer for each dtype. With XLA on an NVIDIA GPU
+// that is the GPU's memory, which a group on nccl or auto hands to NCCL. The first weights and a batch norm's
+// averages travel the same way, so a step moves only the batch and some scalars to or from the host. A group on
+// another backend, and a GoMLX backend that gives no pointer to its memory, go through the host.
+//
+// The flat buffers take as much memory as the trainable variables, and twice that while the backward pass ends.
+//
+// A rank trains on its backend's first device. GoMLX cannot use [train.Trainer.WithDeviceAssignment] for a single
+// device, so a trainer with an assignment gets [c10d.ErrInvalid].
 //
 // # Resuming
 //

@@ -39,7 +39,7 @@ type run struct {
 func newRun(ctx context.Context, d *DDP, g *c10d.Group, trainer *train.Trainer) *run {
 	return &run{
 		ctx: ctx, ddp: d, group: g, trainer: trainer, store: trainer.Store(), gate: newGate(trainer.Store()),
-		stepsPerUpdate: max(1, trainer.NumAccumulatingSteps()), shared: map[string]bool{}, outputs: outputs{}, device: newDevice(trainer),
+		stepsPerUpdate: max(1, trainer.NumAccumulatingSteps()), shared: map[string]bool{}, outputs: outputs{}, device: newDevice(trainer.Backend()),
 	}
 }
 

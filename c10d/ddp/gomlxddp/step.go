@@ -54,15 +54,14 @@ func (r *run) adopt(exec *model.Exec) {
 // prepare builds the graph early. That creates the model's variables, which can then be made equal
 // before any gradient is computed from them.
 func (r *run) prepare(exec *model.Exec) error {
-	if err := r.device.follow(exec); err != nil {
+	if err := refuseAssignment(exec); err != nil {
 		return err
 	}
 	g, err := exec.Compile(r.current.shapes...)
 	if err != nil {
 		return err
 	}
-	onDevice := func(initializer *model.Exec) error { r.device.assign(initializer); return nil }
-	if err := r.store.InitializeVariables(r.trainer.Backend(), onDevice); err != nil {
+	if err := r.store.InitializeVariables(r.trainer.Backend(), nil); err != nil {
 		return err
 	}
 	seed, err := r.seedVariable(g)

@@ -58,9 +58,9 @@ func (r *run) deferUpdate(scope *model.Scope, grads []*graph.Node, lossDType dty
 	for path := range u.perStep {
 		r.store.Scope(path).SetGraphParam(g, train.TrainerPerStepUpdateGraphFnParamKey, nil)
 	}
-	u.exec = r.device.assign(model.MustNewExec(r.trainer.Backend(), r.store, func(scope *model.Scope, g *graph.Graph) {
+	u.exec = model.MustNewExec(r.trainer.Backend(), r.store, func(scope *model.Scope, g *graph.Graph) {
 		u.build(r.ddp, scope, g)
-	}))
+	})
 	r.updates = append(r.updates, u)
 }
 

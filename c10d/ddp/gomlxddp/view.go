@@ -57,7 +57,7 @@ func (d *device) viewWeight(t *tensors.Tensor) (tensor.Tensor, error) {
 }
 
 func (d *device) viewBuffer(t *tensors.Tensor) (tensor.Tensor, error) {
-	buffer, err := t.Buffer(d.backend, d.num())
+	buffer, err := t.Buffer(d.backend, 0)
 	if err != nil {
 		return tensor.Tensor{}, err
 	}
