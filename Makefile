@@ -130,6 +130,7 @@ test-gomlx: ## Test the GoMLX adapter and its example, on the newer Go that they
 	@scripts/install-pytorch.sh
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C tests/gomlx test -count=1 -timeout 10m ./... $(ARGS)
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C examples/gomlx test -count=1 -timeout 10m ./...
+	scripts/xla-shim.sh go -C tests/gomlx test -count=1 -timeout 10m -tags xla ./traffic $(ARGS)
 
 test-all: ## Run the C++ tests under the sanitizers, and the Go tests under cgocheck2
 	$(MAKE) test-cpp SANITIZE=address,undefined

@@ -91,7 +91,7 @@ check_go() {
     check "golangci-lint in $module" lint_module "$module"
   done
   # The adapter builds only from another module.
-  check "golangci-lint in tests/gomlx" lint_gomlx tests/gomlx ../../c10d/ddp/gomlxddp
+  check "golangci-lint in tests/gomlx" lint_gomlx tests/gomlx --build-tags xla ../../c10d/ddp/gomlxddp
   check "golangci-lint in examples/gomlx" lint_gomlx examples/gomlx
 }
 
