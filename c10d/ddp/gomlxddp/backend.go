@@ -91,3 +91,12 @@ func withOwnGPU(config string, localRank int) (_ string, onGPU bool, _ error) {
 	options[0] = cmp.Or(options[0], "cuda")
 	return name + ":" + strings.Join(append(options, visibleOption+own), ","), true, nil
 }
+
+// checkOwnGPU refuses a backend on which the ranks of a host would all train on the first GPU, as a GoMLX trainer does.
+func checkOwnGPU(g *c10d.Group, backend compute.Backend) error {
+	if xla, ok := backend.(interface{ IsCUDA() bool }); ok && xla.IsCUDA() && backend.NumDevices() > 1 && g.LocalRank() > 0 {
+		return invalid("this is local rank %d, and like local rank 0 it would train on the first of its backend's %d GPUs: "+
+			"open the backend with gomlxddp.NewBackend, or name one GPU in its option visible_devices", g.LocalRank(), backend.NumDevices())
+	}
+	return nil
+}

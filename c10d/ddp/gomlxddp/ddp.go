@@ -94,7 +94,7 @@ func (d *DDP) check(g *c10d.Group, trainer *train.Trainer) error {
 	case d.run != nil && d.run.trainer != trainer:
 		return invalid("this DDP already serves another trainer: call Wrap for each")
 	}
-	return nil
+	return checkOwnGPU(g, trainer.Backend())
 }
 
 // State returns what to pass to [elastic.Run] or launch.Elastic. It counts the updates and holds no

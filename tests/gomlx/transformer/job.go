@@ -7,6 +7,7 @@ type Model struct {
 	DType                            string // of the weights and their gradients
 	Vocabulary, Width, Heads, Blocks int
 	RankRows, Length                 int
+	Fused                            bool // whether attention may use cuDNN, as it does in bfloat16 on CUDA
 }
 
 // A Task is what the worker does with the model.

@@ -20,6 +20,7 @@ var cache, _ = os.UserCacheDir() // without one, -python is needed
 
 var (
 	full     = flag.Bool("full", false, "use 100 million weights, and hold the times to their limits")
+	fused    = flag.Bool("fused", true, "with -full, let attention use cuDNN")
 	programs = flag.String("programs", "", "the folder that scripts/build-transformer.sh has filled; by default the tests run that")
 	python   = flag.String("python", filepath.Join(cache, "goc10d/pytorch/bin/python"), "a Python that has PyTorch, as from scripts/install-pytorch.sh")
 	backends = flag.String("backends", "auto", "the backends on which two ranks train, with commas between them")
@@ -50,7 +51,7 @@ func TestMain(m *testing.M) {
 func eachModel(t *testing.T, fn func(*testing.T, Model)) {
 	m := Model{Vocabulary: 32, Width: 16, Heads: 2, Blocks: 1, RankRows: 4, Length: 8}
 	if *full {
-		m = Model{Vocabulary: 12288, Width: 1024, Heads: 16, Blocks: 6, RankRows: 32, Length: 512}
+		m = Model{Vocabulary: 12288, Width: 1024, Heads: 16, Blocks: 6, RankRows: 32, Length: 512, Fused: *fused}
 	}
 	for _, m.DType = range []string{"float32", "bfloat16"} {
 		t.Run(m.DType, func(t *testing.T) { fn(t, m) })

@@ -47,7 +47,8 @@ func (l language) scores(scope *model.Scope, tokens *graph.Node) *graph.Node {
 
 func (l language) block(scope *model.Scope, x *graph.Node) *graph.Node {
 	h := norm.LayerNorm(scope.In("attention_norm"), x, -1).Done()
-	h = attention.SelfAttention(scope.In("attention"), h, l.Heads, l.Width/l.Heads).UseProjectionBias(false).WithCausalMask(true).Done()
+	h = attention.SelfAttention(scope.In("attention"), h, l.Heads, l.Width/l.Heads).
+		UseProjectionBias(false).WithCausalMask(true).WithFusion(l.Fused).Done()
 	x = graph.Add(x, h)
 
 	h = norm.LayerNorm(scope.In("feed_forward_norm"), x, -1).Done()
