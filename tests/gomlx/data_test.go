@@ -7,13 +7,18 @@ import (
 	"testing"
 
 	"github.com/gomlx/compute"
+	"github.com/gomlx/compute/dtypes"
+	"github.com/gomlx/gomlx/core/graph"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/dataset"
+	"github.com/gomlx/gomlx/ml/model"
 	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/loss"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/ddp/gomlxddp"
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
 )
 
@@ -113,5 +118,45 @@ func TestBadDatasets(t *testing.T) {
 		}
 		_, err := r.trainer.Eval(r.ddp.Shard(epoch))
 		assertFails(t, err, c10d.ErrInvalid, "evaluate on the plain dataset")
+	})
+}
+
+func TestShardLeavesABatchOnTheDevice(t *testing.T) {
+	first := func(scope *model.Scope, inputs []*graph.Node) *graph.Node { return line(0)(scope, inputs[0]) }
+	want, _ := trainAlone(t, line(0), sgd(), 0, epoch[:2])
+	onRanks(t, 2, func(r *rank) {
+		backend, d := newBackend(t), gomlxddp.Wrap(sgd(), gomlxddp.Config{})
+		var err error
+		r.loop, err = d.NewLoop(r.ctx, r.Group, train.NewTrainer(backend, r.store, first, loss.MeanSquaredError, d, nil, nil))
+		require.NoError(t, err)
+		spread := graph.MustNewExec(backend, func(x *graph.Node) []*graph.Node {
+			return []*graph.Node{
+				graph.Neg(graph.Neg(x)), graph.ReduceAllMax(x), graph.IsPositive(x),
+				graph.ConvertDType(x, dtypes.BFloat16), graph.ConvertDType(graph.MulScalar(x, 1e12), dtypes.Int64),
+			}
+		})
+		var whole []*tensors.Tensor
+		ds := edited{epoch, func(_ int, batch *train.Batch) {
+			batch.Inputs = spread.MustCall(batch.Inputs[0])
+			if whole = batch.Inputs; r.Rank() == 1 { // It must find the same checksum on the host.
+				for _, input := range whole {
+					input.MaterializeLocal()
+				}
+				whole = nil
+			}
+		}}
+		r.loop.OnStep("downloads", 0, func(*train.Loop, []*tensors.Tensor) error {
+			for _, input := range whole {
+				assert.True(t, input.IsShared() || !input.HasLocal(), "%v was downloaded", input.Shape())
+			}
+			return nil
+		})
+		_, err = r.loop.RunSteps(d.Shard(ds), 2)
+		require.NoError(t, err)
+		assertClose(t, want, r.equalState(t))
+
+		swapped := slices.Repeat(fixture.Batches{{r.Rank(), 1 - r.Rank()}}, 3)
+		_, err = r.loop.RunSteps(d.Shard(edited{swapped, ds.edit}), 1)
+		assertFails(t, err, c10d.ErrMismatch, "have read different batches")
 	})
 }

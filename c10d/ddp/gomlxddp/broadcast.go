@@ -107,6 +107,8 @@ func (r *run) settings() map[string]string {
 		"Config.ClipNorm":                  fmt.Sprint(r.ddp.cfg.ClipNorm),
 		"whether Config.Hook is set":       fmt.Sprint(r.ddp.cfg.Hook != nil),
 		"whether the optimiser is sharded": fmt.Sprint(r.ddp.sharded != nil),
+		"Config.LossPerRank":               fmt.Sprint(r.ddp.cfg.LossPerRank),
+		"the trainer's place on its store": fmt.Sprint(r.ddp.place),
 		"the number of accumulated steps":  fmt.Sprint(r.stepsPerUpdate),
 	}
 	for path, value := range r.store.IterParams() {

@@ -9,9 +9,9 @@ import (
 
 // A divisible is one step's batch for all ranks together.
 type divisible struct {
-	rows     int
-	checksum uint32
-	slice    func(start, end int) (train.Batch, error)
+	rows int
+	// slice returns some rows, and a checksum of the whole batch.
+	slice func(start, end int) (train.Batch, uint32, error)
 }
 
 // A dataset gives the loop this rank's part of each batch. Step n always gets the nth batch of the
@@ -28,6 +28,8 @@ type cursor struct {
 	expected     *dataset // the one that the loop is about to read
 	byEpochs     bool     // whether the loop is in RunEpochs
 	epoch, start int      // the first epoch that is not finished, and its first step
+	estimate     estimate
+	paused       *pass // the one that a probe has interrupted
 }
 
 func (ds *dataset) Name() string { return ds.name }
@@ -57,7 +59,7 @@ func (ds *dataset) feed(yield func(train.Batch) bool) error {
 		return ds.err
 	}
 	for {
-		if finished, err := r.feedEpoch(ds, yield); !finished {
+		if more, err := r.feedEpoch(ds, yield); !more {
 			return err
 		}
 		if r.cursor.byEpochs {
@@ -67,46 +69,103 @@ func (ds *dataset) feed(yield func(train.Batch) bool) error {
 	}
 }
 
-func (r *run) feedEpoch(ds *dataset, yield func(train.Batch) bool) (finished bool, _ error) {
-	step := r.cursor.start
-	for whole, err := range ds.epoch(r.cursor.epoch) {
-		if err != nil {
+// A pass is the reading of one epoch.
+type pass struct {
+	next  func() (divisible, error, bool)
+	stop  func()
+	step  int        // the one after the batches that have been read
+	ahead *divisible // the batch that has been read and not used
+}
+
+// feedEpoch returns false if the loop has stopped.
+func (r *run) feedEpoch(ds *dataset, yield func(train.Batch) bool) (more bool, _ error) {
+	c := &r.cursor
+	p := c.paused
+	if c.paused = nil; p == nil {
+		p = &pass{step: c.start}
+		p.next, p.stop = iter.Pull2(ds.epoch(c.epoch))
+	}
+	defer func() {
+		if c.paused == nil {
+			p.stop()
+		}
+	}()
+	if err := r.correctEstimate(); err != nil {
+		return false, err
+	}
+	fed := 0
+	for ; ; fed++ {
+		if err := p.skipTo(r.steps); err != nil {
 			return false, err
 		}
-		if step++; step <= r.steps {
-			continue
+		if p.ahead == nil {
+			break
 		}
-		start, end, weight := divide(whole.rows, r.group.Rank(), r.group.Size())
-		batch, err := whole.slice(start, end)
-		if err != nil {
-			return false, err
+		if c.estimate.needsProbe() {
+			// The pass goes on afterwards, because a dataset may shuffle each time that it is read.
+			if more = r.probe(yield); more {
+				c.paused = p
+			}
+			return more, nil
 		}
-		if slices.Contains(batch.Inputs, nil) || slices.Contains(batch.Labels, nil) {
-			return false, invalid("a batch of the dataset %q has a nil tensor", ds.name)
-		}
-		if err := catch(func() error { return r.beginStep(batch, weight, whole.checksum) }); err != nil {
-			return false, err
-		}
-		more := yield(batch)
-		if err := r.leaveStep(); err != nil || !more {
+		whole := *p.ahead
+		p.ahead = nil
+		if more, err := r.feedStep(ds, whole, yield); !more {
 			return false, err
 		}
 	}
-	if step == r.cursor.start {
+	if p.step == c.start {
 		return false, invalid("the dataset %q has no batches", ds.name)
 	}
-	r.cursor.epoch, r.cursor.start = r.cursor.epoch+1, step
+	if c.byEpochs {
+		c.estimate.length, c.estimate.fed = p.step-c.start, fed
+	}
+	c.epoch, c.start = c.epoch+1, p.step
 	return true, nil
 }
 
-// divide returns a rank's rows of a batch, and the weight of their mean in the batch's. A graph cannot
-// run on no rows, so if the ranks outnumber them, several take the same row and share its weight.
-func divide(rows, rank, size int) (start, end int, weight float64) {
+// skipTo reads up to the batch of the given step, unless it has one ahead or the epoch ends first.
+func (p *pass) skipTo(step int) error {
+	for p.ahead == nil {
+		whole, err, ok := p.next()
+		if !ok || err != nil {
+			return err
+		}
+		if p.step++; p.step > step {
+			p.ahead = &whole
+		}
+	}
+	return nil
+}
+
+func (r *run) feedStep(ds *dataset, whole divisible, yield func(train.Batch) bool) (more bool, _ error) {
+	start, mine := divide(whole.rows, r.group.Rank(), r.group.Size())
+	batch, checksum, err := whole.slice(start, start+mine.rows)
+	if err != nil {
+		return false, err
+	}
+	if slices.Contains(batch.Inputs, nil) || slices.Contains(batch.Labels, nil) {
+		return false, invalid("a batch of the dataset %q has a nil tensor", ds.name)
+	}
+	mine.shapes, mine.checksum = shapesOf(slices.Concat(batch.Inputs, batch.Labels)), checksum
+	if err := catch(func() error { return r.beginStep(mine) }); err != nil {
+		return false, err
+	}
+	more = yield(batch)
+	if err := r.leaveStep(); err != nil {
+		return false, err
+	}
+	return more, nil
+}
+
+// divide returns a rank's first row of a batch, and its share. A graph cannot run on no rows, so if
+// the ranks outnumber them, several take the same row and share its weight.
+func divide(rows, rank, size int) (start int, _ *share) {
 	if rows < size {
 		row := rank % rows
 		takers := (size - row + rows - 1) / rows
-		return row, row + 1, 1 / float64(rows*takers)
+		return row, &share{rows: 1, weight: 1 / float64(rows*takers), portion: 1 / float64(takers)}
 	}
-	start, end = (rank*rows+size-1)/size, ((rank+1)*rows+size-1)/size
-	return start, end, float64(end-start) / float64(rows)
+	start, end := (rank*rows+size-1)/size, ((rank+1)*rows+size-1)/size
+	return start, &share{rows: end - start, weight: float64(end-start) / float64(rows), portion: 1}
 }

@@ -22,6 +22,9 @@ import (
 type Config struct {
 	// ClipNorm scales the averaged gradients down if their joint L2 norm exceeds it. Zero never does.
 	ClipNorm float64
+	// LossPerRank trains on the mean of the ranks' own losses, weighted by their rows, much as PyTorch does.
+	// That objective depends on the number of ranks. It is for a loss that is refused otherwise.
+	LossPerRank bool
 	// Hook reduces the gradients in place of the plain average, as [ddp.CompressBFloat16] does. A bucket has all
 	// gradients of one dtype, on the backend's device, in the order of their variables' paths.
 	Hook ddp.Hook
@@ -36,6 +39,8 @@ type DDP struct {
 	cfg   Config
 	state *elastic.State // nil outside an elastic job
 	run   *run           // nil before the first NewLoop
+	team  *team
+	place int // in the team
 
 	sharded *sharded // in place of inner, after WrapSharded
 
@@ -68,8 +73,10 @@ func (d *DDP) NewLoop(ctx context.Context, g *c10d.Group, trainer *train.Trainer
 	} else if err := d.run.close(); err != nil {
 		return nil, err
 	}
+	d.join(trainer.Store(), g)
+	earlier := d.run
 	d.run = newRun(ctx, d, g, trainer)
-	if err := catch(d.run.open); err != nil {
+	if err := catch(func() error { return d.run.open(earlier) }); err != nil {
 		return nil, err
 	}
 	return d.run.loop, nil

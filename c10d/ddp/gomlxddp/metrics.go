@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"iter"
+	"math"
 	"slices"
 
 	"github.com/gomlx/gomlx/core/tensors"
@@ -12,55 +13,150 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// averageMetrics replaces each metric of a float type with its weighted mean over the ranks, and returns
-// each rank's own loss. The checksum of the data rides along, to save a collective.
-func (r *run) averageMetrics(metrics []*tensors.Tensor, weight float64, checksum uint32) (losses []float64, _ error) {
-	const checksumAt, weightAt, lossAt = 0, 1, 2
-	mine := []float64{checksumAt: float64(checksum), weightAt: weight}
-	var views []tensor.Tensor
-	for _, metric := range metrics {
-		if !metric.DType().IsFloat() {
-			continue
-		}
-		view, err := mutableView(metric)
-		if err != nil {
-			return nil, err
-		}
-		values := make([]float64, view.Len())
-		if err := tensor.Convert(tensor.Of(values), view); err != nil {
-			return nil, err
-		}
-		views, mine = append(views, view), append(mine, values...)
-	}
-	if len(mine) <= lossAt {
-		return nil, invalid("the loss is of type %v, not a float", metrics[0].DType())
-	}
+// gather returns each rank's numbers. The checksum of the data rides along, to save a collective.
+func (r *run) gather(mine []float64, checksum uint32) (byRank [][]float64, _ error) {
+	mine = append([]float64{float64(checksum)}, mine...)
 	all := make([]float64, len(mine)*r.group.Size())
 	if err := r.group.AllGather(r.ctx, tensor.Of(all), tensor.Of(mine)); err != nil {
 		return nil, err
 	}
-
-	sums, total := make([]float64, len(mine)-lossAt), 0.0
 	for theirs := range slices.Chunk(all, len(mine)) {
-		if theirs[checksumAt] != all[checksumAt] {
+		if theirs[0] != all[0] {
 			return nil, mismatch("ranks 0 and %d have read different batches, so they cannot divide them: a dataset must "+
-				"give the same ones in the same order on all ranks, and one that shuffles needs a fixed seed", len(losses))
+				"give the same ones in the same order on all ranks, and one that shuffles needs a fixed seed", len(byRank))
 		}
-		losses, total = append(losses, theirs[lossAt]), total+theirs[weightAt]
-		for i, value := range theirs[lossAt:] {
-			sums[i] += theirs[weightAt] * value
+		byRank = append(byRank, theirs[1:])
+	}
+	return byRank, nil
+}
+
+// take removes the first n numbers of each rank, and returns them.
+func take(byRank [][]float64, n int) (taken []report) {
+	for rank, numbers := range byRank {
+		taken, byRank[rank] = append(taken, numbers[:n]), numbers[n:]
+	}
+	return taken
+}
+
+func takeOne(byRank [][]float64) []float64 { return slices.Concat(take(byRank, 1)...) }
+
+// floatsOf returns the elements of a metric, or none if they are not floats.
+func floatsOf(metric *tensors.Tensor) ([]float64, error) {
+	if !metric.DType().IsFloat() {
+		return nil, nil
+	}
+	view, err := mutableView(metric)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]float64, view.Len())
+	return values, tensor.Convert(tensor.Of(values), view)
+}
+
+// takeMean sets a metric of a float type to the weighted sum of the ranks' next numbers.
+func takeMean(metric *tensors.Tensor, byRank [][]float64, weights []float64) error {
+	if !metric.DType().IsFloat() {
+		return nil
+	}
+	means := make([]float64, metric.Size())
+	for i := range means {
+		values := takeOne(byRank)
+		means[i] = weightedSum(weights, func(rank int) float64 { return values[rank] })
+	}
+	view, err := mutableView(metric)
+	if err != nil {
+		return err
+	}
+	return tensor.Convert(view, tensor.Of(means))
+}
+
+// combineMetrics replaces a step's metrics with those of the whole batch, and returns the weight of this
+// rank's loss in it. If the loss cannot be applied, all ranks get the same error.
+func (r *run) combineMetrics(metrics []*tensors.Tensor) (weight float64, _ error) {
+	reporters := make([]*reporter, len(metrics)) // nil but for scalar floats
+	mine := []float64{r.current.weight, r.current.portion}
+	for i, metric := range metrics {
+		values, err := floatsOf(metric)
+		if err != nil {
+			return 0, err
+		}
+		if m, ok := r.trainer.TrainMetrics()[i].(*reporter); ok && m.dtype.IsFloat() {
+			reporters[i], values = m, m.read(values)
+		}
+		mine = append(mine, values...)
+	}
+	if reporters[0] == nil {
+		return 0, invalid("the loss is of type %v, not a float", metrics[0].DType())
+	}
+	byRank, err := r.gather(mine, r.current.checksum)
+	if err != nil {
+		return 0, err
+	}
+
+	rowWeights, portions := takeOne(byRank), takeOne(byRank)
+	for i, m := range reporters {
+		if m == nil {
+			if err := takeMean(metrics[i], byRank, rowWeights); err != nil {
+				return 0, err
+			}
+			continue
+		}
+		reports := take(byRank, reportLength)
+		weights, flaw := weigh(reports, rowWeights, portions)
+		if m.isLoss {
+			if err := r.checkLoss(reports, weights, flaw); err != nil {
+				return 0, err
+			}
+			weight = weights[r.group.Rank()]
+		}
+		if flaw == 0 {
+			metrics[i] = m.combine(reports, weights, rowWeights)
+		} else {
+			metrics[i] = m.average(reports, rowWeights)
 		}
 	}
-	for i := range sums {
-		sums[i] /= total
+	return weight, nil
+}
+
+func (r *run) checkLoss(reports []report, weights []float64, flaw flaw) error {
+	if flaw != 0 {
+		return invalid("the loss of step %d %v, so the ranks' gradients cannot be combined into that of the whole batch: "+
+			"make it one mean, over rows or over what a mask keeps, or set Config.LossPerRank to train on the "+
+			"mean of the ranks' own losses", r.steps, flaw)
 	}
-	for _, view := range views {
-		if err := tensor.Convert(view, tensor.Of(sums[:view.Len()])); err != nil {
-			return nil, err
+	for rank, rep := range reports {
+		if loss := rep[valueAt]; weights[rank] != 0 && (math.IsNaN(loss) || math.IsInf(loss, 0)) {
+			return fmt.Errorf("gomlxddp: the loss of step %d is %v on rank %d, so no rank has applied it", r.steps, loss, rank)
 		}
-		sums = sums[view.Len():]
 	}
-	return losses, nil
+	return nil
+}
+
+// averageMetrics replaces each metric of a float type with its mean over the ranks, weighted by their rows.
+func (r *run) averageMetrics(metrics []*tensors.Tensor, rows int, checksum uint32) error {
+	mine := []float64{float64(rows)}
+	for _, metric := range metrics {
+		values, err := floatsOf(metric)
+		if err != nil {
+			return err
+		}
+		mine = append(mine, values...)
+	}
+	byRank, err := r.gather(mine, checksum)
+	if err != nil {
+		return err
+	}
+	weights := takeOne(byRank)
+	total := weightedSum(weights, func(int) float64 { return 1 })
+	for rank := range weights {
+		weights[rank] /= total
+	}
+	for _, metric := range metrics {
+		if err := takeMean(metric, byRank, weights); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Eval is [train.Trainer.Eval] with the batches of ds dealt out among the ranks. All pass the same finite
@@ -73,12 +169,11 @@ func (d *DDP) Eval(ds train.Dataset) (metrics []*tensors.Tensor, err error) {
 		return nil, invalid("Eval needs a dataset, and an earlier call of NewLoop")
 	}
 	err = catch(func() error {
-		mine := &dealt{Dataset: ds, rank: d.run.group.Rank(), size: d.run.group.Size()}
+		mine := &dealt{Dataset: ds, device: d.run.device, rank: d.run.group.Rank(), size: d.run.group.Size()}
 		if metrics, err = d.run.trainer.Eval(mine); err != nil {
 			return err
 		}
-		_, err := d.run.averageMetrics(metrics, float64(mine.rows), mine.checksum)
-		return err
+		return d.run.averageMetrics(metrics, mine.rows, mine.checksum)
 	})
 	if err != nil {
 		return nil, err
@@ -90,6 +185,7 @@ func (d *DDP) Eval(ds train.Dataset) (metrics []*tensors.Tensor, err error) {
 // comes gets the last batch, whose rows it does not count.
 type dealt struct {
 	train.Dataset
+	device     *device
 	rank, size int
 	rows       int
 	checksum   uint32 // of all ranks' batches
@@ -102,11 +198,15 @@ func (d *dealt) Iter() iter.Seq2[train.Batch, error] {
 		defer func() { _ = skipped.Finalize() }()
 		index := 0
 		for whole, err := range wholeBatches(d.Dataset) {
+			var checksum uint32
+			if err == nil {
+				checksum, err = whole.checksum(d.device)
+			}
 			if err != nil {
 				yield(train.Batch{}, err)
 				return
 			}
-			d.checksum = crc32.Update(d.checksum, crc32.IEEETable, fmt.Appendln(nil, whole.checksum))
+			d.checksum = crc32.Update(d.checksum, crc32.IEEETable, fmt.Appendln(nil, checksum))
 			if index%d.size == d.rank {
 				d.rows += whole.rows
 				if !yield(whole.Batch, nil) {

@@ -11,9 +11,9 @@ import (
 // that they add next to nothing to a checkpoint that GoMLX writes.
 type outputs map[*model.Variable]*tensors.Tensor
 
-// set makes the variable called name receive node whenever node's graph runs.
-func (o outputs) set(store *model.Store, name string, node *graph.Node) *model.Variable {
-	v := store.VariableWithNodeValue(scratchScope+name, node).SetTrainable(false)
+// set makes the variable at path receive node whenever node's graph runs.
+func (o outputs) set(store *model.Store, path string, node *graph.Node) *model.Variable {
+	v := store.VariableWithNodeValue(path, node).SetTrainable(false)
 	o[v] = nil
 	return v
 }

@@ -36,7 +36,8 @@ func (r *run) reseed(rank int) error {
 	if v == nil {
 		return nil
 	}
-	return r.store.SetRNGStateFromSeed(hash(fmt.Appendln(nil, tensors.ToScalar[int64](v.MustValue()), r.steps, rank)))
+	seed := tensors.ToScalar[int64](v.MustValue()) + int64(r.ddp.place) // Each trainer of a store draws its own.
+	return r.store.SetRNGStateFromSeed(hash(fmt.Appendln(nil, seed, r.steps, rank)))
 }
 
 func hash(data []byte) int64 {

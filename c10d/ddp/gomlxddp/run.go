@@ -2,6 +2,7 @@ package gomlxddp
 
 import (
 	"context"
+	"fmt"
 	"math"
 
 	"github.com/gomlx/gomlx/core/tensors"
@@ -20,6 +21,7 @@ type run struct {
 	trainer *train.Trainer
 	store   *model.Store
 	loop    *train.Loop
+	scratch string // the scope of the variables that only this trainer's graphs use
 	gate    *gate
 	device  *device
 
@@ -28,22 +30,22 @@ type run struct {
 	current        *share // the step that has begun and not finished
 	cursor         cursor
 
-	shared   map[string]bool // the paths of the variables that have been made equal
-	buffers  buffers
-	outputs  outputs
-	updates  []*update
-	weight   float64 // the last step's, in terms of which GoMLX's accumulated gradients are kept
-	rescaler *model.Exec
+	shared  map[string]bool // the paths of the variables that have been made equal
+	buffers buffers
+	outputs outputs
+	updates []*update
+	weights weights
 }
 
 func newRun(ctx context.Context, d *DDP, g *c10d.Group, trainer *train.Trainer) *run {
 	return &run{
 		ctx: ctx, ddp: d, group: g, trainer: trainer, store: trainer.Store(), gate: newGate(trainer.Store()),
 		stepsPerUpdate: max(1, trainer.NumAccumulatingSteps()), shared: map[string]bool{}, outputs: outputs{}, device: newDevice(trainer.Backend()),
+		scratch: fmt.Sprintf("%s/%d", scratchScope, d.place),
 	}
 }
 
-func (r *run) open() error {
+func (r *run) open(earlier *run) error {
 	// All ranks must build their graphs at the same steps, since that is when new variables are broadcast.
 	r.trainer.ResetComputationGraphs()
 	if n := r.trainer.NumAccumulatingSteps(); n > 0 {
@@ -52,7 +54,8 @@ func (r *run) open() error {
 			return err
 		}
 	}
-	if err := prepareStore(r.store); err != nil {
+	prepareStore(r.store)
+	if err := r.clearStore(earlier); err != nil {
 		return err
 	}
 	if err := r.shareStore(); err != nil {
@@ -62,7 +65,8 @@ func (r *run) open() error {
 		return err
 	}
 	r.loop = train.NewLoop(r.trainer)
-	r.steps = r.loop.LoopStep
+	r.steps = r.ownUpdates() * r.stepsPerUpdate
+	r.loop.LoopStep = r.steps
 	r.noteProgress()
 	// The program's own hooks come later, and so see averaged metrics and updated variables.
 	const name, first = "gomlxddp", math.MinInt
@@ -82,7 +86,7 @@ func (r *run) close() error {
 	for _, u := range r.updates {
 		u.exec.Finalize()
 	}
-	r.dropRescaler()
+	r.weights.close()
 	r.device.close()
 	return r.buffers.restore()
 }
@@ -92,6 +96,9 @@ func (r *run) onStart(_ *train.Loop, ds train.Dataset) error {
 	switch {
 	case r.ddp.run != r:
 		return invalid("a later call of NewLoop has replaced this loop")
+	case r.ddp.team.isReplaced:
+		return invalid("a later trainer has taken over the store: for trainers that take turns, " +
+			"call NewLoop for all of them before the first step")
 	case r.current != nil:
 		return invalid("a step of this loop has failed: call NewLoop again")
 	case !ok || divided.ddp != r.ddp:
@@ -100,10 +107,11 @@ func (r *run) onStart(_ *train.Loop, ds train.Dataset) error {
 		return invalid("Trainer.AccumulateGradients must come before NewLoop")
 	case r.trainer.Store() != r.store:
 		return invalid("Trainer.SetStore must come before NewLoop")
-	case r.trainer.GlobalStep() != int64(r.steps/r.stepsPerUpdate):
+	case r.ownUpdates() != r.steps/r.stepsPerUpdate:
 		return invalid("the global step has changed behind the loop: a checkpoint must be loaded before NewLoop")
 	}
-	r.cursor.expected, r.cursor.byEpochs = divided, r.loop.EndStep < 0
+	r.wrapMetrics()
+	r.cursor.expected, r.cursor.byEpochs, r.cursor.estimate = divided, r.loop.EndStep < 0, estimate{}
 	return nil
 }
 

@@ -1,36 +1,30 @@
 package gomlxddp
 
 import (
-	"fmt"
-	"math"
-	"slices"
-
 	"github.com/gomlx/compute/shapes"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/model"
-	"github.com/gomlx/gomlx/ml/train"
 )
 
 // A share describes this rank's part of one step's batch.
 type share struct {
 	shapes   []shapes.Shape // of the inputs and then the labels
-	weight   float64        // the ranks' add up to 1
-	checksum uint32         // of the whole batch
+	rows     int
+	weight   float64 // the fraction of the batch's rows: the ranks' add up to 1
+	portion  float64 // of its rows, which is 1 unless other ranks have the same
+	checksum uint32  // of the whole batch
 }
 
 // beginStep runs as the dataset hands a batch to the loop, since GoMLX has no hook before a step.
-func (r *run) beginStep(batch train.Batch, weight float64, checksum uint32) error {
+func (r *run) beginStep(mine *share) error {
 	if r.gate.hasRefused {
 		return invalid("the trainer has tried a step outside this loop: call NewLoop again")
 	}
-	r.current = &share{weight: weight, checksum: checksum}
-	for _, t := range slices.Concat(batch.Inputs, batch.Labels) {
-		r.current.shapes = append(r.current.shapes, t.Shape())
-	}
+	r.current = mine
 	if err := r.buffers.save(r.device); err != nil {
 		return err
 	}
-	if err := r.setWeight(weight); err != nil {
+	if err := r.setWeight(mine.weight); err != nil {
 		return err
 	}
 	if err := r.reseed(r.group.Rank()); err != nil {
@@ -80,7 +74,9 @@ func (r *run) prepare(exec *model.Exec) error {
 	if err := r.shareNew(fresh); err != nil {
 		return err
 	}
-	r.dropRescaler()
+	if err := r.noteGraph(g); err != nil {
+		return err
+	}
 	if err := r.buffers.add(r.device, changed); err != nil {
 		return err
 	}
@@ -91,17 +87,16 @@ func (r *run) prepare(exec *model.Exec) error {
 // package elastic requires.
 func (r *run) finishStep(metrics []*tensors.Tensor) error {
 	r.gate.shut(errOutsideLoop)
-	losses, err := r.averageMetrics(metrics, r.current.weight, r.current.checksum)
+	weight, err := r.combineMetrics(metrics)
 	if err != nil {
 		return err
 	}
-	for rank, loss := range losses {
-		if math.IsNaN(loss) || math.IsInf(loss, 0) {
-			return fmt.Errorf("gomlxddp: the loss of step %d is %v on rank %d, so no rank has applied it", r.steps, loss, rank)
-		}
-	}
+	r.weights.last, r.weights.isNew = weight, true
 	if (r.steps+1)%r.stepsPerUpdate == 0 {
 		if err := r.averageAndUpdate(); err != nil {
+			return err
+		}
+		if err := r.tellTeam(); err != nil {
 			return err
 		}
 	}

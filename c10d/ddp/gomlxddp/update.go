@@ -41,13 +41,13 @@ func (r *run) deferUpdate(scope *model.Scope, grads []*graph.Node, lossDType dty
 	params := trainable(scope, g)
 	u.params = slices.SortedFunc(slices.Values(params), byPath)
 	// The weights add up to 1, and the average divides by the number of ranks.
-	weight := graph.MulScalar(r.store.GetVariable(weightPath).NodeValue(g), r.group.Size())
+	weight := graph.MulScalar(r.store.GetVariable(r.scratch+weightName).NodeValue(g), r.group.Size())
 	for _, flat := range flatten(reorder(grads, params, u.params)) {
 		// The graphs for all shapes of a batch share an output.
 		name := fmt.Sprintf("/gradients/%v_%d", flat.DType(), flat.Shape().Size())
-		u.flats = append(u.flats, r.outputs.set(r.store, name, scale(flat, weight)))
+		u.flats = append(u.flats, r.outputs.set(r.store, r.scratch+name, scale(flat, weight)))
 	}
-	r.outputs.set(r.store, updateIndexName, graph.Const(g, int32(len(r.updates))))
+	r.outputs.set(r.store, r.scratch+updateIndexName, graph.Const(g, int32(len(r.updates))))
 
 	// These functions belong after the update, so the trainer must not find them.
 	for p := range r.store.IterGraphParams(g) {
@@ -173,7 +173,7 @@ func (u *update) callPerStep(scope *model.Scope, g *graph.Graph) {
 }
 
 func (r *run) averageAndUpdate() error {
-	index := r.store.GetVariable(scratchScope + updateIndexName)
+	index := r.store.GetVariable(r.scratch + updateIndexName)
 	if index == nil {
 		return invalid("step %d left no gradients to average: pass the DDP to train.NewTrainer as its optimiser", r.steps)
 	}
@@ -183,6 +183,9 @@ func (r *run) averageAndUpdate() error {
 			return invalid("the variable %q exists for only some shapes of a batch, so the ranks cannot agree on it: "+
 				"create it before NewLoop", v.Path())
 		}
+	}
+	if err := r.correctGradients(u); err != nil {
+		return err
 	}
 	if err := r.broadcastVariables(r.buffers.variables); err != nil {
 		return err

@@ -60,17 +60,13 @@ func loadHeldBack(store *model.Store) {
 	}
 }
 
-// prepareStore loads all of a checkpoint, and drops what a step left behind.
-func prepareStore(store *model.Store) error {
+// prepareStore loads all of a checkpoint.
+func prepareStore(store *model.Store) {
 	loadHeldBack(store)
 	for v := range store.IterVariables() {
 		// GoMLX takes all that it loads for trainable until the variable's maker says otherwise.
-		if v.Path() == seedPath || strings.HasPrefix(v.Path(), randomPrefix) {
+		if strings.HasPrefix(v.Path(), ownScope+"/") || strings.HasPrefix(v.Path(), randomPrefix) {
 			v.SetTrainable(false)
 		}
 	}
-	if err := store.DeleteVariablesInScope(scratchScope); err != nil {
-		return err
-	}
-	return store.DeleteVariablesInScope(accumulatorScope)
 }
