@@ -31,7 +31,7 @@ func (r *run) probe(yield func(train.Batch) bool) (more bool) {
 	defer trainer.ResetComputationGraphs()
 
 	original := *r.loop
-	*r.loop = *train.NewLoop(trainer.WithDeviceAssignment(r.device.assignment...))
+	*r.loop = *train.NewLoop(trainer)
 	r.loop.Epoch = -1 // There is another epoch after this one, however few there are.
 	if more = yield(train.Batch{Inputs: []*tensors.Tensor{tensors.FromScalar(float32(0))}}); more {
 		r.cursor.estimate.original = &original

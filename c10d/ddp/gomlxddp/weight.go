@@ -126,7 +126,7 @@ func weighted(x, weight *graph.Node) *graph.Node {
 }
 
 func (r *run) newWeigher(fn func(weight *graph.Node)) *model.Exec {
-	return r.device.assign(model.MustNewExec(r.trainer.Backend(), r.store, func(_ *model.Scope, weight *graph.Node) { fn(weight) }))
+	return model.MustNewExec(r.trainer.Backend(), r.store, func(_ *model.Scope, weight *graph.Node) { fn(weight) })
 }
 
 // close frees the executors, which are made again when they are needed.
