@@ -111,12 +111,16 @@ void Communicator::run(const std::function<void()>& enqueue, const AllReduceMax&
   device::CudaScope scope(device_);
   LaunchTurn turn(device_);  // after a failure it lasts until the kernel has been aborted
   try {
-    turn.agree(all_reduce_max);
+    while (!turn.agree(all_reduce_max)) {
+      wait([&] { return turn.unblocked(); },
+           "waiting for this process to free GPU memory or load kernels", ctx);
+    }
     wait([&] { return turn.has_come(); }, "waiting for an earlier NCCL kernel on this GPU", ctx,
          [&](Clock::duration /*backoff*/) { turn.pause(); });
     launch(enqueue);
     // Until NCCL has settled, its kernel may not be on the stream yet.
     wait([&] { return settled(); }, "waiting for NCCL to launch its kernel", ctx);
+    turn.launched();
     if (has_implicit_order()) turn.release();
     std::unique_ptr<device::Event> end = stream_->record();
     wait([&] { return settled() && end->done(); }, "waiting for NCCL's kernel to finish", ctx);

@@ -1,5 +1,6 @@
 #include "nccl/launch_order.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -10,12 +11,25 @@
 
 namespace goc10d::nccl {
 
+namespace {
+
+// With one GPU, a free waits only for kernels that are earlier in the order than any that it
+// blocks.
+std::atomic<bool> has_several_gpus{false};
+
+// The proposal of a rank that is blocked, which beats all others.
+constexpr Timestamp kBlocked{UINT64_MAX, 0};
+
+}  // namespace
+
 struct LaunchTurn::Order {
   static Order& of(Device device) {
     static std::mutex mutex;
     static auto& orders = *new std::map<int, Order>();  // never destroyed: threads may outlive main
     std::lock_guard lock(mutex);
-    return orders[device.index];
+    Order& order = orders[device.index];
+    has_several_gpus = orders.size() > 1;
+    return order;
   }
 
   static uint64_t new_name() {
@@ -35,9 +49,15 @@ struct LaunchTurn::Order {
 LaunchTurn::LaunchTurn(Device device) : order_(Order::of(device)) {}
 
 // A proposal holds up the GPU's later launches, which a late peer may be waiting for. So none is
-// made until all ranks are here, and from then on they call nothing that waits for a GPU.
-void LaunchTurn::agree(const AllReduceMax& all_reduce_max) {
+// made until all ranks are here, and from then on they call nothing that waits for a GPU. A late
+// peer may be waiting for a free as well, so those are held back no earlier.
+bool LaunchTurn::agree(const AllReduceMax& all_reduce_max) {
   all_reduce_max({});
+  if (has_several_gpus && !pending_) pending_.emplace();
+  if (!unblocked()) {
+    all_reduce_max(kBlocked);
+    return false;
+  }
   std::unique_lock lock(order_.mutex);
   Timestamp proposal{++order_.time, order_.name};
   order_.launches.insert(proposal);
@@ -45,13 +65,20 @@ void LaunchTurn::agree(const AllReduceMax& all_reduce_max) {
   lock.unlock();
 
   Timestamp agreed = all_reduce_max(proposal);
+  if (agreed.time == kBlocked.time) {
+    release();
+    return false;
+  }
   lock.lock();
   auto node = order_.launches.extract(proposal);
   timestamp_ = node.value() = agreed;
   order_.launches.insert(std::move(node));
   order_.time = std::max(order_.time, agreed.time);
   order_.changed.notify_all();
+  return true;
 }
+
+bool LaunchTurn::unblocked() const { return !pending_ || !device::SynchronizingCall::any(); }
 
 bool LaunchTurn::has_come() const {
   std::lock_guard lock(order_.mutex);

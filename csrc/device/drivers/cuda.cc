@@ -11,6 +11,7 @@
 #include "core/shared_library.h"
 #include "device/drivers/cuda_gpu.h"
 #include "device/drivers/cuda_kernels_ptx.h"
+#include "device/drivers/cuda_launch_lock.h"
 
 namespace goc10d::device {
 namespace {
@@ -162,6 +163,7 @@ const std::shared_future<CudaKernels>& Gpu::start_loading() {
 
 CudaKernels Gpu::load_kernels() const {
   CudaScope scope(device_);
+  SynchronizingCall call;
   cuda::Module module = nullptr;
   succeed(api_.module_load_data(&module, kKernelsPtx),
           "compiling the kernels that C10D_CUDA_KERNELS asks for");

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "device/drivers/cuda_gpu.h"
+#include "device/drivers/cuda_launch_lock.h"
 
 namespace goc10d::device {
 namespace {
@@ -42,7 +43,10 @@ std::byte* Gpu::allocate_pinned(size_t bytes) {
 }
 
 void Gpu::free(std::byte* data) noexcept {
-  quietly_in(device_, [&](const cuda::Driver& api) { api.mem_free(address(data)); });
+  quietly_in(device_, [&](const cuda::Driver& api) {
+    SynchronizingCall call;
+    api.mem_free(address(data));
+  });
   empty_cache();
 }
 
@@ -65,6 +69,7 @@ void Gpu::empty_cache() noexcept {
     auto cached = std::exchange(cache_, {});
     lock.unlock();
     for (const auto& [kind, data] : cached) {
+      SynchronizingCall call;
       kind.second ? api.mem_free_host(data) : api.mem_free(address(data));
     }
   });
