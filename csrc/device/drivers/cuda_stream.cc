@@ -66,7 +66,7 @@ class CudaStream final : public Stream {
       from = sender.context_of(src.data);
     }
     CudaScope scope(device_);
-    if (rows > 1 && copy_2d(dst, src, bytes, rows)) return;
+    if (rows > 1 && copy_2d(dst, to, src, from, bytes, rows)) return;
     for (size_t row = 0; row < rows; row++) {
       cuda::Address out = address(dst.data + row * dst.pitch);
       cuda::Address in = address(src.data + row * src.pitch);
@@ -111,17 +111,35 @@ class CudaStream final : public Stream {
   static constexpr size_t kPinnedBytes = 4 << 20;
   static constexpr size_t kUploadBytes = 64 << 10;
 
-  // Returns false for a pitch that the driver refuses, as it may for one that it did not choose.
-  bool copy_2d(Place dst, Place src, size_t bytes, size_t rows) {
-    cuda::Copy2D grid;
+  template <class Grid>
+  static Grid grid_of(Place dst, Place src, size_t bytes, size_t rows) {
+    Grid grid;
     grid.dst.address = address(dst.data);
     grid.dst.pitch = dst.pitch;
     grid.src.address = address(src.data);
     grid.src.pitch = src.pitch;
     grid.width_bytes = bytes;
     grid.height = rows;
-    cuda::Result result = api_.memcpy_2d_async(&grid, handle_);
-    if (result != cuda::kInvalidValue) succeed(result, "cuMemcpy2DAsync");
+    return grid;
+  }
+
+  // Returns false for a pitch that the driver refuses, as it may for one that it did not choose.
+  // The contexts are set between two GPUs, where only a peer call is sure to reach memory from a
+  // pool or from cuMemMap.
+  bool copy_2d(Place dst, cuda::Context to, Place src, cuda::Context from, size_t bytes,
+               size_t rows) {
+    cuda::Result result = cuda::kSuccess;
+    if (to != nullptr) {
+      auto grid = grid_of<cuda::Copy3DPeer>(dst, src, bytes, rows);
+      grid.dst.context = to;
+      grid.src.context = from;
+      result = api_.memcpy_3d_peer_async(&grid, handle_);
+    } else {
+      auto grid = grid_of<cuda::Copy2D>(dst, src, bytes, rows);
+      result = api_.memcpy_2d_async(&grid, handle_);
+    }
+    if (result != cuda::kInvalidValue)
+      succeed(result, to != nullptr ? "cuMemcpy3DPeerAsync" : "cuMemcpy2DAsync");
     return result == cuda::kSuccess;
   }
 

@@ -55,6 +55,7 @@ SAME_TYPE(cuda::Uuid, CUuuid);
 SAME_TYPE(cuda::PointerAttribute, CUpointer_attribute);
 SAME_TYPE(cuda::MemoryType, CUmemorytype);
 SAME_TYPE(cuda::Copy2D, CUDA_MEMCPY2D);
+SAME_TYPE(cuda::Copy3DPeer, CUDA_MEMCPY3D_PEER);
 SAME_VALUE(cuda::kSuccess, CUDA_SUCCESS);
 SAME_VALUE(cuda::kInvalidValue, CUDA_ERROR_INVALID_VALUE);
 SAME_VALUE(cuda::kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
@@ -67,18 +68,29 @@ SAME_VALUE(cuda::kMemoryUnified, CU_MEMORYTYPE_UNIFIED);
 SAME_VALUE(cuda::kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
 SAME_VALUE(cuda::kEventDisableTiming, CU_EVENT_DISABLE_TIMING);
 SAME_VALUE(cuda::kHostAllocPortable, CU_MEMHOSTALLOC_PORTABLE);
-#define SAME_END(end)                                         \
-  SAME_FIELD(cuda::Copy2D, end.x_bytes, end##XInBytes);       \
-  SAME_FIELD(cuda::Copy2D, end.y, end##Y);                    \
-  SAME_FIELD(cuda::Copy2D, end.memory_type, end##MemoryType); \
-  SAME_FIELD(cuda::Copy2D, end.host, end##Host);              \
-  SAME_FIELD(cuda::Copy2D, end.address, end##Device);         \
-  SAME_FIELD(cuda::Copy2D, end.array, end##Array);            \
-  SAME_FIELD(cuda::Copy2D, end.pitch, end##Pitch)
-SAME_END(src);
-SAME_END(dst);
+#define SAME_END(type, end)                           \
+  SAME_FIELD(type, end.x_bytes, end##XInBytes);       \
+  SAME_FIELD(type, end.y, end##Y);                    \
+  SAME_FIELD(type, end.memory_type, end##MemoryType); \
+  SAME_FIELD(type, end.host, end##Host);              \
+  SAME_FIELD(type, end.address, end##Device);         \
+  SAME_FIELD(type, end.array, end##Array);            \
+  SAME_FIELD(type, end.pitch, end##Pitch)
+SAME_END(cuda::Copy2D, src);
+SAME_END(cuda::Copy2D, dst);
 SAME_FIELD(cuda::Copy2D, width_bytes, WidthInBytes);
 SAME_FIELD(cuda::Copy2D, height, Height);
+#define SAME_PEER_END(end)                                 \
+  SAME_END(cuda::Copy3DPeer, end);                         \
+  SAME_FIELD(cuda::Copy3DPeer, end.z, end##Z);             \
+  SAME_FIELD(cuda::Copy3DPeer, end.lod, end##LOD);         \
+  SAME_FIELD(cuda::Copy3DPeer, end.context, end##Context); \
+  SAME_FIELD(cuda::Copy3DPeer, end.height, end##Height)
+SAME_PEER_END(src);
+SAME_PEER_END(dst);
+SAME_FIELD(cuda::Copy3DPeer, width_bytes, WidthInBytes);
+SAME_FIELD(cuda::Copy3DPeer, height, Height);
+SAME_FIELD(cuda::Copy3DPeer, depth, Depth);
 
 SAME_TYPE(nccl::Result, ncclResult_t);
 SAME_TYPE(nccl::UniqueId, ncclUniqueId);
