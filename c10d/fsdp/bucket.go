@@ -2,6 +2,7 @@ package fsdp
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"unsafe"
 
@@ -12,8 +13,13 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// bucketBytes is the size at which a bucket of small tensors counts as full.
-const bucketBytes = 4 << 20
+const (
+	// bucketBytes is the size at which a bucket of small tensors counts as full.
+	bucketBytes = 4 << 20
+	// A packed bucket's parts are padded to one length, unless that adds
+	// more than freePaddingBytes and one byte for each bytesPerPadding of the bucket.
+	freePaddingBytes, bytesPerPadding = 64 << 10, 8
+)
 
 // A whole is a tensor and each rank's rows of it. All views are made once, because garbage
 // from every step would let Go's heap grow to twice the model.
@@ -52,12 +58,16 @@ func tensorsOf(wholes []whole) []tensor.Tensor {
 type bucket struct {
 	group   *c10d.Group
 	members []int // indices in the unit
+	// isFlat says that the ranks' parts have one length. Only then can they
+	// travel in AllGather and ReduceScatter, which NCCL runs best. Others take the List forms.
+	isFlat bool
 
 	// These are for a packed bucket.
 	device  tensor.Device
 	dtype   tensor.DType // on the wire
-	lengths [][]int      // by rank and member
+	lengths [][]int      // by rank and member, and last that of any padding
 	bytes   int
+	all     tensor.Tensor
 	parts   []tensor.Tensor   // by rank
 	slots   [][]tensor.Tensor // by rank and member
 }
@@ -90,7 +100,7 @@ func makeBuckets(g *c10d.Group, wholes []whole, wire tensor.DType) (buckets []*b
 		switch {
 		case w.Len() == 0:
 		case wire == 0 && w.Bytes() >= groupext.Of(g).AloneBytes(true): // ranks may differ in their devices
-			buckets = append(buckets, &bucket{group: g, members: []int{i}})
+			buckets = append(buckets, &bucket{group: g, members: []int{i}, isFlat: w.rows[0].Len()*g.Size() == w.Len()})
 		default:
 			small, indices = append(small, w.Tensor), append(indices, i)
 		}
@@ -104,19 +114,56 @@ func makeBuckets(g *c10d.Group, wholes []whole, wire tensor.DType) (buckets []*b
 				b.lengths[rank] = append(b.lengths[rank], rows.Len())
 			}
 		}
+		b.pad()
 		buckets = append(buckets, b)
 	}
 	return buckets, err
 }
 
+// pad makes a packed bucket flat if that costs little. Rank 0 has the most rows of every tensor.
+func (b *bucket) pad() {
+	longest := sum(b.lengths[0])
+	padded := longest * len(b.lengths) * b.dtype.Size()
+	if b.isFlat = padded-b.bytes <= freePaddingBytes+b.bytes/bytesPerPadding; !b.isFlat {
+		return
+	}
+	b.bytes = padded
+	for rank, lengths := range b.lengths {
+		b.lengths[rank] = append(lengths, longest-sum(lengths))
+	}
+}
+
+func sum(lengths []int) (total int) {
+	for _, length := range lengths {
+		total += length
+	}
+	return total
+}
+
 func (b *bucket) isPacked() bool { return b.lengths != nil }
 
-// partsOf returns each rank's part of what travels.
-func (b *bucket) partsOf(wholes []whole) []tensor.Tensor {
+// travelling returns what travels, and each rank's part of it.
+func (b *bucket) travelling(wholes []whole) (all tensor.Tensor, parts []tensor.Tensor) {
 	if b.isPacked() {
-		return b.parts
+		return b.all, b.parts
 	}
-	return wholes[b.members[0]].rows
+	return wholes[b.members[0]].Tensor, wholes[b.members[0]].rows
+}
+
+func (b *bucket) allGather(ctx context.Context, wholes []whole, own tensor.Tensor) *c10d.Work {
+	all, parts := b.travelling(wholes)
+	if b.isFlat {
+		return b.group.AllGatherAsync(ctx, all, own)
+	}
+	return b.group.AllGatherListAsync(ctx, parts, own)
+}
+
+func (b *bucket) reduceScatter(ctx context.Context, own tensor.Tensor, wholes []whole) error {
+	all, parts := b.travelling(wholes)
+	if b.isFlat {
+		return b.group.ReduceScatter(ctx, own, all, c10d.Avg)
+	}
+	return b.group.ReduceScatterList(ctx, own, parts, c10d.Avg)
 }
 
 // pack copies the members' rows into one rank's part. It does nothing for a bucket that is not packed, nor does unpack.
@@ -135,13 +182,12 @@ func (b *bucket) unpack(rank int, rows func(member int) tensor.Tensor) (err erro
 }
 
 // place makes the views of a packed bucket that lies in memory from the given byte on.
-func (b *bucket) place(memory tensor.Tensor, at int) error {
+func (b *bucket) place(memory tensor.Tensor, at int) (err error) {
+	if b.all, err = viewAt(memory, at, b.dtype, b.bytes/b.dtype.Size()); err != nil {
+		return err
+	}
 	for _, lengths := range b.lengths {
-		total := 0
-		for _, length := range lengths {
-			total += length
-		}
-		part, err := viewAt(memory, at, b.dtype, total)
+		part, err := viewAt(memory, at, b.dtype, sum(lengths))
 		if err != nil {
 			return err
 		}

@@ -53,7 +53,7 @@ func (m *Model) startGather(ctx context.Context, u *unit, b *bucket, wholes []wh
 	if err := b.pack(rank, func(i int) tensor.Tensor { return u.params[i].value }); err != nil {
 		return nil, err
 	}
-	return b.group.AllGatherListAsync(ctx, b.partsOf(wholes), own), nil
+	return b.allGather(ctx, wholes, own), nil
 }
 
 func finishGather(work *c10d.Work, b *bucket, wholes []whole) error {
@@ -113,7 +113,7 @@ func (m *Model) reduceBucket(ctx context.Context, u *unit, b *bucket) error {
 	if b.isPacked() {
 		dst = b.parts[own]
 	}
-	if err := b.group.ReduceScatterList(ctx, dst, b.partsOf(u.grads), c10d.Avg); err != nil {
+	if err := b.reduceScatter(ctx, dst, u.grads); err != nil {
 		return err
 	}
 	return b.unpack(own, target)

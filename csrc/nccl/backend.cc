@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "core/chunker.h"
 #include "core/shared_library.h"
 #include "core/text.h"
 #include "nccl/collectives.h"
@@ -38,6 +39,16 @@ class GpuGroup : public ProcessGroup {
   size_t step_bytes() const override { return kLaunchBytes; }
   const ProcessGroup& for_host() const override { return *host_; }
   bool reaches(Device device) const override { return device.type == Device::kCuda; }
+
+  // The parts of a cut call are not contiguous, as ncclAllGather and ncclReduceScatter need them.
+  // So those calls stay whole, unless some rank needs scratch memory for a view.
+  size_t long_step_bytes(Device /*device*/, const Step& step, const WaitContext& ctx) override {
+    bool needs_whole = step.kind == Kind::kAllGather || step.kind == Kind::kReduceScatter;
+    if (!needs_whole || step.signature.form == Form::kList) return kLaunchBytes;
+    bool direct = in_reach(*this, step.operands.dst[0]) && in_reach(*this, step.operands.src[0]);
+    std::vector<uint8_t> all = rounds_.all_gather<uint8_t>(direct, step.signature, ctx);
+    return std::count(all.begin(), all.end(), 0) == 0 ? SIZE_MAX : kLaunchBytes;
+  }
 
   void run(const Step& step, const WaitContext& ctx) override {
     if (step.device.host()) return rounds_.run(step, ctx);

@@ -99,11 +99,13 @@ class Launch {
   void move() const {
     Span own = step_.src[rank_];
     if (step_.kind == Kind::kBroadcast) {
-      check(nccl_.broadcast(own.data, own.data, own.bytes, kUint8, step_.root, comm_, stream_),
-            "ncclBroadcast");
+      broadcast_from(step_.root, own, own);
     } else if (step_.kind == Kind::kAllGather && whole(step_.dst)) {
       check(nccl_.all_gather(own.data, step_.dst[0].data, own.bytes, kUint8, comm_, stream_),
             "ncclAllGather");
+    } else if (step_.kind == Kind::kAllGather) {
+      // Sends would carry a part to another host once for each of its GPUs.
+      for (int peer = 0; peer < size_; peer++) broadcast_from(peer, own, step_.dst[peer]);
     } else {
       for (int peer = 0; peer < size_; peer++) exchange(peer);
     }
@@ -128,12 +130,12 @@ class Launch {
  private:
   size_t count(Span span) const { return span.bytes / size_of(scalar_of(step_.dtype)); }
 
-  // Whether the step is all of a flat call, whose parts are then contiguous. Every rank must make
-  // the same NCCL calls, so the answer comes from the signature and never from this rank's
-  // addresses.
+  // Whether the step is all of a flat all-gather or reduce-scatter, whose parts are then
+  // contiguous. Every rank must make the same NCCL calls, so the answer comes from the lengths and
+  // never from this rank's addresses.
   bool whole(const Parts& parts) const {
-    const Signature& call = step_.signature;
-    if (call.form != Form::kFlat || call.count * size_of(call.dtype) != step_.longest) return false;
+    Tensors own = step_.kind == Kind::kAllGather ? step_.operands.src : step_.operands.dst;
+    if (step_.signature.form == Form::kList || own[0].bytes() != step_.longest) return false;
     if (parts[size_ - 1].data != parts[0].data + (size_ - 1) * step_.longest) {
       throw Error(Code::kInternal, "the parts of a flat call are not contiguous");
     }
@@ -149,6 +151,13 @@ class Launch {
     }
     if (in.bytes > 0)
       check(nccl_.recv(in.data, in.bytes, kUint8, peer, comm_, stream_), "ncclRecv");
+  }
+
+  void broadcast_from(int root, Span src, Span dst) const {
+    if (dst.bytes == 0) return;
+    std::byte* from = root == rank_ ? src.data : dst.data;  // read on the root alone
+    check(nccl_.broadcast(from, dst.data, dst.bytes, kUint8, root, comm_, stream_),
+          "ncclBroadcast");
   }
 
   void reduce_to(int root, Span src, Op op) const {

@@ -15,8 +15,8 @@
 
 namespace goc10d::nccl {
 
-// The most bytes in one launch. It bounds the scratch memory for views, and is large enough to
-// hide the wait between two launches.
+// The size of the launches that a long call is cut into. It bounds the scratch memory for views,
+// and is large enough to hide the wait between two launches.
 constexpr size_t kLaunchBytes = size_t{1} << 30;
 
 // The loaded library. Throws kUnavailable, with the reason, if it is missing or too old.
