@@ -57,6 +57,31 @@ func TestCopiesBetweenGPUsTakeTheDirectWay(t *testing.T) {
 	}
 }
 
+func TestStridedCopiesBetweenGPUs(t *testing.T) {
+	needTwoGPUs(t)
+	columns := func(x tensor.Tensor, width int) tensor.Tensor {
+		matrix, err := x.Reshape(2, width)
+		require.NoError(t, err)
+		view, err := matrix.Narrow(1, 1, 2)
+		require.NoError(t, err)
+		return view
+	}
+	thereAndBack := func(t *testing.T) {
+		src, dst := on(t, gpuOf(0), 1, 2, 3, 4, 5, 6), on(t, gpuOf(0), make([]int, 8)...)
+		packed, err := on(t, gpuOf(len(gpus())-1), 0, 0, 0, 0).Reshape(2, 2)
+		require.NoError(t, err)
+		require.NoError(t, tensor.Copy(packed, columns(src, 3)))
+		require.NoError(t, tensor.Copy(columns(dst, 4), packed))
+		assert.Equal(t, []int{0, 2, 3, 0, 0, 5, 6, 0}, read[int](t, dst))
+	}
+	t.Run("at once", thereAndBack)
+	t.Run("by rows if the driver refuses the pitch", func(t *testing.T) {
+		needDoubles(t)
+		inject(t, "cuMemcpy3DPeerAsync", gpuOf(0), cudaInvalidValue)
+		thereAndBack(t)
+	})
+}
+
 func TestTheLauncherCountsGPUsFirst(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that the cores would give another count
 	for _, hardware := range []string{"gpu", "auto"} {

@@ -47,6 +47,13 @@ var gpus = sync.OnceValue(func() []tensor.DeviceInfo {
 // gpuOf gives each rank a GPU of its own, as far as they last.
 func gpuOf(rank int) tensor.Device { return gpus()[rank%len(gpus())].Device }
 
+func needTwoGPUs(t *testing.T) {
+	t.Helper()
+	if len(gpus()) < 2 {
+		t.Skip("needs two GPUs")
+	}
+}
+
 // startRank runs the current test again in a new process.
 func startRank(t *testing.T, rank int, storePath string, env ...string) *exec.Cmd {
 	t.Helper()

@@ -115,9 +115,17 @@ func TestCallsLongerThanOneLaunch(t *testing.T) {
 	if gpudoubles.InUse() && os.Getenv("GPU_TEST_HUGE") == "" {
 		t.Skip("takes 10 GiB of memory on the doubles: set GPU_TEST_HUGE=1")
 	}
+	t.Run("contiguous", func(t *testing.T) { makeLongCalls(t, 0) })
+	t.Run("a view on rank 1", func(t *testing.T) { makeLongCalls(t, 1) })
+}
+
+// makeLongCalls leaves gap elements between the parts on rank 1.
+func makeLongCalls(t *testing.T, gap int) {
 	const part = 1<<29/8 + 3
 	inProcesses(t, ncclPair, func(t testing.TB, g *c10d.Group) {
-		all, err := tensor.New(gpuOf(g.Rank()), tensor.Int64, 2, part)
+		memory, err := tensor.New(gpuOf(g.Rank()), tensor.Int64, 2, part+gap*g.Rank())
+		require.NoError(t, err)
+		all, err := memory.Narrow(1, 0, part)
 		require.NoError(t, err)
 		own, err := all.Narrow(0, g.Rank(), 1)
 		require.NoError(t, err)

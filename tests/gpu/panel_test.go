@@ -20,6 +20,8 @@ var panel *gpudoubles.Panel
 const (
 	stall              = -1
 	failLater          = -2
+	late               = -3
+	cudaInvalidValue   = 1
 	ncclSystemError    = 2
 	cudaIllegalAddress = 700
 )

@@ -25,7 +25,9 @@ type Panel struct {
 	BytesToHost, BytesToDevice                                          atomic.Int64
 	calls                                                               [len(callNames)]atomic.Int64
 
-	GateClosed atomic.Int64
+	Synchronizing atomic.Int64
+
+	GateClosed, SkipsData atomic.Int64
 
 	Fault       atomic.Int64
 	FaultDevice int64

@@ -2,6 +2,7 @@
 // events. It is stricter than the driver, which lets some of what is forbidden here pass.
 #include "driver.h"
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -34,6 +35,7 @@ namespace doubles {
 namespace {
 
 std::atomic<bool> initialised;
+std::array<std::atomic<int>, 256> synchronizing;  // by device
 thread_local std::vector<CUcontext> context_stack;
 
 int device_count() {
@@ -135,11 +137,22 @@ void enqueue(CUstream handle, std::function<void()> work) {
   context->work.push_back(stream->enqueue(std::move(work)));
 }
 
+bool is_launch_blocked(int device) {
+  for (int other = 0; other < device_count(); other++) {
+    if (other != device && synchronizing.at(other) > 0) return true;
+  }
+  return false;
+}
+
 void synchronize_context() {
+  synchronizing.at(current_device())++;
+  panel().synchronizing++;
   std::unique_lock lock(current_context()->mutex);
   auto pending = current_context()->work;
   lock.unlock();
   for (const auto& work : pending) wait(work);
+  panel().synchronizing--;
+  synchronizing.at(current_device())--;
 }
 
 bool has_peer_access(CUcontext from, CUcontext to) {

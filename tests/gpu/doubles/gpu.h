@@ -16,6 +16,9 @@ int current_device();
 int device_of(CUstream stream);
 void enqueue(CUstream stream, std::function<void()> work);
 
+// Whether a call is waiting for all work on another GPU, which blocks this process's launches.
+bool is_launch_blocked(int device);
+
 // The memory behind a range of device addresses, for a kernel in the device's primary context.
 // Null, and a violation, unless they are all in one live allocation that it can reach. Work on a
 // stream asks when it runs, to catch an early free.

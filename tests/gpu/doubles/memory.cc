@@ -28,7 +28,7 @@ class Allocations {
     if (bytes > kDeviceBytes - used_[device]) return std::nullopt;
     used_[device] += bytes;
     auto* content = new std::byte[bytes];
-    std::memset(content, 0xa5, bytes);
+    if (panel().skips_data == 0) std::memset(content, 0xa5, bytes);
     void* address =
         device == kHost ? content : mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
     auto base = reinterpret_cast<CUdeviceptr>(address);
@@ -103,19 +103,31 @@ class End {
   std::optional<Allocation> allocation_;
 };
 
+// Those that a peer call names.
+struct Contexts {
+  CUcontext dst;
+  CUcontext src;
+};
+
 CUresult copy_rows(CUdeviceptr dst, size_t dst_pitch, CUdeviceptr src, size_t src_pitch,
-                   size_t bytes, size_t rows, CUstream stream) {
+                   size_t bytes, size_t rows, CUstream stream, std::optional<Contexts> named = {}) {
   if (bytes == 0 || rows == 0) return CUDA_SUCCESS;
   End to(dst, (rows - 1) * dst_pitch + bytes);
   End from(src, (rows - 1) * src_pitch + bytes);
   if (to.content() == nullptr || from.content() == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (named && (to.context() != named->dst || from.context() != named->src)) {
+    return forbid("a peer copy that names the wrong context");
+  }
   if (to.device() != from.device() && to.device() != kHost && from.device() != kHost) {
+    // The other calls may fault on memory from a pool or from cuMemMap, which any could be.
+    if (!named) return forbid("a copy between GPUs that is not a peer call");
     bool direct = has_peer_access(to.context(), from.context()) ||
                   has_peer_access(from.context(), to.context());
     (direct ? panel().peer_copies : panel().copies_through_host)++;
   } else if (to.device() != from.device()) {
     (to.device() == kHost ? panel().bytes_to_host : panel().bytes_to_device) += bytes * rows;
   }
+  if (panel().skips_data != 0) return CUDA_SUCCESS;
   enqueue(stream, [=] {
     std::byte* out = to.content();
     const std::byte* in = from.content();
@@ -124,6 +136,20 @@ CUresult copy_rows(CUdeviceptr dst, size_t dst_pitch, CUdeviceptr src, size_t sr
     }
   });
   return CUDA_SUCCESS;
+}
+
+template <class Copy>
+CUresult copy_grid(const Copy& copy, CUmemorytype type, CUstream stream,
+                   std::optional<Contexts> named) {
+  if (copy.srcMemoryType != type || copy.dstMemoryType != type) {
+    return forbid("a memory type that the double lacks");
+  }
+  for (size_t pitch : {copy.srcPitch, copy.dstPitch}) {
+    if (pitch < copy.WidthInBytes || pitch > INT32_MAX) return forbid("a pitch out of range");
+  }
+  return copy_rows(copy.dstDevice + copy.dstY * copy.dstPitch + copy.dstXInBytes, copy.dstPitch,
+                   copy.srcDevice + copy.srcY * copy.srcPitch + copy.srcXInBytes, copy.srcPitch,
+                   copy.WidthInBytes, copy.Height, stream, named);
 }
 
 }  // namespace
@@ -199,29 +225,26 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t bytes, CUstream 
 CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext dst_context, CUdeviceptr src,
                            CUcontext src_context, size_t bytes, CUstream stream) {
   if (CUresult result = enter("cuMemcpyPeerAsync", stream)) return result;
-  if (End(dst, bytes).context() != dst_context || End(src, bytes).context() != src_context) {
-    return forbid("a peer copy that names the wrong context");
-  }
-  return copy_rows(dst, 0, src, 0, bytes, 1, stream);
+  return copy_rows(dst, 0, src, 0, bytes, 1, stream, Contexts{dst_context, src_context});
 }
 
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
   if (CUresult result = enter("cuMemcpy2DAsync", stream)) return result;
-  if (copy->srcMemoryType != CU_MEMORYTYPE_UNIFIED ||
-      copy->dstMemoryType != CU_MEMORYTYPE_UNIFIED) {
-    return forbid("a memory type that the double lacks");
+  return copy_grid(*copy, CU_MEMORYTYPE_UNIFIED, stream, {});
+}
+
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* copy, CUstream stream) {
+  if (CUresult result = enter("cuMemcpy3DPeerAsync", stream)) return result;
+  if (copy->Depth != 1 || copy->srcZ + copy->dstZ + copy->srcLOD + copy->dstLOD != 0) {
+    return forbid("a depth that the double lacks");
   }
-  for (size_t pitch : {copy->srcPitch, copy->dstPitch}) {
-    if (pitch < copy->WidthInBytes || pitch > INT32_MAX) return forbid("a pitch out of range");
-  }
-  return copy_rows(copy->dstDevice + copy->dstY * copy->dstPitch + copy->dstXInBytes,
-                   copy->dstPitch,
-                   copy->srcDevice + copy->srcY * copy->srcPitch + copy->srcXInBytes,
-                   copy->srcPitch, copy->WidthInBytes, copy->Height, stream);
+  return copy_grid(*copy, CU_MEMORYTYPE_DEVICE, stream,
+                   Contexts{copy->dstContext, copy->srcContext});
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t bytes, CUstream stream) {
   if (CUresult result = enter("cuMemsetD8Async", stream)) return result;
+  if (panel().skips_data != 0) return CUDA_SUCCESS;
   enqueue(stream, [=, device = current_device()] {
     std::byte* content = content_of(reinterpret_cast<void*>(dst), bytes, device);
     if (content != nullptr) std::memset(content, value, bytes);

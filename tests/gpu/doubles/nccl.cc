@@ -287,12 +287,14 @@ ncclResult_t ncclGroupEnd() {
   Launches* launches = &Launches::of(ended.comm->membership.device);
   launches->begin();
   return ended.comm->perform([ended, launches] {
+    if (ended.fault == kLate) wait_at_gate();
+    while (!ended.comm->aborted && is_launch_blocked(ended.comm->membership.device)) usleep(100);
     launches->add(ended.comm);
     enqueue(ended.stream, [ended, launches, comm = ended.comm->self] {
       launches->await_room(comm.get());
       bool done = comm->attempt([&] {
         comm->suffer(ended.fault);
-        run_kernel(ended.tasks, comm->membership, comm->network);
+        if (panel().skips_data == 0) run_kernel(ended.tasks, comm->membership, comm->network);
       });
       if (!done) comm->attempt([&] { comm->network.stall(); });
       launches->remove(comm.get());

@@ -11,6 +11,7 @@ namespace doubles {
 // What a faulty call does, unless it returns a positive code as its result.
 constexpr int64_t kStall = -1;      // its work never ends, until the communicator is aborted
 constexpr int64_t kFailLater = -2;  // it succeeds, and its work then fails
+constexpr int64_t kLate = -3;       // its launch waits at the gate
 
 struct Panel {
   using Count = std::atomic<int64_t>;
@@ -23,7 +24,10 @@ struct Panel {
   Count bytes_to_host, bytes_to_device;             // in copies between the host and a GPU
   Count calls[7];                                   // of NCCL, by Task::Kind
 
-  Count gate_closed;  // holds up ncclCommDestroy
+  Count synchronizing;  // calls that are now waiting for all work in a context
+
+  Count gate_closed;  // holds up ncclCommDestroy, and late launches
+  Count skips_data;   // NCCL, copies and fills do nothing, so that huge calls can be counted
 
   Count fault;  // taken, and so cleared, by the first call that fits
   int64_t fault_device;
