@@ -29,8 +29,9 @@ func gomlx() []comparison {
 		return c
 	}
 	return []comparison{
-		beside("steps", "Ten GoMLX steps, 61 rows per rank", 1.15, onGoMLX("Shard", "steps_shard"), onGoMLX("Sample", "steps_sample")),
+		beside("steps", "Ten GoMLX steps, 61 rows per rank", 1.15,
+			onGoMLX("Shard", "steps_shard"), onGoMLX("Sample", "steps_sample"), onGoMLX("Sample, WrapSharded", "steps_sharded")),
 		beside("eval", "A GoMLX evaluation of ten batches", 0.65, onGoMLX("DDP.Eval", "eval")),
-		beside("save", "A GoMLX checkpoint", 1.15, onGoMLX("DDP.Save", "save")),
+		beside("save", "A GoMLX checkpoint", 1.15, onGoMLX("DDP.Save", "save"), onGoMLX("DDP.Save, WrapSharded", "save_sharded")),
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp/gomlxddp"
 	"github.com/goc10d/goc10d/c10d/launch"
+	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/internal/testing/turns"
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
 )
@@ -55,12 +56,20 @@ func timeAll(ctx context.Context, g *c10d.Group) error {
 	if err != nil {
 		return err
 	}
+	newLoop := func(d *gomlxddp.DDP) (*train.Loop, error) {
+		trainer, err := fixture.NewTrainer(fixture.NewStore(1), perceptron, d, 0)
+		if err != nil {
+			return nil, err
+		}
+		return d.NewLoop(ctx, g, trainer)
+	}
 	d := gomlxddp.Wrap(fixture.Adam(), gomlxddp.Config{})
-	together, err := fixture.NewTrainer(fixture.NewStore(1), perceptron, d, 0)
+	loop, err := newLoop(d)
 	if err != nil {
 		return err
 	}
-	loop, err := d.NewLoop(ctx, g, together)
+	sharded := gomlxddp.WrapSharded(optim.Adam{LR: 0.05, Eps: 0.1}, gomlxddp.Config{}) // the rule of fixture.Adam
+	shardedLoop, err := newLoop(sharded)
 	if err != nil {
 		return err
 	}
@@ -73,6 +82,7 @@ func timeAll(ctx context.Context, g *c10d.Group) error {
 		turns.Case{Name: "steps_alone", Calls: 1, Run: steps(train.NewLoop(alone), own)},
 		turns.Case{Name: "steps_shard", Calls: 1, Run: steps(loop, d.Shard(batchesOf(ranks*rankRows)))},
 		turns.Case{Name: "steps_sample", Calls: 1, Run: steps(loop, d.Sample(batches*ranks*rankRows, ranks*rankRows, 1, fixture.Read))},
+		turns.Case{Name: "steps_sharded", Calls: 1, Run: steps(shardedLoop, sharded.Sample(batches*ranks*rankRows, ranks*rankRows, 1, fixture.Read))},
 		turns.Case{Name: "eval_alone", Calls: 1, Run: func() error { _, err := alone.Eval(own); return err }},
 		turns.Case{Name: "eval", Calls: 1, Run: func() error { _, err := d.Eval(own); return err }},
 		turns.Case{Name: "save_alone", Calls: 1, Run: func() error {
@@ -82,5 +92,6 @@ func timeAll(ctx context.Context, g *c10d.Group) error {
 			return handler.Save()
 		}},
 		turns.Case{Name: "save", Calls: 1, Run: func() error { return d.Save(filepath.Join(dir, "together"), 1) }},
+		turns.Case{Name: "save_sharded", Calls: 1, Run: func() error { return sharded.Save(filepath.Join(dir, "sharded"), 1) }},
 	)
 }
