@@ -82,6 +82,22 @@
 // GoMLX gives a variable new memory at each update, so a view of that memory goes stale without an
 // error. This package keeps none, and a program should ask the variable for its value each time.
 //
+// # A sharded optimiser
+//
+// With [WrapSharded], each rank keeps only its share of the optimiser's state. Only line 2 changes:
+//
+//	d := gomlxddp.WrapSharded(optim.AdamW{LR: 1e-3, WeightDecay: 0.01}, gomlxddp.Config{ClipNorm: 1})
+//
+// Weights, gradients and moments stay on the backend's device. Schedules, clipping and accumulation work as with Wrap.
+// The weights change in place, so clone a variable's value to keep it beyond the next step.
+//
+// All ranks call Save, which puts the shares in a folder beside GoMLX's two files. All ranks must see that folder,
+// and any number of them can resume from it. GoMLX alone can still load the weights.
+//
+// The optimiser's state is never dropped in silence. So these get an error, unless [DDP.Clear] has given that state up:
+// resuming with the other of Wrap and WrapSharded, with a rule that keeps other moments or with other trainable
+// variables; resuming from what a [checkpoint.Handler] has saved; and a loop on another group or DDP with the same store.
+//
 // # Elastic jobs
 //
 // Make the trainer once, and a loop for each generation. A process that joins needs no checkpoint:
@@ -99,4 +115,8 @@
 // Each generation compiles the graphs again, and repeats the steps accumulated since the last update. GoMLX's
 // in-memory dataset shuffles differently each time that it is read, even with a seed, so a process that
 // joins would not see the others' batches. Use Sample to shuffle in an elastic job.
+//
+// A lost rank takes its share of a sharded optimiser with it. So pass a new [elastic.State] in place of d.State(),
+// and in each generation load the last checkpoint into a new store, with a new trainer and a new call of WrapSharded.
+// End the generation with [DDP.Clear], which frees the share.
 package gomlxddp
