@@ -114,6 +114,11 @@ func TestElasticJobSurvivesAKill(t *testing.T) {
 		assert.Contains(t, output, "2 ranks start at step 12\n")
 		assertClose(t, workerReference(t), got)
 	})
+	t.Run("the rest go on from a checkpoint of a sharded optimiser", func(t *testing.T) {
+		got, output := finish(t, t.TempDir(), "-sharded -ranks 3 -min-ranks 2 -kill-at 13", 2)
+		assert.Contains(t, output, "2 ranks start at step 12\n")
+		assertClose(t, withoutMoments(workerReference(t)), got)
+	})
 	t.Run("a replacement joins a job of one", func(t *testing.T) {
 		got, output := finish(t, t.TempDir(), "-min-ranks 1 -replace -kill-at 13", 2)
 		assert.Contains(t, output, "2 ranks start at step 12\n")

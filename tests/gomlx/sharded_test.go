@@ -26,8 +26,7 @@ import (
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
 )
 
-// adam is the rule of fixture.Adam.
-var adam = optim.Adam{LR: 0.05, Eps: 0.1}
+var adam = fixture.AdamRule
 
 func (r *rank) trySharded(fn modelFn, rule optim.Rule, cfg gomlxddp.Config, accumulate int) error {
 	r.ddp = gomlxddp.WrapSharded(rule, cfg)
@@ -148,6 +147,10 @@ func TestShardedResumesExactly(t *testing.T) {
 	for _, steps := range []int{0, 3, 0} {
 		trainSharded(t, 2, fixture.NoisyModel, dir, steps)
 	}
+	// A kill during one more such run's Save would have left this.
+	folders, err := filepath.Glob(filepath.Join(dir, "optimizer-n0000002-*"))
+	require.NoError(t, err)
+	require.NoError(t, os.Mkdir(filepath.Join(dir, strings.Replace(filepath.Base(folders[0]), "0002-", "0003-", 1)), 0o700))
 	assert.Equal(t, want, trainSharded(t, 2, fixture.NoisyModel, dir, 4))
 	got, _ := load(t, dir)
 	assert.Equal(t, want, got, "GoMLX alone reads the weights")
@@ -281,6 +284,17 @@ func TestShardedNamesMisuse(t *testing.T) {
 	onRanks(t, 1, func(r *rank) {
 		err := r.tryLoop(line(0), fixture.Adam(), gomlxddp.Config{NoDecay: func(string) bool { return true }}, 0)
 		assertFails(t, err, c10d.ErrInvalid, "NoDecay is for WrapSharded")
+
+		r.ddp = gomlxddp.WrapSharded(adam, gomlxddp.Config{})
+		r.ddp.State()
+		assertFails(t, r.newLoop(line(0), 0), c10d.ErrInvalid, "in each generation load the last checkpoint")
+
+		r.makeSharded(t, fixture.Model)
+		require.NoError(t, r.runSteps(1))
+		r.store.GetVariable("/out/dense/weights").SetTrainable(false)
+		r.loop, err = r.ddp.NewLoop(r.ctx, r.Group, r.trainer)
+		require.NoError(t, err)
+		assertFails(t, r.runSteps(1), c10d.ErrInvalid, "the same trainable variables in every update")
 	})
 }
 

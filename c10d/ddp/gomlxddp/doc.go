@@ -118,5 +118,5 @@
 //
 // A lost rank takes its share of a sharded optimiser with it. So pass a new [elastic.State] in place of d.State(),
 // and in each generation load the last checkpoint into a new store, with a new trainer and a new call of WrapSharded.
-// End the generation with [DDP.Clear], which frees the share.
+// [DDP.Clear] frees the share of the generation before.
 package gomlxddp

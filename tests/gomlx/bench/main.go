@@ -16,7 +16,6 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp/gomlxddp"
 	"github.com/goc10d/goc10d/c10d/launch"
-	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/internal/testing/turns"
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
 )
@@ -68,7 +67,7 @@ func timeAll(ctx context.Context, g *c10d.Group) error {
 	if err != nil {
 		return err
 	}
-	sharded := gomlxddp.WrapSharded(optim.Adam{LR: 0.05, Eps: 0.1}, gomlxddp.Config{}) // the rule of fixture.Adam
+	sharded := gomlxddp.WrapSharded(fixture.AdamRule, gomlxddp.Config{})
 	shardedLoop, err := newLoop(sharded)
 	if err != nil {
 		return err

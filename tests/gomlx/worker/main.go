@@ -31,17 +31,20 @@ var (
 	noisy    = flag.Bool("noisy", false, "use dropout and a running mean")
 	killAt   = flag.Int("kill-at", -1, "the step at whose start rank 0 gets SIGKILL")
 	minRanks = flag.Int("min-ranks", 0, "make the job elastic, with no checkpoints")
+	sharded  = flag.Bool("sharded", false, "shard the optimiser, with checkpoints in an elastic job too")
 	replace  = flag.Bool("replace", false, "replace the killed process of an elastic job")
 )
 
-func main() {
-	flag.Parse()
+// newTrainer resumes from the last checkpoint.
+func newTrainer(checkpoints string) (*gomlxddp.DDP, *train.Trainer) {
 	d := gomlxddp.Wrap(fixture.Adam(), gomlxddp.Config{})
+	if *sharded {
+		d = gomlxddp.WrapSharded(fixture.AdamRule, gomlxddp.Config{})
+	}
 	store, modelFn := fixture.NewStore(1), fixture.Model
 	if *noisy {
 		modelFn = fixture.NoisyModel
 	}
-	checkpoints := filepath.Join(*dir, "checkpoints")
 	if _, err := checkpoint.Build(store).Dir(checkpoints).Done(); err != nil {
 		log.Fatal(err)
 	}
@@ -49,6 +52,13 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	return d, trainer
+}
+
+func main() {
+	flag.Parse()
+	checkpoints := filepath.Join(*dir, "checkpoints")
+	d, trainer := newTrainer(checkpoints)
 
 	fit := func(ctx context.Context, g *c10d.Group, mayDie bool, hook train.OnStepFn) error {
 		loop, err := d.NewLoop(ctx, g, trainer)
@@ -68,7 +78,7 @@ func main() {
 		if _, err := loop.RunSteps(d.Sample(fixture.Rows, fixture.BatchRows, 7, read), *steps-loop.LoopStep); err != nil {
 			return err
 		}
-		data, err := json.Marshal(fixture.StateOf(store))
+		data, err := json.Marshal(fixture.StateOf(trainer.Store()))
 		if err != nil {
 			return err
 		}
@@ -85,11 +95,26 @@ func main() {
 		opts = append(opts, launch.WithMaxRestarts(1))
 	}
 	cfg := elastic.Config{Min: *minRanks, Silence: time.Minute}
-	launch.Elastic(*ranks, cfg, d.State(), func(ctx context.Context, g *elastic.Generation) error {
+	state := new(elastic.State)
+	if !*sharded {
+		state = d.State()
+	}
+	launch.Elastic(*ranks, cfg, state, func(ctx context.Context, g *elastic.Generation) error {
+		if *sharded {
+			if err := d.Clear(trainer.Store().RootScope()); err != nil {
+				return err
+			}
+			d, trainer = newTrainer(checkpoints)
+		}
 		killed := filepath.Join(*dir, "killed")
 		_, err := os.Stat(killed)
 		beforeKill, isWhole := err != nil, g.Size() == *ranks
 		return fit(ctx, g.Group, beforeKill, func(loop *train.Loop, _ []*tensors.Tensor) error {
+			if *sharded {
+				if err := d.Save(checkpoints, 1); err != nil {
+					return err
+				}
+			}
 			if loop.LoopStep == *killAt-1 && isWhole {
 				if err := os.WriteFile(killed, nil, 0o600); err != nil {
 					return err
