@@ -295,6 +295,10 @@ func TestShardedNamesMisuse(t *testing.T) {
 		r.loop, err = r.ddp.NewLoop(r.ctx, r.Group, r.trainer)
 		require.NoError(t, err)
 		assertFails(t, r.runSteps(1), c10d.ErrInvalid, "the same trainable variables in every update")
+
+		r.store = fixture.NewStore(1)
+		r.makeLoop(t, line(0), 0)
+		assertFails(t, r.trySharded(line(0), adam, gomlxddp.Config{}, 0), c10d.ErrInvalid, "cannot take turns")
 	})
 }
 

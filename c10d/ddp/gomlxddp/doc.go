@@ -89,7 +89,7 @@
 //	d := gomlxddp.WrapSharded(optim.AdamW{LR: 1e-3, WeightDecay: 0.01}, gomlxddp.Config{ClipNorm: 1})
 //
 // Weights, gradients and moments stay on the backend's device. Schedules, clipping and accumulation work as with Wrap.
-// The weights change in place, so clone a variable's value to keep it beyond the next step.
+// The store can have no second trainer. The weights change in place, so clone a value to keep it beyond the next step.
 //
 // All ranks call Save, which puts the shares in a folder beside GoMLX's two files. All ranks must see that folder,
 // and any number of them can resume from it. GoMLX alone can still load the weights.

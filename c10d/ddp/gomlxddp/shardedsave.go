@@ -35,6 +35,8 @@ func (r *run) findState() error {
 	s := r.ddp.sharded
 	id, isSharded := shardsID(r.store)
 	switch {
+	case (s != nil || isSharded) && r.ddp.team.size > 1:
+		return invalid("a trainer under WrapSharded cannot take turns with another on one store: use Wrap for both")
 	case s == nil && isSharded:
 		return invalid("the store has been trained under WrapSharded, whose state Wrap cannot use: " + adviseClear)
 	case s == nil:
