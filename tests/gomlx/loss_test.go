@@ -130,6 +130,11 @@ func TestHandWrittenMeansMatchOneTrainer(t *testing.T) {
 		"a mean of each row's mean": func(x, mask *graph.Node) *graph.Node {
 			return graph.MaskedReduceMean(x, graph.IsPositive(mask), -1)
 		},
+		"a sum over the rank's rows": func(x, _ *graph.Node) *graph.Node { return graph.DivScalar(sum(x), x.Shape().Dim(0)) },
+		"a choice in place of 0 by 0": func(x, mask *graph.Node) *graph.Node {
+			count := sum(mask)
+			return graph.Div(sum(graph.Mul(x, mask)), graph.Where(graph.IsZero(count), graph.OnesLike(count), count))
+		},
 		"a sum of means over the rows": func(x, _ *graph.Node) *graph.Node { return sum(graph.ReduceMean(x, 0)) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -145,6 +150,7 @@ func TestLossThatRanksCannotCombineIsRefused(t *testing.T) {
 		reduce func(x, mask *graph.Node) *graph.Node
 	}{
 		{"such as a sum", func(x, _ *graph.Node) *graph.Node { return sum(x) }},
+		{"a sum over a fixed number", func(x, _ *graph.Node) *graph.Node { return graph.DivScalar(sum(x), 64) }},
 		{"function of a mean", func(x, _ *graph.Node) *graph.Node { return graph.Sqrt(mean(x)) }},
 		{"rows and tokens", func(x, mask *graph.Node) *graph.Node { return graph.Add(mean(x), weightedMean(x, mask)) }},
 		{"other than a count", func(x, mask *graph.Node) *graph.Node { return weightedMean(mask, x) }},

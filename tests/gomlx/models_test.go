@@ -231,4 +231,3 @@ func TestBatchNorm(t *testing.T) {
 		}
 	})
 }
-

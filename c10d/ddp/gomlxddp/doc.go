@@ -29,17 +29,18 @@
 //
 // # A step
 //
-// A batch belongs to all ranks together, and each computes the gradients of its own rows. They are averaged
-// by the number of rows, so the update is that of one trainer on the whole batch, provided that the loss is a
-// mean over the rows. [DDP.Shard] divides an existing dataset; with [DDP.Sample] no rank reads another's rows.
+// A batch belongs to all ranks together, and each computes the gradients of its own rows. The update is that of one
+// trainer on the whole batch. [DDP.Shard] divides an existing dataset; with [DDP.Sample] no rank reads another's rows.
 // RunSteps goes on from one epoch to the next, and a later call carries on where the last one stopped.
 //
 //   - The first weights are rank 0's.
 //   - [train.Trainer.AccumulateGradients] works, if it comes before NewLoop. Gradients travel once for each update.
+//     A mask, or a batch of another size, makes it keep a second copy of the gradients.
 //   - [Config.ClipNorm], the optimiser and the functions from [train.AddPerStepUpdateGraphFn] follow the
 //     averaging, in that order and in a graph of their own. So those functions can use variables, but no
 //     node of the model's graph, and a training metric that reads a weight sees it before the update.
-//   - Hooks get metrics that are averaged over the ranks, except those of integer types. [DDP.Eval] divides an
+//   - Hooks get the loss and the metrics of the whole batch. A metric that is not a mean, such as a maximum or a
+//     perplexity, is averaged over the ranks, and one of an integer type is the rank's own. [DDP.Eval] divides an
 //     evaluation. The trainer's own Eval involves no other rank.
 //   - A loss that is NaN or infinite on any rank ends the loop on all, before the update.
 //   - Variables that the forward pass changes, such as the averages of a batch norm, get rank 0's values at
@@ -53,6 +54,41 @@
 // Whatever would train without averaging gets [c10d.ErrInvalid]: a loop from [train.NewLoop], a call of
 // [train.Trainer.TrainStep], a trainer with another optimiser, or a dataset that does not come straight from
 // Shard or Sample. A hook must change variables on all ranks or on none.
+//
+// # Losses
+//
+// The loss may be a mean over the rows, or a sum divided by a count, such as the mean over the tokens that a mask
+// keeps or a weighted mean. That covers GoMLX's losses with their masks and weights. Several means over the same things
+// may be added up, with any regulariser of the weights. This package finds the denominator in the graph, and
+// weighs each rank by its own. A rank whose rows are all padding has no weight.
+//
+// On more than one rank, other losses get [c10d.ErrInvalid] before the update, since the ranks' gradients would
+// not add up to the batch's:
+//
+//   - a sum, or a sum divided by a fixed number other than the rank's own rows;
+//   - a function of a mean, such as its root, or a ratio of predictions, such as the Dice loss;
+//   - means over different things, such as one over rows and one over tokens, in a step that would weigh them differently.
+//
+// Set [Config.LossPerRank] to train on the mean of the ranks' own losses instead, as PyTorch does.
+//
+// What relates rows to each other sees only the rank's rows, and is not refused. That holds for a triplet or
+// contrastive loss, and for a batch norm.
+//
+// # Batch norm
+//
+// A batch norm uses the statistics of the rank's own rows, as PyTorch's does by default, and its running averages
+// are rank 0's. There is nothing like PyTorch's SyncBatchNorm, which needs a collective in the middle of both
+// passes: a GoMLX graph cannot call the host, and its own collectives do not reach another process.
+//
+// For averages over all the data, call norm.UpdateBatchNormAverages on every rank after training, with the plain
+// dataset. If a rank has few rows, prefer a layer norm or an RMS norm, which do not depend on the number of ranks.
+// GoMLX's Go backend trains a batch norm only with UseBackendInference(false).
+//
+// # Several trainers
+//
+// Trainers can take turns on one store, as in a GAN. Call [Wrap] for each, and NewLoop for all of them before the
+// first step, in the same order on every rank and in every run. Each keeps its graphs, and its own place in its data,
+// also in a checkpoint. A trainer that gets its first loop later takes over the store, as for fine-tuning.
 //
 // # GPUs
 //
@@ -75,6 +111,7 @@
 // one that never stopped. On another number of ranks it sees the same batches, and differs only in rounding,
 // in its random numbers and in what depends on a rank's own rows, such as a batch norm. The running values of
 // training metrics start afresh. RunEpochs counts the epochs before the checkpoint too, so pass it the total.
+// A schedule that depends on the loop's last step then goes on as in an unbroken run.
 // To begin new data from a trained model, call [optimizer.DeleteGlobalStep] before NewLoop.
 //
 // A [checkpoint.Handler] can also save, on rank 0 alone. With accumulation it must do so just after an update.

@@ -36,7 +36,7 @@ const (
 
 func (f flaw) String() string {
 	return [...]string{
-		notMean:       "has a term that is not a mean over the rows, such as a sum or a function of a mean",
+		notMean:       "has a term that is not a mean over the rows, such as a sum, a sum over a fixed number, or a function of a mean",
 		notCount:      "divides by something other than a count or a sum of fixed weights",
 		normalized:    "divides each row by a number that comes from all rows",
 		belowFloor:    "divides by the larger of a sum of weights and a constant, and a rank's sum is the smaller",
@@ -79,7 +79,7 @@ func newReader(store *model.Store, g *graph.Graph, batch *share) *reader {
 	return r
 }
 
-func (r *reader) has(n *graph.Node, any sources) bool { return r.sourcesOf(n)&any != 0 }
+func (r *reader) has(n *graph.Node, some sources) bool { return r.sourcesOf(n)&some != 0 }
 
 func (r *reader) sourcesOf(n *graph.Node) sources {
 	s, known := r.sources[n]
@@ -193,7 +193,7 @@ func (t *terms) add(n *graph.Node, d divisor) {
 			t.add(input, d)
 		}
 	case x != nil:
-		if d == byNothing && t.dividesByRows(n, by) {
+		if d == byNothing && t.dividesByRows(n, x, by) {
 			d = byRows
 		}
 		t.add(x, d)
@@ -204,7 +204,7 @@ func (t *terms) add(n *graph.Node, d divisor) {
 			t.counts = append(t.counts, count)
 			t.add(in[0], byCount)
 		}
-	case n.IsScalar() && unguarded(n) != nil:
+	case n.IsScalar() && unguarded(n) != nil && bare(unguarded(n)).Type() == graph.NodeTypeDiv:
 		t.add(unguarded(n), d)
 	case t.has(n, fromTotal):
 		t.flaw = normalized
@@ -216,8 +216,9 @@ func (t *terms) add(n *graph.Node, d divisor) {
 	}
 }
 
-// dividesByRows reports whether n, which is scaled by the given node, divides a sum by a multiple of the rows.
-func (t *terms) dividesByRows(n, by *graph.Node) bool {
+// dividesByRows reports whether n, which is x scaled by a constant, divides by this rank's rows, or by the
+// elements that x has summed of them. Any other constant might be the same for the whole batch.
+func (t *terms) dividesByRows(n, x, by *graph.Node) bool {
 	value, ok := constant(by)
 	if !ok || t.rows == 0 {
 		return false
@@ -229,10 +230,21 @@ func (t *terms) dividesByRows(n, by *graph.Node) bool {
 	if by.DType().Size() == 2 {
 		tolerance = 1e-2
 	}
-	multiple := math.Abs(value) / float64(t.rows)
-	// What still has a value for each row is a mean over other axes.
-	keepsRows := t.rows > 1 && !n.IsScalar() && n.Shape().Dim(0) == t.rows && math.Round(multiple) != 1
-	return math.Abs(multiple-math.Round(multiple)) <= tolerance*multiple && !keepsRows
+	is := func(count int) bool {
+		return count%t.rows == 0 && math.Abs(math.Abs(value)/float64(count)-1) <= tolerance
+	}
+	if is(t.rows) {
+		return true
+	}
+	if n.Shape().IsDynamic() || !n.IsScalar() && n.Shape().Dim(0) == t.rows && t.rows > 1 {
+		return false // What still has a value for each row is a mean over other axes.
+	}
+	for x = bare(x); x.Type() == graph.NodeTypeReduceSum; x = bare(x.Inputs()[0]) {
+		if summed := x.Inputs()[0].Shape(); !summed.IsDynamic() && is(summed.Size()/max(1, n.Shape().Size())) {
+			return true
+		}
+	}
+	return false
 }
 
 // countOf returns the sum over the rows in a denominator, without constant factors and without what keeps

@@ -107,7 +107,7 @@ func (m *reporter) combine(reports []report, weights, rowWeights []float64) *ten
 	batch := weightedSum(weights, func(rank int) float64 { return reports[rank][batchAt] })
 	// GoMLX's running value has only seen the rank's own rows, and stays NaN once they had nothing to count.
 	m.last = weightedSum(rowWeights, func(rank int) float64 {
-		if rate := reports[rank][rateAt]; rate != 1 {
+		if rate := reports[rank][rateAt]; math.Abs(1-rate) > 1e-6 {
 			return (1-rate)*reports[rank][lastAt] + rate*batch
 		}
 		return batch
