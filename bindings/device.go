@@ -34,7 +34,7 @@ func DeviceFree(deviceType, index int32, data unsafe.Pointer) error {
 	return takeError(C.goc10d_device_free(C.int32_t(deviceType), C.int32_t(index), data))
 }
 
-// HasKernels reports whether Copy can convert t, and Update change it, where it lies.
+// HasKernels reports whether Copy can convert t, and Update change it, on its own device.
 func HasKernels(t Tensor) (bool, error) {
 	var pins runtime.Pinner
 	defer pins.Unpin()
@@ -42,6 +42,22 @@ func HasKernels(t Tensor) (bool, error) {
 	var yes C.int32_t
 	err := takeError(C.goc10d_has_kernels(described, &yes))
 	return yes != 0, err
+}
+
+// Zero sets the elements of a tensor on a device to zero.
+func Zero(t Tensor) error {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	described, _ := pinAll([]Tensor{t}, &pins)
+	return takeError(C.goc10d_zero(described))
+}
+
+// Checksums fills sums with those of the blocks of a tensor on a device, as goc10d_checksums does.
+func Checksums(sums []uint32, t Tensor) error {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	described, _ := pinAll([]Tensor{t}, &pins)
+	return takeError(C.goc10d_checksums(described, (*C.uint32_t)(unsafe.SliceData(sums)), C.size_t(len(sums))))
 }
 
 // RecordEvents marks the work that is queued on the streams of ts. The result may serve as a View's Stream.

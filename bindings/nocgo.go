@@ -23,6 +23,15 @@ func Update(Rule, *[4]Tensor, int) error { return errNoCgo }
 // SumOfSquares needs cgo.
 func SumOfSquares(uint8, int, unsafe.Pointer) (float64, error) { return 0, errNoCgo }
 
+// TensorSumOfSquares needs cgo.
+func TensorSumOfSquares(Tensor) (float64, error) { return 0, errNoCgo }
+
+// Zero needs cgo.
+func Zero(Tensor) error { return errNoCgo }
+
+// Checksums needs cgo.
+func Checksums([]uint32, Tensor) error { return errNoCgo }
+
 // DeviceCount needs cgo.
 func DeviceCount(int32) (int, error) { return 0, errNoCgo }
 

@@ -47,3 +47,13 @@ func SumOfSquares(dtype uint8, count int, data unsafe.Pointer) (float64, error) 
 	err := takeError(C.goc10d_sum_of_squares(C.int32_t(dtype), C.int64_t(count), data, &sum))
 	return float64(sum), err
 }
+
+// TensorSumOfSquares takes a tensor that has kernels, on any device.
+func TensorSumOfSquares(t Tensor) (float64, error) {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	described, _ := pinAll([]Tensor{t}, &pins)
+	var sum C.double
+	err := takeError(C.goc10d_tensor_sum_of_squares(described, &sum))
+	return float64(sum), err
+}

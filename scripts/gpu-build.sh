@@ -23,5 +23,10 @@ if grep -E '^(fma|mad|min|max)\..*f(32|64) |^(add|sub|mul)\.f|\.(approx|full|ftz
   exit 1
 fi
 for architecture in sm_75 sm_90 sm_120; do
-  "$sdk/bin/ptxas" --warning-as-error -arch "$architecture" -o build/gpu/kernels.cubin "$ptx"
+  report=$("$sdk/bin/ptxas" --verbose --warning-as-error -arch "$architecture" -o build/gpu/kernels.cubin "$ptx" 2>&1) ||
+    { echo "$report" >&2 && exit 1; }
+  if grep -E '\b[1-9][0-9]* bytes (cumulative stack|stack frame|spill)' <<<"$report" >&2; then
+    echo "On $architecture a kernel keeps registers in memory, which multiplies the bytes that it moves." >&2
+    exit 1
+  fi
 done

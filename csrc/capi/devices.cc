@@ -71,3 +71,19 @@ goc10d_error* goc10d_has_kernels(const goc10d_tensor* tensor, int32_t* yes) {
   return guarded(
       [&] { required(yes, "yes") = has_kernels(to_tensor(required(tensor, "tensor"))); });
 }
+
+goc10d_error* goc10d_zero(const goc10d_tensor* tensor) {
+  return guarded([&] {
+    Tensor described = to_tensor(required(tensor, "tensor"));
+    check(described);
+    zero(described);
+  });
+}
+
+goc10d_error* goc10d_checksums(const goc10d_tensor* tensor, uint32_t* sums, size_t sums_len) {
+  return guarded([&] {
+    Tensor described = to_tensor(required(tensor, "tensor"));
+    check(described);
+    checksums(sums, sums_len, described);
+  });
+}

@@ -28,7 +28,7 @@ extern "C" {
 #define GOC10D_API __attribute__((visibility("default")))
 
 /* Rises with each addition. A program needs a library whose version is at least its header's. */
-#define GOC10D_ABI_VERSION 4
+#define GOC10D_ABI_VERSION 5
 GOC10D_API uint32_t goc10d_abi_version(void);
 
 /* Errors */
@@ -102,8 +102,8 @@ GOC10D_API goc10d_error* goc10d_events_record(const goc10d_tensor* tensors, size
 /* 0 is allowed. */
 GOC10D_API void goc10d_events_destroy(uintptr_t events);
 
-/* Sets `yes` to whether kernels can work on the tensor where it lies. It must be contiguous. On
- * CUDA it must also belong to the primary context, on a GPU whose kernels are on. */
+/* Sets `yes` to whether kernels can work on the tensor on its own device. On the host it must be
+ * contiguous, and on CUDA the GPU's kernels must be on. */
 GOC10D_API goc10d_error* goc10d_has_kernels(const goc10d_tensor* tensor, int32_t* yes);
 
 /* Copies between tensors of one dtype and count that do not overlap, on any devices. Between two on
@@ -140,8 +140,18 @@ GOC10D_API goc10d_error* goc10d_update(const goc10d_rule* rule, const goc10d_ten
 /* Takes a contiguous host array. */
 GOC10D_API goc10d_error* goc10d_sum_of_squares(int32_t dtype, int64_t count, const void* data,
                                                double* sum);
+/* Gives the same bits for a tensor that has kernels, on any device. */
+GOC10D_API goc10d_error* goc10d_tensor_sum_of_squares(const goc10d_tensor* tensor, double* sum);
 
 /* Devices other than the host. Each call has finished its work on them when it returns. */
+
+/* Sets the elements of a tensor to zero. */
+GOC10D_API goc10d_error* goc10d_zero(const goc10d_tensor* tensor);
+
+/* Cuts the elements of a tensor that has kernels into blocks of 4096 bytes, of which the last may
+ * be short. Writes the CRC-32C of each to `sums`, which is host memory with one entry for each. */
+GOC10D_API goc10d_error* goc10d_checksums(const goc10d_tensor* tensor, uint32_t* sums,
+                                          size_t sums_len);
 
 /* Fails with GOC10D_UNAVAILABLE, and the reason, if there are none. */
 GOC10D_API goc10d_error* goc10d_device_count(int32_t device_type, int32_t* count);

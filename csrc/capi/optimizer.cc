@@ -55,3 +55,13 @@ goc10d_error* goc10d_sum_of_squares(int32_t dtype, int64_t count, const void* da
                                checked_dtype(dtype, count, data), static_cast<size_t>(count));
   });
 }
+
+goc10d_error* goc10d_tensor_sum_of_squares(const goc10d_tensor* tensor, double* sum) {
+  return goc10d::capi::guarded([&] {
+    const goc10d_tensor& given = goc10d::capi::required(tensor, "tensor");
+    checked_dtype(given.dtype, given.count, given.data);
+    goc10d::Tensor described = goc10d::capi::to_tensor(given);
+    check(described);
+    goc10d::capi::required(sum, "sum") = goc10d::sum_of_squares(described);
+  });
+}

@@ -175,6 +175,18 @@ void CopyEngine::update(Device device, const Update& update) {
   finish();
 }
 
+double CopyEngine::sum_of_squares(Device device, const std::byte* data, DType dtype, size_t count) {
+  finish();
+  if (device.host()) return goc10d::sum_of_squares(data, dtype, count);
+  return count == 0 ? 0 : stream(device).sum_of_squares(data, dtype, count);
+}
+
+void CopyEngine::checksums(Device device, const Checksums& checksums) {
+  finish();
+  if (checksums.bytes > 0) stream(device).checksums(checksums);
+  finish();
+}
+
 void CopyEngine::wait_for_slots() {
   for (StreamSlot* slot = slots_; slot != nullptr; slot = slot->next) {
     if (slot->busy) slot->stream->synchronize();

@@ -52,6 +52,8 @@ class CopyEngine {
   void reduce(Device device, const Reduction& reduction);
   void convert(Device device, const Conversion& conversion);
   void update(Device device, const Update& update);
+  double sum_of_squares(Device device, const std::byte* data, DType dtype, size_t count);
+  void checksums(Device device, const Checksums& checksums);  // not for the host
 
   void finish() {
     if (slots_ != nullptr) wait_for_slots();

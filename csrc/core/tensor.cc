@@ -107,10 +107,44 @@ void prepare_kernel(const Tensor& first, std::initializer_list<const Tensor*> al
     if (tensor == nullptr) continue;
     require(tensor->count == first.count, "the tensors differ in length");
     require(tensor->device == first.device && has_kernels(*tensor),
-            "the tensors must be contiguous, and on one device that has kernels");
+            "the tensors must be on one device that has kernels, and contiguous on the host");
   }
   wait_for_streams(all);
 }
+
+// A tensor's elements as one array that a kernel can take: its own memory if that is one, and else
+// scratch memory on its device. The tensor may be null.
+class Array {
+ public:
+  explicit Array(const Tensor* tensor, size_t alignment = 1) : tensor_(tensor) {
+    if (tensor == nullptr) return;
+    staged_ = !tensor->device.host() && tensor->count > 0 &&
+              (!tensor->direct() || reinterpret_cast<uintptr_t>(tensor->data) % alignment != 0);
+    data_ = staged_ ? scratch_.reserve(tensor->bytes(), tensor->device) : tensor->data;
+  }
+
+  std::byte* data() const { return data_; }
+  std::byte* load() const {
+    if (staged_) {
+      CopyEngine engine;
+      engine.pack({data_, tensor_->device}, {tensor_, 0, tensor_->count});
+      engine.finish();
+    }
+    return data_;
+  }
+  void store() const {
+    if (!staged_) return;
+    CopyEngine engine;
+    engine.unpack({tensor_, 0, tensor_->count}, {data_, tensor_->device});
+    engine.finish();
+  }
+
+ private:
+  const Tensor* tensor_;
+  bool staged_ = false;
+  Buffer scratch_;
+  std::byte* data_ = nullptr;
+};
 
 bool is_float(DType dtype) { return dtype >= DType::kFloat16 && dtype <= DType::kFloat64; }
 
@@ -130,15 +164,28 @@ void copy(const Tensor& dst, const Tensor& src) {
   CopyEngine().copy_staged({&dst, 0, dst.count}, {&src, 0, src.count});
 }
 
+void zero(const Tensor& tensor) {
+  require(!tensor.device.host(), "the tensor must be on a device");
+  if (tensor.count == 0) return;
+  wait_for_streams({&tensor});
+  Array array(&tensor);
+  CopyEngine engine;
+  engine.zero({array.data(), tensor.device}, tensor.bytes());
+  engine.finish();
+  array.store();
+}
+
 bool has_kernels(const Tensor& tensor) {
-  return tensor.direct() && (tensor.device.host() || device::open(tensor.device).has_kernels());
+  return tensor.device.host() ? tensor.contiguous() : device::open(tensor.device).has_kernels();
 }
 
 void convert(const Tensor& dst, const Tensor& src) {
   require(is_float(dst.dtype) && is_float(src.dtype),
           "dst and src differ in dtype, and cannot be converted");
   prepare_kernel(dst, {&dst, &src});
-  CopyEngine().convert(dst.device, {dst.data, dst.dtype, src.data, src.dtype, dst.count});
+  Array to(&dst), from(&src);
+  CopyEngine().convert(dst.device, {to.data(), dst.dtype, from.load(), src.dtype, dst.count});
+  to.store();
 }
 
 void update(Update update, const Tensor& value, const Tensor& grad, const Tensor* first,
@@ -150,11 +197,37 @@ void update(Update update, const Tensor& value, const Tensor& grad, const Tensor
   prepare_kernel(value, {&value, &grad, first, second});
   update.dtype = value.dtype;
   update.count = value.count;
-  update.value = value.data;
-  update.grad = grad.data;
-  update.first = first != nullptr ? first->data : nullptr;
-  update.second = second != nullptr ? second->data : nullptr;
+  Array values(&value), grads(&grad), firsts(first), seconds(second);
+  update.value = values.load();
+  update.grad = grads.load();
+  update.first = firsts.load();
+  update.second = seconds.load();
   CopyEngine().update(value.device, update);
+  for (const Array* changed : {&values, &firsts, &seconds}) changed->store();
+}
+
+double sum_of_squares(const Tensor& tensor) {
+  prepare_kernel(tensor, {&tensor});
+  Array array(&tensor, size_of(tensor.dtype));
+  return CopyEngine().sum_of_squares(tensor.device, array.load(), tensor.dtype, tensor.count);
+}
+
+void checksums(uint32_t* dst, size_t dst_len, const Tensor& tensor) {
+  require(!tensor.device.host(), "the tensor must be on a device");
+  Checksums job{nullptr, nullptr, tensor.bytes()};
+  require(dst_len == job.blocks() && (dst != nullptr || dst_len == 0),
+          "there must be room for one checksum for each block");
+  prepare_kernel(tensor, {&tensor});
+  Array array(&tensor);
+  Buffer scratch;
+  std::byte* sums = scratch.reserve(dst_len * sizeof *dst, tensor.device);
+  job.dst = reinterpret_cast<uint32_t*>(sums);
+  job.src = array.load();
+  CopyEngine engine;
+  engine.checksums(tensor.device, job);
+  engine.copy({reinterpret_cast<std::byte*>(dst), {}}, {sums, tensor.device},
+              dst_len * sizeof *dst);
+  engine.finish();
 }
 
 }  // namespace goc10d

@@ -61,7 +61,10 @@ struct Slice {
 // work that is queued on their streams.
 void copy(const Tensor& dst, const Tensor& src);
 
-// Whether convert and update can work on the tensor where it lies.
+// Sets the elements of a tensor on a device to zero, after the work that is queued on its stream.
+void zero(const Tensor& tensor);
+
+// Whether the functions below can work on the tensor on its own device.
 bool has_kernels(const Tensor& tensor);
 
 // These take tensors of one count on one device, for which has_kernels holds, and come after the
@@ -70,5 +73,8 @@ bool has_kernels(const Tensor& tensor);
 void convert(const Tensor& dst, const Tensor& src);
 void update(Update update, const Tensor& value, const Tensor& grad, const Tensor* first,
             const Tensor* second);
+double sum_of_squares(const Tensor& tensor);
+// Takes a tensor on a device, and writes the checksums of its blocks to host memory.
+void checksums(uint32_t* dst, size_t dst_len, const Tensor& tensor);
 
 }  // namespace goc10d

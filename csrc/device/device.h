@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 
+#include "kernels/checksum.h"
 #include "kernels/optimizer.h"
 #include "kernels/reduce.h"
 
@@ -56,12 +57,15 @@ class Stream {
   // host or on any device of the same type.
   virtual void copy(Place dst, Place src, size_t bytes, size_t rows) = 0;
 
-  // These take only memory of this stream's device that is not foreign. The last two need
+  // These take only memory of this stream's device that is not foreign. Those after reduce need
   // Driver::has_kernels.
   virtual void zero(std::byte* data, size_t bytes) = 0;
   virtual void reduce(const Reduction& reduction) = 0;
   virtual void convert(const Conversion& conversion) = 0;
   virtual void update(const Update& update) = 0;
+  virtual void checksums(const Checksums& checksums) = 0;
+  // Waits for the result. The array is aligned to its elements.
+  virtual double sum_of_squares(const std::byte* data, DType dtype, size_t count) = 0;
 
   virtual std::unique_ptr<Event> record() = 0;
   virtual void synchronize() = 0;

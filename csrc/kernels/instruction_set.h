@@ -20,7 +20,6 @@ using Copier = void (*)(std::byte* dst, const std::byte* src, size_t bytes);
 using Updater = void (*)(const Update& update);
 // Adds the squares of a multiple of kSquareSums elements to that many sums.
 using SquareSummer = void (*)(const std::byte* data, size_t count, double* sums);
-constexpr size_t kSquareSums = 16;
 
 constexpr size_t kDTypeEnd = static_cast<size_t>(DType::kComplex128) + 1;
 constexpr size_t kReduceOpEnd = static_cast<size_t>(ReduceOp::kPreMulSum) + 1;

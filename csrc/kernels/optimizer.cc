@@ -1,5 +1,6 @@
 #include "kernels/optimizer.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <numeric>
@@ -8,6 +9,38 @@
 
 namespace goc10d {
 namespace kernels {
+namespace {
+
+using Sums = std::array<double, kSquareSums>;
+
+Sums sums_of_block(SquareSummer summer, const std::byte* data, size_t size, size_t count) {
+  const size_t rest = count % kSquareSums, whole = count - rest;
+  Sums sums{};
+  summer(data, whole, sums.data());
+  if (rest > 0) {
+    std::array<std::byte, kSquareSums * sizeof(double)> padded{};
+    std::memcpy(padded.data(), data + whole * size, rest * size);
+    summer(padded.data(), kSquareSums, sums.data());
+  }
+  return sums;
+}
+
+// It goes depth first, so that no level is stored.
+// NOLINTNEXTLINE(misc-no-recursion)
+Sums sums_of_top_level(SquareSummer summer, const std::byte* data, size_t size, size_t count) {
+  if (count <= kSquareBlock) return sums_of_block(summer, data, size, count);
+  constexpr size_t kParts = kSquareBlock / kSquareSums;
+  size_t part = kSquareBlock;
+  while (part * kParts < count) part *= kParts;
+  Sums sums{};
+  for (size_t at = 0; at < count; at += part) {
+    const Sums more = sums_of_top_level(summer, data + at * size, size, std::min(part, count - at));
+    for (size_t i = 0; i < kSquareSums; i++) sums[i] += more[i];
+  }
+  return sums;
+}
+
+}  // namespace
 
 // The elements after the last whole line pass through a line of their own.
 void update_with(const KernelTable& lines, const Update& update) {
@@ -39,14 +72,7 @@ void update_with(const KernelTable& lines, const Update& update) {
 double sum_of_squares_with(const KernelTable& lines, const std::byte* data, DType dtype,
                            size_t count) {
   const SquareSummer summer = lines.square_summers[static_cast<size_t>(dtype)];
-  const size_t rest = count % kSquareSums, whole = count - rest;
-  std::array<double, kSquareSums> sums{};
-  summer(data, whole, sums.data());
-  if (rest > 0) {
-    std::array<std::byte, kSquareSums * sizeof(double)> padded{};
-    std::memcpy(padded.data(), data + whole * size_of(dtype), rest * size_of(dtype));
-    summer(padded.data(), kSquareSums, sums.data());
-  }
+  const Sums sums = sums_of_top_level(summer, data, size_of(dtype), count);
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 

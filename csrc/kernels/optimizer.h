@@ -32,6 +32,26 @@ struct Update {
 
 void update(const Update& update);
 
+// A sum of squares is added in one order on the host and on a GPU, so that replicas on both clip
+// alike. Each block of kSquareBlock elements gives kSquareSums sums, and its element i goes to sum
+// i % kSquareSums. The sums of all blocks are the elements of the next level, which is added in the
+// same way. The sums of the level with one block are added from first to last.
+constexpr size_t kSquareSums = 16;
+constexpr size_t kSquareBlock = 2048;
+
+// One such level, as a GPU takes it. The arrays are aligned to their elements.
+struct BlockSums {
+  double* dst;
+  const std::byte* src;
+  DType dtype;  // of src
+  size_t count;
+  bool squares;  // as the first level does
+
+  constexpr size_t dst_count() const {
+    return (count + kSquareBlock - 1) / kSquareBlock * kSquareSums;
+  }
+};
+
 // Takes kFloat32 or kFloat64, and adds in float64.
 double sum_of_squares(const std::byte* data, DType dtype, size_t count);
 

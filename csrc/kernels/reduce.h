@@ -24,6 +24,9 @@ struct Reduction {
 
 void reduce(const Reduction& reduction);
 
+// A thread of a GPU reduces this many vectors at a time.
+constexpr size_t kReducedVectors = 2;
+
 // The arguments of convert, as a device takes them.
 struct Conversion {
   std::byte* dst;

@@ -15,6 +15,16 @@ namespace {
 constexpr size_t kStepBytes = 2 << 20;
 // Each step synchronises with the GPU, which costs more than reducing kStepBytes there.
 constexpr size_t kGpuStepBytes = 32 << 20;
+// A step that needs no scratch memory is bounded only so that a call notices its cancellation.
+constexpr size_t kUnstagedStepBytes = 1 << 30;
+
+// Whether all tensors of the step's call can be used where they lie, on that device.
+bool all_direct_on(Device device, const Step& step) {
+  auto direct = [&](const Tensor& tensor) { return tensor.device == device && tensor.direct(); };
+  const Operands& all = step.operands;
+  return std::all_of(all.dst.begin(), all.dst.end(), direct) &&
+         std::all_of(all.src.begin(), all.src.end(), direct);
+}
 
 // The bytes that a rank reads in the time of one more wait. Below that, the algorithm with fewer
 // waits wins although it moves more.
@@ -24,7 +34,7 @@ class LocalGroup final : public ProcessGroup {
  public:
   LocalGroup(std::unique_ptr<Host> host, const Membership& membership)
       : peers_(std::move(host), membership.rank, membership.size),
-        direct_(peers_.host().one_address_space()),
+        direct_(peers_.host().one_address_space() || membership.size == 1),
         workspace_(peers_),
         channel_(peers_, regions_),
         p2p_(channel_, membership.rank, membership.size) {
@@ -35,8 +45,21 @@ class LocalGroup final : public ProcessGroup {
   const char* name() const override { return peers_.host().backend_name(); }
   size_t step_bytes() const override { return kStepBytes; }
   size_t long_step_bytes(Device device, const Step& step, const WaitContext& ctx) override {
-    bool on_gpus = direct_ && all_agree(device.type == Device::kCuda, step, ctx);
-    return on_gpus ? kGpuStepBytes : kStepBytes;
+    if (!direct_) return kStepBytes;
+    struct Memory {
+      Device device;
+      bool direct;
+    };
+    FlagBarrier& barrier = workspace_.barrier;
+    barrier.write_inline(Memory{device, all_direct_on(device, step)});
+    barrier.arrive_and_wait(step, ctx);
+    bool unstaged = true;
+    for (int peer = 0; peer < barrier.size(); peer++) {
+      auto theirs = barrier.read_inline<Memory>(peer);
+      if (theirs.device.type != Device::kCuda) return kStepBytes;
+      unstaged = unstaged && theirs.direct && theirs.device == device;
+    }
+    return unstaged ? kUnstagedStepBytes : kGpuStepBytes;
   }
   // A step has up to two waits. Two ranks with a core each break even between 8 and 17 kB.
   size_t alone_bytes() const override { return 2 * wait_bytes(); }
@@ -53,6 +76,8 @@ class LocalGroup final : public ProcessGroup {
   void run(const Step& step, const WaitContext& ctx) override {
     if (step.kind == Kind::kBarrier) return workspace_.barrier.arrive_and_wait(step, ctx);
     size_t size = peers_.size();
+    // The other algorithms copy what a rank gives to the host, where no peer would read it.
+    if (size == 1 && !step.device.host()) return run_directly(workspace_, step, ctx);
     bool per_rank = src_per_rank(step.kind);
     if (outgoing_parts(step.kind, peers_.size()) * step.longest <= kInlineBytes) {
       return run_inline(workspace_, step, ctx);
@@ -70,7 +95,7 @@ class LocalGroup final : public ProcessGroup {
 
   std::shared_ptr<std::byte> allocate(size_t bytes, bool wanted, const Step& step,
                                       const WaitContext& ctx) override {
-    if (direct_ || !all_agree(wanted, step, ctx)) return nullptr;
+    if (peers_.host().one_address_space() || !all_agree(wanted, step, ctx)) return nullptr;
     size_t part_bytes = Region::part_bytes(bytes);
     Descriptor file = share_file(part_bytes * peers_.size(), ctx);
     std::shared_ptr<Region> region;
@@ -148,7 +173,7 @@ class LocalGroup final : public ProcessGroup {
   }
 
   PeerTable peers_;
-  bool direct_;
+  bool direct_;  // whether all ranks have one address space
   Workspace workspace_;
   Regions regions_;
   RingChannel channel_;

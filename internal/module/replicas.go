@@ -3,7 +3,6 @@ package module
 import (
 	"context"
 	"fmt"
-	"hash/crc32"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/agree"
@@ -19,15 +18,13 @@ type Replica struct {
 
 // CompareReplicas returns ErrMismatch on every rank unless the replicas are equal. Only checksums travel.
 func CompareReplicas(ctx context.Context, g *c10d.Group, replicas []Replica) error {
-	table := crc32.MakeTable(crc32.Castagnoli)
 	sums, digest := make([]uint32, len(replicas)), len(replicas)
 	var invalid error
 	for i := 0; i < len(replicas) && invalid == nil; i++ {
-		data, err := tensorutil.HostBytes(replicas[i].Value)
-		if err != nil {
+		var err error
+		if sums[i], err = tensorutil.Checksum(replicas[i].Value); err != nil {
 			invalid = fmt.Errorf("%s: %w", replicas[i].Label, err)
 		}
-		sums[i] = crc32.Checksum(data, table)
 		digest = agree.Mix(digest, int(sums[i]))
 	}
 	return agree.SameDigest(ctx, g, digest, func() (lines []string) {

@@ -6,18 +6,18 @@ import (
 	"github.com/goc10d/goc10d/bindings"
 )
 
-// cuda is numbered as in goc10d.h.
-const cuda = 1
+// The types of device are numbered as in goc10d.h.
+const cpu, cuda = 0, 1
 
 // IsOnCUDA reports whether t has a stream to wait for.
 func (t Tensor) IsOnCUDA() bool { return t.more != nil && t.more.DeviceType == cuda }
 
-// HasKernels reports whether all of ts are on one device whose kernels can work on them where they lie.
+// HasKernels reports whether all of ts are on one device whose kernels can work on them there.
 // If a device is missing, the copy that takes their place says so.
 func HasKernels(ts ...Tensor) bool {
 	first := ts[0].Details()
 	for _, t := range ts {
-		if d := t.Details(); d.DeviceType != first.DeviceType || d.DeviceIndex != first.DeviceIndex || d.Merged != nil {
+		if d := t.Details(); d.DeviceType != first.DeviceType || d.DeviceIndex != first.DeviceIndex || d.DeviceType == cpu && d.Merged != nil {
 			return false
 		}
 		if t.IsOnCUDA() {

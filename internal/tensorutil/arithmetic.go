@@ -12,7 +12,7 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// Tensors that no kernel can work on where they lie pass through these buffers.
+// Tensors that no kernel can work on pass through these buffers.
 var buffers = sync.Pool{New: func() any { return new(tensor.Tensor) }}
 
 // A hostView is the elements of a tensor where the kernels can reach them.
@@ -103,8 +103,16 @@ func Add(dst, src tensor.Tensor) error {
 	return Update(bindings.Rule{GradScale: 1, StepSize: 1}, dst, src, tensor.Tensor{}, tensor.Tensor{})
 }
 
-// SumOfSquares takes float32 or float64, and adds in float64.
+// SumOfSquares takes float32 or float64, and adds in float64. Its bits do not depend on t's device or layout.
 func SumOfSquares(t tensor.Tensor) (float64, error) {
+	if t.Device() != tensor.CPU && raw.HasKernels(raw.Tensor(t)) {
+		if err := raw.Tensor(t).Retain(); err != nil {
+			return 0, err
+		}
+		defer raw.Tensor(t).Release()
+		sum, err := bindings.TensorSumOfSquares(raw.Tensor(t).Described())
+		return sum, fault.FromLibrary(err)
+	}
 	v, err := viewOnHost(t)
 	if err != nil {
 		return 0, err
@@ -119,6 +127,13 @@ func SumOfSquares(t tensor.Tensor) (float64, error) {
 
 // Zero sets all the elements of t to zero.
 func Zero(t tensor.Tensor) error {
+	if t.Device() != tensor.CPU {
+		if err := raw.Tensor(t).Retain(); err != nil {
+			return err
+		}
+		defer raw.Tensor(t).Release()
+		return fault.FromLibrary(bindings.Zero(raw.Tensor(t).Described()))
+	}
 	v, err := viewOnHost(t)
 	if err != nil {
 		return err

@@ -14,6 +14,9 @@ TEST(CapiTest, NullIsRefusedOrHarmless) {
   EXPECT_CODE(GOC10D_INVALID, goc10d_post(nullptr, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_await(nullptr, {}, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_copy(nullptr, nullptr));
+  EXPECT_CODE(GOC10D_INVALID, goc10d_zero(nullptr));
+  EXPECT_CODE(GOC10D_INVALID, goc10d_checksums(nullptr, nullptr, 0));
+  EXPECT_CODE(GOC10D_INVALID, goc10d_tensor_sum_of_squares(nullptr, nullptr));
   EXPECT_CODE(GOC10D_INVALID, goc10d_group_close(nullptr));
   goc10d_group_abort(nullptr, GOC10D_ABORTED, -1, nullptr);
   goc10d_group_destroy(nullptr);

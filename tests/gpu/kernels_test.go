@@ -17,6 +17,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/optim"
+	"github.com/goc10d/goc10d/internal/testing/arithmetictest"
 	"github.com/goc10d/goc10d/internal/testing/scenario"
 	"github.com/goc10d/goc10d/tensor"
 	"github.com/goc10d/goc10d/tests/gpu/framework"
@@ -93,7 +94,7 @@ func (p placed) numbers(t testing.TB) (bits []uint64) {
 
 // forEachShape covers short arrays, more than a block of threads, and each alignment.
 func forEachShape(fn func(n, offset int)) {
-	for _, shape := range [][2]int{{1, 0}, {37, 1}, {37, 4}, {4099, 0}} {
+	for _, shape := range [][2]int{{1, 0}, {37, 1}, {37, 4}, {4099, 0}, {4099, 1}} {
 		fn(shape[0], shape[1])
 	}
 }
@@ -169,6 +170,14 @@ func TestKernelsUpdateToTheHostsBits(t *testing.T) {
 	})
 }
 
+func TestKernelsSumAndZeroToTheHostsBits(t *testing.T) {
+	onKernels(t, func() { arithmetictest.Check(t, gpuOf(0)) })
+}
+
+func TestSumsAndZerosWithoutKernels(t *testing.T) {
+	inProcess(t, withoutKernels, func() { arithmetictest.Check(t, gpuOf(0)) })
+}
+
 func TestConformanceOnKernels(t *testing.T) {
 	onKernels(t, func() { TestConformanceOnThreaded(t) })
 }
@@ -183,7 +192,7 @@ func TestLongCallsTakeFewStepsOnGPUs(t *testing.T) {
 	for name, c := range map[string]struct {
 		second  tensor.Device
 		kernels int64
-	}{"all on GPUs": {gpuOf(1), 8}, "one on the host": {tensor.CPU, 40}} {
+	}{"on one GPU": {gpuOf(0), 4}, "on two GPUs": {gpuOf(1), 8}, "one on the host": {tensor.CPU, 40}} {
 		t.Run(name, func(t *testing.T) {
 			if panel != nil {
 				before := panel.Kernels.Load()

@@ -21,6 +21,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -71,12 +72,18 @@ func TestTimingOfKernels(t *testing.T) {
 	}
 	sizes, err := bench.ParseSizes(cmp.Or(os.Getenv("GPU_TIMING_SIZES"), "4004,1000004,64000004"))
 	require.NoError(t, err)
-	names := []string{"reduce-scatter", "convert", "Adam"}
+	rows := []struct {
+		name   string
+		passes float64 // the bytes that the work must read and write, over the size
+		time   func(*testing.T, int) float64
+	}{{"reduce-scatter", 6, timeReduceScatter}, {"convert", 1.5, timeConvert}, {"Adam", 7, timeAdam}, {"norm", 1, timeNorm}}
 	timeAll := func(name, setting string) (micros []float64) {
 		t.Run(name, func(t *testing.T) {
 			micros = parseMicros(t, inProcess(t, setting, func() {
 				for _, bytes := range sizes {
-					fmt.Printf("us %g\nus %g\nus %g\n", timeReduceScatter(t, bytes), timeConvert(t, bytes), timeAdam(t, bytes))
+					for _, row := range rows {
+						fmt.Println("us", row.time(t, bytes))
+					}
 				}
 			}))
 		})
@@ -86,11 +93,14 @@ func TestTimingOfKernels(t *testing.T) {
 	if isChild() || t.Failed() {
 		return
 	}
-	fmt.Printf("\nfloat32 on %s: reduce-scatter on 2 threaded ranks, conversion to bfloat16, and a step of Adam.\n", gpus()[0].Model)
-	fmt.Printf("%14s %10s %18s %14s %8s\n", "", "bytes", "through host, us", "kernels, us", "ratio")
+	fmt.Printf("\nfloat32 on %s: reduce-scatter on 2 threaded ranks that share it, conversion to bfloat16, a step of Adam, and a gradient's norm.\n", gpus()[0].Model)
+	fmt.Printf("%14s %10s %18s %14s %8s %8s\n", "", "bytes", "through host, us", "kernels, us", "ratio", "TB/s")
+	terabytes := func(i int) float64 { return rows[i%len(rows)].passes * float64(sizes[i/len(rows)]) / onGPU[i] / 1e6 }
 	for i := range onHost {
-		fmt.Printf("%14s %10d %18.1f %14.1f %8.2f\n", names[i%len(names)], sizes[i/len(names)], onHost[i], onGPU[i], onHost[i]/onGPU[i])
+		fmt.Printf("%14s %10d %18.1f %14.1f %8.2f %8.2f\n", rows[i%len(rows)].name, sizes[i/len(rows)], onHost[i], onGPU[i], onHost[i]/onGPU[i], terabytes(i))
 	}
+	fmt.Printf("Reduce-scatter moves %.2f TB/s with parts of %d bytes. The target is 1.5 on an H100, with parts of 64 MB.\n",
+		terabytes(len(onGPU)-len(rows)), sizes[len(sizes)-1])
 }
 
 // medianMicros returns the median, over the batches, of the mean time per call.
@@ -122,7 +132,7 @@ func timeAllReduce(t testing.TB, g *c10d.Group, bytes int) float64 {
 
 func timeReduceScatter(t *testing.T, bytes int) (micros float64) {
 	c10dtest.RunConfig(t, c10d.Config{Backend: "threaded", Size: 2}, func(t testing.TB, g *c10d.Group) {
-		dst, src := zeros(t, g.Rank(), tensor.Float32, bytes/4), zeros(t, g.Rank(), tensor.Float32, bytes/4*2)
+		dst, src := zeros(t, 0, tensor.Float32, bytes/4), zeros(t, 0, tensor.Float32, bytes/4*2)
 		if ours := medianMicros(t, func() error { return g.ReduceScatter(t.Context(), dst, src, c10d.Sum) }); g.Rank() == 0 {
 			micros = ours
 		}
@@ -141,6 +151,14 @@ func timeAdam(t *testing.T, bytes int) float64 {
 	require.NoError(t, err)
 	defer o.Close()
 	return medianMicros(t, func() error { return o.Step(t.Context()) })
+}
+
+func timeNorm(t *testing.T, bytes int) float64 {
+	grad := zeros(t, 0, tensor.Float32, bytes/4)
+	return medianMicros(t, func() error {
+		_, err := tensorutil.SumOfSquares(grad)
+		return err
+	})
 }
 
 func timeDirectly(t *testing.T, program string, ranks int, sizes []int) []float64 {

@@ -172,8 +172,9 @@ CudaKernels Gpu::load_kernels() const {
     succeed(api_.module_get_function(&kernel, module, name), name);
     return kernel;
   };
-  return {find("goc10d_reduce_kernel"), find("goc10d_convert_kernel"),
-          find("goc10d_update_kernel")};
+  return {find("goc10d_reduce_kernel"),  find("goc10d_reduce_bytes_kernel"),
+          find("goc10d_convert_kernel"), find("goc10d_update_kernel"),
+          find("goc10d_sum_kernel"),     find("goc10d_checksum_kernel")};
 }
 
 }  // namespace goc10d::device

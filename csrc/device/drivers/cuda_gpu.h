@@ -33,8 +33,11 @@ void quietly_in(Where where, Body body) noexcept {
 // Those of cuda_kernels.cu.
 struct CudaKernels {
   cuda::Kernel reduce;
+  cuda::Kernel reduce_bytes;
   cuda::Kernel convert;
   cuda::Kernel update;
+  cuda::Kernel sum;
+  cuda::Kernel checksum;
 };
 
 class Gpu final : public Driver {

@@ -1,8 +1,8 @@
 // The GPU's kernels. The GPU is one more instruction set for the loops of kernels/, so an element
-// gets the same bits as on the host. Each thread takes one vector at a time.
+// gets the same bits as on the host.
 //
 // `go generate` compiles this file to cuda_kernels_ptx.h. The doubles of the driver compile it for
-// the host, and define GOC10D_KERNEL, GOC10D_DEVICE, thread_index and thread_count themselves.
+// the host, and define GOC10D_KERNEL, thread_index and thread_count themselves.
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,7 +11,6 @@
 #if defined(__CUDA__)
 #pragma clang force_cuda_host_device begin
 #define GOC10D_KERNEL extern "C" __attribute__((global))
-#define GOC10D_DEVICE __attribute__((device))
 
 static size_t thread_index() {
   return size_t{1} * __nvvm_read_ptx_sreg_ctaid_x() * __nvvm_read_ptx_sreg_ntid_x() +
@@ -23,6 +22,7 @@ static size_t thread_count() {
 #endif
 
 #include "kernels/baseline.h"
+#include "kernels/checksum.h"
 #include "kernels/table.h"
 
 namespace goc10d::kernels {
@@ -32,13 +32,6 @@ struct Gpu : Baseline {
   using Bytes = Vector<uint8_t, kBytes>;
   using Word __attribute__((may_alias)) = int32_t;
   using AlignedWords __attribute__((may_alias)) = Words;
-
-  static GOC10D_INLINE Bytes load(const std::byte* from, size_t size) {
-    return lanes_of<uint8_t>(load_words(from, size));
-  }
-  static GOC10D_INLINE void store(std::byte* to, size_t size, Bytes bytes) {
-    store_words(to, size, lanes_of<int32_t>(bytes));
-  }
 
   static __attribute__((noinline)) Words load_words(const std::byte* from, size_t size) {
     if (is_whole(from, size, kBytes)) return *reinterpret_cast<const AlignedWords*>(from);
@@ -90,8 +83,97 @@ struct Registers {
   Gpu::Words vectors[kVectors];
 };
 
-using GpuTable = TableBuilder<Gpu, EdgeLoop>;
-GOC10D_DEVICE constexpr KernelTable kGpuReductions = GpuTable::build_reductions();
+// A thread's vectors of one array in a reduction. They lie `stride` bytes apart, so that
+// neighbouring threads have neighbouring vectors. Those past the array's end are zeros.
+struct Tile {
+  // Memory is slow to answer, so all loads start before any is waited for.
+  static __attribute__((noinline)) Tile load(const std::byte* from, size_t stride, size_t size) {
+    Tile tile;
+    const bool whole = size >= (kReducedVectors - 1) * stride + Gpu::kBytes;
+    if (whole && Gpu::is_whole(from, size, Gpu::kBytes)) {
+      for (size_t i = 0; i < kReducedVectors; ++i) {
+        tile.vectors[i] = *reinterpret_cast<const Gpu::AlignedWords*>(from + i * stride);
+      }
+    } else if (whole && Gpu::is_whole(from, size, sizeof(Gpu::Word))) {
+      for (size_t i = 0; i < kReducedVectors; ++i) {
+        const auto* word = reinterpret_cast<const Gpu::Word*>(from + i * stride);
+        tile.vectors[i] = Gpu::Words{word[0], word[1], word[2], word[3]};
+      }
+    } else {
+      for (size_t i = 0; i < kReducedVectors; ++i) {
+        tile.vectors[i] = Gpu::load_words(from + i * stride, left(size, i * stride));
+      }
+    }
+    return tile;
+  }
+
+  GOC10D_INLINE void store(std::byte* to, size_t stride, size_t size) const {
+    for (size_t i = 0; i < kReducedVectors; ++i) {
+      if (i * stride < size) Gpu::store_words(to + i * stride, size - i * stride, vectors[i]);
+    }
+  }
+
+  static GOC10D_INLINE size_t left(size_t size, size_t at) { return at < size ? size - at : 0; }
+
+  Gpu::Words vectors[kReducedVectors];
+};
+
+// The Kernel for one thread's share of a reduction. It reads each source once.
+template <typename Isa, typename Format, typename Op>
+class TileLoop {
+ public:
+  static __attribute__((noinline)) void run(const Reduction& reduction, size_t begin, size_t end) {
+    const Reduction r = reduction;  // a copy, which the stores cannot be thought to change
+    const size_t stride = thread_count() * Isa::kBytes;
+    for (size_t at = begin + thread_index() * Isa::kBytes; at < end;
+         at += kReducedVectors * stride) {
+      typename Step::Loaded x[kReducedVectors];
+      Tile tile = Tile::load(r.srcs[0] + at, stride, end - at);
+#pragma GCC unroll 2
+      for (size_t i = 0; i < kReducedVectors; ++i) x[i] = enter(r, 0, tile.vectors[i]);
+      for (size_t s = 1; s < r.src_len; ++s) {
+        tile = Tile::load(r.srcs[s] + at, stride, end - at);
+#pragma GCC unroll 2
+        for (size_t i = 0; i < kReducedVectors; ++i) {
+          x[i] = Step::combine(x[i], enter(r, s, tile.vectors[i]));
+        }
+      }
+#pragma GCC unroll 2
+      for (size_t i = 0; i < kReducedVectors; ++i) {
+        tile.vectors[i] = lanes_of<int32_t>(Step::finish(x[i], r.src_len));
+      }
+      for (size_t d = 0; d < r.dst_len; ++d) tile.store(r.dsts[d] + at, stride, end - at);
+    }
+  }
+
+ private:
+  using Step = Steps<Format, Op>;
+
+  static GOC10D_INLINE auto enter(const Reduction& reduction, size_t source, Gpu::Words words) {
+    return Step::enter(reinterpret_cast<const std::byte*>(&words), Step::factor(reduction, source));
+  }
+};
+
+using GpuTable = TableBuilder<Gpu, TileLoop>;
+constexpr KernelTable kGpuReductions = GpuTable::build_reductions();
+
+template <bool kOfBytes, size_t kEntry>
+GOC10D_INLINE void reduce_if(const Reduction& r, size_t entry) {
+  constexpr auto kDType = static_cast<DType>(kEntry / kReduceOpEnd);
+  constexpr Kernel kKernel = kGpuReductions.kernels[kEntry / kReduceOpEnd][kEntry % kReduceOpEnd];
+  if constexpr (kKernel != nullptr && (size_of(kDType) == 1) == kOfBytes) {
+    if (entry == kEntry) kKernel(r, 0, r.count * size_of(kDType));
+  }
+}
+
+// The table is read at compile time. With one call through a pointer, every function of the kernel
+// would save its registers in memory, which moves several times as many bytes as the operands have.
+template <bool kOfBytes, size_t... kEntry>
+GOC10D_INLINE void reduce_by_table(const Reduction& r, std::index_sequence<kEntry...> /*all*/) {
+  const size_t entry = static_cast<size_t>(r.dtype) * kReduceOpEnd + static_cast<size_t>(r.op);
+  (reduce_if<kOfBytes, kEntry>(r, entry), ...);
+}
+using Entries = std::make_index_sequence<kDTypeEnd * kReduceOpEnd>;
 
 // As many elements as fill a vector with 16-bit floats.
 constexpr size_t kConverted = Gpu::kBytes / 2;
@@ -157,17 +239,42 @@ GOC10D_INLINE void update_as(const Update& u) {
   u.first != nullptr ? update_with_moments<T, 1>(u) : update_with_moments<T, 0>(u);
 }
 
+// Each thread adds one sum of a block, so neighbouring threads read neighbouring elements.
+template <typename T, bool kSquares>
+GOC10D_INLINE void sum_blocks(const BlockSums& level) {
+  const auto* src = reinterpret_cast<const T*>(level.src);
+  constexpr size_t kLoads = 8;  // that start before any is waited for
+  static_assert(kSquareBlock % (kLoads * kSquareSums) == 0);
+  for (size_t out = thread_index(); out < level.dst_count(); out += thread_count()) {
+    const size_t first = out / kSquareSums * kSquareBlock + out % kSquareSums;
+    double sum = 0;
+    for (size_t at = first; at < first + kSquareBlock && at < level.count;) {
+      T terms[kLoads];
+#pragma GCC unroll 8
+      for (T& term : terms) {
+        term = at < level.count ? src[at] : 0;
+        at += kSquareSums;
+      }
+#pragma GCC unroll 8
+      for (double term : terms) sum += kSquares ? term * term : term;
+    }
+    level.dst[out] = sum;
+  }
+}
+
 #if defined(__CUDA__)
 #pragma clang force_cuda_host_device end
 #endif
 
 // The reduction and its lists are in the GPU's memory.
 GOC10D_KERNEL void goc10d_reduce_kernel(const Reduction* reduction) {
-  const Kernel kernel = kGpuReductions.at(reduction->dtype, reduction->op);
-  const size_t end = reduction->count * size_of(reduction->dtype);
-  for (size_t at = thread_index() * Gpu::kBytes; at < end; at += thread_count() * Gpu::kBytes) {
-    kernel(*reduction, at, end - at < Gpu::kBytes ? end : at + Gpu::kBytes);
-  }
+  reduce_by_table<false>(*reduction, Entries());
+}
+
+// Elements of one byte take the most registers. In one kernel with them, fewer threads would run at
+// a time for all dtypes.
+GOC10D_KERNEL void goc10d_reduce_bytes_kernel(const Reduction* reduction) {
+  reduce_by_table<true>(*reduction, Entries());
 }
 
 GOC10D_KERNEL void goc10d_convert_kernel(Conversion conversion) {
@@ -176,6 +283,17 @@ GOC10D_KERNEL void goc10d_convert_kernel(Conversion conversion) {
 
 GOC10D_KERNEL void goc10d_update_kernel(Update update) {
   update.dtype == DType::kFloat32 ? update_as<float>(update) : update_as<double>(update);
+}
+
+GOC10D_KERNEL void goc10d_sum_kernel(BlockSums level) {
+  if (!level.squares) return sum_blocks<double, false>(level);
+  level.dtype == DType::kFloat32 ? sum_blocks<float, true>(level) : sum_blocks<double, true>(level);
+}
+
+GOC10D_KERNEL void goc10d_checksum_kernel(Checksums checksums) {
+  for (size_t block = thread_index(); block < checksums.blocks(); block += thread_count()) {
+    checksums.compute(block);
+  }
 }
 
 }  // namespace goc10d::kernels

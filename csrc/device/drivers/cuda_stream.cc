@@ -1,6 +1,8 @@
 // The streams and events of a GPU.
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "device/drivers/cuda_gpu.h"
@@ -85,15 +87,41 @@ class CudaStream final : public Stream {
 
   void reduce(const Reduction& reduction) override {
     if (!gpu_.has_kernels()) return reduce_on_host(reduction);
-    launch(gpu_.kernels().reduce, reduction.count * size_of(reduction.dtype), upload(reduction));
+    size_t threads = vectors(reduction.count, reduction.dtype) / kReducedVectors;
+    const CudaKernels& kernels = gpu_.kernels();
+    launch(size_of(reduction.dtype) == 1 ? kernels.reduce_bytes : kernels.reduce, threads,
+           upload(reduction));
   }
 
   void convert(const Conversion& conversion) override {
-    launch(gpu_.kernels().convert, conversion.count * size_of(DType::kFloat16), conversion);
+    launch(gpu_.kernels().convert, vectors(conversion.count, DType::kFloat16), conversion);
   }
 
   void update(const Update& update) override {
-    launch(gpu_.kernels().update, update.count * size_of(update.dtype), update);
+    launch(gpu_.kernels().update, vectors(update.count, update.dtype), update);
+  }
+
+  void checksums(const Checksums& checksums) override {
+    launch(gpu_.kernels().checksum, checksums.blocks(), checksums);
+  }
+
+  double sum_of_squares(const std::byte* data, DType dtype, size_t count) override {
+    BlockSums level{nullptr, data, dtype, count, true};
+    // All later levels together are shorter than the first.
+    std::shared_ptr<std::byte> scratch =
+        gpu_.allocate_scratch(2 * level.dst_count() * sizeof(double), false);
+    std::byte* sums = scratch.get();
+    for (;;) {
+      level.dst = reinterpret_cast<double*>(sums);
+      launch(gpu_.kernels().sum, level.dst_count(), level);
+      if (level.count <= kSquareBlock) break;
+      level = {nullptr, sums, DType::kFloat64, level.dst_count(), false};
+      sums += level.count * sizeof(double);
+    }
+    std::array<double, kSquareSums> top{};
+    copy({reinterpret_cast<std::byte*>(top.data()), {}}, {sums, device_}, sizeof top, 1);
+    synchronize();
+    return std::accumulate(top.begin(), top.end(), 0.0);
   }
 
   std::unique_ptr<Event> record() override {
@@ -143,14 +171,18 @@ class CudaStream final : public Stream {
     return result == cuda::kSuccess;
   }
 
-  // Starts a thread for each vector of `bytes`, up to a number that keeps any GPU busy.
-  template <class Parameter>
-  void launch(cuda::Kernel kernel, size_t bytes, Parameter parameter) {
+  static size_t vectors(size_t count, DType dtype) {
     constexpr size_t kVectorBytes = 16;
+    return count * size_of(dtype) / kVectorBytes;
+  }
+
+  // Starts about that many threads, up to a number that keeps any GPU busy. Every kernel covers its
+  // arrays with any number.
+  template <class Parameter>
+  void launch(cuda::Kernel kernel, size_t threads, Parameter parameter) {
     constexpr unsigned kBlockThreads = 256;
     constexpr size_t kMostBlocks = 4096;
-    auto blocks =
-        static_cast<unsigned>(std::min(bytes / (kVectorBytes * kBlockThreads) + 1, kMostBlocks));
+    auto blocks = static_cast<unsigned>(std::min(threads / kBlockThreads + 1, kMostBlocks));
     void* parameters = &parameter;
     CudaScope scope(device_);
     succeed(api_.launch_kernel(kernel, blocks, 1, 1, kBlockThreads, 1, 1, 0, handle_, &parameters,

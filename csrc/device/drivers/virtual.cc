@@ -181,6 +181,21 @@ class VirtualStream final : public Stream {
     queue_->jobs.emplace_back([resolved, arrays] { goc10d::update(resolved); });
   }
 
+  void checksums(const Checksums& c) override {
+    Backing dst = resolve(reinterpret_cast<std::byte*>(c.dst), c.blocks() * sizeof *c.dst, device_);
+    Backing src = resolve(c.src, c.bytes, device_);
+    queue_->jobs.emplace_back([=] {
+      Checksums resolved{reinterpret_cast<uint32_t*>(dst.get()), src.get(), c.bytes};
+      for (size_t block = 0; block < c.blocks(); block++) resolved.compute(block);
+    });
+  }
+
+  double sum_of_squares(const std::byte* data, DType dtype, size_t count) override {
+    Backing array = resolve(data, count * size_of(dtype), device_);
+    synchronize();
+    return goc10d::sum_of_squares(array.get(), dtype, count);
+  }
+
   std::unique_ptr<Event> record() override { return std::make_unique<VirtualEvent>(queue_); }
   void synchronize() override { queue_->run(); }
   void* native() const override { return nullptr; }

@@ -22,7 +22,7 @@ type Panel struct {
 	Contexts, Allocations, Handles, Communicators, UnusedIDs, ReduceOps atomic.Int64
 	Inits, Launches, Violations                                         atomic.Int64
 	Kernels, PeerCopies, CopiesThroughHost                              atomic.Int64
-	BytesToHost, BytesToDevice                                          atomic.Int64
+	BytesToHost, BytesToDevice, BytesOnDevice, Synchronizations         atomic.Int64
 	calls                                                               [len(callNames)]atomic.Int64
 
 	Synchronizing atomic.Int64

@@ -271,6 +271,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   if (CUresult result = enter("cuStreamSynchronize", stream)) return result;
+  panel().synchronizations++;
   return wait(streams.find(stream)->last());
 }
 

@@ -127,6 +127,7 @@ CUresult copy_rows(CUdeviceptr dst, size_t dst_pitch, CUdeviceptr src, size_t sr
   } else if (to.device() != from.device()) {
     (to.device() == kHost ? panel().bytes_to_host : panel().bytes_to_device) += bytes * rows;
   }
+  if (to.device() != kHost && from.device() != kHost) panel().bytes_on_device += 2 * bytes * rows;
   if (panel().skips_data != 0) return CUDA_SUCCESS;
   enqueue(stream, [=] {
     std::byte* out = to.content();
@@ -244,6 +245,7 @@ CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER* copy, CUstream stream) {
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t bytes, CUstream stream) {
   if (CUresult result = enter("cuMemsetD8Async", stream)) return result;
+  panel().bytes_on_device += bytes;
   if (panel().skips_data != 0) return CUDA_SUCCESS;
   enqueue(stream, [=, device = current_device()] {
     std::byte* content = content_of(reinterpret_cast<void*>(dst), bytes, device);

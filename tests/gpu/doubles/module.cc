@@ -18,7 +18,6 @@ size_t thread_count() { return threads; }
 }  // namespace
 
 #define GOC10D_KERNEL static
-#define GOC10D_DEVICE
 #include "device/drivers/cuda_kernels.cu"
 
 using namespace doubles;
@@ -42,6 +41,7 @@ void translate(T*& pointer, size_t count, int device) {
   if (pointer == nullptr) return;
   pointer = reinterpret_cast<T*>(reach(pointer, count * sizeof(T), device));
   if (pointer == nullptr) throw IllegalAddress();
+  panel().bytes_on_device += count * sizeof(T);
 }
 
 template <class Kernel, class Parameter>
@@ -49,7 +49,8 @@ void run_threads(Kernel kernel, Parameter parameter) {
   for (this_thread = 0; this_thread < threads; this_thread++) kernel(parameter);
 }
 
-void run(const Reduction* on_device, int device) {
+template <void (*kKernel)(const Reduction*)>
+void run_reduction(const Reduction* on_device, int device) {
   translate(on_device, 1, device);
   Reduction r = *on_device;
   translate(r.srcs, r.src_len, device);
@@ -61,7 +62,7 @@ void run(const Reduction* on_device, int device) {
   for (auto*& dst : dsts) translate(dst, r.count * size_of(r.dtype), device);
   r.srcs = srcs.data();
   r.dsts = dsts.data();
-  run_threads(kernels::goc10d_reduce_kernel, &r);
+  run_threads(kKernel, &r);
 }
 
 void run(Conversion c, int device) {
@@ -77,9 +78,24 @@ void run(Update u, int device) {
   run_threads(kernels::goc10d_update_kernel, u);
 }
 
-template <class Parameter>
+void run(BlockSums level, int device) {
+  if (reinterpret_cast<uintptr_t>(level.src) % size_of(level.dtype) != 0) {
+    return violation("a kernel loads from a misaligned address");
+  }
+  translate(level.dst, level.dst_count(), device);
+  translate(level.src, level.count * size_of(level.dtype), device);
+  run_threads(kernels::goc10d_sum_kernel, level);
+}
+
+void run(Checksums c, int device) {
+  translate(c.dst, c.blocks(), device);
+  translate(c.src, c.bytes, device);
+  run_threads(kernels::goc10d_checksum_kernel, c);
+}
+
+template <class Parameter, void (*kRun)(Parameter, int) = run>
 std::function<void()> bind(const void* parameter, int device) {
-  return [copy = *static_cast<const Parameter*>(parameter), device] { run(copy, device); };
+  return [copy = *static_cast<const Parameter*>(parameter), device] { kRun(copy, device); };
 }
 
 }  // namespace
@@ -95,9 +111,15 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  static std::map<std::string, CUfunc_st> known{{"goc10d_reduce_kernel", {bind<const Reduction*>}},
-                                                {"goc10d_convert_kernel", {bind<Conversion>}},
-                                                {"goc10d_update_kernel", {bind<Update>}}};
+  static std::map<std::string, CUfunc_st> known{
+      {"goc10d_reduce_kernel",
+       {bind<const Reduction*, run_reduction<kernels::goc10d_reduce_kernel>>}},
+      {"goc10d_reduce_bytes_kernel",
+       {bind<const Reduction*, run_reduction<kernels::goc10d_reduce_bytes_kernel>>}},
+      {"goc10d_convert_kernel", {bind<Conversion>}},
+      {"goc10d_update_kernel", {bind<Update>}},
+      {"goc10d_sum_kernel", {bind<BlockSums>}},
+      {"goc10d_checksum_kernel", {bind<Checksums>}}};
   if (CUresult result = enter("cuModuleGetFunction")) return result;
   if (module->ptx.find(std::string(".entry ") + name + "(") == std::string::npos) {
     return forbid("a kernel that the module lacks");

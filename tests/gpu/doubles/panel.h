@@ -22,7 +22,9 @@ struct Panel {
   Count inits, launches, violations;                // launches are NCCL's
   Count kernels, peer_copies, copies_through_host;  // the last two are between GPUs
   Count bytes_to_host, bytes_to_device;             // in copies between the host and a GPU
-  Count calls[7];                                   // of NCCL, by Task::Kind
+  Count bytes_on_device;   // in memsets, both ends of other copies, and our kernels' arrays
+  Count synchronizations;  // of streams
+  Count calls[7];          // of NCCL, by Task::Kind
 
   Count synchronizing;  // calls that are now waiting for all work in a context
 
