@@ -97,7 +97,8 @@
 // averages travel the same way, so a step moves only the batch and some scalars to or from the host. A group on
 // another backend, and a GoMLX backend that gives no pointer to its memory, go through the host.
 //
-// The flat buffers take as much memory as the trainable variables, and twice that while the backward pass ends.
+// The flat buffers take as much memory as the trainable variables, and up to three times that while a step's graph
+// runs. Each spec of a dataset that trains other variables has buffers of its own.
 //
 // A rank trains on its backend's first device. GoMLX cannot use [train.Trainer.WithDeviceAssignment] for a single
 // device, so a trainer with an assignment gets [c10d.ErrInvalid].
