@@ -29,6 +29,14 @@ COMPILE = -1
 NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 TYPES = [np.dtype(t) for t in (*NAMES.split(), ml_dtypes.bfloat16, "complex64", "complex128")]
 
+# The tests' programs take far longer to compile than to run. These leave the passes on HLO alone.
+FAST_COMPILATION = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_llvm_disable_expensive_passes": True,
+}
+
 programs: list[Any] = []
 
 
@@ -80,15 +88,15 @@ def assigned_device(serialized_options: bytes) -> int:
 def load(stablehlo: str) -> int:
     device = jax.devices()[0]
     options = xla_client.CompileOptions()
-    # The tests' programs take far longer to optimise than to run.
-    options.executable_build_options.debug_options.xla_backend_optimization_level = 0
+    options.env_option_overrides = list(FAST_COMPILATION.items())
     devices = xla_client.DeviceList((device,))
     programs.append(device.client.compile_and_load(stablehlo, devices, options))
     return len(programs) - 1
 
 
 def compile_program(stablehlo: bytes, options: bytes) -> bytes:
-    program = load(stablehlo.decode())
+    # GoMLX numbers the names of its modules, which would make equal programs differ.
+    program = load(re.sub(r"^module @\w+", "module", stablehlo.decode()))
     outputs = len(programs[program].get_output_memory_kinds()[0])
     return numbers(program, outputs, assigned_device(options))
 
