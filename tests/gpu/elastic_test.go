@@ -60,7 +60,9 @@ func TestAnElasticJobLosesARankAndGainsOne(t *testing.T) {
 
 			if panel != nil {
 				before := panel.Communicators.Load()
-				defer func() { assert.Equal(t, before+1, panel.Communicators.Load(), "only the lost member leaves a communicator") }()
+				defer func() {
+					assert.Equal(t, before+1, panel.Communicators.Load(), "only the lost member leaves a communicator")
+				}()
 			}
 			for gpu := range 3 {
 				startMember(gpu)

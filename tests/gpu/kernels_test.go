@@ -188,12 +188,17 @@ func TestConformanceWithoutKernels(t *testing.T) {
 
 // Each step waits for the GPU, so short ones would leave it idle. A rank on the host needs them short.
 func TestLongCallsTakeFewStepsOnGPUs(t *testing.T) {
-	const part = 5_000_003
 	for name, c := range map[string]struct {
 		second  tensor.Device
+		part    int
 		kernels int64
-	}{"on one GPU": {gpuOf(0), 4}, "on two GPUs": {gpuOf(1), 8}, "one on the host": {tensor.CPU, 40}} {
+	}{
+		"on one GPU":      {gpuOf(0), 9_000_003, 4}, // more than the threads of a kernel take at a time
+		"on two GPUs":     {gpuOf(1), 5_000_003, 8},
+		"one on the host": {tensor.CPU, 5_000_003, 40},
+	} {
 		t.Run(name, func(t *testing.T) {
+			part := c.part
 			if panel != nil {
 				before := panel.Kernels.Load()
 				defer func() { assert.Equal(t, c.kernels, panel.Kernels.Load()-before, "kernels") }()
