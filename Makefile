@@ -131,6 +131,8 @@ test-gomlx: ## Test the GoMLX adapter and its example, on the newer Go that they
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C tests/gomlx test -count=1 -timeout 10m ./... $(ARGS)
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C examples/gomlx test -count=1 -timeout 10m ./...
 	scripts/xla-shim.sh go -C tests/gomlx test -count=1 -timeout 10m -tags xla ./traffic $(ARGS)
+	scripts/xla-shim.sh go -C tests/gomlx test -count=1 -timeout 10m ./transformer -run Match/bfloat16 -backends nccl
+	scripts/xla-shim.sh go -C examples/gomlx test -count=1 -timeout 10m -tags xla -run XLA
 
 test-all: ## Run the C++ tests under the sanitizers, and the Go tests under cgocheck2
 	$(MAKE) test-cpp SANITIZE=address,undefined
@@ -163,7 +165,7 @@ test-gpu-doubles: ## Test the CUDA and NCCL code against doubles of the two libr
 	@scripts/install-libfabric.sh
 	scripts/gpu-doubles.sh go test -count=1 -tags gpu -timeout 30m -exec 'unshare --map-root-user' ./tests/gpu $(ARGS)
 
-gpu-tests: ## Pack the same tests, and a timing beside NCCL, for a machine with GPUs
+gpu-tests: ## Pack the same tests, timings and a GoMLX transformer for a machine with GPUs
 	scripts/gpu-bundle.sh
 
 # The latest release, which the first section of CHANGELOG.md names too.

@@ -2,8 +2,8 @@
 # Trains and times a GoMLX transformer of 100 million weights, on the CUDA plug-in of the JAX that $PYTHON has,
 # by default python3. That Python needs PyTorch too. Arguments go to the tests, such as -test.run /bfloat16.
 set -eu
+python=$("${PYTHON:-python3}" -c 'import sys; print(sys.executable)')
 cd "$(dirname "$0")"
-python=$(command -v "${PYTHON:-python3}")
 
 site=$("$python" -c 'import importlib.metadata as m; print(m.distribution("jax").locate_file(""))')
 plugin=$(find "$site/jax_plugins" -name xla_cuda_plugin.so | sort | tail -n 1)
