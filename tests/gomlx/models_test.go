@@ -231,3 +231,17 @@ func TestBatchNorm(t *testing.T) {
 		}
 	})
 }
+
+func TestTrainersThatTakeTurnsReadEachBatchOnce(t *testing.T) {
+	onRanks(t, 2, func(r *rank) {
+		m := newGAN(t, r, newBackend(t), 0)
+		var read []int
+		counted := edited{ganBatches, func(step int, _ *train.Batch) { read = append(read, step) }}
+		datasets := []train.Dataset{m.ddps[0].Shard(counted), m.ddps[1].Shard(ganBatches)}
+		for turn := range 14 {
+			_, err := m.loops[turn%2].RunSteps(datasets[turn%2], 1)
+			require.NoError(t, err)
+		}
+		assert.Equal(t, []int{0, 1, 2, 3, 4, 0, 1}, read)
+	})
+}

@@ -11,7 +11,7 @@ import (
 type divisible struct {
 	rows int
 	// slice returns some rows, and a checksum of the whole batch.
-	slice func(start, end int) (train.Batch, uint32, error)
+	slice func(d *device, start, end int) (train.Batch, uint32, error)
 }
 
 // A dataset gives the loop this rank's part of each batch. Step n always gets the nth batch of the
@@ -29,7 +29,14 @@ type cursor struct {
 	byEpochs     bool     // whether the loop is in RunEpochs
 	epoch, start int      // the first epoch that is not finished, and its first step
 	estimate     estimate
-	paused       *pass // the one that a probe has interrupted
+	paused       *pass // the one to go on with at the next call of Iter
+}
+
+func (c *cursor) close() {
+	if c.paused != nil {
+		c.paused.stop()
+		c.paused = nil
+	}
 }
 
 func (ds *dataset) Name() string { return ds.name }
@@ -71,6 +78,7 @@ func (ds *dataset) feed(yield func(train.Batch) bool) error {
 
 // A pass is the reading of one epoch.
 type pass struct {
+	ds    *dataset
 	next  func() (divisible, error, bool)
 	stop  func()
 	step  int        // the one after the batches that have been read
@@ -80,9 +88,12 @@ type pass struct {
 // feedEpoch returns false if the loop has stopped.
 func (r *run) feedEpoch(ds *dataset, yield func(train.Batch) bool) (more bool, _ error) {
 	c := &r.cursor
+	if c.paused != nil && c.paused.ds != ds {
+		c.close()
+	}
 	p := c.paused
 	if c.paused = nil; p == nil {
-		p = &pass{step: c.start}
+		p = &pass{ds: ds, step: c.start}
 		p.next, p.stop = iter.Pull2(ds.epoch(c.epoch))
 	}
 	defer func() {
@@ -111,6 +122,10 @@ func (r *run) feedEpoch(ds *dataset, yield func(train.Batch) bool) (more bool, _
 		whole := *p.ahead
 		p.ahead = nil
 		if more, err := r.feedStep(ds, whole, yield); !more {
+			// Trainers that take turns stop after every few steps, and could not read past all earlier batches each time.
+			if err == nil && r.ddp.team.size > 1 {
+				c.paused = p
+			}
 			return false, err
 		}
 	}
@@ -140,7 +155,7 @@ func (p *pass) skipTo(step int) error {
 
 func (r *run) feedStep(ds *dataset, whole divisible, yield func(train.Batch) bool) (more bool, _ error) {
 	start, mine := divide(whole.rows, r.group.Rank(), r.group.Size())
-	batch, checksum, err := whole.slice(start, start+mine.rows)
+	batch, checksum, err := whole.slice(r.device, start, start+mine.rows)
 	if err != nil {
 		return false, err
 	}

@@ -90,6 +90,9 @@
 // first step, in the same order on every rank and in every run. Each keeps its graphs, and its own place in its data,
 // also in a checkpoint. A trainer that gets its first loop later takes over the store, as for fine-tuning.
 //
+// Call Shard or Sample once for each trainer. Its iterator then stays open between its turns, so a dataset that cannot
+// have two iterators at once must not serve anything else.
+//
 // # GPUs
 //
 // Gradients are averaged where the backend has them, in one flat buffer for each dtype. With XLA on an NVIDIA GPU

@@ -90,6 +90,7 @@ func (r *run) close() error {
 		u.exec.Finalize()
 	}
 	r.weights.close()
+	r.cursor.close()
 	r.device.close()
 	return r.buffers.restore()
 }

@@ -32,7 +32,7 @@ func (d *DDP) Sample(rows, batchRows int, seed uint64, read func(rows []int) (tr
 			}
 			checksum := crc32.ChecksumIEEE(fmt.Appendln(nil, rows, batchRows, seed, epoch))
 			for _, batch := range batches {
-				slice := func(start, end int) (train.Batch, uint32, error) {
+				slice := func(_ *device, start, end int) (train.Batch, uint32, error) {
 					part, err := read(batch[start:end])
 					return part, checksum, err
 				}

@@ -24,8 +24,7 @@ func (d *DDP) Shard(ds train.Dataset) train.Dataset {
 	return &dataset{ddp: d, name: ds.Name(), epoch: func(int) iter.Seq2[divisible, error] {
 		return func(yield func(divisible, error) bool) {
 			for whole, err := range wholeBatches(ds) {
-				slice := func(start, end int) (train.Batch, uint32, error) { return whole.slice(d.run.device, start, end) }
-				more := yield(divisible{whole.rows, slice}, err)
+				more := yield(divisible{whole.rows, whole.slice}, err)
 				// The loop has had copies. Finalize fails only for a backend that has closed.
 				_ = whole.Finalize()
 				if !more {
