@@ -16,7 +16,6 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp/gomlxddp"
 	"github.com/goc10d/goc10d/c10d/elastic"
-	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
 )
 
@@ -113,14 +112,6 @@ func TestMisuse(t *testing.T) {
 			r.makeLoop(t, line(0), 0)
 			require.NoError(t, optimizer.GetGlobalStepVar(r.store).SetValue(tensors.FromScalar(int64(100))))
 			return r.runSteps(1)
-		},
-		"need Wrap, not WrapSharded": func(r *rank) error {
-			r.makeLoop(t, line(0), 0)
-			d := gomlxddp.WrapSharded(optim.AdamW{LR: 1}, none)
-			other, err := fixture.NewTrainer(r.store, line(0), d, 0)
-			require.NoError(t, err)
-			_, err = d.NewLoop(r.ctx, r.Group, other)
-			return err
 		},
 		"has replaced this loop": func(r *rank) error {
 			r.makeLoop(t, line(0), 0)

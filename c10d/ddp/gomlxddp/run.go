@@ -46,9 +46,6 @@ func newRun(ctx context.Context, d *DDP, g *c10d.Group, trainer *train.Trainer) 
 }
 
 func (r *run) open(earlier *run) error {
-	if t := r.ddp.team; t.size > 1 && t.isSharded {
-		return invalid("a checkpoint holds one sharded optimiser, so trainers that take turns on a store need Wrap, not WrapSharded")
-	}
 	// All ranks must build their graphs at the same steps, since that is when new variables are broadcast.
 	r.trainer.ResetComputationGraphs()
 	if n := r.trainer.NumAccumulatingSteps(); n > 0 {

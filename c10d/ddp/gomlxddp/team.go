@@ -21,7 +21,6 @@ const othersScope = ownScope + "/others"
 type team struct {
 	group      weak.Pointer[c10d.Group] // on which it was formed
 	size       int
-	isSharded  bool // whether any has a sharded optimiser
 	hasTrained bool
 	isReplaced bool // whether a later trainer has taken over the store
 }
@@ -49,7 +48,6 @@ func (d *DDP) join(store *model.Store, g *c10d.Group) {
 	}
 	d.team, d.place = t, t.size
 	t.size++
-	t.isSharded = t.isSharded || d.sharded != nil
 }
 
 func othersPath(place int) string { return fmt.Sprintf("%s/%d", othersScope, place) }
