@@ -73,7 +73,7 @@ func TestLongFlatCallsAreCutOnlyForViews(t *testing.T) {
 		onDoubles(t, c10d.Config{Backend: backend, Size: size}, func(t testing.TB, g *c10d.Group) {
 			memory, err := tensor.New(gpuOf(g.Rank()), tensor.Float32, size, width+1)
 			require.NoError(t, err)
-			defer memory.Free()
+			defer func() { assert.NoError(t, memory.Free()) }()
 			all, err := tensor.Wrap(memory.UnsafePointer(), memory.Device(), tensor.Float32, []int{size, width}, nil)
 			require.NoError(t, err)
 			check := func(gathers, reduces calls) {
