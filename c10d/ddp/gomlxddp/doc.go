@@ -23,6 +23,8 @@
 //		return err
 //	})
 //
+// The backend comes from [NewBackend], in place of compute.New, so that each rank takes its own GPU.
+//
 // The package is a module of its own. It needs GoMLX v0.28, and so Go 1.27:
 //
 //	go get github.com/goc10d/goc10d/c10d/ddp/gomlxddp
@@ -141,7 +143,8 @@
 //
 // # Elastic jobs
 //
-// Make the trainer once, and a loop for each generation. A process that joins needs no checkpoint:
+// Make the trainer once, and a loop for each generation. With [NewBackend], make it in the process's first
+// generation. A process that joins needs no checkpoint:
 //
 //	launch.Elastic(4, elastic.Config{Min: 2}, d.State(), func(ctx context.Context, g *elastic.Generation) error {
 //		loop, err := d.NewLoop(ctx, g.Group, trainer)
