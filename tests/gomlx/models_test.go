@@ -130,7 +130,7 @@ var ganBatches = fixture.Batches{{0, 1, 2}, {3, 4, 5}, {6, 7, 8}, {9, 10, 11}, {
 func (m *gan) train(t *testing.T, r *rank, rounds int) {
 	for range rounds {
 		for _, i := range []int{0, 0, 1} {
-			var ds train.Dataset = m.ddps[i].Shard(ganBatches)
+			ds := m.ddps[i].Shard(ganBatches)
 			if r.Group == nil {
 				ds = ganBatches[m.loops[i].LoopStep%len(ganBatches):]
 			}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gomlx/compute/dtypes"
 	"github.com/gomlx/compute/shapes"
+	"github.com/gomlx/gomlx/core/autodiff"
 	"github.com/gomlx/gomlx/core/graph"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/model"
@@ -77,7 +78,7 @@ func (m *reporter) UpdateGraph(scope *model.Scope, labels, predictions []*graph.
 		dtype = m.dtype
 	}
 	fields := append(slices.Repeat([]*graph.Node{graph.ScalarZero(g, dtype)}, countsAt), t.counts...)
-	fields[valueAt], fields[batchAt], fields[rateAt] = value, batch, graph.Gradient(value, batch)[0]
+	fields[valueAt], fields[batchAt], fields[rateAt] = value, batch, autodiff.Gradient(value, batch)[0]
 	fields[flawAt] = graph.Scalar(g, dtype, int(t.flaw))
 	for _, isLow := range t.isLow {
 		fields[flawAt] = graph.Where(isLow, graph.Scalar(g, dtype, int(belowFloor)), fields[flawAt])
