@@ -23,6 +23,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp/gomlxddp"
+	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/internal/testing/gpudoubles"
 	"github.com/goc10d/goc10d/tensor"
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
@@ -35,6 +36,7 @@ type job struct {
 	Ranks     int
 	Backend   string // the group's
 	BatchNorm bool
+	Sharded   bool
 
 	Rank  int
 	Store string // the path of a file store
@@ -113,6 +115,9 @@ func (j job) train(ctx context.Context, g *c10d.Group) error {
 		return err
 	}
 	d := gomlxddp.Wrap(adam(), gomlxddp.Config{})
+	if j.Sharded { // The limit is never reached, but the norm is computed.
+		d = gomlxddp.WrapSharded(optim.Adam{LR: 0.005, Eps: 0.1}, gomlxddp.Config{ClipNorm: 1e6})
+	}
 	trainer := j.newTrainer(backend, int64(1+g.Rank()), d)
 
 	var r report

@@ -5,16 +5,19 @@ package traffic
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/gomlx/compute"
 	"github.com/gomlx/gomlx/ml/train"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -49,6 +52,9 @@ func assertMatchesOneProcess(t *testing.T, j job, got fixture.State) {
 	_, err = train.NewLoop(trainer).RunSteps(batches, len(batches))
 	require.NoError(t, err)
 	want := fixture.StateOf(trainer.Store())
+	if j.Sharded {
+		maps.DeleteFunc(want, func(path string, _ []float64) bool { return strings.HasPrefix(path, "/"+optimizer.AdamDefaultScope) })
+	}
 	require.Len(t, got, len(want))
 	for path := range want {
 		// InDeltaSlice would report each of a matrix's elements.
@@ -103,6 +109,21 @@ func TestOnlyScalarsAndTheBatchCross(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAShardedOptimiserStaysOnTheDevice(t *testing.T) {
+	j := job{Ranks: 2, Backend: "nccl", Sharded: true}
+	reports := runJob(t, j, "GOMLX_BACKEND=xla")
+	for rank, r := range reports {
+		assertCrossed(t, "the first step", r.Start, 0, shareBytes(j.Ranks))
+		assertCrossed(t, "the first step of another loop", r.Restart, 0, shareBytes(j.Ranks))
+		assertCrossed(t, "a later step", r.Step, 0, shareBytes(j.Ranks))
+		// Each dtype has a large matrix, which travels alone, and a bucket for the rest.
+		assert.Equal(t, map[string]int64{"ncclReduceScatter": 4, "ncclAllGather": 4}, r.Step.NCCL)
+		assertUsesOneGPU(t, r, rank)
+	}
+	assert.True(t, reflect.DeepEqual(reports[0].State, reports[1].State), "the ranks differ")
+	assertMatchesOneProcess(t, j, reports[0].State)
 }
 
 func assertUsesOneGPU(t *testing.T, r report, gpu int) {
