@@ -36,8 +36,9 @@ type sharded struct {
 	group *c10d.Group // that of the last NewLoop
 	saved string      // the folder from which the first update loads the state, if any
 
-	model *fsdp.Model // nil before the first update
-	paths []string    // of its parameters
+	model   *fsdp.Model // nil before the first update
+	paths   []string    // of its parameters
+	updates int64       // those that it has made
 }
 
 func (s *sharded) check(d *DDP) error {
@@ -58,7 +59,7 @@ func (s *sharded) close() (err error) {
 	if s.model != nil {
 		err = s.model.Close()
 	}
-	s.model, s.paths, s.saved = nil, nil, ""
+	*s = sharded{rule: s.rule, group: s.group}
 	return err
 }
 
@@ -90,7 +91,11 @@ func (s *sharded) step(r *run, u *update, flats []tensor.Tensor) error {
 	if err := s.model.SetLR(rate); err != nil {
 		return err
 	}
-	return s.model.Step(r.ctx)
+	if err := s.model.Step(r.ctx); err != nil {
+		return err
+	}
+	s.updates++
+	return setShardsID(r.store, -s.updates)
 }
 
 // params returns views of the variables that have elements, and of their parts of the flat gradients.
@@ -140,7 +145,7 @@ func (s *sharded) wrap(r *run, params []ddp.Param, mine error) error {
 		err, s.model = errors.Join(err, m.Close()), nil
 		return err
 	}
-	return setShardsID(r.store, inMemory)
+	return setShardsID(r.store, 0)
 }
 
 const ratePath = "/" + optimizer.Scope + "/learning_rate"

@@ -20,9 +20,9 @@ import (
 
 const (
 	// shardsPath is the variable that says where the state of a sharded optimiser is. In a checkpoint from Save
-	// it has the ID of a folder beside that checkpoint. During training it is inMemory.
+	// it has the ID of a folder beside that checkpoint, which is positive. Once the state is in memory it has minus
+	// the number of updates since, so that a store that has been set back to older weights no longer fits the state.
 	shardsPath = ownScope + "/shards"
-	inMemory   = int64(0)
 	// shardsFormat names such a folder by the number of its checkpoint and by its ID.
 	shardsFormat = "optimizer-n%07d-%x"
 
@@ -43,8 +43,8 @@ func (r *run) findState() error {
 		return nil
 	case slices.ContainsFunc(replicated(r.store), isMoment):
 		return invalid("the store has the state of one of GoMLX's optimisers, which WrapSharded cannot use: " + adviseClear)
-	case isSharded && id == inMemory:
-		isLost, err := agree.Any(r.ctx, r.group, s.group != r.group)
+	case isSharded && id <= 0:
+		isLost, err := agree.Any(r.ctx, r.group, s.group != r.group || s.updates != -id)
 		if isLost {
 			return invalid("the sharded optimiser lacks the state that belongs to this store. That is missing from a checkpoint that " +
 				"DDP.Save did not write, and does not pass to another group or DDP. Load a checkpoint from DDP.Save, or, " + adviseClear)
@@ -62,7 +62,7 @@ func (r *run) findState() error {
 func shardsID(store *model.Store) (id int64, isSharded bool) {
 	v := store.GetVariable(shardsPath)
 	if v == nil {
-		return inMemory, false
+		return 0, false
 	}
 	return tensors.ToScalar[int64](v.MustValue()), true
 }
@@ -160,7 +160,7 @@ func (s *sharded) saveVariables(r *run, folder shardsFolder, dir string, keep in
 	case s.saved != "": // No update has loaded the state yet.
 		err = copyFolder(folder.path, s.saved)
 	default:
-		err = cmp.Or(setShardsID(store, inMemory), store.DeleteVariable(shardsPath)) // There is no state yet.
+		err = cmp.Or(setShardsID(store, 0), store.DeleteVariable(shardsPath)) // There is no state yet.
 	}
 	if err != nil {
 		return err
@@ -182,7 +182,7 @@ func (r *run) newShardsFolder(dir string) (shardsFolder, error) {
 		return shardsFolder{}, err
 	}
 	id, _ := shardsID(r.store) // State that has not been loaded keeps its ID.
-	id = cmp.Or(id, rand.Int64()|1)
+	id = cmp.Or(max(id, 0), rand.Int64()|1)
 	folder := shardsFolder{filepath.Join(dir, fmt.Sprintf(shardsFormat, next, id)), next, id}
 	return folder, removeShards(dir, func(number int) bool { return number >= next })
 }
