@@ -115,9 +115,11 @@ func TestAShardedOptimiserStaysOnTheDevice(t *testing.T) {
 	j := job{Ranks: 2, Backend: "nccl", Sharded: true}
 	reports := runJob(t, j, "GOMLX_BACKEND=xla")
 	for rank, r := range reports {
-		assertCrossed(t, "the first step", r.Start, 0, shareBytes(j.Ranks))
-		assertCrossed(t, "the first step of another loop", r.Restart, 0, shareBytes(j.Ranks))
-		assertCrossed(t, "a later step", r.Step, 0, shareBytes(j.Ranks))
+		// The norm brings back 16 partial sums for each variable, and rank 1 has no row of the last bias.
+		sums := int64(8-rank) * 16 * 8
+		assertCrossed(t, "the first step", r.Start, sums, shareBytes(j.Ranks))
+		assertCrossed(t, "the first step of another loop", r.Restart, sums, shareBytes(j.Ranks))
+		assertCrossed(t, "a later step", r.Step, sums, shareBytes(j.Ranks))
 		// Each dtype has a large matrix, which travels alone, and a bucket for the rest.
 		assert.Equal(t, map[string]int64{"ncclReduceScatter": 4, "ncclAllGather": 4}, r.Step.NCCL)
 		assertUsesOneGPU(t, r, rank)
