@@ -126,13 +126,11 @@ test-slow: ## Run the long tests, such as training on Fashion-MNIST
 	go test -tags slow -timeout 30m -run '^TestSlow' ./examples/train ./tests/integration
 
 # -count=1, because Go's test cache does not see a change in the programs that the tests build.
-test-gomlx: ## Test the GoMLX adapter and its example, on the newer Go that they need
+test-gomlx: ## Test the GoMLX adapter and its example on the Go backend and on XLA, with the newer Go that they need
 	@scripts/install-pytorch.sh
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C tests/gomlx test -count=1 -timeout 10m ./... $(ARGS)
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C examples/gomlx test -count=1 -timeout 10m ./...
-	scripts/xla-shim.sh go -C tests/gomlx test -count=1 -timeout 10m -tags xla ./traffic $(ARGS)
-	scripts/xla-shim.sh go -C tests/gomlx test -count=1 -timeout 10m ./transformer -run Match/bfloat16 -backends nccl
-	scripts/xla-shim.sh go -C examples/gomlx test -count=1 -timeout 10m -tags xla -run XLA
+	scripts/xla-shim.sh tests/gomlx/xla.sh $(ARGS)
 
 test-all: ## Run the C++ tests under the sanitizers, and the Go tests under cgocheck2
 	$(MAKE) test-cpp SANITIZE=address,undefined
