@@ -77,6 +77,9 @@ type Call struct {
 	Start    Time   `json:"start"`
 	End      Time   `json:"end,omitempty"` // 0 if the call has not ended, or was too small to time
 	Error    string `json:"error,omitempty"`
+
+	// Waited is for how long, up to End, the call blocked the program. An Async call does so only once it is awaited.
+	Waited time.Duration `json:"waited,omitempty"`
 }
 
 // String describes the call much as the library's errors do.
