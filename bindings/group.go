@@ -102,7 +102,7 @@ func (g *Group) Alloc(interrupt Interrupt, sequence uint32, bytes int, wanted bo
 	return C.goc10d_memory_data(memory), func() { C.goc10d_memory_free(memory) }, err
 }
 
-// CheckPresent returns an error once the peer has died, left or given up.
+// CheckPresent returns an error once the peer has died, left or given up. For -1 it does once any peer has died or given up.
 func (g *Group) CheckPresent(peer int) error {
 	return takeError(C.goc10d_group_check_present(g.c, C.int32_t(peer)))
 }

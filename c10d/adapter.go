@@ -16,6 +16,7 @@ type adapter interface {
 	// translate gives an error of a call the kinds of this package.
 	translate(err error) error
 	// checkPresent returns an error once the peer is known to have died, left or given up.
+	// For AnySource it does once any peer has died or given up.
 	checkPresent(peer int) error
 	// expire may break the group over a deadline that passed while waiting for the peer, and
 	// return the group's first failure, which names the rank that the peer waits for.
@@ -70,7 +71,13 @@ func (c custom) run(ctx context.Context, _ bindings.Interrupt, call *Call) error
 	return c.backend.Run(ctx, *call)
 }
 
+func (c custom) checkPresent(peer int) error {
+	if watched, ok := c.backend.(interface{ Err() error }); ok && peer == AnySource {
+		return watched.Err()
+	}
+	return nil
+}
+
 func (custom) translate(err error) error         { return err }
-func (custom) checkPresent(int) error            { return nil }
 func (custom) expire(int, string) error          { return nil }
 func (c custom) end(cause error, _ func()) error { return c.backend.Close(cause) }

@@ -16,6 +16,10 @@ import (
 // [ErrInvalid] or [ErrUnavailable] means that the call never started; any other
 // breaks the group. To name the rank at fault, return an [*OpError] with only
 // Peer and Err set.
+//
+// A backend that learns of failures between calls also has the method Err() error, which
+// [Group.Done] polls. It returns nil until a peer has died or failed. It must not
+// block, and may be called at the same time as any other method, or just after Close.
 type Backend interface {
 	// Run performs a collective, and returns once nothing touches its tensors.
 	// It is called for one collective at a time, in order.

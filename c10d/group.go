@@ -33,6 +33,7 @@ type Group struct {
 	ended    chan struct{} // closed on the first failure or on Close
 	end      sync.Once
 	closeErr error
+	watcher  watcher
 
 	extensionHolder
 }
@@ -80,6 +81,7 @@ func (g *Group) GroupRank(worldRank int) int { return slices.Index(g.worldRanks,
 
 // Err returns nil while the group is usable. After that it returns the group's first failure, or
 // [ErrClosed] if it was closed without one. Any goroutine may call it at any time.
+// It does not ask the peers: between calls, only [Group.Done] makes this rank learn of their failures.
 func (g *Group) Err() error {
 	if failure := g.failure.Load(); failure != nil {
 		return failure
@@ -120,6 +122,7 @@ func (g *Group) Close() error {
 		g.reportClose()
 	}
 	g.awaitEnd()
+	g.watcher.wait()
 	peer, undelivered := blamed(g.closeErr)
 	vanished, left := fault.Blamed(g.world.leave(g))
 	if peer == noRank {

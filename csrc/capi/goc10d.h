@@ -239,8 +239,8 @@ GOC10D_API const char* goc10d_group_backend(const goc10d_group* group);
 GOC10D_API size_t goc10d_group_alone_bytes(const goc10d_group* group, int32_t on_host);
 
 /* NULL while the peer takes part in the group. Once it has died, left or given up: the group's
- * first failure, or else GOC10D_PEER_LOST. It does not block or break the group, and may come from
- * any thread. */
+ * first failure, or else GOC10D_PEER_LOST. GOC10D_ANY_SOURCE asks whether any peer has died or
+ * given up. It does not block or break the group, and may come from any thread. */
 GOC10D_API goc10d_error* goc10d_group_check_present(goc10d_group* group, int32_t peer);
 
 /* The IP address at which other hosts reach this rank, which lasts as long as the group. It is ""

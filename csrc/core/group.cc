@@ -126,7 +126,7 @@ void Group::run_transfers(Transfer* transfers, size_t count, Interrupt interrupt
 }
 
 void Group::check_present(int peer) {
-  require(peer >= 0 && peer < size_, "the peer is outside the group");
+  require(peer == kAnySource || (peer >= 0 && peer < size_), "the peer is outside the group");
   failure_.throw_if_set();
   if (peer != rank_) backend_->check_present(peer);
 }

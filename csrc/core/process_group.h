@@ -222,8 +222,8 @@ class ProcessGroup {
   // Follows a failed await. Returns once nothing touches the tensors of the transfers.
   virtual void drop_transfers() noexcept {}
 
-  // Throws if the peer has left or given up, with the group's first failure if there is one. It
-  // does not block, and may come from any thread.
+  // Throws if the peer has left or given up, with the group's first failure if there is one. For
+  // kAnySource, if any peer has died or given up. It does not block, and may come from any thread.
   virtual void check_present(int /*peer*/) {}
 
   // The IP address at which other hosts reach this rank. It is empty on all ranks or on none: on

@@ -120,7 +120,13 @@ class LocalGroup final : public ProcessGroup {
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
   void drop_transfers() noexcept override { p2p_.drop(); }
 
-  void check_present(int peer) override { peers_.check_present(peer); }
+  void check_present(int peer) override {
+    if (peer != kAnySource) return peers_.check_present(peer);
+    peers_.throw_if_failed();
+    for (int each = 0; each < peers_.size(); each++) {
+      if (peers_.presence(each) == Presence::kDead) peers_.check_present(each);
+    }
+  }
   WaitGraph* wait_graph() override { return &peers_; }
   PublishedWord* published_word() override { return &peers_; }
 

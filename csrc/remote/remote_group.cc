@@ -4,6 +4,18 @@
 #include <utility>
 
 namespace goc10d::remote {
+namespace {
+
+// A peer that merely cannot be reached may have closed the group, unless its host is silent.
+void throw_if_any_lost(PeerStates& states) {
+  states.throw_if_failed();
+  for (int peer : states.gone()) {
+    bool vanished = !states[peer].silence.empty();
+    if (vanished || states[peer].presence == Presence::kDead) throw states.loss(peer);
+  }
+}
+
+}  // namespace
 
 RemoteGroup::RemoteGroup(std::unique_ptr<Transport> transport, const Membership& membership,
                          const OwnAddress& address)
@@ -38,10 +50,12 @@ size_t RemoteGroup::long_step_bytes(Device /*device*/, const Step& /*step*/,
   return std::max(step_bytes(), kLongStepBytes);
 }
 
+// Watching all peers needs no new link, since the neighbours pass on a failure or a death.
 void RemoteGroup::check_present(int peer) {
-  control_.link(peer);
+  if (peer != kAnySource) control_.link(peer);
   control_.transport().progress();
   control_.with_states([&](PeerStates& states) {
+    if (peer == kAnySource) return throw_if_any_lost(states);
     if (states[peer].failed) states.throw_if_failed();
     states.throw_if_gone(peer);
   });
