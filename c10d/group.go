@@ -27,6 +27,7 @@ type Group struct {
 	transfers  transfers
 	recorder   recorder
 	splits     atomic.Int64
+	untagged   sync.Map // the locks of lockUntagged
 
 	failure  atomic.Pointer[OpError] // the first one
 	closed   atomic.Bool
@@ -183,7 +184,7 @@ func (g *Group) fail(op string, err error) error {
 
 // mapError turns a backend's error into the caller's.
 func (g *Group) mapError(ctx context.Context, op string, err error) error {
-	err = g.backend.translate(err)
+	err = explainEnvelope(g.backend.translate(err))
 	failure := g.opError(op, err)
 	if fault.IsRefusal(err) {
 		return failure

@@ -1,159 +1,145 @@
 package c10d
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/codec"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )
 
 // BroadcastValue returns the root's v on every rank.
 //
-// Like the other Value functions it sends ordinary Go values, of any size up to
-// 1 GiB, with [encoding/gob]: so unexported fields stay behind, fields that point
-// at zero arrive as nil, and the type in an interface must be registered.
+// Like the other Value functions it sends ordinary Go values, of any size up to 1 GiB. Numbers and strings are
+// copied directly, and so are the structs, arrays, slices and pointers made of them. A type with a map, an interface or
+// an encoding of its own, or one that contains itself, uses [encoding/gob], which is slower and needs the
+// type in an interface to be registered.
 //
-// If a rank cannot encode its
-// value, all get [ErrInvalid]; one that cannot decode a value gets [ErrMismatch].
+// A value that would not arrive whole is refused: one with a channel, a function or an unexported field, at any depth.
+// Unexported fields are fine in a type with its own encoding, such as [time.Time], and when T is
+// a pointer-free type or a slice of one.
+//
+// If a rank cannot encode its value, all get [ErrInvalid]. Ranks that differ in T get [ErrMismatch].
 func BroadcastValue[T any](ctx context.Context, g *Group, v T, root int) (T, error) {
 	var zero T
-	x, err := beginValues(ctx, g, "BroadcastValue", v, g.rank == root, root)
-	if err != nil {
+	x := exchange[T]{g: g, call: broadcastValue}
+	if err := x.begin(ctx, &v, root); err != nil {
 		return zero, err
 	}
+	e := &x.envelopes[root]
 	if g.rank != root {
-		x.ours = make([]byte, x.lengths[root])
+		x.body = e.newBody()
 	}
-	if err := g.Broadcast(ctx, tensor.Of(x.ours), root); err != nil {
-		return zero, renamed(x.op, err)
+	if e.hasBody() {
+		if err := g.Broadcast(ctx, tensor.Of(x.body), root); err != nil {
+			return zero, renamed(x.call.String(), err)
+		}
 	}
-	if g.rank == root {
-		return v, nil
+	if g.rank != root {
+		v = zero
+		if err := open(g, e, x.codec, &v, x.body, root); err != nil {
+			return zero, g.fail(x.call.String(), err)
+		}
 	}
-	return x.decode(x.ours, root)
+	return v, nil
 }
 
 // GatherValues returns every rank's v on the root, in rank order, and nil on the others.
 func GatherValues[T any](ctx context.Context, g *Group, v T, root int) ([]T, error) {
-	x, err := beginValues(ctx, g, "GatherValues", v, true, root)
-	if err != nil {
+	x := exchange[T]{g: g, call: gatherValues}
+	if err := x.begin(ctx, &v, root); err != nil {
 		return nil, err
 	}
 	return x.collect(g.rank == root, func(dst []tensor.Tensor) error {
-		return g.GatherList(ctx, dst, tensor.Of(x.ours), root)
+		return g.GatherList(ctx, dst, tensor.Of(x.body), root)
 	})
 }
 
 // AllGatherValues returns every rank's v, in rank order. The values may be
 // slices whose lengths the other ranks do not know.
 func AllGatherValues[T any](ctx context.Context, g *Group, v T) ([]T, error) {
-	x, err := beginValues(ctx, g, "AllGatherValues", v, true, 0)
-	if err != nil {
+	x := exchange[T]{g: g, call: allGatherValues}
+	if err := x.begin(ctx, &v, 0); err != nil {
 		return nil, err
 	}
 	return x.collect(true, func(dst []tensor.Tensor) error {
-		return g.AllGatherList(ctx, dst, tensor.Of(x.ours))
+		return g.AllGatherList(ctx, dst, tensor.Of(x.body))
 	})
 }
 
-const maxValueBytes = 1 << 30
-
-// boxed holds a value, or none for a nil pointer, which gob refuses. Gob would
-// drop a field that points at zero, or that is -0, but it keeps every element.
-type boxed[T any] struct{ Value []T }
-
-func box[T any](v T) boxed[T] {
-	if r := reflect.ValueOf(&v).Elem(); (r.Kind() == reflect.Pointer || r.Kind() == reflect.Interface) && r.IsNil() {
-		return boxed[T]{}
-	}
-	return boxed[T]{[]T{v}}
+// An exchange is one collective on values. It gathers all ranks' envelopes, and makes a second call only if one has a body.
+type exchange[T any] struct {
+	g         *Group
+	call      valueCall
+	codec     *codec.Codec[T]
+	envelopes []envelope // by rank
+	body      []byte     // this rank's
 }
 
-// values is an exchange whose lengths all ranks have learnt.
-type values[T any] struct {
-	g       *Group
-	op      string
-	ours    []byte
-	lengths []int // by rank
-}
-
-func beginValues[T any](ctx context.Context, g *Group, op string, v T, giving bool, root int) (*values[T], error) {
+// begin gathers the envelopes. Since all ranks see the same ones, all fail or none does.
+func (x *exchange[T]) begin(ctx context.Context, v *T, root int) error {
+	g, op := x.g, x.call.String()
 	if err := g.requireGoPeers(op); err != nil {
-		return nil, err
+		return err
 	}
 	if root < 0 || root >= g.Size() {
-		return nil, renamed(op, g.Broadcast(ctx, tensor.Tensor{}, root)) // is refused, and takes its number
+		return renamed(op, g.Broadcast(ctx, tensor.Tensor{}, root)) // is refused, and takes its number
 	}
-	x := &values[T]{g: g, op: op}
-	var err error
-	if giving {
-		if x.ours, err = encode(v); err != nil {
-			err = invalid("rank %d cannot encode a %T: %w", g.rank, v, err)
+	x.codec, x.envelopes = codec.For[T](), make([]envelope, g.Size())
+	ours := &x.envelopes[g.rank]
+	label(ours, x.codec, x.call, root)
+	var refusal error
+	if x.call != broadcastValue || g.rank == root {
+		x.body, refusal = enclose(g, ours, x.codec, v)
+	}
+	if err := g.AllGather(ctx, envelopeTensor(&x.envelopes[0], g.Size()), envelopeTensor(ours, 1)); err != nil {
+		return renamed(op, err)
+	}
+	refused := false
+	for peer := range x.envelopes {
+		e := &x.envelopes[peer]
+		if err := checkEnvelope(g, e, x.codec, x.call, peer); err != nil {
+			return g.fail(op, err)
 		}
+		if e.argument != root {
+			return g.fail(op, fault.Blame(peer, fmt.Errorf("%w: the root is %d on rank %d, but %d on rank %d", ErrMismatch, root, g.rank, e.argument, peer)))
+		}
+		refused = refused || e.length == failedLength
 	}
-	if x.lengths, err = agree.Ints(ctx, g, len(x.ours), err); err != nil {
-		return nil, g.outerError(op, err)
+	if refused {
+		_, err := agree.Ints(ctx, g, 0, refusal)
+		return g.outerError(op, err)
 	}
-	if peer := slices.IndexFunc(x.lengths, func(n int) bool { return n < 0 || n > maxValueBytes }); peer >= 0 {
-		return nil, g.fail(op, fault.Blame(peer, fmt.Errorf("%w: rank %d is in %s, but rank %d in another call", ErrMismatch, g.rank, op, peer)))
-	}
-	return x, nil
+	return nil
 }
 
-func encode[T any](v T) (encoded []byte, err error) {
-	defer func() {
-		if r := recover(); r != nil { // gob panics on some nil pointers
-			err = fmt.Errorf("%v", r)
+func (x *exchange[T]) collect(taking bool, gather func(dst []tensor.Tensor) error) ([]T, error) {
+	var bodies [][]byte
+	if slices.ContainsFunc(x.envelopes, func(e envelope) bool { return e.hasBody() }) {
+		var dst []tensor.Tensor
+		for rank := 0; taking && rank < len(x.envelopes); rank++ {
+			bodies = append(bodies, x.envelopes[rank].newBody())
+			dst = append(dst, tensor.Of(bodies[rank]))
 		}
-	}()
-	var buffer bytes.Buffer
-	if err := gob.NewEncoder(&buffer).Encode(box(v)); err != nil {
-		return nil, err
-	}
-	if buffer.Len() > maxValueBytes {
-		return nil, fmt.Errorf("it takes %d bytes, and the limit is %d: send it as a tensor", buffer.Len(), maxValueBytes)
-	}
-	return buffer.Bytes(), nil
-}
-
-func (x *values[T]) collect(taking bool, gather func(dst []tensor.Tensor) error) ([]T, error) {
-	var encoded [][]byte
-	var dst []tensor.Tensor
-	if taking {
-		for rank, length := range x.lengths {
-			encoded = append(encoded, make([]byte, length))
-			dst = append(dst, tensor.Of(encoded[rank]))
+		if err := gather(dst); err != nil {
+			return nil, renamed(x.call.String(), err)
 		}
 	}
-	if err := gather(dst); err != nil {
-		return nil, renamed(x.op, err)
+	if !taking {
+		return nil, nil
 	}
-	var all []T
-	for rank, data := range encoded {
-		v, err := x.decode(data, rank)
-		if err != nil {
-			return nil, err
+	all := make([]T, len(x.envelopes))
+	for rank := range all {
+		var body []byte
+		if bodies != nil {
+			body = bodies[rank]
 		}
-		all = append(all, v)
+		if err := open(x.g, &x.envelopes[rank], x.codec, &all[rank], body, rank); err != nil {
+			return nil, x.g.fail(x.call.String(), err)
+		}
 	}
 	return all, nil
-}
-
-func (x *values[T]) decode(data []byte, from int) (T, error) {
-	var got boxed[T]
-	var zero T
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&got); err != nil {
-		return zero, x.g.fail(x.op, fault.Blame(from, fmt.Errorf("%w: rank %d cannot read the value of rank %d as a %T: %w",
-			ErrMismatch, x.g.rank, from, zero, err)))
-	}
-	if len(got.Value) == 0 {
-		return zero, nil
-	}
-	return got.Value[0], nil
 }

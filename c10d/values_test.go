@@ -1,6 +1,7 @@
 package c10d_test
 
 import (
+	"context"
 	"math"
 	"testing"
 
@@ -64,4 +65,97 @@ func TestValuesOfDifferentTypesAreAMismatch(t *testing.T) {
 		assert.Equal(t, 1-g.Rank(), opError(t, err).Peer)
 		assert.ErrorIs(t, g.Barrier(t.Context()), c10d.ErrAborted)
 	})
+}
+
+func TestValuesOfOneSizeButDifferentTypesAreAMismatch(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		var err error
+		if g.Rank() == 0 {
+			_, err = c10d.BroadcastValue(t.Context(), g, int64(1), 0)
+		} else {
+			_, err = c10d.BroadcastValue(t.Context(), g, 1.0, 0)
+		}
+		require.ErrorIs(t, err, c10d.ErrMismatch)
+		assert.ErrorContains(t, err, "int64 on rank 0")
+		assert.ErrorContains(t, err, "float64 on rank 1")
+	})
+}
+
+func TestDifferentValueCallsOrRootsAreAMismatch(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		_, err := c10d.BroadcastValue(t.Context(), g, 1, g.Rank())
+		require.ErrorIs(t, err, c10d.ErrMismatch)
+		assert.ErrorContains(t, err, "the root is")
+	})
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		var err error
+		if g.Rank() == 0 {
+			_, err = c10d.GatherValues(t.Context(), g, 1, 0)
+		} else {
+			_, err = c10d.AllGatherValues(t.Context(), g, 1)
+		}
+		require.ErrorIs(t, err, c10d.ErrMismatch)
+		assert.ErrorContains(t, err, "AllGatherValues")
+	})
+}
+
+func TestGatheredValuesShareNoMemoryWithTheArgument(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		for _, length := range []int{1, 100_001} {
+			ours := make([]int32, length*(1+g.Rank()))
+			all, err := c10d.AllGatherValues(t.Context(), g, ours)
+			require.NoError(t, err)
+			ours[0] = 1
+			assert.Equal(t, [][]int32{make([]int32, length), make([]int32, 2*length)}, all)
+		}
+	})
+}
+
+func TestBadTransfersOfValuesAreRefused(t *testing.T) {
+	type lossy struct {
+		Name string
+		age  int
+	}
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		ctx, peer := t.Context(), 1-g.Rank()
+		recv := func(from, tag int) error {
+			_, source, err := c10d.RecvValue[int](ctx, g, from, tag)
+			assert.Equal(t, -1, source)
+			return err
+		}
+		for want, err := range map[string]error{
+			"field age of c10d_test.lossy is unexported": c10d.SendValue(ctx, g, lossy{"n", 1}, peer, 0),
+			"cannot send a value to itself":              c10d.SendValue(ctx, g, 1, g.Rank(), 0),
+			"peer -1 is outside":                         c10d.SendValue(ctx, g, make([]byte, 1000), c10d.AnySource, 0),
+			"peer 2 is outside":                          recv(2, 0),
+			"tag -1 is negative":                         recv(peer, -1),
+		} {
+			assert.ErrorIs(t, err, c10d.ErrInvalid)
+			assert.ErrorContains(t, err, want)
+			assert.Contains(t, []string{"SendValue", "RecvValue"}, opError(t, err).Op)
+		}
+		require.NoError(t, g.Barrier(ctx))
+	})
+}
+
+func TestRecvValueOfAnotherTypeOrOfATensorIsAMismatch(t *testing.T) {
+	for want, send := range map[string]func(context.Context, *c10d.Group) error{
+		"the value's type is int on rank 1, but string on rank 0": func(ctx context.Context, g *c10d.Group) error {
+			return c10d.SendValue(ctx, g, "8 bytes.", 1, 0)
+		},
+		"pair only with each other": func(ctx context.Context, g *c10d.Group) error { return g.Send(ctx, floats(2), 1, 0) },
+	} {
+		c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+			if g.Rank() == 0 {
+				_ = send(t.Context(), g) // it may or may not learn of the mismatch
+				assert.Error(t, g.Barrier(t.Context()))
+				return
+			}
+			_, _, err := c10d.RecvValue[int](t.Context(), g, 0, 0)
+			require.ErrorIs(t, err, c10d.ErrMismatch)
+			assert.ErrorContains(t, err, want)
+			assert.Equal(t, 0, opError(t, err).Peer)
+			assert.Error(t, g.Err())
+		})
+	}
 }

@@ -21,7 +21,8 @@ type Suite struct {
 	// AnyOrder excuses a backend from reducing in rank order, from rounding 16-bit floats
 	// only once, and from adding before it scales an average. All ranks must still get the same bits.
 	AnyOrder bool
-	// NoTags excuses a backend from tags other than 0, and from [c10d.AnySource].
+	// NoTags excuses a backend from tags other than 0, and from [c10d.AnySource]. Unless it is nccl,
+	// [c10d.SendValue] then works only for values of up to 144 bytes, since a longer one takes a tag of its own.
 	NoTags bool
 	// Lacks names the reductions that a backend refuses, with [c10d.ErrInvalid].
 	Lacks func(op c10d.ReduceOp, dtype tensor.DType) bool

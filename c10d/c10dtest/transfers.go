@@ -17,9 +17,11 @@ func (s Suite) transferCases() []testCase {
 		{"transfers/beside-collectives", 2, receiveBesideCollectives},
 		{"transfers/ring", 2, longRing},
 		{"transfers/send-recv", 1, shiftAround},
+		{"transfers/values", 2, s.valuesKeepTheirOrder},
 	}
 	if !s.NoTags {
-		cases = append(cases, testCase{"transfers/tags", 1, tagsSelect}, testCase{"transfers/any-source", 2, anySource})
+		cases = append(cases, testCase{"transfers/tags", 1, tagsSelect}, testCase{"transfers/any-source", 2, anySource},
+			testCase{"transfers/values-from-many", 2, valuesFromMany})
 	}
 	return cases
 }

@@ -43,7 +43,7 @@ func Load(ctx context.Context, g *c10d.Group, path string, tensors map[string]te
 // A listing is what the other ranks need to know of rank 0's file.
 type listing struct {
 	Path     string
-	Tensors  []*safetensors.Tensor // which only rank 0 can read
+	Tensors  []safetensors.Info
 	Metadata map[string]string
 }
 
@@ -55,7 +55,10 @@ func load(c call, path string, tensors map[string]tensor.Tensor) (map[string]str
 	var file listing
 	if c.isRoot() {
 		defer opened.Close()
-		file = listing{path, opened.Tensors, opened.Metadata}
+		file = listing{Path: path, Metadata: opened.Metadata}
+		for _, t := range opened.Tensors {
+			file.Tensors = append(file.Tensors, t.Info)
+		}
 	}
 	if file, err = broadcast(c, file, nil); err != nil {
 		return nil, err
@@ -73,7 +76,7 @@ func load(c call, path string, tensors map[string]tensor.Tensor) (map[string]str
 	}
 	staged, err := new(tensorutil.Staging).Alike(intos)
 	for i := 0; i < len(staged) && err == nil && c.isRoot(); i++ {
-		err = wanted[i].Read(c.ctx, staged[i], make([]int, len(wanted[i].Shape)))
+		err = opened.Lookup(wanted[i].Name).Read(c.ctx, staged[i], make([]int, len(wanted[i].Shape)))
 	}
 	if err := c.exchange(err, func(ctx context.Context) error {
 		return c.g.BroadcastCoalesced(ctx, staged, 0, broadcastBufferBytes)
@@ -92,7 +95,7 @@ func load(c call, path string, tensors map[string]tensor.Tensor) (map[string]str
 }
 
 // match compares tensors with the file's, and returns those of the file that are not skipped.
-func match(inFile []*safetensors.Tensor, tensors map[string]tensor.Tensor) (wanted []*safetensors.Tensor, _ error) {
+func match(inFile []safetensors.Info, tensors map[string]tensor.Tensor) (wanted []safetensors.Info, _ error) {
 	state, stored := map[string]Shard{}, map[string]bool{}
 	for name, t := range tensors {
 		state[name] = Shard{Tensor: t}
@@ -123,7 +126,7 @@ func match(inFile []*safetensors.Tensor, tensors map[string]tensor.Tensor) (want
 
 // checkOwnFile keeps a rank that names a file of its own from getting other values than that file has.
 // The file may be absent, as it is after a Save of equal tensors to different paths.
-func checkOwnFile(ctx context.Context, path string, root listing, wanted []*safetensors.Tensor, received []tensor.Tensor) error {
+func checkOwnFile(ctx context.Context, path string, root listing, wanted []safetensors.Info, received []tensor.Tensor) error {
 	own, err := safetensors.OpenFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -81,7 +81,7 @@ func planReads(ctx context.Context, c *safetensors.Checkpoint, state map[string]
 	isSkipped := skipper(state)
 	for i, stored := range c.Tensors {
 		s, isListed := state[stored.Name]
-		if isSkipped(stored) {
+		if isSkipped(stored.Info) {
 			claims = append(claims, claim{i, safetensors.Whole(stored.Shape)})
 			continue
 		} else if !isListed {

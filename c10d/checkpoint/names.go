@@ -43,14 +43,14 @@ func rateOf(name string, dtype tensor.DType, shape []int) (param string, isRate 
 
 // skipper returns a test of whether state skips a stored tensor. The zero Tensor skips the one of its name. Under
 // the name of a parameter, or of a part of its optimiser state, it also skips that parameter's rate, unless that is listed.
-func skipper(state map[string]Shard) func(*safetensors.Tensor) bool {
+func skipper(state map[string]Shard) func(safetensors.Info) bool {
 	params := map[string]bool{}
 	for name, s := range state {
 		if !tensorutil.IsSet(s.Tensor) {
 			params[name], params[name[:max(strings.LastIndexByte(name, '.'), 0)]] = true, true
 		}
 	}
-	return func(t *safetensors.Tensor) bool {
+	return func(t safetensors.Info) bool {
 		if s, isListed := state[t.Name]; isListed {
 			return !tensorutil.IsSet(s.Tensor)
 		}

@@ -31,11 +31,16 @@ type Checkpoint struct {
 
 // A Tensor is the whole of one, whichever files hold it.
 type Tensor struct {
+	Info
+	chunks []chunk
+}
+
+// Info is what can be known of a tensor without its files.
+type Info struct {
 	Name      string
 	DTypeName string       // the format's
 	DType     tensor.DType // 0 if package tensor lacks it
 	Shape     []int
-	chunks    []chunk
 }
 
 // A chunk is the box of a tensor that one file holds.
@@ -67,14 +72,14 @@ func (t *Tensor) Bytes() (bytes int64) {
 	return bytes
 }
 
-func (t *Tensor) String() string { return fmt.Sprintf("%s%v", t.DTypeName, t.Shape) }
+func (i Info) String() string { return fmt.Sprintf("%s%v", i.DTypeName, i.Shape) }
 
 // add takes an entry of one of c.files as a chunk, and widens its tensor to hold it.
 func (c *Checkpoint) add(f *file, index int, offset []int) error {
 	e := f.Entries[index]
 	t := c.byName[e.Name]
 	if t == nil {
-		t = &Tensor{Name: e.Name, DTypeName: e.DType, DType: dtypeOf(e.DType), Shape: make([]int, len(e.Shape))}
+		t = &Tensor{Info: Info{Name: e.Name, DTypeName: e.DType, DType: dtypeOf(e.DType), Shape: make([]int, len(e.Shape))}}
 		c.byName[e.Name], c.Tensors = t, append(c.Tensors, t)
 	} else if e.DType != t.DTypeName || len(e.Shape) != len(t.Shape) {
 		first := t.chunks[0]

@@ -110,7 +110,7 @@ func (t *Tensor) writeTo(ctx context.Context, w io.Writer) error {
 	} else if size == 0 && len(t.chunks) == 1 {
 		asBytes := t.chunks[0]
 		asBytes.Box = Whole([]int{int(t.Bytes())})
-		return (&Tensor{Name: t.Name, DTypeName: "U8", Shape: asBytes.Size, chunks: []chunk{asBytes}}).writeTo(ctx, w)
+		return (&Tensor{Info{Name: t.Name, DTypeName: "U8", Shape: asBytes.Size}, []chunk{asBytes}}).writeTo(ctx, w)
 	}
 	b := bufferPool.Get().(*buffers)
 	defer bufferPool.Put(b)
