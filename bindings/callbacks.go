@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"errors"
+	"runtime"
 	"runtime/cgo"
 	"unsafe"
 )
@@ -17,6 +18,7 @@ type caller struct {
 	store        Store
 	storeErr     error
 	onCompletion func(id uint64, peer int)
+	pins         runtime.Pinner // here the handle keeps it reachable, even if the group is never destroyed
 }
 
 func callerOf(user C.uintptr_t) *caller { return cgo.Handle(user).Value().(*caller) }

@@ -34,6 +34,7 @@ type Group struct {
 	handle    cgo.Handle
 	next      collective
 	transfers transferState
+	waits     [2]Waits
 }
 
 // NewGroup returns once all ranks have joined. An error of the store is returned as it is.
@@ -70,8 +71,17 @@ func NewGroup(ctx context.Context, cfg Config) (*Group, error) {
 		return nil, err
 	}
 	*joiner = caller{}
-	return &Group{c: group, caller: joiner, handle: handle, next: newCollective(group, config.interrupt), transfers: newTransferState(group)}, nil
+	g := &Group{c: group, caller: joiner, handle: handle, next: newCollective(group, config.interrupt), transfers: newTransferState(group)}
+	for i := range g.waits {
+		g.waits[i] = NewWaits(cfg.Size)
+		joiner.pins.Pin(&g.waits[i][0])
+	}
+	C.goc10d_group_count_waits(group, (*C.int64_t)(&g.waits[0][0]), (*C.int64_t)(&g.waits[1][0]))
+	return g, nil
 }
+
+// Waits returns the counters of the group's waits.
+func (g *Group) Waits() (collectives, transfers Waits) { return g.waits[0], g.waits[1] }
 
 // Backend names the backend in use.
 func (g *Group) Backend() string { return C.GoString(C.goc10d_group_backend(g.c)) }
@@ -120,6 +130,7 @@ func (g *Group) Close() error { return takeError(C.goc10d_group_close(g.c)) }
 // Destroy leaves the group.
 func (g *Group) Destroy() {
 	C.goc10d_group_destroy(g.c)
+	g.caller.pins.Unpin()
 	g.next.free()
 	g.handle.Delete()
 	g.transfers.free()

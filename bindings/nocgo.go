@@ -68,6 +68,9 @@ func CPUQuota() float64 { return 0 }
 // Group cannot exist without cgo.
 type Group struct{}
 
+// Waits needs cgo.
+func (*Group) Waits() (collectives, transfers Waits) { return nil, nil }
+
 // NewGroup needs cgo.
 func NewGroup(context.Context, Config) (*Group, error) { return nil, errNoCgo }
 

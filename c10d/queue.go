@@ -74,7 +74,7 @@ func (q *queue) perform(ctx context.Context, call *Call) (err error) {
 		call.release()
 	}
 	q.running = nil
-	q.calls.End(call.Sequence, err)
+	q.recordEnd(call.Sequence, err)
 	return err
 }
 

@@ -19,11 +19,22 @@ const timedBytes = 32 << 10
 // kindAlloc tells, in the recorder alone, the barrier of Alloc from a plain one.
 const kindAlloc Kind = 255
 
-// recorder holds what a flight record says of a group's failure. The calls are in the rings of
-// the queue and of the transfers, whose locks cover them for free.
+// recorder holds a group's counters, and what a flight record says of its failure. The calls are in the
+// rings of the queue and of the transfers, whose locks cover them and their tallies for free.
 type recorder struct {
 	reported sync.Once
-	failedAt atomic.Int64 // by [flight.Now]
+	failedAt atomic.Int64  // by [flight.Now]
+	formed   time.Duration // likewise
+
+	collectives, transfers tally
+	receives               int // that are pending, under the lock of the transfers
+}
+
+func (r *recorder) init(backend adapter) {
+	r.formed = flight.Now()
+	if library, ok := backend.(*native); ok {
+		r.collectives.waits, r.transfers.waits = library.group.Waits()
+	}
 }
 
 // nextSequence skips 0, which the library and the rings take for "not given".
@@ -33,7 +44,7 @@ func nextSequence(last *uint32) uint32 {
 }
 
 // number gives a collective its sequence number, and records it. It needs the
-// queue's lock. Unless the call is refused, [queue.perform] records its end.
+// queue's lock. Unless the call is refused, [queue.recordEnd] records its end.
 func (g *Group) number(call *Call, refusal error) *flight.Entry {
 	call.Sequence = nextSequence(&g.queue.sequence)
 	if refusal != nil && !g.usable() {
@@ -46,6 +57,15 @@ func (g *Group) number(call *Call, refusal error) *flight.Entry {
 		g.queue.calls.End(call.Sequence, refusal)
 	}
 	return e
+}
+
+// recordEnd needs the lock. A call that has waited is timed, however small, and so is one of a custom backend, which may have.
+func (q *queue) recordEnd(sequence uint32, err error) {
+	e, t := q.calls.End(sequence, err), &q.g.recorder.collectives
+	if waited := t.chargeWaiting(e.Kind); e.End == 0 && (waited != 0 || t.waits == nil) {
+		e.End = q.calls.Now()
+	}
+	t.add(e)
 }
 
 // summarize notes the kind and the size of a call. The size is that of the
@@ -66,7 +86,10 @@ func (c *Call) summarize(e *flight.Entry) {
 		summarizeList(e, c.DstList)
 		return
 	}
-	e.Count, e.DType, e.Timed = t.Len(), uint8(t.DType()), t.Bytes() >= timedBytes
+	e.Count, e.Bytes, e.DType = t.Len(), t.Bytes(), uint8(t.DType())
+	if e.Bytes >= timedBytes {
+		e.Timed = true
+	}
 }
 
 // summarizeList leaves the dtype out if the tensors differ in it.
@@ -74,6 +97,7 @@ func summarizeList(e *flight.Entry, ts []tensor.Tensor) {
 	e.DType, e.Timed = uint8(ts[0].DType()), true
 	for i := range ts {
 		e.Count += ts[i].Len()
+		e.Bytes += ts[i].Bytes()
 		if ts[i].DType() != ts[0].DType() {
 			e.DType = 0
 		}
@@ -88,25 +112,52 @@ func (ts *transfers) recordStart(t *transfer, refusal error) {
 	t.sequence = nextSequence(&ts.sequence)
 	e := ts.calls.Begin(t.sequence)
 	e.Kind, e.Count, e.DType, e.Peer, e.Tag = uint8(t.kind), t.tensor.Len(), uint8(t.tensor.DType()), t.peer, t.tag
-	if refusal != nil {
+	e.Bytes = t.tensor.Bytes()
+	switch r := &ts.g.recorder; {
+	case refusal != nil:
 		ts.calls.End(t.sequence, refusal)
+	case t.kind == KindRecv:
+		r.chargeTransfers()
+		r.receives++
 	}
+}
+
+// chargeTransfers comes before each change in the number of pending receives. The
+// library waits for all pending transfers at once, and so cannot tell their kinds apart.
+func (r *recorder) chargeTransfers() {
+	kind := KindSend
+	if r.receives > 0 {
+		kind = KindRecv
+	}
+	r.transfers.chargeWaiting(uint8(kind))
+}
+
+// countTransfer counts one that has ended.
+func (r *recorder) countTransfer(e *flight.Entry) {
+	if Kind(e.Kind) == KindRecv {
+		r.chargeTransfers()
+		r.receives--
+	}
+	r.transfers.add(e)
 }
 
 // recordInstant ends a transfer that has not waited, which is not worth reading the clock again.
 func (ts *transfers) recordInstant(t *transfer) {
 	e := ts.calls.End(t.sequence, nil)
 	e.End = e.Start
+	ts.g.recorder.countTransfer(e)
 }
 
 // recordEnd also notes whom a receive from any source has heard from.
 func (ts *transfers) recordEnd(t *transfer, peer int, err error) {
-	if e := ts.calls.End(t.sequence, err); e != nil && err == nil {
+	e := ts.calls.End(t.sequence, err)
+	if err == nil {
 		e.End = ts.calls.RoughlyNow()
 		if e.Peer == AnySource {
 			e.Peer = peer
 		}
 	}
+	ts.g.recorder.countTransfer(e)
 }
 
 // record describes the group as it is now.

@@ -93,7 +93,6 @@ func TestTheRecordDescribesEachCall(t *testing.T) {
 		"Recv(1 x float32, peer 0, tag 7) done",
 		"Send(1 x float32, peer 5, tag 0) refused",
 	}, states(r.Transfers))
-	assert.Zero(t, r.Collectives[0].End, "a small call reads the clock once")
 	assert.Greater(t, r.Collectives[1].End, r.Collectives[0].Start)
 	assert.Contains(t, r.Collectives[2].Error, "root 9 is outside")
 	assert.Nil(t, r.Failure)

@@ -103,6 +103,14 @@ goc10d_error* goc10d_group_disconnect(goc10d_group* group, int32_t peer, const c
   });
 }
 
+void goc10d_group_count_waits(goc10d_group* group, int64_t* collectives, int64_t* transfers) {
+  static_assert(GOC10D_WAITS_TOTAL == WaitCounters::kTotal &&
+                GOC10D_WAITS_AWAITED == WaitCounters::kAwaited &&
+                GOC10D_WAITS_BY_PEER == WaitCounters::kByPeer);
+  if (group != nullptr)
+    group->group.count_waits(WaitCounters(collectives), WaitCounters(transfers));
+}
+
 void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer, const char* message) {
   goc10d_error_free(guarded([&] {
     bool known = code > GOC10D_OK && code <= GOC10D_INTERNAL;

@@ -5,7 +5,8 @@
  * 1. A function that can fail returns NULL on success, and otherwise an error that the caller
  *    frees. No exception crosses this interface, and nothing exits or prints.
  * 2. A pointer may be NULL only where that is said, or when it points at zero elements.
- * 3. Arguments are borrowed until the function returns, except in goc10d_post.
+ * 3. Arguments are borrowed until the function returns, except in goc10d_post and
+ *    goc10d_group_count_waits.
  * 4. For each group, one thread at a time may be in goc10d_run, and one in
  *    goc10d_await. Any thread may call the rest, and goc10d_group_destroy comes last.
  * 5. A call that is refused for its arguments leaves the group usable. Any other error breaks the
@@ -28,7 +29,7 @@ extern "C" {
 #define GOC10D_API __attribute__((visibility("default")))
 
 /* Rises with each addition. A program needs a library whose version is at least its header's. */
-#define GOC10D_ABI_VERSION 5
+#define GOC10D_ABI_VERSION 6
 GOC10D_API uint32_t goc10d_abi_version(void);
 
 /* Errors */
@@ -252,6 +253,19 @@ GOC10D_API const char* goc10d_group_address(const goc10d_group* group);
  * need it get GOC10D_PEER_LOST with the message "rank PEER REASON". It may come from any thread. */
 GOC10D_API goc10d_error* goc10d_group_disconnect(goc10d_group* group, int32_t peer,
                                                  const char* reason);
+
+/* The words that count a group's waits for peers. A wait that goes on adds to them every 20 ms. */
+enum {
+  GOC10D_WAITS_TOTAL,   /* nanoseconds */
+  GOC10D_WAITS_AWAITED, /* the rank that is waited for now plus one, or 0 */
+  GOC10D_WAITS_BY_PEER  /* the first of a word for each rank: the nanoseconds waited for it */
+};
+
+/* Has the group count the waits of its collectives, and those of its transfers, in two arrays of
+ * GOC10D_WAITS_BY_PEER + size zeros. Either may be NULL. They stay in use until the group is
+ * destroyed, and any thread may read their words atomically. No other call may be running. */
+GOC10D_API void goc10d_group_count_waits(goc10d_group* group, int64_t* collectives,
+                                         int64_t* transfers);
 
 /* Breaks the group, and makes its running calls return. With GOC10D_CLOSED this rank merely leaves;
  * with any other code the peers fail too, and see the message. `peer` is at fault, or -1.

@@ -79,8 +79,9 @@ class FrameChannel {
 
   // Waits, for at most a tick, for a frame, for room or for wake. A channel may look for those by
   // calling progress, which returns whether it got anything done. Returns false if the wait took
-  // long enough for a look at the clock. Throws once a peer has reported a failure.
-  virtual bool wait(const std::function<bool()>& progress) = 0;
+  // long enough for a look at the clock. Throws once a peer has reported a failure. It
+  // counts its time in `ctx`.
+  virtual bool wait(const std::function<bool()>& progress, const WaitContext& ctx) = 0;
   virtual void wake() = 0;
 
   // A channel may learn that a peer has left only once it has sent to that peer, or watches it.

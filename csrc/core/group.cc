@@ -82,7 +82,7 @@ void Group::post(const Transfer& transfer) {
 
 template <class Body>
 auto Group::awaiting(Interrupt interrupt, Body body) try {
-  WaitContext ctx(failure_, timeout_, interrupt, graph_, &WaitNode::transfer);
+  WaitContext ctx(failure_, timeout_, interrupt, graph_, &WaitNode::transfer, transfer_waits_);
   return breaking_on_error([&] { return body(ctx); });
 } catch (...) {
   backend_->drop_transfers();

@@ -60,7 +60,13 @@ class Group {
 
   // For a wait in a collective of this group.
   WaitContext wait_context(Interrupt interrupt) const {
-    return {failure_, timeout_, interrupt, graph_};
+    return {failure_, timeout_, interrupt, graph_, &WaitNode::collective, collective_waits_};
+  }
+
+  // Comes while no call runs.
+  void count_waits(WaitCounters collectives, WaitCounters transfers) {
+    collective_waits_ = collectives;
+    transfer_waits_ = transfers;
   }
 
  private:
@@ -73,6 +79,8 @@ class Group {
 
   std::unique_ptr<ProcessGroup> backend_;
   WaitGraph* graph_;
+  WaitCounters collective_waits_;
+  WaitCounters transfer_waits_;
   std::string address_;
   int rank_;
   int size_;

@@ -52,7 +52,7 @@ Completion P2PEngine::await(const WaitContext& ctx) {
     bool brief = progress();
     if (!brief) {
       if (newest_ != nullptr) ctx.set_awaited(newest_->transfer.peer);
-      brief = channel_.wait([this] { return progress(); });
+      brief = channel_.wait([this] { return progress(); }, ctx);
     }
     bool due = !brief || ++passes_ % kPassesPerCheck == 0;
     if (due && completed_.front() == nullptr) check_peers(ctx);

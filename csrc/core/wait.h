@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <functional>
 #include <thread>
+#include <utility>
 
 #include "core/errors.h"
 #include "core/timeouts.h"
+#include "core/wait_counters.h"
 #include "core/wait_graph.h"
 
 namespace goc10d {
@@ -27,8 +29,14 @@ class WaitContext {
   // `edge` tells a wait in a collective from one in a transfer. Without a graph, nothing is
   // published.
   WaitContext(const FirstError& failure, Clock::duration timeout, Interrupt interrupt,
-              WaitGraph* graph = nullptr, WaitNode::Edge WaitNode::*edge = &WaitNode::collective)
-      : failure_(failure), timeout_(timeout), interrupt_(interrupt), graph_(graph), edge_(edge) {}
+              WaitGraph* graph = nullptr, WaitNode::Edge WaitNode::*edge = &WaitNode::collective,
+              WaitCounters counters = {})
+      : failure_(failure),
+        timeout_(timeout),
+        interrupt_(interrupt),
+        graph_(graph),
+        edge_(edge),
+        counters_(counters) {}
 
   // A copy whose waits also call `check` on each tick, which ends them by throwing. `check` looks
   // for failures that the waiting backend cannot see, and must outlive the copy.
@@ -40,6 +48,18 @@ class WaitContext {
   void check() const {
     if (check_) (*check_)();
   }
+
+  // A copy for waits that are not for a peer, but for a device or for data that is on its way.
+  WaitContext uncounted() const {
+    WaitContext copy = *this;
+    copy.counted_ = false;
+    return copy;
+  }
+  // Counts time that was spent waiting for a peer, which by default is that of set_awaited.
+  void count_wait(Clock::duration waited, int peer) const {
+    if (counted_) counters_.add(waited, peer);
+  }
+  void count_wait(Clock::duration waited) const { count_wait(waited, counters_.awaited()); }
 
   // Throws once the group has been aborted from another thread.
   void throw_if_aborted() const { failure_.throw_if_set(); }
@@ -58,6 +78,7 @@ class WaitContext {
 
   // These three use the group's WaitGraph.
   void set_awaited(int peer) const {
+    counters_.set_awaited(peer);
     if (graph_) (graph_->own_node().*edge_).store(peer + 1, std::memory_order_relaxed);
   }
   void heartbeat() const {
@@ -71,6 +92,8 @@ class WaitContext {
   Interrupt interrupt_;
   WaitGraph* graph_;
   WaitNode::Edge WaitNode::*edge_;
+  WaitCounters counters_;
+  bool counted_ = true;
   const std::function<void()>* check_ = nullptr;
 };
 
@@ -101,35 +124,36 @@ bool poll_for(Clock::duration most, Ready ready, Pause pause = nap) {
 }
 
 // Waits until ready() holds or the group is aborted. On each tick it calls on_tick(why), which
-// checks the peers, and says what was awaited by throwing if `why` is not kOk.
+// checks the peers, and says what was awaited by throwing if `why` is not kOk. The time counts as
+// waiting for a peer.
 template <class Ready, class OnTick, class Pause = decltype(&nap)>
 void wait_until(const WaitContext& ctx, Ready ready, OnTick on_tick, Pause pause = nap) {
   Clock::time_point since = Clock::now();
   Clock::time_point tick = since + timeouts::kTick;
-  auto ready_or_throw = [&] {
-    if (ready()) return true;
+  for (Clock::time_point now = since; !ready();) {
     ctx.throw_if_aborted();
-    if (Clock::time_point now = Clock::now(); now >= tick) {
+    if (now >= tick) {
       tick = now + timeouts::kTick;
       ctx.heartbeat();
       try {
         ctx.check();
       } catch (const Error&) {
-        if (ready()) return true;  // a peer may have finished the call and left since the last look
+        if (ready()) break;  // a peer may have finished the call and left since the last look
         throw;
       }
       on_tick(ctx.expired(since));
     }
-    return false;
-  };
-  poll_for(Clock::duration::max(), ready_or_throw, pause);
+    pause(backoff_after(now - since));
+    Clock::time_point before = std::exchange(now, Clock::now());
+    ctx.count_wait(now - before);
+  }
   ctx.set_awaited(kNoRank);
 }
 
-// A wait_until that has no peers to check. If it gives up, message() is the text of its error.
+// A wait_until that is not for a peer. If it gives up, message() is the text of its error.
 template <class Ready, class Message>
 void wait_or_throw(const WaitContext& ctx, Ready ready, Message message) {
-  wait_until(ctx, ready, [&](Code why) {
+  wait_until(ctx.uncounted(), ready, [&](Code why) {
     if (why != Code::kOk) throw Error(why, message());
   });
 }

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <thread>
+#include <utility>
 
 #include "core/wait.h"
 #include "platform/futex.h"
@@ -79,12 +80,13 @@ class SpinWait {
  public:
   static constexpr std::chrono::microseconds kYieldFor{500};
 
-  // Returns whether ready() held. It calls stalled() once spinning has not been enough.
-  template <class Ready, class Stalled>
-  bool poll(Ready ready, Contention contention, Stalled stalled) {
+  // Returns whether ready() held. It calls stalled() once spinning has not been enough, and
+  // from then on count(duration) for the time that passes.
+  template <class Ready, class Stalled, class Count>
+  bool poll(Ready ready, Contention contention, Stalled stalled, Count count) {
     if (spin(ready, contention)) return true;
     stalled();
-    return yield(ready, contention);
+    return yield(ready, contention, count);
   }
 
   // The first part of poll.
@@ -98,8 +100,8 @@ class SpinWait {
   }
 
  private:
-  template <class Ready>
-  bool yield(Ready ready, Contention contention) {
+  template <class Ready, class Count>
+  bool yield(Ready ready, Contention contention, Count count) {
     if (contention == Contention::kQuota) return false;
     if (yields_to_skip_ > 0) {
       yields_to_skip_--;
@@ -110,8 +112,9 @@ class SpinWait {
     bool done = false;
     while (!done && waited < kYieldFor) {
       std::this_thread::yield();
+      Clock::duration before = std::exchange(waited, Clock::now() - start);
+      count(waited - before);
       done = ready();
-      waited = Clock::now() - start;
     }
     // Other busy programs take a whole time slice for each yield, whereas a sleeper is woken at
     // once.

@@ -65,7 +65,9 @@ inline void FlagBarrier::leave() const {
 }
 
 inline void FlagBarrier::wait(Awaited awaited, const WaitContext& ctx) {
-  if (!peers_.poll(spin_wait_, [&] { return all_arrived(awaited); })) {
+  auto count = [&](Clock::duration waited) { ctx.count_wait(waited, peers_.label(awaited.next)); };
+  if (!peers_.poll(
+          spin_wait_, [&] { return all_arrived(awaited); }, count)) {
     sleep_for_each_epoch(awaited, ctx);
   }
 }

@@ -50,10 +50,11 @@ class PeerTable final : public WaitGraph, public PublishedWord {
   Contention contention() const { return contention_; }
   // Call once all ranks have arrived.
   void count_cores();
-  // The part of a wait for peers that comes before sleeping. Returns whether ready() held.
-  template <class Ready>
-  bool poll(SpinWait& wait, Ready ready) const {
-    return wait.poll(ready, contention_, [this] { avoid_shared_core(); });
+  // The part of a wait for peers that comes before sleeping. See SpinWait::poll.
+  template <class Ready, class Count>
+  bool poll(SpinWait& wait, Ready ready, Count count) const {
+    return wait.poll(
+        ready, contention_, [this] { avoid_shared_core(); }, count);
   }
 
   void mark_closed() {

@@ -106,16 +106,19 @@ void RingChannel::release(int peer) {
   idle_ = false;
 }
 
-bool RingChannel::wait(const std::function<bool()>& progress) {
+bool RingChannel::wait(const std::function<bool()>& progress, const WaitContext& ctx) {
   // Frames that a peer wrote before it failed are still good, so they are read first.
   if (peers_.failed() && !progress()) peers_.throw_if_failed();
   bool happened = false;
   auto ready = [&] {
     return happened = progress() || (woken_.load() && woken_.exchange(false)) || peers_.failed();
   };
-  if (!idle_ && peers_.poll(spin_wait_, ready)) return true;
+  auto count = [&](Clock::duration waited) { ctx.count_wait(waited); };
+  if (!idle_ && peers_.poll(spin_wait_, ready, count)) return true;
+  Clock::time_point since = Clock::now();
   segment_.rank_state(rank_).frame_event.sleep_unless(ready, timeouts::kTick);
   idle_ = !happened;
+  if (idle_) count(Clock::now() - since);  // or else the time went into moving data
   return false;
 }
 

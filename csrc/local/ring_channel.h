@@ -34,7 +34,7 @@ class RingChannel final : public FrameChannel {
   uint32_t released(int peer) override { return links_[peer].out->released.load(); }
   void notify(int peer) override { segment_.rank_state(peer).frame_event.notify_all(); }
 
-  bool wait(const std::function<bool()>& progress) override;
+  bool wait(const std::function<bool()>& progress, const WaitContext& ctx) override;
   void wake() override;
   Presence presence(int peer) override;
   bool has_left(int peer) override {

@@ -162,7 +162,7 @@ void Communicator::wait(const std::function<bool()>& done, const char* what, con
     }
     if (why != Code::kOk) throw Error(why, what);
   };
-  wait_until(ctx, done, on_tick, pause);
+  wait_until(ctx.uncounted(), done, on_tick, pause);
 }
 
 // Aborts, and throws the error being handled.

@@ -62,7 +62,7 @@ void BulkExchange::wait(const Leg& leg, const WaitContext& ctx) {
                 leg.peer);
   };
   ctx.set_awaited(leg.peer);
-  wait_until(ctx, ended, on_tick, [&](Clock::duration backoff) {
+  wait_until(ctx.uncounted(), ended, on_tick, [&](Clock::duration backoff) {
     if (!control_.traits().blocking) control_.pause(poller, backoff, seen);
   });
   if (request.state() != Request::kDone) control_.explain_broken(leg.peer);

@@ -47,7 +47,7 @@ void ControlChannel::release(int peer) {
   if (due) control_.post(peer, Message(Header::kCredit));
 }
 
-bool ControlChannel::wait(const std::function<bool()>& /*progress*/) {
+bool ControlChannel::wait(const std::function<bool()>& /*progress*/, const WaitContext& ctx) {
   uint64_t changes = control_.with_states([&](const PeerStates& states) {
     if (states.changes == seen_) states.throw_if_transfer_failed();  // once all has been read
     return states.changes;
@@ -62,6 +62,7 @@ bool ControlChannel::wait(const std::function<bool()>& /*progress*/) {
     poller_ = {};
   }
   control_.pause(poller_, backoff_after(now - *idle_since_), seen_);
+  ctx.count_wait(Clock::now() - now);
   return false;
 }
 

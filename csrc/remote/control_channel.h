@@ -32,7 +32,7 @@ class ControlChannel final : public FrameChannel {
     return control_.with_states([&](PeerStates& states) { return states[peer].taken; });
   }
 
-  bool wait(const std::function<bool()>& progress) override;
+  bool wait(const std::function<bool()>& progress, const WaitContext& ctx) override;
   void wake() override { control_.wake(); }
   void watch(int peer) override { control_.link(peer); }
   Presence presence(int peer) override;

@@ -2,7 +2,10 @@ package flight
 
 import "time"
 
-// freshCycles is some ten microseconds on any current processor.
+// Resolution is about how far a [Ring] may be off in the time of a call.
+const Resolution = 10 * time.Microsecond
+
+// freshCycles is about the Resolution on any current processor.
 const freshCycles = 1 << 15
 
 // clock spares calls that follow each other closely from reading the time,

@@ -5,6 +5,7 @@ package flight
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -19,15 +20,15 @@ func Now() time.Duration { return time.Since(epoch) }
 
 // Entry is a call as the ring holds it. Package c10d gives the codes their meaning.
 type Entry struct {
-	Sequence    uint32
-	Kind, DType uint8
-	Finished    bool
-	Timed       bool // End is worth a second reading of the clock
-	Start, End  time.Duration
-	Count       int
-	Op          uint64
-	Peer, Tag   int // a collective has its root as Peer
-	Err         error
+	Sequence     uint32
+	Kind, DType  uint8
+	Finished     bool
+	Timed        bool // End is worth a second reading of the clock
+	Start, End   time.Duration
+	Count, Bytes int
+	Op           uint64
+	Peer, Tag    int // a collective has its root as Peer
+	Err          error
 }
 
 // Ring keeps the last calls, and all older ones that have not finished. Its
@@ -36,6 +37,7 @@ type Ring struct {
 	clock   clock
 	slots   *[Capacity]Entry
 	last    uint32
+	sampled time.Duration     // the start of the last call that Begin chose to time
 	overdue map[uint32]*Entry // unfinished when their slot was needed
 }
 
@@ -59,6 +61,9 @@ func (r *Ring) Begin(sequence uint32) *Entry {
 	r.last = sequence
 	*e = Entry{}
 	e.Sequence, e.Start = sequence, r.clock.roughly()
+	if e.Start-r.sampled >= Resolution { // so seldom, a second reading costs nothing
+		e.Timed, r.sampled = true, e.Start
+	}
 	return e
 }
 
@@ -69,12 +74,14 @@ func (r *Ring) setAside(e Entry) {
 	r.overdue[e.Sequence] = &e
 }
 
-// End finishes a call and returns its entry, or nil if the call is too old to keep.
+// End finishes a call and returns its entry, or nil if it has none.
 func (r *Ring) End(sequence uint32, err error) *Entry {
 	e := &r.slots[sequence%Capacity]
 	if e.Sequence != sequence {
+		if e = r.overdue[sequence]; e == nil {
+			return nil
+		}
 		delete(r.overdue, sequence)
-		return nil
 	}
 	e.Finished = true
 	if e.Timed || err != nil {
@@ -83,7 +90,10 @@ func (r *Ring) End(sequence uint32, err error) *Entry {
 	return e
 }
 
-// RoughlyNow is [Now] to some ten microseconds, at a fraction of the cost.
+// Now is [Now], and no later reading of the ring's is earlier.
+func (r *Ring) Now() time.Duration { return r.clock.exactly() }
+
+// RoughlyNow is [Now] to about [Resolution], at a fraction of the cost.
 func (r *Ring) RoughlyNow() time.Duration { return r.clock.roughly() }
 
 // Entries returns a copy of the calls, the oldest first.
@@ -100,6 +110,23 @@ func (r *Ring) Entries() []Entry {
 			entries = append(entries, e)
 		}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(r.last-b.Sequence, r.last-a.Sequence) })
+	slices.SortFunc(entries, func(a, b Entry) int { return r.compare(&a, &b) })
 	return entries
 }
+
+// Unfinished returns the calls that have not ended, the oldest first. They are the ring's own entries.
+func (r *Ring) Unfinished() []*Entry {
+	if r.slots == nil {
+		return nil
+	}
+	entries := slices.Collect(maps.Values(r.overdue))
+	for i := range r.slots {
+		if e := &r.slots[i]; !e.Finished {
+			entries = append(entries, e)
+		}
+	}
+	slices.SortFunc(entries, r.compare)
+	return entries
+}
+
+func (r *Ring) compare(a, b *Entry) int { return cmp.Compare(r.last-b.Sequence, r.last-a.Sequence) }

@@ -3,6 +3,7 @@ package flight
 import (
 	"math"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,11 +19,13 @@ func TestRingKeepsTheLastCallsAndTheUnfinished(t *testing.T) {
 	}
 	entries := r.Entries()
 	require.Len(t, entries, Capacity+1)
-	assert.Equal(t, Entry{Sequence: 1, Start: entries[0].Start}, entries[0])
+	assert.Equal(t, []*Entry{&entries[0]}, r.Unfinished())
+	assert.EqualValues(t, 1, entries[0].Sequence)
 	assert.EqualValues(t, 2*Capacity+1, entries[1].Sequence)
 	assert.EqualValues(t, 3*Capacity, entries[Capacity].Sequence)
 
-	assert.Nil(t, r.End(1, nil))
+	assert.True(t, r.End(1, nil).Finished)
+	assert.Empty(t, r.Unfinished())
 	assert.Equal(t, entries[1:], r.Entries())
 }
 
@@ -37,6 +40,22 @@ func TestRingKeepsTheOrderWhenSequencesWrap(t *testing.T) {
 		got = append(got, e.Sequence)
 	}
 	assert.Equal(t, want, got)
+}
+
+func TestRingTimesOneOfTheCallsThatFollowClosely(t *testing.T) {
+	var r Ring
+	var lastTimed time.Duration
+	for sequence := uint32(1); sequence <= 10*Capacity; sequence++ {
+		r.Begin(sequence)
+		e := r.End(sequence, nil)
+		due := e.Start-lastTimed >= Resolution
+		if due != (e.End != 0) { // testify would take so long that all calls were due
+			require.Failf(t, "a call is timed out of turn", "%+v follows one at %v", e, lastTimed)
+		}
+		if due {
+			lastTimed = e.Start
+		}
+	}
 }
 
 func BenchmarkRing(b *testing.B) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/goc10d/goc10d/internal/flight"
 	"github.com/goc10d/goc10d/internal/generation"
 )
 
@@ -25,6 +26,8 @@ type Group interface {
 	OnClose(finish func(context.Context) error) (remove func())
 	// Finish does that first part of Close alone, for a rank that is about to abort.
 	Finish() error
+	// Activity says which calls are running, and for whom they wait. A call that hangs does not block it.
+	Activity() flight.Activity
 }
 
 // Holder is embedded in c10d.Group, to whose exported methods it adds nothing.
