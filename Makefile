@@ -20,7 +20,7 @@ PREFIX := $(CURDIR)/build/prefix
 
 .PHONY: help setup configure library test build-cpp test-cpp test-go test-prebuilt test-backends test-slow \
 	test-schedulers test-install build-arm64 test-arm64 test-all soak test-elastic test-gpu-doubles gpu-tests \
-	test-posix test-darwin test-gomlx interop apidiff bench fuzz lint format clean
+	test-posix test-darwin test-gomlx test-metrics interop apidiff bench fuzz lint format clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -68,6 +68,7 @@ test-prebuilt: library ## Run the conformance suite against the library that CMa
 test-install: library ## Install goc10d in each way outside the checkout, and run an all-reduce
 	go mod download
 	go -C c10d/elastic/etcd mod download
+	go -C tests/metrics mod download
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C examples/gomlx mod download
 	go test -count=1 -timeout 30m -tags install ./tests/install -cmake.build "$(abspath $(BUILD))"
 
@@ -131,6 +132,10 @@ test-gomlx: ## Test the GoMLX adapter and its example on the Go backend and on X
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C tests/gomlx test -count=1 -timeout 10m ./... $(ARGS)
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C examples/gomlx test -count=1 -timeout 10m ./...
 	scripts/xla-shim.sh tests/gomlx/xla.sh $(ARGS)
+
+test-metrics: ## Test the Prometheus collector, and check its output with promtool
+	@scripts/install-promtool.sh
+	PATH="$(GOC10D_TOOLS)/promtool:$$PATH" go -C tests/metrics test -race ./... $(ARGS)
 
 test-all: ## Run the C++ tests under the sanitizers, and the Go tests under cgocheck2
 	$(MAKE) test-cpp SANITIZE=address,undefined

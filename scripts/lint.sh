@@ -90,7 +90,8 @@ check_go() {
   for module in c10d/elastic/etcd tests/elastic; do
     check "golangci-lint in $module" lint_module "$module"
   done
-  # The adapter builds only from another module.
+  # The collector and the adapter build only from another module.
+  check "golangci-lint in tests/metrics" lint_module tests/metrics ../../c10d/metrics
   check "golangci-lint in tests/gomlx" lint_gomlx tests/gomlx --build-tags xla ../../c10d/ddp/gomlxddp
   check "golangci-lint in examples/gomlx" lint_gomlx examples/gomlx
 }

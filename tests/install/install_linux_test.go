@@ -59,15 +59,19 @@ func TestInstall(t *testing.T) {
 		assert.Subset(t, record, map[string]any{"op": "all_reduce", "ranks": 2.0, "bytes": 1024.0, "wrong": 0.0})
 	})
 
-	// Outside the checkout no replace line applies, so the module must need none.
-	t.Run("go get of the etcd module", func(t *testing.T) {
-		const etcd = modulePath + "/c10d/elastic/etcd"
-		user := r.throughGit(r.newUser(t))
-		startModule(user)
-		assert.NotContains(t, user.run("go", "list", "-deps", "."), "etcd")
-		user.run("go", "get", etcd)
-		assert.Contains(t, user.with("GOPROXY=off").run("go", "list", "-deps", ".", etcd), "go.etcd.io/etcd/client/v3\n")
-	})
+	// Outside the checkout no replace line applies, so these modules must need none.
+	for _, m := range []struct{ name, folder, client string }{
+		{"etcd", "/c10d/elastic/etcd", "go.etcd.io/etcd/client/v3"},
+		{"prometheus", "/c10d/metrics", "github.com/prometheus/client_golang/prometheus"},
+	} {
+		t.Run("go get of the "+m.name+" module", func(t *testing.T) {
+			user := r.throughGit(r.newUser(t))
+			startModule(user)
+			assert.NotContains(t, user.run("go", "list", "-deps", "."), m.name)
+			user.run("go", "get", modulePath+m.folder)
+			assert.Contains(t, user.with("GOPROXY=off").run("go", "list", "-deps", ".", modulePath+m.folder), m.client+"\n")
+		})
+	}
 
 	// The adapter's go.mod names no version of the main module, so go get has to find one. The example is
 	// the program, which shows too that it can be copied out of the repository.
