@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gomlx/compute/dtypes"
+	"github.com/gomlx/compute/shapes"
 	"github.com/gomlx/gomlx/core/graph"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/layers/regularizer"
@@ -103,6 +104,9 @@ func (c tagging) matchesOneTrainer(t *testing.T, ranks int) {
 // sparse has ranks without a token, at the start of an accumulation and at its end, and ranks that share a row.
 var sparse = fixture.Batches{{0, 1, 4}, {2, 3, 9}, {4, 1, 5}, {3, 1}, {10, 4}, {7, 8, 9, 1}}
 
+// square gives each of two ranks as many rows as a row has tokens, so that shapes do not tell the axes apart.
+var square = []int{1, 2, 3, 4, 6, 7, 8, 9}
+
 func TestMaskedLossMatchesOneTrainer(t *testing.T) {
 	for _, accumulate := range []int{0, 3} {
 		t.Run(fmt.Sprint("accumulating ", accumulate), func(t *testing.T) {
@@ -136,9 +140,20 @@ func TestHandWrittenMeansMatchOneTrainer(t *testing.T) {
 			return graph.Div(sum(graph.Mul(x, mask)), graph.Where(graph.IsZero(count), graph.OnesLike(count), count))
 		},
 		"a sum of means over the rows": func(x, _ *graph.Node) *graph.Node { return sum(graph.ReduceMean(x, 0)) },
+		"a mask that is no input": func(x, _ *graph.Node) *graph.Node {
+			return graph.MaskedReduceAllMean(x, graph.IsPositive(graph.Iota(x.Graph(), x.Shape(), 1)))
+		},
+		"means with random factors, as in mixup": func(x, _ *graph.Node) *graph.Node {
+			random := model.GetStore(x.Graph()).RootScope().RandomUniform(x.Graph(), shapes.Make(x.DType()))
+			share := graph.AddScalar(graph.MulScalar(random, 1e-9), 0.3)
+			return graph.Add(graph.Mul(share, graph.ReduceAllMean(x)), graph.Mul(graph.OneMinus(share), graph.ReduceAllMean(graph.Tanh(x))))
+		},
+		"a mean over time that comes before the rows": func(x, _ *graph.Node) *graph.Node {
+			return graph.Square(graph.ReduceMean(graph.Transpose(graph.Tanh(x), 0, 1), 0))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tagging{loss: tokenLoss(reduce), batches: sparse[:3]}.matchesOneTrainer(t, 2)
+			tagging{loss: tokenLoss(reduce), batches: append(sparse[:3:3], square)}.matchesOneTrainer(t, 2)
 		})
 	}
 }
@@ -151,17 +166,20 @@ func TestLossThatRanksCannotCombineIsRefused(t *testing.T) {
 	}{
 		{"such as a sum", func(x, _ *graph.Node) *graph.Node { return sum(x) }},
 		{"a sum over a fixed number", func(x, _ *graph.Node) *graph.Node { return graph.DivScalar(sum(x), 64) }},
+		{"a sum over a fixed number", func(x, _ *graph.Node) *graph.Node { return sum(graph.ReduceMean(x, -1)) }},
+		{"a sum over a fixed number", func(x, mask *graph.Node) *graph.Node { return sum(graph.Mul(x, graph.DivScalar(mask, 4))) }},
 		{"function of a mean", func(x, _ *graph.Node) *graph.Node { return graph.Sqrt(mean(x)) }},
+		{"function of a mean", func(x, _ *graph.Node) *graph.Node { return graph.Square(graph.ReduceMean(x, 0)) }},
 		{"rows and tokens", func(x, mask *graph.Node) *graph.Node { return graph.Add(mean(x), weightedMean(x, mask)) }},
 		{"other than a count", func(x, mask *graph.Node) *graph.Node { return weightedMean(mask, x) }},
 		{"comes from all rows", func(x, mask *graph.Node) *graph.Node { return graph.Mul(x, graph.Div(mask, mean(mask))) }},
 		{"a rank's sum is the smaller", func(x, mask *graph.Node) *graph.Node {
-			return graph.Div(sum(x), graph.MaxScalar(sum(mask), 5))
+			return graph.Div(sum(x), graph.MaxScalar(sum(mask), 50))
 		}},
 	} {
 		t.Run(c.text, func(t *testing.T) {
 			onRanks(t, 2, func(r *rank) {
-				steps, err := tagging{loss: tokenLoss(c.reduce), batches: fixture.Batches{{1, 2, 4}}}.run(t, r)
+				steps, err := tagging{loss: tokenLoss(c.reduce), batches: fixture.Batches{{1, 2, 3, 4, 6, 7, 8, 11}}}.run(t, r)
 				assertFails(t, err, c10d.ErrInvalid, c.text)
 				assert.Empty(t, steps)
 			})

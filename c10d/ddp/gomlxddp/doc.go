@@ -73,8 +73,8 @@
 //
 // Set [Config.LossPerRank] to train on the mean of the ranks' own losses instead, as PyTorch does.
 //
-// What relates rows to each other sees only the rank's rows, and is not refused. That holds for a triplet or
-// contrastive loss, and for a batch norm.
+// Whatever else relates rows to each other sees only the rank's rows, and is not refused. That holds for a triplet or
+// contrastive loss, for a batch norm, and for a function of a mean if a rank has one row or the rows are not its first axis.
 //
 // # Batch norm
 //

@@ -64,10 +64,11 @@ type reader struct {
 	rows    int // zero if no tensor of the batch has an axis of rows
 	inputs  int // the number of the graph's first parameters that are the batch
 	sources map[*graph.Node]sources
+	layouts map[*graph.Node]layout
 }
 
 func newReader(store *model.Store, g *graph.Graph, batch *share) *reader {
-	r := &reader{inputs: len(batch.shapes), sources: map[*graph.Node]sources{}}
+	r := &reader{inputs: len(batch.shapes), sources: map[*graph.Node]sources{}, layouts: map[*graph.Node]layout{}}
 	if slices.ContainsFunc(batch.shapes, func(s shapes.Shape) bool { return !s.IsScalar() && s.Dim(0) == batch.rows }) {
 		r.rows = batch.rows
 	}
@@ -197,6 +198,12 @@ func (t *terms) add(n *graph.Node, d divisor) {
 			d = byRows
 		}
 		t.add(x, d)
+	case kind == graph.NodeTypeMul && slices.ContainsFunc(in, t.isRandomScalar):
+		for _, input := range in {
+			if !t.isRandomScalar(input) {
+				t.add(input, d)
+			}
+		}
 	case kind == graph.NodeTypeDiv && n.IsScalar() && d != byCount:
 		if count := t.countOf(in[1]); count == nil || t.has(count, fromWeights) {
 			t.flaw = notCount
@@ -208,6 +215,8 @@ func (t *terms) add(n *graph.Node, d divisor) {
 		t.add(unguarded(n), d)
 	case t.has(n, fromTotal):
 		t.flaw = normalized
+	case t.layoutOf(n) == rowsSummed:
+		t.flaw = notMean
 	case d == byCount && !n.IsScalar():
 	case d == byRows && (n.Shape().IsDynamic() || n.Shape().Size()%t.rows == 0), !t.has(n, fromRows):
 		t.byRows = true
@@ -216,12 +225,20 @@ func (t *terms) add(n *graph.Node, d divisor) {
 	}
 }
 
+// isRandomScalar reports whether n is a random factor for the whole batch, as in mixup, which each rank draws for itself.
+func (t *terms) isRandomScalar(n *graph.Node) bool {
+	return bare(n).IsScalar() && t.sourcesOf(n)&(perRank|fromWeights) == fromRandom
+}
+
 // dividesByRows reports whether n, which is x scaled by a constant, divides by this rank's rows, or by the
 // elements that x has summed of them. Any other constant might be the same for the whole batch.
 func (t *terms) dividesByRows(n, x, by *graph.Node) bool {
-	value, ok := constant(by)
-	if !ok || t.rows == 0 {
+	if t.rows == 0 {
 		return false
+	}
+	value, ok := constant(by)
+	if !ok {
+		return n.Type() == graph.NodeTypeDiv && t.countsFixedMask(x, by)
 	}
 	if n.Type() == graph.NodeTypeMul {
 		value = 1 / value
@@ -234,7 +251,10 @@ func (t *terms) dividesByRows(n, x, by *graph.Node) bool {
 		return count%t.rows == 0 && math.Abs(math.Abs(value)/float64(count)-1) <= tolerance
 	}
 	if is(t.rows) {
-		return true
+		// The mean within each row has the same factor if a row has as many elements as there are rows.
+		sum := bare(x)
+		return sum.Type() != graph.NodeTypeReduceSum || t.layoutOf(sum) != rowsFirst || sum.Shape().IsDynamic() ||
+			sum.Inputs()[0].Shape().Size() != t.rows*sum.Shape().Size()
 	}
 	if n.Shape().IsDynamic() || !n.IsScalar() && n.Shape().Dim(0) == t.rows && t.rows > 1 {
 		return false // What still has a value for each row is a mean over other axes.
@@ -245,6 +265,17 @@ func (t *terms) dividesByRows(n, x, by *graph.Node) bool {
 		}
 	}
 	return false
+}
+
+// countsFixedMask reports whether count is the sum of a mask that is no part of the batch, and covers what sum adds up.
+func (t *terms) countsFixedMask(sum, count *graph.Node) bool {
+	if sum, count = bare(sum), bare(count); count.Type() == graph.NodeTypeMax {
+		count = bare(count.Inputs()[0])
+	}
+	if sum.Type() != graph.NodeTypeReduceSum || count.Type() != graph.NodeTypeReduceSum || !count.IsScalar() || t.has(count, fromWeights) {
+		return false
+	}
+	return sum.IsScalar() && sum.Inputs()[0].Shape().EqualDimensions(count.Inputs()[0].Shape())
 }
 
 // countOf returns the sum over the rows in a denominator, without constant factors and without what keeps

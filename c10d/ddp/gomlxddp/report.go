@@ -16,8 +16,8 @@ import (
 // A reporter wraps a training metric, of which the first is the loss. Metrics are the only hook that GoMLX
 // calls in every graph of a step, also in those that only accumulate.
 //
-// Unless the metric is a plain mean over the rows, the graph gives a report in its place. The loop's first
-// hook turns the ranks' reports back into a scalar.
+// Unless the metric is a plain mean over this step's rows, the graph gives a report in its place. The loop's
+// first hook turns the ranks' reports back into a scalar.
 type reporter struct {
 	metric.Interface
 	ddp    *DDP
@@ -68,7 +68,7 @@ func (m *reporter) UpdateGraph(scope *model.Scope, labels, predictions []*graph.
 		return value
 	}
 	t := reader.termsOf(batch)
-	if t.flaw == 0 && len(t.counts) == 0 {
+	if t.flaw == 0 && len(t.counts) == 0 && batch == value {
 		return value
 	}
 	r.weights.vary = r.weights.vary || m.isLoss
