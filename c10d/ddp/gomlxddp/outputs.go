@@ -46,3 +46,13 @@ func (o outputs) detach() error {
 	}
 	return nil
 }
+
+// close frees the values that are kept here. The garbage collector does not see how full a GPU is.
+func (o outputs) close() {
+	for _, value := range o {
+		if value != nil {
+			release(value)
+		}
+	}
+	clear(o)
+}

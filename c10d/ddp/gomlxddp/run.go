@@ -88,6 +88,7 @@ func (r *run) close() error {
 	}
 	r.weights.close()
 	r.cursor.close()
+	r.outputs.close()
 	r.device.close()
 	return r.buffers.restore()
 }
