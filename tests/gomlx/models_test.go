@@ -1,6 +1,7 @@
 package gomlx
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -169,6 +170,57 @@ func TestTwoTrainersOnOneStore(t *testing.T) {
 				m.train(t, r, 2)
 				assert.Equal(t, unbroken, r.equalState(t))
 			})
+		})
+	}
+}
+
+// A resumed program makes the loop of a phase that is over, and that trainer then takes no step.
+func TestLaterTrainerResumesWithTheSameBits(t *testing.T) {
+	dir, states := t.TempDir(), make([]fixture.State, 2)
+	for i := range states {
+		onRanks(t, 2, func(r *rank) {
+			r.load(t, dir)
+			backend := newBackend(t)
+			for _, end := range []int{2, 4} {
+				r.ddp = gomlxddp.Wrap(sgd(), gomlxddp.Config{})
+				var err error
+				r.loop, err = r.ddp.NewLoop(r.ctx, r.Group, train.NewTrainer(backend, r.store, dropped, loss.MeanSquaredError, r.ddp, nil, nil))
+				require.NoError(t, err)
+				require.NoError(t, r.runSteps(min(end, 3)-r.loop.LoopStep))
+			}
+			require.NoError(t, r.ddp.Save(dir, -1))
+			require.NoError(t, r.runSteps(1))
+			if state := r.equalState(t); r.Rank() == 0 {
+				states[i] = state
+			}
+		})
+	}
+	assert.Equal(t, states[0], states[1])
+}
+
+func dropped(scope *model.Scope, x *graph.Node) *graph.Node {
+	return line(0)(scope, layers.DropoutStatic(scope, x, 0.5))
+}
+
+// A generation of an elastic job can end between the first loops of two trainers.
+func TestTrainersTakeTurnsAfterALostGroup(t *testing.T) {
+	store, backend := fixture.NewStore(1), newBackend(t)
+	var ddps []*gomlxddp.DDP
+	var trainers []*train.Trainer
+	for i := range 2 {
+		ddps = append(ddps, gomlxddp.Wrap(sgd(), gomlxddp.Config{}))
+		trainers = append(trainers, train.NewTrainer(backend, store, line(0), loss.MeanSquaredError, ddps[i], nil, nil))
+	}
+	for _, made := range []int{1, 2} {
+		onRanks(t, 1, func(r *rank) {
+			for i := range made {
+				loop, err := ddps[i].NewLoop(r.ctx, r.Group, trainers[i])
+				require.NoError(t, err)
+				r.loop = cmp.Or(r.loop, loop)
+			}
+			if r.ddp = ddps[0]; made == 2 {
+				assert.NoError(t, r.runSteps(1))
+			}
 		})
 	}
 }

@@ -36,7 +36,12 @@ func (r *run) reseed(rank int) error {
 	if v == nil {
 		return nil
 	}
-	seed := tensors.ToScalar[int64](v.MustValue()) + int64(r.ddp.place) // Each trainer of a store draws its own.
+	seed := tensors.ToScalar[int64](v.MustValue())
+	// Trainers that take turns each draw their own. One that trains alone has another place after a resume
+	// if the program makes the loop of a phase that is over.
+	if r.updatesOfOthers(r.ddp.place) > 0 {
+		seed += int64(r.ddp.place)
+	}
 	return r.store.SetRNGStateFromSeed(hash(fmt.Appendln(nil, seed, r.steps, rank)))
 }
 

@@ -19,7 +19,7 @@ const othersScope = ownScope + "/others"
 // A team is the trainers that take turns on one store, as in a GAN. They are those that got their first loop
 // before any of them made an update, and each is known by its place in that order.
 type team struct {
-	group      weak.Pointer[c10d.Group] // on which it was formed
+	group      weak.Pointer[c10d.Group] // on which a member last got a loop
 	size       int
 	hasTrained bool
 	isReplaced bool // whether a later trainer has taken over the store
@@ -38,6 +38,7 @@ func (d *DDP) join(store *model.Store, g *c10d.Group) {
 	t, _ := entry.(*team)
 	switch {
 	case t != nil && t == d.team:
+		t.group = weak.Make(g) // The last group may have ended before the other members had joined.
 		return
 	case t == nil || t.hasTrained || t.group != weak.Make(g):
 		if t != nil {
