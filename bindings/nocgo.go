@@ -121,6 +121,15 @@ func (*Group) OnCompletion(func(id uint64, peer int)) {}
 // SendRecv needs cgo.
 func (*Group) SendRecv(Interrupt, []Transfer) (from int, err error) { return 0, errNoCgo }
 
+// CanWithdraw needs cgo.
+func (*Group) CanWithdraw() bool { return false }
+
+// Withdraw needs cgo.
+func (*Group) Withdraw(uint64) error { return errNoCgo }
+
+// ExplainDeadline needs cgo.
+func (*Group) ExplainDeadline(int, string) error { return errNoCgo }
+
 // CheckPresent needs cgo.
 func (*Group) CheckPresent(int) error { return nil }
 

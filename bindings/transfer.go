@@ -145,3 +145,20 @@ func (g *Group) SendRecv(interrupt Interrupt, transfers []Transfer) (from int, e
 	pins.Unpin()
 	return int(s.c.call.source), takeError(s.c.failure)
 }
+
+// CanWithdraw reports whether the backend has Withdraw.
+func (g *Group) CanWithdraw() bool { return C.goc10d_group_can_withdraw(g.c) != 0 }
+
+// Withdraw asks to take back a transfer, which then completes with the peer [Withdrawn]. One that
+// a peer has seen or matched goes on. Any goroutine may call it.
+func (g *Group) Withdraw(id uint64) error {
+	return takeError(C.goc10d_withdraw(g.c, C.uint64_t(id)))
+}
+
+// ExplainDeadline returns an error whose Peer is at the end of the chain of waits from peer, and
+// whose Message says so after message. It breaks nothing, and any goroutine may call it.
+func (g *Group) ExplainDeadline(peer int, message string) error {
+	text := C.CString(message)
+	defer C.free(unsafe.Pointer(text))
+	return takeError(C.goc10d_group_explain_deadline(g.c, C.int32_t(peer), text))
+}

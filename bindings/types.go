@@ -59,6 +59,13 @@ type Transfer struct {
 	Tensor    Tensor
 }
 
+const (
+	// Withdrawn takes the place of the peer of a transfer that has been withdrawn.
+	Withdrawn = -2
+	// SendRecvID is the ID of the only transfer of a SendRecv.
+	SendRecvID = 1<<64 - 1
+)
+
 // Store is the key-value store through which the ranks of a group find each other.
 type Store interface {
 	Set(ctx context.Context, key string, value []byte) error

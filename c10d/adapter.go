@@ -31,6 +31,7 @@ type traits struct {
 	aloneOnHost, aloneOnDevices int // see [groupext.Group.AloneBytes]
 
 	knowsPresence      bool // checkPresent notices a death
+	withdraws          bool // it can take back a transfer that it has been given
 	waitsForEvents     bool // a call waits for its events, in place of its tensors' streams
 	closesConcurrently bool // several groups may end at once
 }
@@ -45,6 +46,11 @@ func runOn(ctx context.Context, backend adapter, interrupt bindings.Interrupt, c
 
 // custom adapts a backend from [Config.NewBackend].
 type custom struct{ backend Backend }
+
+// withdrawer is the optional method that [Backend] describes.
+type withdrawer interface {
+	PostContext(ctx context.Context, call Call, done func(peer int, err error)) error
+}
 
 func joinCustom(ctx context.Context, m Membership, newBackend func(context.Context, Membership) (Backend, error)) (adapter, error) {
 	backend, err := newBackend(ctx, m)
@@ -65,7 +71,10 @@ func (c custom) String() string {
 }
 
 // Nothing is known of the cost of a call, so it is taken for that of the library's slowest.
-func (custom) traits() traits { return traits{aloneOnHost: 4 << 20, aloneOnDevices: 4 << 20} }
+func (c custom) traits() traits {
+	_, withdraws := c.backend.(withdrawer)
+	return traits{aloneOnHost: 4 << 20, aloneOnDevices: 4 << 20, withdraws: withdraws}
+}
 
 func (c custom) run(ctx context.Context, _ bindings.Interrupt, call *Call) error {
 	return c.backend.Run(ctx, *call)

@@ -20,6 +20,13 @@ import (
 // A backend that learns of failures between calls also has the method Err() error, which
 // [Group.Done] polls. It returns nil until a peer has died or failed. It must not
 // block, and may be called at the same time as any other method, or just after Close.
+//
+// A backend that can withdraw transfers also has the method
+//
+//	PostContext(ctx context.Context, call Call, done func(peer int, err error)) error
+//
+// which is like Post. If ctx ends before a peer has seen or matched the transfer, it drops that, and passes
+// ctx.Err(), unwrapped, to done. Otherwise the transfer goes on. Without that method, the end of ctx breaks the group.
 type Backend interface {
 	// Run performs a collective, and returns once nothing touches its tensors.
 	// It is called for one collective at a time, in order.
@@ -27,7 +34,7 @@ type Backend interface {
 
 	// Post starts a send or a receive without blocking. Unless it returns an
 	// error, it calls done once, from another goroutine, with the other rank.
-	// The end of the transfer's context reaches the backend through Close.
+	// The end of this transfer's context reaches the backend through Close.
 	Post(call Call, done func(peer int, err error)) error
 
 	// Close makes running and later calls fail, and leaves the group. It is

@@ -23,7 +23,7 @@ func (p *progress) tickByTimer() {
 		return
 	}
 	p.ticking = true
-	time.AfterFunc(timeouts.Poll, func() {
+	time.AfterFunc(timeouts.Tick, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.ticking = false

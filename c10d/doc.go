@@ -35,4 +35,6 @@
 // and leaves the group usable. Any other failure, and the end of a call's
 // context, breaks the group on every rank: the failing call says why and names
 // the rank at fault, and later calls get [ErrAborted] wrapping that cause.
+// The exception is a send or a receive that no peer has seen or matched when
+// its context ends. It is withdrawn, and has no effect; see [Group.Recv].
 package c10d

@@ -38,6 +38,8 @@ func (e extension) FirstFailure() error {
 	return nil
 }
 
+func (e extension) NeverWithdraw() { e.g.transfers.withdraws = false }
+
 // A closeHook finishes work that a package above this one does in the background for a group.
 type closeHook struct {
 	owner  *Group

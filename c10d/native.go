@@ -3,10 +3,13 @@ package c10d
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
@@ -23,6 +26,8 @@ type native struct {
 	alive   sync.RWMutex // held for reading by all other callers
 	closed  bool
 	expired sync.Once
+	probes  singleflight.Group // of followWaits, by peer
+	probing sync.RWMutex       // held for reading by those, which must not overlap with closing
 	// Collectives and transfers run on different goroutines, so each has a guard. Both are
 	// nil on shared memory, where reading the clock would slow the shortest calls.
 	callsGuard, transfersGuard *sysmon.Guard
@@ -71,7 +76,7 @@ func (n *native) String() string { return n.name }
 func (n *native) traits() traits {
 	return traits{
 		aloneOnHost: n.group.AloneBytes(true), aloneOnDevices: n.group.AloneBytes(false),
-		knowsPresence: true, waitsForEvents: true, closesConcurrently: true,
+		knowsPresence: true, waitsForEvents: true, closesConcurrently: true, withdraws: n.group.CanWithdraw(),
 	}
 }
 
@@ -131,6 +136,24 @@ func (n *native) expire(peer int, while string) error {
 	return n.checkPresent(0)
 }
 
+// followWaits returns the rank at the end of the chain of waits from the peer, and a clause that says so.
+// Many transfers can share one deadline, so they share the answer too.
+func (n *native) followWaits(peer int) (end int, clause string) {
+	_, err, _ := n.probes.Do(strconv.Itoa(peer), func() (any, error) {
+		n.probing.RLock()
+		defer n.probing.RUnlock()
+		if n.closed {
+			return nil, ErrClosed
+		}
+		return nil, n.group.ExplainDeadline(peer, "")
+	})
+	// Any failure of the group is for the driver to report.
+	if e, ok := errors.AsType[*bindings.Error](err); ok && e.Code == bindings.Deadline && e.Origin == noRank {
+		return e.Peer, e.Message
+	}
+	return peer, ""
+}
+
 // checkPresent returns an error once the peer has died, left or given up. On
 // a broken group it returns the first failure.
 func (n *native) checkPresent(peer int) error {
@@ -154,6 +177,8 @@ func (n *native) disconnect(peer int, reason string) {
 func (n *native) end(cause error, awaitDrivers func()) (err error) {
 	n.group.Abort(toLibrary(cause))
 	awaitDrivers()
+	n.probing.Lock()
+	defer n.probing.Unlock()
 	if cause == nil { // without the lock, since a disconnect may end its wait
 		err = fromLibrary(n.group.Close())
 	}

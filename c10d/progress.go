@@ -51,7 +51,7 @@ type engine interface {
 	long() bool
 	// step finishes at least one pending call, and unlocks meanwhile.
 	step()
-	// checkContexts starts to break the group if the context of a pending call has ended. It reports whether any call is pending.
+	// checkContexts starts to end the pending calls whose contexts have ended. It reports whether any call is pending.
 	checkContexts() bool
 }
 

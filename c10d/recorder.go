@@ -217,6 +217,8 @@ func toFlightCall(e flight.Entry, unfinished flight.State, failure *flight.Failu
 		c.State, c.Error = flight.Failed, e.Err.Error()
 		if fault.IsRefusal(e.Err) {
 			c.State = flight.Refused
+		} else if fault.IsWithdrawal(e.Err) {
+			c.State = flight.Withdrawn
 		}
 		if failure, ok := errors.AsType[*OpError](e.Err); ok {
 			c.Error = failure.Err.Error()

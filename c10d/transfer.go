@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/bindings"
+	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -17,6 +18,9 @@ const AnySource = -1
 // the same length and dtype. A short send may return before that receive is made, and a
 // mismatch then shows in a later call or in [Group.Close]. A long one waits. A rank can
 // send to itself only with [Group.SendAsync].
+//
+// If ctx ends before the peer can see the send, it is withdrawn, and the group stays usable. A send
+// that already waits for its receive then gets a second to finish, and after that breaks the group.
 func (g *Group) Send(ctx context.Context, t tensor.Tensor, peer, tag int) error {
 	_, err := g.transfers.run(ctx, "Send", transfer{kind: KindSend, tensor: t, peer: peer, tag: tag})
 	return err
@@ -29,6 +33,10 @@ func (g *Group) SendAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *
 
 // Recv fills t from the peer's oldest send with the same tag, and returns the
 // sender. Only ctx limits the wait for that send; [Config.Timeout] does not.
+//
+// If ctx ends before a send has matched the receive, it is withdrawn: Recv returns the error of ctx,
+// the message goes to a later receive, and the group stays usable. After a match it finishes and returns nil,
+// unless its sender stalls for seconds, which breaks the group. The backend nccl cannot withdraw a receive that has started.
 func (g *Group) Recv(ctx context.Context, t tensor.Tensor, peer, tag int) (from int, err error) {
 	return g.transfers.run(ctx, "Recv", transfer{kind: KindRecv, tensor: t, peer: peer, tag: tag})
 }
@@ -41,21 +49,26 @@ func (g *Group) RecvAsync(ctx context.Context, t tensor.Tensor, peer, tag int) *
 // SendRecv sends src to one rank while it fills dst from another, or from the same,
 // so that a ring of such calls cannot deadlock. The two halves match like a [Group.Send]
 // and a [Group.Recv] with that tag. The tensors may differ in length, and must not overlap.
+//
+// It is withdrawn if ctx has already ended. If ctx ends later the group breaks, since one half may be done.
 func (g *Group) SendRecv(ctx context.Context, dst tensor.Tensor, from int, src tensor.Tensor, to, tag int) error {
 	_, err := g.transfers.run(ctx, "SendRecv",
-		transfer{kind: KindSend, tensor: src, peer: to, tag: tag}, transfer{kind: KindRecv, tensor: dst, peer: from, tag: tag})
+		transfer{kind: KindSend, paired: true, tensor: src, peer: to, tag: tag},
+		transfer{kind: KindRecv, paired: true, tensor: dst, peer: from, tag: tag})
 	return err
 }
 
 // transfer is a send or a receive.
 type transfer struct {
 	kind      Kind
+	paired    bool   // it is half of a SendRecv, and so cannot be withdrawn alone
 	sequence  uint32 // in the flight recorder
 	tensor    tensor.Tensor
 	peer, tag int
 }
 
-// validateTransfers checks a send, a receive or both in that order, and retains their tensors if they are good.
+// validateTransfers checks a send, a receive or both in that order, and retains their tensors if they are good
+// and ctx has not ended.
 func (g *Group) validateTransfers(ctx context.Context, op string, blocking bool, list []transfer) error {
 	if !g.usable() {
 		return g.unusable(op)
@@ -78,6 +91,12 @@ func (g *Group) validateTransfers(ctx context.Context, op string, blocking bool,
 		if err = last.retain(g.Size(), "dst"); err != nil {
 			first.release()
 		}
+	}
+	if err == nil && ctx.Err() != nil {
+		for i := range list {
+			list[i].release()
+		}
+		err = fault.Withdrawal(interrupted(ctx, "before the call started"))
 	}
 	if err != nil {
 		return g.opError(op, err)

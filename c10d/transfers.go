@@ -18,9 +18,11 @@ type transfers struct {
 	sequence uint32
 	calls    flight.Ring
 
-	slots    []*slot // by the ID that the library knows a transfer by
-	free     []int
-	givingUp bool
+	slots     []*slot // by the ID that the library knows a transfer by
+	free      []int
+	blocking  posted // the transfer that the driver has passed to the library in run, if it is withdrawable
+	withdraws bool   // the end of a transfer's context need not break the group
+	givingUp  bool   // a cancellation is breaking the group
 }
 
 // A slot holds a transfer that the backend has. It is reused, because a new Pinner
@@ -32,13 +34,14 @@ type slot struct {
 
 type posted struct {
 	transfer
-	work   *Work
-	ctx    context.Context
-	gaveUp chan error // nil until its context has ended
+	id           uint64 // by which the library knows it
+	work         *Work
+	ctx          context.Context
+	cancellation *cancellation // nil until its context has ended
 }
 
 func (ts *transfers) init(g *Group) {
-	ts.g, ts.engine = g, ts
+	ts.g, ts.engine, ts.withdraws, ts.blocking.id = g, ts, g.traits.withdraws, bindings.SendRecvID
 	if ts.library, _ = g.backend.(*native); ts.library != nil {
 		ts.library.group.OnCompletion(ts.completeInSendRecv)
 	}
@@ -76,29 +79,17 @@ func (ts *transfers) step() {
 	}
 }
 
-// The first transfer whose context has ended breaks the group, which ends the others.
-func (ts *transfers) checkContexts() bool {
-	for i := 0; i < len(ts.slots) && !ts.givingUp; i++ {
-		if s := ts.slots[i]; s.work != nil && s.ctx.Err() != nil {
-			ctx, t, gaveUp := s.ctx, s.transfer, make(chan error, 1)
-			s.gaveUp, ts.givingUp = gaveUp, true
-			go func() { gaveUp <- ts.g.giveUp(ctx, t.kind.String(), &t) }()
-		}
-	}
-	return ts.count() > 0
-}
-
 // run performs a blocking send, receive or both, and returns the rank that it received from.
 // As the driver it makes one call of the library, and allocates nothing.
 func (ts *transfers) run(ctx context.Context, op string, list ...transfer) (from int, err error) {
 	g := ts.g
 	err = g.validateTransfers(ctx, op, true, list)
 	ts.mu.Lock()
-	if err == nil && len(list) == 1 && list[0].kind == KindSend && ts.try(ctx, &list[0]) {
+	if err == nil && len(list) == 1 && list[0].kind == KindSend && ts.try(&list[0]) {
 		ts.mu.Unlock()
 		return noRank, nil
 	}
-	if err != nil || ts.library == nil || !g.usable() || ctx.Err() != nil || !ts.tryDrive() {
+	if err != nil || ts.library == nil || !g.usable() || !ts.tryDrive() {
 		ts.mu.Unlock()
 		return ts.postAndWait(ctx, op, list, err)
 	}
@@ -107,13 +98,26 @@ func (ts *transfers) run(ctx context.Context, op string, list ...transfer) (from
 		ts.recordStart(&list[i], nil)
 		list[i].describe(&described[i])
 	}
-	ts.running = ctx
+	if ts.withdrawable(&list[0]) {
+		ts.blocking.ctx, ts.blocking.transfer = ctx, list[0]
+	} else {
+		ts.running = ctx
+	}
 	ts.enterLibrary()
 	ts.library.transfersGuard.Yield()
-	from, err = ts.library.group.SendRecv(&ts.progress, described[:len(list)])
+	from, err = ts.library.group.SendRecv(ts, described[:len(list)])
 	ts.leaveLibrary()
-	ts.running = nil
-	if err != nil {
+	c, withdrawn := ts.blocking.cancellation, err == nil && from == bindings.Withdrawn
+	if withdrawn {
+		from, err = noRank, ts.withdrawn(&ts.blocking)
+	}
+	ts.running, ts.blocking = nil, posted{id: bindings.SendRecvID}
+	switch {
+	case c.breaks():
+		ts.mu.Unlock()
+		from, err = noRank, <-c.gaveUp
+		ts.mu.Lock()
+	case err != nil && !withdrawn:
 		ts.mu.Unlock()
 		from, err = noRank, g.mapError(ctx, op, err)
 		ts.mu.Lock()
@@ -169,7 +173,7 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 		t.release()
 		refusal = g.opError(op, errFull("sends and receives are pending"))
 	}
-	if refusal == nil && ts.try(ctx, t) {
+	if refusal == nil && ts.try(t) {
 		if t.kind == KindSend {
 			return sentWork
 		}
@@ -182,14 +186,7 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 		return finishedWork(refusal)
 	}
 	w := &Work{progress: &ts.progress, source: noRank}
-	if ctx.Err() == nil {
-		ts.postToBackend(ctx, t, w)
-		return w
-	}
-	ts.mu.Unlock()
-	err := g.giveUp(ctx, op, t)
-	ts.mu.Lock()
-	ts.finishTransfer(t, w, noRank, err)
+	ts.postToBackend(ctx, t, w)
 	return w
 }
 
@@ -197,9 +194,9 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 var sentWork = finishedWork(nil)
 
 // try spares a short send, or a receive whose message has come, its slot, its pin and a driver.
-func (ts *transfers) try(ctx context.Context, t *transfer) bool {
+func (ts *transfers) try(t *transfer) bool {
 	behindOthers := t.kind == KindRecv && ts.count() > 0
-	if behindOthers || ts.library == nil || !ts.g.usable() || ctx.Err() != nil {
+	if behindOthers || ts.library == nil || !ts.g.usable() {
 		return false
 	}
 	var described bindings.Transfer
@@ -218,7 +215,7 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 	}
 	id := ts.free[len(ts.free)-1]
 	s := ts.slots[id]
-	s.transfer, s.work, s.ctx = *t, w, ctx
+	s.transfer, s.id, s.work, s.ctx = *t, uint64(id), w, ctx
 	ts.free = ts.free[:len(ts.free)-1]
 
 	ts.tickByTimer()
@@ -226,11 +223,11 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 	switch {
 	case !ts.g.usable():
 	case ts.library != nil:
-		described := bindings.Transfer{ID: uint64(id)}
+		described := bindings.Transfer{ID: s.id}
 		t.describe(&described)
 		err = ts.library.group.Post(described, &s.pins)
 	default:
-		err = ts.postToCustom(id, t)
+		err = ts.postToCustom(ctx, id, t)
 	}
 	switch {
 	case err != nil:
@@ -241,14 +238,23 @@ func (ts *transfers) postToBackend(ctx context.Context, t *transfer, w *Work) {
 }
 
 // postToCustom unlocks meanwhile, because the backend may hold a lock of its own both in Post and around done.
-func (ts *transfers) postToCustom(id int, t *transfer) error {
+func (ts *transfers) postToCustom(ctx context.Context, id int, t *transfer) error {
+	backend, withdrawable := ts.g.backend.(custom).backend, ts.withdrawable(t)
 	ts.mu.Unlock()
 	defer ts.mu.Lock()
-	return ts.g.backend.(custom).backend.Post(Call{Kind: t.kind, Dst: t.tensor, Peer: t.peer, Tag: t.tag}, func(peer int, err error) {
+	call := Call{Kind: t.kind, Dst: t.tensor, Peer: t.peer, Tag: t.tag}
+	done := func(peer int, err error) {
+		if withdrawable && err != nil && err == ctx.Err() { //nolint:errorlint // a wrapped one is a failure's cause
+			peer, err = bindings.Withdrawn, nil
+		}
 		ts.mu.Lock()
 		defer ts.mu.Unlock()
 		ts.complete(id, peer, err)
-	})
+	}
+	if withdrawable {
+		return backend.(withdrawer).PostContext(ctx, call, done)
+	}
+	return backend.Post(call, done)
 }
 
 // complete ends a transfer that the backend has let go of. After an error it unlocks meanwhile.
@@ -257,20 +263,22 @@ func (ts *transfers) complete(id, peer int, err error) {
 	p := s.posted
 	s.pins.Unpin()
 	s.posted, ts.free = posted{}, append(ts.free, id)
-	if p.gaveUp != nil { // the group breaks, so this call must not report success
+	switch {
+	case p.cancellation.breaks():
 		go ts.finishGivenUp(p)
 		return
-	}
-	if err != nil {
+	case err != nil:
 		ts.mu.Unlock()
 		peer, err = noRank, ts.g.mapError(p.ctx, p.kind.String(), err)
 		ts.mu.Lock()
+	case peer == bindings.Withdrawn:
+		peer, err = noRank, ts.withdrawn(&p)
 	}
 	ts.finishTransfer(&p.transfer, p.work, peer, err)
 }
 
 func (ts *transfers) finishGivenUp(p posted) {
-	err := <-p.gaveUp
+	err := <-p.cancellation.gaveUp
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	ts.finishTransfer(&p.transfer, p.work, noRank, err)
@@ -283,16 +291,4 @@ func (ts *transfers) finishTransfer(t *transfer, w *Work, peer int, err error) {
 	}
 	ts.recordEnd(t, peer, err)
 	ts.finish(w, err)
-}
-
-// giveUp breaks the group for a transfer whose context has ended. After a deadline
-// the peer may be waiting itself, and only the library can tell for whom.
-func (g *Group) giveUp(ctx context.Context, op string, t *transfer) error {
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		if explained := g.backend.expire(t.peer, t.waitingFor()); errors.Is(explained, context.DeadlineExceeded) {
-			peer, cause := blamed(explained)
-			return g.fail(op, fault.Blame(peer, withCause(ctx, cause)))
-		}
-	}
-	return g.fail(op, fault.Blame(t.peer, interrupted(ctx, t.waitingFor())))
 }

@@ -17,7 +17,6 @@ import (
 func failureCases() []testCase {
 	return append(slices.Concat(mismatchCases(), aheadCases()),
 		testCase{"failures/cancel", 2, breaking(cancelCollective)},
-		testCase{"failures/cancel-receive", 2, breaking(cancelReceive)},
 		testCase{"failures/deadline", 2, deadlineNamesTheLateRank},
 		testCase{"failures/abort", 1, breaking(abort)},
 		testCase{"failures/closed-peer", 2, breaking(closedPeer)},

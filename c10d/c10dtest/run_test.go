@@ -2,7 +2,9 @@ package c10dtest_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 
@@ -100,8 +102,50 @@ func (r forwarder) Run(ctx context.Context, call c10d.Call) error {
 	return scenario.Run(ctx, r.Group, call)
 }
 
-func (r forwarder) Post(c10d.Call, func(int, error)) error { return c10d.ErrUnavailable }
-func (r forwarder) Close(error) error                      { return r.Group.Close() }
+func (r forwarder) Post(call c10d.Call, done func(int, error)) error {
+	return withdrawingForwarder{r}.PostContext(context.Background(), call, done)
+}
+
+func (r forwarder) Close(cause error) error {
+	if cause != nil {
+		r.Abort(cause)
+	}
+	return r.Group.Close()
+}
+
+type withdrawingForwarder struct{ forwarder }
+
+func (r withdrawingForwarder) PostContext(ctx context.Context, call c10d.Call, done func(int, error)) error {
+	work := scenario.Start(ctx, r.Group, call)
+	go func() {
+		err := work.Wait()
+		if ctx.Err() != nil && errors.Is(err, ctx.Err()) && r.Err() == nil {
+			err = ctx.Err()
+		}
+		done(work.Source(), err)
+	}()
+	return nil
+}
+
+func TestSuiteChecksTheWithdrawalsOfACustomBackend(t *testing.T) {
+	suite := c10dtest.Suite{Skip: func(name string) bool {
+		return !strings.HasPrefix(name, "withdrawals/") && !strings.HasPrefix(name, "failures/cancel-")
+	}}
+	plain := forwarding(func(*c10d.Call) {})
+	able := plain
+	able.NewBackend = func(ctx context.Context, m c10d.Membership) (c10d.Backend, error) {
+		backend, err := plain.NewBackend(ctx, m)
+		return withdrawingForwarder{backend.(forwarder)}, err
+	}
+	c10dtest.RunConfig(t, able, suite.TestRank)
+
+	r := &recorder{TB: t}
+	c10dtest.RunConfig(r, plain, suite.TestRank)
+	assert.True(t, r.stopped, "the suite passes a backend that cannot withdraw")
+
+	suite.NoWithdrawals = true
+	c10dtest.RunConfig(t, plain, suite.TestRank)
+}
 
 func only(name string) c10dtest.Suite {
 	return c10dtest.Suite{Skip: func(each string) bool { return each != name }}

@@ -24,6 +24,8 @@ type Suite struct {
 	// NoTags excuses a backend from tags other than 0, and from [c10d.AnySource]. Unless it is nccl,
 	// [c10d.SendValue] then works only for values of up to 144 bytes, since a longer one takes a tag of its own.
 	NoTags bool
+	// NoWithdrawals excuses a backend from withdrawing a receive whose context ends. It must then break the group.
+	NoWithdrawals bool
 	// Lacks names the reductions that a backend refuses, with [c10d.ErrInvalid].
 	Lacks func(op c10d.ReduceOp, dtype tensor.DType) bool
 	// Skip leaves out cases by their names, such as "failures/deadline". Each is reported as skipped.
@@ -95,7 +97,7 @@ type testCase struct {
 const maxRanks = 16
 
 func (s Suite) cases(size int) []testCase {
-	all := slices.Concat(collectiveCases(), s.reductionCases(), s.transferCases(), groupCases(), refusalCases(), failureCases())
+	all := slices.Concat(collectiveCases(), s.reductionCases(), s.transferCases(), s.withdrawalCases(), groupCases(), refusalCases(), failureCases())
 	return slices.DeleteFunc(all, func(c testCase) bool { return size < c.minRanks })
 }
 

@@ -135,7 +135,11 @@ func TestAStepThatFinishedOnOneMemberCountsOnce(t *testing.T) {
 						j.await(func() bool { return made.Load() > 0 })
 						soon, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
 						defer cancel()
-						_, err := g.Recv(soon, tensor.Of([]int{0}), 2, 0)
+						if failing == 3 { // a withdrawal leaves the group usable, so only its error tells
+							_, err := g.Recv(soon, tensor.Of([]int{0}), 2, 0)
+							return fmt.Errorf("fetching: %w", err)
+						}
+						err := g.Broadcast(soon, tensor.Of([]int{0}), 2)
 						return errors.New("a framework drops the chain: " + err.Error())
 					}
 					if m.sum[0] += m.state.Step + 1; m.state.Step == failing {

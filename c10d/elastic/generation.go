@@ -180,6 +180,9 @@ func endingOf(ctx context.Context, g *c10d.Group, err error) generation.Ending {
 	if g != nil {
 		failure = cmp.Or(groupext.Of(g).FirstFailure(), g.Err())
 	}
+	if failure == nil && fault.IsWithdrawal(err) { // its deadline has left the group usable
+		failure = err
+	}
 	call, isCall := errors.AsType[*c10d.OpError](failure)
 	switch {
 	case isCall && call.Op == "Abort", errors.Is(failure, c10d.ErrMismatch): // this rank's own doing

@@ -109,6 +109,7 @@ func New(ctx context.Context, g *c10d.Group, stage Stage, cfg Config) (*Pipeline
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("pipeline: %w", err), p.Close())
 	}
+	groupext.Of(p.group).NeverWithdraw()
 	return p, nil
 }
 

@@ -221,5 +221,22 @@ goc10d_error* goc10d_send_recv(goc10d_group* group, goc10d_send_recv_call* call)
                                  from->on_completion(from->interrupt.user, done.id, done.peer);
                                });
     if (from->receive != nullptr) call->source = handle.transfers[count - 1].peer;
+    if (count > 0 && handle.transfers[0].peer == kWithdrawn) call->source = GOC10D_WITHDRAWN;
+  });
+}
+
+goc10d_error* goc10d_withdraw(goc10d_group* group, uint64_t id) {
+  static_assert(kWithdrawn == GOC10D_WITHDRAWN);
+  return guarded([&] { required(group, "group").group.withdraw(id); });
+}
+
+int32_t goc10d_group_can_withdraw(const goc10d_group* group) {
+  return group != nullptr && group->group.can_withdraw() ? 1 : 0;
+}
+
+goc10d_error* goc10d_group_explain_deadline(goc10d_group* group, int32_t peer,
+                                            const char* message) {
+  return guarded([&] {
+    required(group, "group").group.explain_deadline(peer, &required(message, "message"));
   });
 }

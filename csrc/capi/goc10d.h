@@ -382,9 +382,11 @@ typedef struct goc10d_transfer {
   goc10d_tensor tensor;
 } goc10d_transfer;
 
+#define GOC10D_WITHDRAWN (-2)
+
 typedef struct goc10d_completion {
   uint64_t id;
-  int32_t peer;
+  int32_t peer; /* or GOC10D_WITHDRAWN */
 } goc10d_completion;
 
 /* Performs a transfer if that needs no wait, as for a short send between the ranks of one host or
@@ -411,12 +413,29 @@ typedef struct goc10d_send_recv_call {
   /* Gets each transfer from goc10d_post that completes meanwhile, with the interrupt's `user`.
    * Those must not have the two highest ids. It may be NULL if none is queued. */
   void (*on_completion)(uintptr_t user, uint64_t id, int32_t peer);
-  int32_t source; /* is set to the rank that was received from */
+  int32_t source; /* is set to the rank that was received from, or to GOC10D_WITHDRAWN */
 } goc10d_send_recv_call;
 
 /* Returns once the transfers have completed. It counts as a goc10d_await, so any error but a
  * refusal ends the queued transfers too. */
 GOC10D_API goc10d_error* goc10d_send_recv(goc10d_group* group, goc10d_send_recv_call* call);
+
+/* Asks to take back a receive that no sender has matched, or a send of which the peer has seen
+ * nothing. If that succeeds, the transfer completes with the peer GOC10D_WITHDRAWN and has had no
+ * effect; otherwise it goes on. An id that no unfinished transfer has is ignored. The id of the
+ * only transfer of a goc10d_send_recv is UINT64_MAX, and the outcome is then in `source`. It does
+ * not block, and may come from any thread or from an interrupt. */
+GOC10D_API goc10d_error* goc10d_withdraw(goc10d_group* group, uint64_t id);
+
+/* 0 if goc10d_withdraw is refused, as on "nccl" and in a group with PyTorch's ranks. */
+GOC10D_API int32_t goc10d_group_can_withdraw(const goc10d_group* group);
+
+/* Spends about half a second at most on finding whom `peer` waits for, and breaks nothing. Returns
+ * the group's failure if there is one, and else GOC10D_DEADLINE with the rank at the end of the
+ * chain of waits, and with what is known of that chain after `message`. It may come from any
+ * thread. */
+GOC10D_API goc10d_error* goc10d_group_explain_deadline(goc10d_group* group, int32_t peer,
+                                                       const char* message);
 
 #ifdef __cplusplus
 }

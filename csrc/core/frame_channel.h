@@ -101,12 +101,12 @@ class FrameChannel {
   // A channel that can move data from one rank's tensor to another's spares the copies through
   // frames. The receiver fetches what the sender has exposed in parts of fetch_bytes, in order, and
   // the sender hears of each by advance. A fetch may also start on the tensor's later parts. After
-  // withdraw, the channel no longer touches a tensor of this rank, and no fetch from it succeeds.
+  // revoke, the channel no longer touches a tensor of this rank, and no fetch from it succeeds.
   virtual size_t fetch_bytes() const = 0;
   virtual bool expose(int peer, Span span, RemoteAddress& address) = 0;
   virtual Fetched fetch(const Slice& dst, int peer, RemoteAddress address) = 0;
   virtual void advance(RemoteAddress /*address*/) {}
-  virtual void withdraw() noexcept = 0;
+  virtual void revoke() noexcept = 0;
 };
 
 }  // namespace goc10d

@@ -125,6 +125,18 @@ void Group::run_transfers(Transfer* transfers, size_t count, Interrupt interrupt
   });
 }
 
+void Group::withdraw(uint64_t id) {
+  require(can_withdraw(), "this backend cannot withdraw a transfer");
+  backend_->withdraw(id);
+}
+
+void Group::explain_deadline(int peer, const std::string& message) {
+  require(peer >= 0 && peer < size_, "the peer is outside the group");
+  failure_.throw_if_set();
+  Error deadline(Code::kDeadline, message, peer);
+  throw graph_ != nullptr ? graph_->explain_anew(deadline, rank_) : deadline;
+}
+
 void Group::check_present(int peer) {
   require(peer == kAnySource || (peer >= 0 && peer < size_), "the peer is outside the group");
   failure_.throw_if_set();

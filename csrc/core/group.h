@@ -44,6 +44,12 @@ class Group {
   // to `on_other`. It gives the transfers the highest ids there are, and sets the peer of each.
   void run_transfers(Transfer* transfers, size_t count, Interrupt interrupt,
                      const std::function<void(Completion)>& on_other);
+  // See ProcessGroup's.
+  void withdraw(uint64_t id);
+  bool can_withdraw() const { return backend_->can_withdraw(); }
+  // Throws a deadline whose peer is at the end of the chain of waits from `peer`. It breaks
+  // nothing.
+  [[noreturn]] void explain_deadline(int peer, const std::string& message);
 
   // Breaks nothing, whatever it throws; see ProcessGroup::check_present.
   void check_present(int peer);

@@ -1,4 +1,5 @@
-// The queues in which sends and receives wait for each other. No operation depends on their length.
+// The queues in which sends and receives wait for each other. Only remove_if depends on their
+// length.
 #pragma once
 
 #include <cstddef>
@@ -22,6 +23,19 @@ class IntrusiveQueue {
   }
   // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): callers have looked at front
   T& pop() { return *std::exchange(first_, first_->next); }
+
+  // Moves the items that satisfy `holds` to `removed`, and returns how many they are.
+  template <class Holds>
+  size_t remove_if(Holds holds, IntrusiveQueue& removed) {
+    size_t count = 0;
+    for (IntrusiveQueue all = std::exchange(*this, {}); all.front() != nullptr;) {
+      T& item = all.pop();
+      bool goes = holds(item);
+      (goes ? removed : *this).push(item);
+      count += goes ? 1 : 0;
+    }
+    return count;
+  }
 
  private:
   T* first_ = nullptr;
@@ -53,6 +67,11 @@ class MatchQueues {
   void pop(int peer, int64_t tag) {
     find({peer, tag})->pop();
     items_--;
+  }
+
+  template <class Holds>
+  void remove_if(Holds holds, IntrusiveQueue<T>& removed) {
+    for (auto& [key, queue] : queues_) items_ -= queue.remove_if(holds, removed);
   }
 
  private:

@@ -1,4 +1,4 @@
-// The life of a request: posting, matching, waiting and giving up.
+// The life of a request: posting, matching, waiting, withdrawing and giving up.
 #include "core/p2p_engine.h"
 
 #include <algorithm>
@@ -33,6 +33,17 @@ void P2PEngine::post(const Transfer& transfer) {
     PostedTransfer posted(transfer);
     std::lock_guard deferring(deferred_mutex_);
     deferred_.push_back(std::move(posted));
+    withdrawals_.erase(transfer.id);  // that was meant for an earlier transfer with this id
+    any_deferred_.store(true);
+  }
+  channel_.wake();
+}
+
+// It is left to await, which alone can tell whether a match has come first.
+void P2PEngine::withdraw(uint64_t id) {
+  {
+    std::lock_guard deferring(deferred_mutex_);
+    withdrawals_.insert(id);
     any_deferred_.store(true);
   }
   channel_.wake();
@@ -66,19 +77,43 @@ Completion P2PEngine::await(const WaitContext& ctx) {
 void P2PEngine::drop() noexcept {
   std::lock_guard lock(mutex_);
   if (!failure_) failure_ = std::make_exception_ptr(Error(Code::kAborted, "a transfer has failed"));
-  channel_.withdraw();
+  channel_.revoke();
 }
 
 void P2PEngine::start_deferred(const WaitContext& ctx) {
   std::vector<PostedTransfer> transfers;
+  std::unordered_set<uint64_t> withdrawals;
   {
     std::lock_guard deferring(deferred_mutex_);
     transfers.swap(deferred_);
+    withdrawals.swap(withdrawals_);
     any_deferred_.store(false);
   }
   for (const PostedTransfer& each : transfers) {
     each.queued.wait(ctx);
     start(each.transfer);
+  }
+  if (!withdrawals.empty()) withdraw_unseen(withdrawals);
+}
+
+// One pass serves all ids, because thousands of transfers may share a context.
+void P2PEngine::withdraw_unseen(const std::unordered_set<uint64_t>& ids) {
+  // A send that is still starting may have written some of its data, or exposed its tensor.
+  auto unseen = [&](const Request& request) {
+    return ids.count(request.transfer.id) != 0 && request.moved == 0 && !request.source;
+  };
+  IntrusiveQueue<Request> removed;
+  receives_.remove_if(unseen, removed);
+  for (int peer : active_) peers_[peer].starting.remove_if(unseen, removed);
+  while (removed.front() != nullptr) {
+    Request& request = removed.pop();
+    Transfer& transfer = request.transfer;
+    if (transfer.sending && request.eager) {
+      peers_[transfer.peer].spent -= credit_for(transfer.tensor.bytes());
+    }
+    (transfer.peer == kAnySource ? any_source_receives_ : peers_[transfer.peer].requests)--;
+    transfer.peer = kWithdrawn;
+    retire(request);
   }
 }
 
@@ -197,8 +232,12 @@ void P2PEngine::match(Request& receive, int peer, uint32_t theirs, size_t count,
 }
 
 void P2PEngine::complete(Request& request) {
-  request.state = Request::kInactive;
   peers_[request.transfer.peer].requests--;
+  retire(request);
+}
+
+void P2PEngine::retire(Request& request) {
+  request.state = Request::kInactive;
   pending_--;
   if (newest_ == &request) newest_ = nullptr;
   completed_.push(request);

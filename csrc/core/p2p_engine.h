@@ -19,6 +19,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <unordered_set>
 #include <vector>
 
 #include "core/frame_channel.h"
@@ -26,7 +27,7 @@
 
 namespace goc10d {
 
-// Implements ProcessGroup::try_send, try_receive, post, await and drop_transfers.
+// Implements ProcessGroup::try_send, try_receive, post, await, withdraw and drop_transfers.
 class P2PEngine {
  public:
   P2PEngine(FrameChannel& channel, int rank, int size)
@@ -44,6 +45,7 @@ class P2PEngine {
   bool try_receive(const Transfer& receive, bool spin);
   void post(const Transfer& transfer);
   Completion await(const WaitContext& ctx);
+  void withdraw(uint64_t id);
   void drop() noexcept;
 
   // For a rank that is leaving. They throw for a message that it has not received, and for one that
@@ -110,6 +112,7 @@ class P2PEngine {
   void start_send(Request& send);
   void start_receive(Request& receive);
   void start_deferred(const WaitContext& ctx);
+  void withdraw_unseen(const std::unordered_set<uint64_t>& ids);
   Request& new_request(const Transfer& transfer);
   void count_request(int peer);
   Request* take_unexpected(const Transfer& receive);
@@ -117,6 +120,7 @@ class P2PEngine {
   Request* take_receive(int peer, int64_t tag);
   void match(Request& receive, int peer, uint32_t theirs, size_t count, DType dtype);
   void complete(Request& request);
+  void retire(Request& request);
   bool progress();
   void check_peers(const WaitContext& ctx);
   void check_timeouts(const WaitContext& ctx, Clock::time_point now);
@@ -147,9 +151,10 @@ class P2PEngine {
   int rank_;
   int size_;
 
-  // What post could not start itself.
+  // What post could not start itself, and what is to be withdrawn.
   std::mutex deferred_mutex_;
   std::vector<PostedTransfer> deferred_;
+  std::unordered_set<uint64_t> withdrawals_;
   std::atomic<bool> any_deferred_{false};
 
   // This guards the rest, and the channel. await holds it throughout.

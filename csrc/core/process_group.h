@@ -139,6 +139,9 @@ void throw_if_mismatch(Rethrow rethrow) {
   }
 }
 
+// The peer in the completion of a transfer that has been withdrawn.
+constexpr int kWithdrawn = -2;
+
 struct Completion {
   uint64_t id;
   int peer;
@@ -218,6 +221,11 @@ class ProcessGroup {
 
   // Moves the queued transfers along until one of them completes.
   virtual Completion await(const WaitContext& ctx) = 0;
+
+  // Asks to take back a receive that no sender has matched, or a send of which the peer has seen
+  // nothing. Any other transfer goes on. It never waits, and may come from any thread.
+  virtual void withdraw(uint64_t /*id*/) {}
+  virtual bool can_withdraw() const { return false; }
 
   // Follows a failed await. Returns once nothing touches the tensors of the transfers.
   virtual void drop_transfers() noexcept {}

@@ -13,6 +13,9 @@ constexpr std::chrono::milliseconds kTick{20};
 // from that peer.
 constexpr std::chrono::milliseconds kPeerAccess{100};
 
+// How long a transfer stays in the wait-for graph after its deadline, if a peer waits for its rank.
+constexpr std::chrono::milliseconds kKeepEdge{100};
+
 // The least time between two messages that only show a rank on another host that a peer is catching
 // up on its calls, or that its data is arriving.
 constexpr std::chrono::milliseconds kProgress{100};

@@ -1,8 +1,10 @@
 #include "core/wait_graph.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "core/text.h"
+#include "core/timeouts.h"
 
 namespace goc10d {
 namespace {
@@ -40,6 +42,15 @@ Error WaitGraph::explain(const Error& error) {
     explained_ = earlier;
   }
   return *explained_;
+}
+
+Error WaitGraph::explain_anew(const Error& deadline, int rank) {
+  std::vector<int> awaited = probe(deadline.peer());
+  // A rank that waits for this one often has the same deadline, and needs this edge for its chain.
+  if (std::find(awaited.begin(), awaited.end(), rank) != awaited.end()) {
+    std::this_thread::sleep_for(timeouts::kKeepEdge);
+  }
+  return follow_edges(deadline, awaited);
 }
 
 }  // namespace goc10d

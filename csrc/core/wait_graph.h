@@ -39,12 +39,16 @@ class WaitGraph {
   // fault, or the failure of a peer that got there first. Any other error is returned as it is.
   // The peers are asked only once, and any thread may call it.
   Error explain(const Error& error);
+  // The same for a deadline of `rank`, this one, that the group outlives. It asks the peers anew
+  // each time, and throws the failure of any.
+  Error explain_anew(const Error& deadline, int rank);
 
  protected:
   ~WaitGraph() = default;
 
   // Returns whom each rank waits for: kNoRank for nobody, and kSilent if a rank that should answer
   // does not within timeouts::kRootCause. Throws the failure of a peer, if there is one by then.
+  // Several threads may probe at once.
   // A graph may leave out, as waiting for nobody, ranks that the chain from `first` does not reach.
   virtual std::vector<int> probe(int first) = 0;
   // Follows probe, whose answers may tell better than the wait could whom it was for.

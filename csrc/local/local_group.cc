@@ -118,6 +118,8 @@ class LocalGroup final : public ProcessGroup {
   }
   void post(const Transfer& transfer) override { p2p_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
+  void withdraw(uint64_t id) override { p2p_.withdraw(id); }
+  bool can_withdraw() const override { return true; }
   void drop_transfers() noexcept override { p2p_.drop(); }
 
   void check_present(int peer) override {

@@ -149,7 +149,7 @@ bool RingChannel::expose(int /*peer*/, Span span, RemoteAddress& address) {
   return exposed_ = true;
 }
 
-// This rank raises its mark and then looks whether the peer has withdrawn, while the peer withdraws
+// This rank raises its mark and then looks whether the peer has revoked, while the peer revokes
 // and then looks for marks, so one of the two always sees the other.
 Fetched RingChannel::fetch(const Slice& dst, int peer, RemoteAddress address) {
   std::shared_ptr<Region> region =
@@ -158,19 +158,19 @@ Fetched RingChannel::fetch(const Slice& dst, int peer, RemoteAddress address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto* src =
       region ? region->part(peer) + address.offset : reinterpret_cast<std::byte*>(address.offset);
-  const std::atomic<bool>& withdrawn = segment_.rank_state(peer).withdrawn;
+  const std::atomic<bool>& revoked = segment_.rank_state(peer).revoked;
   std::atomic<bool>& mark = segment_.rank_state(rank_).fetching;
   mark.store(true);
-  if (!withdrawn.load()) copy_bytes(dst.data(), src, dst.bytes());
+  if (!revoked.load()) copy_bytes(dst.data(), src, dst.bytes());
   mark.store(false);
-  return withdrawn.load() ? Fetched::kNever : Fetched::kYes;
+  return revoked.load() ? Fetched::kNever : Fetched::kYes;
 }
 
 // A process can be stopped in a fetch, so only threads are waited for. A peer's mapping outlives
 // ours, and the peer discards what it has read.
-void RingChannel::withdraw() noexcept {
+void RingChannel::revoke() noexcept {
   if (!exposed_) return;
-  segment_.rank_state(rank_).withdrawn.store(true);
+  segment_.rank_state(rank_).revoked.store(true);
   for (int peer = 0; peers_.host().one_address_space() && peer < peers_.size(); peer++) {
     poll_for(Clock::duration::max(), [&] { return !segment_.rank_state(peer).fetching.load(); });
   }

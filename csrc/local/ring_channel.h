@@ -46,7 +46,7 @@ class RingChannel final : public FrameChannel {
   size_t fetch_bytes() const override { return 1 << 20; }
   bool expose(int peer, Span span, RemoteAddress& address) override;
   Fetched fetch(const Slice& dst, int peer, RemoteAddress address) override;
-  void withdraw() noexcept override;
+  void revoke() noexcept override;
 
  private:
   static constexpr size_t kEagerFrames = 4;

@@ -59,7 +59,7 @@ struct RankState {
   alignas(kApart) std::atomic<bool> accessing_peers;  // it is touching the tensors of its peers
   std::atomic<bool> fetching;                         // the same for a receive
   alignas(kApart) EventCount frame_event;
-  std::atomic<bool> withdrawn;                                // no peer may fetch from it any more
+  std::atomic<bool> revoked;                                  // no peer may fetch from it any more
   alignas(kApart) std::atomic<Clock::time_point> stalled_at;  // when spinning was last not enough
   std::atomic<int32_t> stalled_core;
   alignas(kApart) WaitNode waits;

@@ -160,7 +160,7 @@ ControlChannel::Fetch::~Fetch() {
   if (waiter.joinable()) waiter.join();
 }
 
-void ControlChannel::withdraw() noexcept {
+void ControlChannel::revoke() noexcept {
   for (auto& [peer, by_tag] : fetches_) {
     for (auto& [tag, parts] : by_tag) {
       for (Fetch& part : parts) part.abandoned = true;

@@ -50,7 +50,7 @@ class ControlChannel final : public FrameChannel {
   bool expose(int peer, Span span, RemoteAddress& address) override;
   void advance(RemoteAddress address) override;
   Fetched fetch(const Slice& dst, int peer, RemoteAddress address) override;
-  void withdraw() noexcept override;
+  void revoke() noexcept override;
 
  private:
   static constexpr uint64_t kFramesInFlight = 8;

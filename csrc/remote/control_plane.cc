@@ -194,6 +194,14 @@ std::vector<int> ControlPlane::probe(int first) {
   std::vector<int> awaited(size, kNoRank);
   std::vector<bool> asked(size);
   asked[rank_] = true;
+  // The answers to an earlier probe are out of date.
+  std::vector<uint32_t> pongs(size);
+  with_states([&](PeerStates& states) {
+    for (int peer : everyone_) pongs[peer] = states[peer].pongs;
+  });
+  auto is_fresh = [&](PeerStates& states, int peer) {
+    return peer == rank_ || states[peer].pongs != pongs[peer];
+  };
   auto ask = [&](int peer) {
     if (asked[peer]) return;
     asked[peer] = true;
@@ -207,9 +215,9 @@ std::vector<int> ControlPlane::probe(int first) {
     states[rank_].awaited = node_.awaited();
     bool all = true;
     for (int peer : everyone_) {
-      bool due =
-          asked[peer] && !states[peer].awaited && states[peer].presence == Presence::kPresent;
-      awaited[peer] = states[peer].awaited.value_or(due ? unanswered : kNoRank);
+      std::optional<int> answer = is_fresh(states, peer) ? states[peer].awaited : std::nullopt;
+      bool due = asked[peer] && !answer && states[peer].presence == Presence::kPresent;
+      awaited[peer] = answer.value_or(due ? unanswered : kNoRank);
       all = all && !due;
     }
     for (int hop = 0; hop < size && asked[first] && is_rank(awaited[first]); hop++) {
@@ -223,6 +231,11 @@ std::vector<int> ControlPlane::probe(int first) {
     with_states([](const PeerStates& states) { states.throw_if_failed(); });
     if (asked[first]) break;
   }
+  with_states([&](PeerStates& states) {  // for restate
+    for (int peer : everyone_) {
+      if (!is_fresh(states, peer)) states[peer].awaited.reset();
+    }
+  });
   return awaited;
 }
 

@@ -19,7 +19,7 @@ struct alignas(16) Header {
     kFrame,     // of the P2PEngine
     kCredit,    // nothing but `released`; it also shows that the addressee's data is arriving
     kHello,     // from a rank that wants to know when the addressee leaves
-    kPing,      // from a rank that is about to give up
+    kPing,      // from a rank whose deadline has passed
     kPong,      // the answer, a Pong
     kFetch,     // asks for the PublishedWord
     kWord,      // the answer

@@ -42,8 +42,9 @@ class PeerStates {
     uint32_t one_way_taken = 0;  // its one-way rounds that we have taken; it wraps around
     uint32_t one_way_acked = 0;  // ours that it had taken, by its goodbye
     std::optional<int> awaited;  // whom it waits for, once it has answered a ping
-    Signature entered;           // its latest call by then; for this rank, by now
-    uint64_t word = 0;           // that it had published, at the last fetch
+    uint32_t pongs = 0;
+    Signature entered;  // its latest call by then; for this rank, by now
+    uint64_t word = 0;  // that it had published, at the last fetch
     bool fetching = false;
     bool progressed = false;  // a kProgress has come since a wait last looked
     bool failed = false;
@@ -77,6 +78,7 @@ class PeerStates {
         return;
       case Header::kPong:
         from.awaited = message.read<Pong>().awaited;
+        from.pongs++;
         from.entered = message.read<Pong>().entered;
         return;
       case Header::kWord:

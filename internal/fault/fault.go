@@ -75,3 +75,16 @@ func QuotesEffect(text string) bool {
 func IsRefusal(err error) bool {
 	return (errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnavailable)) && !errors.Is(err, ErrAborted)
 }
+
+// Withdrawal marks err as that of a transfer which has had no effect, and has left its group usable.
+func Withdrawal(err error) error { return withdrawal{err} }
+
+// IsWithdrawal reports whether err stems from [Withdrawal]. The error of a broken group may wrap one as its cause.
+func IsWithdrawal(err error) bool {
+	_, ok := errors.AsType[withdrawal](err)
+	return ok && !errors.Is(err, ErrAborted)
+}
+
+type withdrawal struct{ error }
+
+func (w withdrawal) Unwrap() error { return w.error }

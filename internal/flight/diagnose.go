@@ -60,7 +60,7 @@ func (a *Attempt) findings(g *group) []string {
 	return findings
 }
 
-func (c *Call) open() bool { return c.State != Done && c.State != Refused }
+func (c *Call) open() bool { return c.State != Done && c.State != Refused && c.State != Withdrawn }
 
 // standstill describes the first collective that did not succeed, and the ranks that it waited for.
 func (a *Attempt) standstill(g *group, rounds []round) []string {

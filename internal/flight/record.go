@@ -56,11 +56,12 @@ type State string
 
 // The states of a call.
 const (
-	Queued  State = "queued"
-	Running State = "running"
-	Done    State = "done"
-	Failed  State = "failed"
-	Refused State = "refused"
+	Queued    State = "queued"
+	Running   State = "running"
+	Done      State = "done"
+	Failed    State = "failed"
+	Refused   State = "refused"
+	Withdrawn State = "withdrawn"
 )
 
 // Call is a collective, a send or a receive.

@@ -21,6 +21,9 @@ type Group interface {
 	AloneBytes(onHost bool) int
 	// FirstFailure returns the first error that broke a group of the same Init, or kept one from forming, or else nil.
 	FirstFailure() error
+	// NeverWithdraw makes the end of a started transfer's context break the group. It is for a protocol that
+	// cannot go on anyway, whose ranks then all learn of the deadline and of the rank at fault. It comes before any transfer.
+	NeverWithdraw()
 	// OnClose has the Close of this group, and that of the group from Init, first call finish and return its error.
 	// The context ends after the timeout, or soon after either group has broken. Any goroutine may call finish, repeatedly.
 	OnClose(finish func(context.Context) error) (remove func())

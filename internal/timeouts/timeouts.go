@@ -10,7 +10,9 @@ import (
 )
 
 const (
-	// Poll is the interval of every check that no event triggers. It spans several
+	// Tick is the interval at which the contexts of pending calls are checked, as in the C++ library.
+	Tick = 20 * time.Millisecond
+	// Poll is the interval of every other check that no event triggers. It spans several
 	// ticks of the C++ library, so that a running call notices a deadline first.
 	Poll = 100 * time.Millisecond
 	// RootCause is how long a rank that has met the effect of a failure waits to
@@ -19,6 +21,8 @@ const (
 	// OtherRanks is how long a launcher leaves the other ranks alone after one has
 	// failed, so that those which fail over a lost peer can say so.
 	OtherRanks = time.Second
+	// FinishSend is how long a send that its peer has seen may outlast its context, before it breaks the group.
+	FinishSend = time.Second
 	// SameRequest is how long after a request to stop a rank takes SIGINT for a copy of it.
 	SameRequest = time.Second
 	// LastCall is how long the first generation of an elastic job waits for one more member.
@@ -43,6 +47,8 @@ const (
 	// LostPeer is how long a launcher whose ranks lost a peer waits for that peer to end,
 	// and again for another node to say why. It exceeds OtherRanks, which that node spends first.
 	LostPeer = 5 * time.Second
+	// FinishReceive is how long a short receive that a send has matched may outlast its context, before it breaks the group.
+	FinishReceive = 5 * time.Second
 	// File bounds the writing of a flight record, and the closing of a file store.
 	File = 5 * time.Second
 	// Request bounds a launcher's request that the store answers at once.

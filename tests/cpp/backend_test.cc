@@ -206,6 +206,49 @@ TEST_P(BackendTest, SendRecvReportsTheQueuedTransfersThatEndMeanwhile) {
   });
 }
 
+TEST_P(BackendTest, AWithdrawnReceiveLeavesItsMessageToTheNext) {
+  on(2, [](Rank& self) {
+    Ints unused(3);
+    Ints data = ramp(3, self.rank);
+    goc10d_completion done{};
+    ASSERT_EQ(goc10d_group_can_withdraw(self.group), 1);
+    if (self.rank == 0) {
+      EXPECT_OK(self.post(7, false, view(unused), 1, 0));
+      EXPECT_CODE(GOC10D_DEADLINE, goc10d_group_explain_deadline(self.group, 1, "waiting"));
+      EXPECT_OK(goc10d_withdraw(self.group, 7));
+      EXPECT_OK(self.await(&done));
+      EXPECT_EQ(done.peer, GOC10D_WITHDRAWN);
+      // This comes too late, and must not end the next transfer with that id.
+      EXPECT_OK(goc10d_withdraw(self.group, 7));
+    }
+    EXPECT_OK(self.run(GOC10D_BARRIER));
+    EXPECT_OK(self.post(7, self.rank == 1, view(data), 1 - self.rank, 0));
+    EXPECT_OK(self.await(&done));
+    EXPECT_EQ(done.peer, 1 - self.rank);
+    EXPECT_EQ(data, ramp(3, 1));
+    EXPECT_EQ(unused, Ints(3));
+  });
+}
+
+TEST_P(BackendTest, AMatchedReceiveIsNotWithdrawn) {
+  on(1, [](Rank& self) {
+    Ints out = ramp(1'100'003, 1);
+    Ints in(out.size());
+    Ints mark(2);
+    goc10d_completion done{};
+    EXPECT_OK(self.post(1, true, view(out), 0, 1));
+    // The long message has been seen once a later one has arrived.
+    EXPECT_OK(self.send_recv(view(mark.data(), 1), 0, view(&mark[1], 1), 0));
+    EXPECT_OK(self.post(2, false, view(in), 0, 1));
+    EXPECT_OK(goc10d_withdraw(self.group, 2));
+    for (int i = 0; i < 2; i++) {
+      EXPECT_OK(self.await(&done));
+      EXPECT_EQ(done.peer, 0);
+    }
+    EXPECT_TRUE(in == out);
+  });
+}
+
 TEST_P(BackendTest, ReceivesThatComeFirstStillMatchByTag) {
   for (size_t count : {3, 300'007}) {
     on(2, [&](Rank& self) {

@@ -15,7 +15,7 @@ import (
 
 // These are the limits of NCCL that docs/reference/backends.md lists.
 var ncclSuite = c10dtest.Suite{
-	Device: gpuOf, AnyOrder: true, NoTags: true,
+	Device: gpuOf, AnyOrder: true, NoTags: true, NoWithdrawals: true,
 	Lacks: func(op c10d.ReduceOp, dtype tensor.DType) bool {
 		bitwise := slices.Contains([]c10d.ReduceOp{c10d.BitAnd, c10d.BitOr}, op) && dtype != tensor.Bool
 		return bitwise || op == c10d.BitXor || dtype == tensor.Int16 || dtype == tensor.Uint16

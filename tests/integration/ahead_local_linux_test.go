@@ -43,18 +43,23 @@ func TestADeadlineEndsAReceiveAmidTransfersThatNeverWait(t *testing.T) {
 	onAll(t, 2, func(t testing.TB, g *c10d.Group) {
 		x, y := tensor.Of([]int{0}), tensor.Of([]int{0})
 		if g.Rank() == 1 {
-			assert.Error(t, g.RecvAsync(t.Context(), x, 0, 0).Wait())
+			assert.NoError(t, g.RecvAsync(t.Context(), x, 0, 0).Wait())
 			return
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()
 		overdue := g.RecvAsync(ctx, tensor.Of([]int{0}), 1, 0)
-		var err error
-		for start := time.Now(); err == nil && time.Since(start) < 20*time.Second; {
-			err = g.SendRecv(t.Context(), x, 0, y, 0, 0)
+		for start, ended := time.Now(), overdue.Done(); ended != nil; {
+			require.Less(t, time.Since(start), 20*time.Second, "the receive went on long after its deadline")
+			require.NoError(t, g.SendRecv(t.Context(), x, 0, y, 0, 0))
+			select {
+			case <-ended:
+				ended = nil
+			default:
+			}
 		}
-		assert.Error(t, err, "the transfers went on long after the deadline")
 		assert.ErrorIs(t, overdue.Wait(), context.DeadlineExceeded)
+		assert.NoError(t, g.Send(t.Context(), x, 1, 0))
 	})
 }
 

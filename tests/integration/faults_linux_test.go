@@ -150,7 +150,11 @@ func TestADeadlineNamesTheEndOfAChainOfWaits(t *testing.T) {
 			case 0:
 				err = g.AllReduce(ctx, x, c10d.Sum)
 			case 1:
-				_, err = g.Recv(ctx, x, 2, 0)
+				if _, err = g.Recv(ctx, x, 2, 0); impatient == 1 {
+					// The receive is withdrawn, so the others wait on until this rank gives up.
+					require.NoError(t, g.Err())
+					g.Abort(err)
+				}
 			case 2:
 				err = g.Send(ctx, x, last, 0)
 			case last:
@@ -160,7 +164,12 @@ func TestADeadlineNamesTheEndOfAChainOfWaits(t *testing.T) {
 				require.NoError(t, world.Barrier(ctx))
 				return
 			}
-			requireFault(t, err, context.DeadlineExceeded, last)
+			if impatient == 1 && g.Rank() != 1 {
+				requireFault(t, err, c10d.ErrAborted, 1)
+				require.ErrorContains(t, err, "the chain of waits ends at rank 3")
+			} else {
+				requireFault(t, err, context.DeadlineExceeded, last)
+			}
 			require.NoError(t, others.Barrier(t.Context()))
 			if stall == nil {
 				require.NoError(t, world.Barrier(t.Context()))

@@ -31,7 +31,7 @@ type stepRunner struct {
 
 func (p *stepRunner) step(ctx context.Context, number int) error {
 	p.rng = rand.New(rand.NewPCG(p.Seed, uint64(number)+1))
-	switch choice := p.rng.IntN(8); {
+	switch choice := p.rng.IntN(9); {
 	case p.Fault == mismatchFault && number == p.Step:
 		return p.disagree(ctx)
 	case choice == 0:
@@ -46,6 +46,9 @@ func (p *stepRunner) step(ctx context.Context, number int) error {
 		return p.shift(ctx)
 	case choice == 5:
 		return p.runAhead(ctx)
+	case choice == 6 && p.withdraws():
+		tags := []int{1 << 20, 1<<20 + 1, 1<<20 + 2} // beyond those of the other steps
+		return scenario.Race{Seed: p.rng.Uint64(), Tags: tags, Messages: 2, AnySource: true}.Run(ctx, p.t, p.g)
 	}
 	return p.try(ctx, p.scenario())
 }

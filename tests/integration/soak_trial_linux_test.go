@@ -97,6 +97,10 @@ func drawTrial(seed uint64) trial {
 	return tr
 }
 
+// withdraws is false if a deadline ends the trial. All ranks have to name the victim then, and
+// one whose receive is withdrawn no longer tells a slower one for whom it waited.
+func (tr trial) withdraws() bool { return tr.Fault != stopFault && tr.Fault != cutFault }
+
 // outcome is the error that ended a rank's steps.
 type outcome struct {
 	Kinds []string // the texts of the kinds that it matches

@@ -19,6 +19,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/testing/storetest"
 )
 
@@ -166,7 +167,13 @@ func (s trialState) runRank(ctx context.Context, t testing.TB, cfg c10d.Config) 
 				p.g, err = world, world.Barrier(ctx)
 			}
 		case step != forming:
-			err = p.step(ctx, step)
+			if step == 0 && !s.withdraws() {
+				groupext.Of(p.g).NeverWithdraw()
+			}
+			if err = p.step(ctx, step); err != nil && p.g.Err() == nil {
+				require.ErrorIs(t, err, ctx.Err(), "only a withdrawal leaves the group usable")
+				p.g.Abort(err) // as package launch does
+			}
 		case s.Subgroup && s.Split:
 			p.g, err = world.Split(ctx, 0, 0)
 		case s.Subgroup:
