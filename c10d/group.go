@@ -41,8 +41,7 @@ type Group struct {
 
 func newGroup(m Membership, worldRanks []int, backend adapter, w *world, round *membership.Round) *Group {
 	g := &Group{name: m.Group, rank: m.Rank, worldRanks: worldRanks, world: w, round: round, backend: backend, traits: backend.traits(), ended: make(chan struct{})}
-	g.recorder.init(backend)
-	g.queue.calls.Reserve()
+	g.startRecording()
 	g.queue.g, g.queue.engine = g, &g.queue
 	g.transfers.init(g)
 	g.extensionHolder = groupext.Hold(extension{g})

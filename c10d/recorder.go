@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/flight"
 	"github.com/goc10d/goc10d/tensor"
@@ -30,11 +31,16 @@ type recorder struct {
 	receives               int // that are pending, under the lock of the transfers
 }
 
-func (r *recorder) init(backend adapter) {
+func (g *Group) startRecording() {
+	r := &g.recorder
 	r.formed = flight.Now()
-	if library, ok := backend.(*native); ok {
+	g.queue.calls.Reserve()
+	if library, ok := g.backend.(*native); ok {
 		r.collectives.waits, r.transfers.waits = library.group.Waits()
+		return
 	}
+	r.collectives.waits, r.transfers.waits = bindings.NewWaits(0), bindings.NewWaits(0)
+	g.queue.calls.TimesAll = true // nothing tells which of a custom backend's calls have waited
 }
 
 // nextSequence skips 0, which the library and the rings take for "not given".
@@ -59,13 +65,18 @@ func (g *Group) number(call *Call, refusal error) *flight.Entry {
 	return e
 }
 
-// recordEnd needs the lock. A call that has waited is timed, however small, and so is one of a custom backend, which may have.
+// recordEnd needs the lock. A call that has waited is timed, however small.
 func (q *queue) recordEnd(sequence uint32, err error) {
 	e, t := q.calls.End(sequence, err), &q.g.recorder.collectives
-	if waited := t.chargeWaiting(e.Kind); e.End == 0 && (waited != 0 || t.waits == nil) {
+	if e.End == 0 && !t.hasWaited() {
+		t.of(e.Kind).addSuccess(e)
+		return
+	}
+	if e.End == 0 {
 		e.End = q.calls.Now()
 	}
-	t.add(e)
+	t.chargeWaiting(e.Kind)
+	t.of(e.Kind).addSample(e)
 }
 
 // summarize notes the kind and the size of a call. The size is that of the
@@ -109,10 +120,7 @@ func (ts *transfers) recordStart(t *transfer, refusal error) {
 	if refusal != nil && !ts.g.usable() {
 		return
 	}
-	t.sequence = nextSequence(&ts.sequence)
-	e := ts.calls.Begin(t.sequence)
-	e.Kind, e.Count, e.DType, e.Peer, e.Tag = uint8(t.kind), t.tensor.Len(), uint8(t.tensor.DType()), t.peer, t.tag
-	e.Bytes = t.tensor.Bytes()
+	ts.begin(t)
 	switch r := &ts.g.recorder; {
 	case refusal != nil:
 		ts.calls.End(t.sequence, refusal)
@@ -120,6 +128,14 @@ func (ts *transfers) recordStart(t *transfer, refusal error) {
 		r.chargeTransfers()
 		r.receives++
 	}
+}
+
+func (ts *transfers) begin(t *transfer) *flight.Entry {
+	t.sequence = nextSequence(&ts.sequence)
+	e := ts.calls.Begin(t.sequence)
+	e.Kind, e.Peer, e.Tag = uint8(t.kind), t.peer, t.tag
+	e.Count, e.Bytes, e.DType = t.tensor.Len(), t.tensor.Bytes(), uint8(t.tensor.DType())
+	return e
 }
 
 // chargeTransfers comes before each change in the number of pending receives. The
@@ -132,20 +148,11 @@ func (r *recorder) chargeTransfers() {
 	r.transfers.chargeWaiting(uint8(kind))
 }
 
-// countTransfer counts one that has ended.
-func (r *recorder) countTransfer(e *flight.Entry) {
-	if Kind(e.Kind) == KindRecv {
-		r.chargeTransfers()
-		r.receives--
-	}
-	r.transfers.add(e)
-}
-
-// recordInstant ends a transfer that has not waited, which is not worth reading the clock again.
+// recordInstant records a transfer that has ended as it started, which is not worth reading the clock again.
 func (ts *transfers) recordInstant(t *transfer) {
-	e := ts.calls.End(t.sequence, nil)
-	e.End = e.Start
-	ts.g.recorder.countTransfer(e)
+	e := ts.begin(t)
+	e.Finished, e.End = true, e.Start
+	ts.g.recorder.transfers.of(e.Kind).addSuccess(e)
 }
 
 // recordEnd also notes whom a receive from any source has heard from.
@@ -157,7 +164,12 @@ func (ts *transfers) recordEnd(t *transfer, peer int, err error) {
 			e.Peer = peer
 		}
 	}
-	ts.g.recorder.countTransfer(e)
+	r := &ts.g.recorder
+	if t.kind == KindRecv {
+		r.chargeTransfers()
+		r.receives--
+	}
+	r.transfers.of(e.Kind).add(e)
 }
 
 // record describes the group as it is now.

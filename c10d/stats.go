@@ -25,7 +25,8 @@ type CallStats struct {
 	// In a gather, a scatter or their relatives, the size is that of one rank's part.
 	Bytes int64
 	// Time runs from the start of each call to its end, or to now if it has not ended. Calls that are
-	// pending together each count in full. The time of calls shorter than 10 µs is an estimate.
+	// pending together each count in full. The time of calls shorter than 10 µs is an
+	// estimate, and a send or a receive that ends at once counts none.
 	Time time.Duration
 	// Waiting is the part of Time in which the rank waited for its peers, and neither moved nor reduced data. It includes
 	// a wait that is going on, and that of an Async call while the program does other work. Collectives that are pending
@@ -72,15 +73,15 @@ func (g *Group) Stats() Stats {
 
 // A tally counts the calls of one ring, and shares its lock.
 type tally struct {
-	waits   bindings.Waits // nil on a custom backend
-	charged time.Duration  // the part of the waits that the kinds have
+	waits   bindings.Waits
+	charged time.Duration // the part of the waits that the kinds have
 	byKind  [len(kinds)]kindTally
 }
 
 type kindTally struct {
 	CallStats
-	untimed int           // calls since the last timed one
-	timedAt time.Duration // when that one ended
+	sampledCalls int64         // Calls after the last timed one
+	sampledAt    time.Duration // when that one ended
 }
 
 // of takes the kind of an entry.
@@ -91,35 +92,36 @@ func (t *tally) of(kind uint8) *kindTally {
 	return &t.byKind[kind]
 }
 
-// chargeWaiting gives a kind the waiting that the library has counted since the last charge, and returns it.
-func (t *tally) chargeWaiting(kind uint8) time.Duration {
-	if t.waits == nil {
-		return 0
-	}
-	waited := t.waits.Total() - t.charged
-	if waited != 0 {
+// hasWaited says whether the library has counted a wait since the last charge.
+func (t *tally) hasWaited() bool { return t.waits.Total() != t.charged }
+
+// chargeWaiting gives a kind the waiting since the last charge.
+func (t *tally) chargeWaiting(kind uint8) {
+	if waited := t.waits.Total() - t.charged; waited != 0 {
 		t.charged += waited
 		t.of(kind).Waiting += waited
 	}
-	return waited
 }
 
-// add counts a call that has ended.
-func (t *tally) add(e *flight.Entry) {
-	k := t.of(e.Kind)
-	if e.Err == nil {
-		k.Calls++
-		k.Bytes += int64(e.Bytes)
+func (k *kindTally) addSuccess(e *flight.Entry) {
+	k.Calls++
+	k.Bytes += int64(e.Bytes)
+}
+
+// add counts a call that has both of its times.
+func (k *kindTally) add(e *flight.Entry) {
+	if k.Time += e.End - e.Start; e.Err == nil {
+		k.addSuccess(e)
 	}
-	if e.End == 0 {
-		k.untimed++
-		return
-	}
-	// A call goes untimed only if it is short and closely follows a timed one. Such calls
-	// are taken to be as long as this one, as far as the time that has passed allows.
-	took := e.End - e.Start
-	k.Time += took + min(time.Duration(k.untimed)*min(took, flight.Resolution), max(e.Start-k.timedAt, 0))
-	k.untimed, k.timedAt = 0, e.End
+}
+
+// addSample is add for a collective. One goes untimed only if it is short and closely follows a timed
+// one. Such calls are taken to be as long as this one, as far as the time that has passed allows.
+func (k *kindTally) addSample(e *flight.Entry) {
+	untimed, each := time.Duration(k.Calls-k.sampledCalls), min(e.End-e.Start, flight.Resolution)
+	k.Time += min(untimed*each, max(e.Start-k.sampledAt, 0))
+	k.add(e)
+	k.sampledCalls, k.sampledAt = k.Calls, e.End
 }
 
 // report adds the pending calls to those that have ended.
@@ -150,17 +152,12 @@ func (e extension) Activity() (a flight.Activity) {
 }
 
 func (t *tally) lane(pending []*flight.Entry) flight.Lane {
-	lane := flight.Lane{Awaited: noRank}
-	if t.waits != nil {
-		lane.WaitedFor = t.waits.ByPeer() // first, so that the parts never exceed the total
-		lane.Waiting = t.waits.Total()
-	}
+	lane := flight.Lane{Awaited: noRank, WaitedFor: t.waits.ByPeer()}
+	lane.Waiting = t.waits.Total() // last, so that the parts never exceed it
 	if len(pending) == 0 {
 		return lane
 	}
-	if t.waits != nil {
-		lane.Awaited = t.waits.Awaited()
-	}
+	lane.Awaited = t.waits.Awaited()
 	running := pending[0]
 	if kind := Kind(running.Kind); kind == KindSend || kind == KindRecv {
 		running = pending[max(slices.IndexFunc(pending, func(e *flight.Entry) bool { return e.Peer == lane.Awaited }), 0)]

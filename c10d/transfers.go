@@ -204,7 +204,6 @@ func (ts *transfers) try(t *transfer) bool {
 		return false
 	}
 	t.release()
-	ts.recordStart(t, nil)
 	ts.recordInstant(t)
 	return true
 }

@@ -17,6 +17,6 @@ type Lane struct {
 	Awaited int `json:"awaited"`
 	// Waiting is the total since the group formed, and includes a wait that is going on.
 	Waiting time.Duration `json:"waiting"`
-	// WaitedFor has, by rank, the part of Waiting whose peer is known. It is nil on a custom backend.
+	// WaitedFor has, by rank, the part of Waiting whose peer is known. It is empty on a custom backend.
 	WaitedFor []time.Duration `json:"waited_for,omitempty"`
 }

@@ -34,10 +34,12 @@ type Entry struct {
 // Ring keeps the last calls, and all older ones that have not finished. Its
 // owner locks it, so that recording can share a lock that a call takes anyway.
 type Ring struct {
+	TimesAll bool // gives every call its End, and not just one in each [Resolution]
+
 	clock   clock
 	slots   *[Capacity]Entry
 	last    uint32
-	sampled time.Duration     // the start of the last call that Begin chose to time
+	due     time.Duration     // the first call that starts from then on is timed
 	overdue map[uint32]*Entry // unfinished when their slot was needed
 }
 
@@ -61,8 +63,10 @@ func (r *Ring) Begin(sequence uint32) *Entry {
 	r.last = sequence
 	*e = Entry{}
 	e.Sequence, e.Start = sequence, r.clock.roughly()
-	if e.Start-r.sampled >= Resolution { // so seldom, a second reading costs nothing
-		e.Timed, r.sampled = true, e.Start
+	if e.Start >= r.due { // so seldom, a second reading costs nothing
+		if e.Timed = true; !r.TimesAll {
+			r.due = e.Start + Resolution
+		}
 	}
 	return e
 }

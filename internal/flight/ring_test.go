@@ -3,7 +3,6 @@ package flight
 import (
 	"math"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -44,7 +43,7 @@ func TestRingKeepsTheOrderWhenSequencesWrap(t *testing.T) {
 
 func TestRingTimesOneOfTheCallsThatFollowClosely(t *testing.T) {
 	var r Ring
-	var lastTimed time.Duration
+	lastTimed := -Resolution
 	for sequence := uint32(1); sequence <= 10*Capacity; sequence++ {
 		r.Begin(sequence)
 		e := r.End(sequence, nil)
