@@ -133,9 +133,10 @@ test-gomlx: ## Test the GoMLX adapter and its example on the Go backend and on X
 	GOTOOLCHAIN=$(GOMLX_TOOLCHAIN) go -C examples/gomlx test -count=1 -timeout 10m ./...
 	scripts/xla-shim.sh tests/gomlx/xla.sh $(ARGS)
 
-test-metrics: ## Test the Prometheus collector, and check its output with promtool
+test-metrics: ## Test the Prometheus collector, with promtool, and the example service that uses it
 	@scripts/install-promtool.sh
 	PATH="$(GOC10D_TOOLS)/promtool:$$PATH" go -C tests/metrics test -race ./... $(ARGS)
+	go -C examples/farm test -count=1 ./... $(ARGS)
 
 test-all: ## Run the C++ tests under the sanitizers, and the Go tests under cgocheck2
 	$(MAKE) test-cpp SANITIZE=address,undefined

@@ -87,7 +87,7 @@ check_go() {
   check "golangci-lint for POSIX" golangci-lint run --build-tags goc10d_posix \
     ./internal/platform ./tests/integration
   local module
-  for module in c10d/elastic/etcd tests/elastic; do
+  for module in c10d/elastic/etcd tests/elastic examples/farm; do
     check "golangci-lint in $module" lint_module "$module"
   done
   # The collector and the adapter build only from another module.
