@@ -47,6 +47,8 @@ type progress struct {
 // An engine is what a progress drives. Its methods get the lock.
 type engine interface {
 	pending() bool
+	// recordAwait notes that the program now waits for w.
+	recordAwait(w *Work)
 	// long reports whether the pending calls are too long to be left to the timer.
 	long() bool
 	// step finishes at least one pending call, and unlocks meanwhile.
@@ -58,6 +60,7 @@ type engine interface {
 // wait takes the lock itself, and returns once w has finished.
 func (p *progress) wait(w *Work) {
 	p.mu.Lock()
+	p.engine.recordAwait(w)
 	if !w.finished.Load() && p.engine.pending() && p.tryDrive() {
 		for !w.finished.Load() && p.engine.pending() {
 			p.yield()

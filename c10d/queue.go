@@ -74,7 +74,7 @@ func (q *queue) perform(ctx context.Context, call *Call) (err error) {
 		call.release()
 	}
 	q.running = nil
-	q.recordEnd(call.Sequence, err)
+	q.recordEnd(ctx, call.Sequence, err)
 	return err
 }
 
@@ -173,11 +173,12 @@ func (g *Group) tooLate(ctx context.Context, op string) error {
 // enqueue copies a call, which the flight recorder has as e.
 func (q *queue) enqueue(ctx context.Context, call *Call, e *flight.Entry) *Work {
 	e.Timed = true
+	q.calls.Detach()
 	next := q.spare
 	if q.spare = nil; next == nil {
 		next = new(queued)
 	}
-	next.work, next.ctx, next.call = &Work{progress: &q.progress, source: noRank}, ctx, *call
+	next.work, next.ctx, next.call = &Work{progress: &q.progress, source: noRank, sequence: call.Sequence}, ctx, *call
 	next.call.DstList, next.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
 	next.long = e.Count*max(tensor.DType(e.DType).Size(), 1) >= longBytes
 	q.tickByTimer()

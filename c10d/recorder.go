@@ -1,6 +1,7 @@
 package c10d
 
 import (
+	"context"
 	"errors"
 	"os"
 	"sync"
@@ -66,7 +67,7 @@ func (g *Group) number(call *Call, refusal error) *flight.Entry {
 }
 
 // recordEnd needs the lock. A call that has waited is timed, however small.
-func (q *queue) recordEnd(sequence uint32, err error) {
+func (q *queue) recordEnd(ctx context.Context, sequence uint32, err error) {
 	e, t := q.calls.End(sequence, err), &q.g.recorder.collectives
 	if e.End == 0 && !t.hasWaited() {
 		t.of(e.Kind).addSuccess(e)
@@ -75,9 +76,13 @@ func (q *queue) recordEnd(sequence uint32, err error) {
 	if e.End == 0 {
 		e.End = q.calls.Now()
 	}
+	e.EndedUnder(ctx)
 	t.chargeWaiting(e.Kind)
 	t.of(e.Kind).addSample(e)
 }
+
+func (q *queue) recordAwait(w *Work)      { q.calls.Await(w.sequence) }
+func (ts *transfers) recordAwait(w *Work) { ts.calls.Await(w.sequence) }
 
 // summarize notes the kind and the size of a call. The size is that of the
 // argument which all ranks have, and which is one rank's part where there are parts.
@@ -222,7 +227,7 @@ func toFlightCall(e flight.Entry, unfinished flight.State, failure *flight.Failu
 		c.DType = tensor.DType(e.DType).String()
 	}
 	if e.End != 0 {
-		c.End = when(e.End)
+		c.End, c.Waited = when(e.End), e.Waited()
 	}
 	switch {
 	case e.Err != nil:

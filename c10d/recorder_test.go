@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -96,6 +98,52 @@ func TestTheRecordDescribesEachCall(t *testing.T) {
 	assert.Greater(t, r.Collectives[1].End, r.Collectives[0].Start)
 	assert.Contains(t, r.Collectives[2].Error, "root 9 is outside")
 	assert.Nil(t, r.Failure)
+}
+
+func TestACallCountsAsAWaitOnlyOnceTheProgramWaits(t *testing.T) {
+	ctx, dir := t.Context(), t.TempDir()
+	world := traced(t, 2, c10d.Config{TraceDir: dir})
+	g := world[0]
+	// Rank 1 joins each call only once rank 0 has been in it for a while.
+	meet := func(call func() error) {
+		t.Helper()
+		before := g.Stats().Total().Waiting
+		var calls errgroup.Group
+		calls.Go(call)
+		require.Eventually(t, func() bool { return g.Stats().Total().Waiting > before+time.Millisecond }, time.Minute, time.Millisecond)
+		require.NoError(t, errors.Join(world[1].Barrier(ctx), calls.Wait()))
+	}
+	background, await := flight.InBackground(ctx)
+	meet(func() error { return g.Barrier(ctx) })
+	meet(func() error { return g.Barrier(background) })
+	await()
+	meet(func() error { return g.Barrier(background) })
+	done := g.BarrierAsync(ctx).Done()
+	meet(func() error { <-done; return nil })
+	meet(func() error { g.BarrierAsync(ctx); return nil })
+	g.RecvAsync(ctx, floats(1), 1, 0)
+	require.NoError(t, world[1].Send(ctx, floats(1), 0, 0))
+	require.Eventually(t, func() bool { return g.Stats().Total().Calls == 6 }, time.Minute, time.Millisecond)
+
+	require.NoError(t, g.DumpTrace())
+	r := onlyRecord(t, dir)
+	whole := func(i int) time.Duration { return r.Collectives[i].End.Sub(r.Collectives[i].Start) }
+	assert.Positive(t, whole(0))
+	assert.Equal(t, whole(0), r.Collectives[0].Waited)
+	assert.Zero(t, r.Collectives[1].Waited)
+	assert.Equal(t, whole(2), r.Collectives[2].Waited)
+	assert.Positive(t, r.Collectives[3].Waited)
+	assert.Zero(t, r.Collectives[4].Waited)
+	assert.Zero(t, r.Transfers[0].Waited)
+
+	// Nothing shows that a goroutine has reached Wait, so a call may end before it does.
+	var waited time.Duration
+	for try := 0; try < 100 && waited == 0; try++ {
+		meet(func() error { return g.BarrierAsync(ctx).Wait() })
+		require.NoError(t, g.DumpTrace())
+		waited = onlyRecord(t, dir).Collectives[5+try].Waited
+	}
+	assert.Positive(t, waited)
 }
 
 func TestDumpingWhileCallsHang(t *testing.T) {

@@ -185,7 +185,8 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 	if refusal != nil {
 		return finishedWork(refusal)
 	}
-	w := &Work{progress: &ts.progress, source: noRank}
+	ts.calls.Detach()
+	w := &Work{progress: &ts.progress, source: noRank, sequence: t.sequence}
 	ts.postToBackend(ctx, t, w)
 	return w
 }

@@ -10,6 +10,7 @@ type Work struct {
 	finished atomic.Bool
 	err      error
 	source   int
+	sequence uint32 // in the flight recorder
 }
 
 var closedChannel = func() chan struct{} {
@@ -40,6 +41,7 @@ func (w *Work) Done() <-chan struct{} {
 	}
 	w.progress.mu.Lock()
 	defer w.progress.mu.Unlock()
+	w.progress.engine.recordAwait(w)
 	w.progress.request(true)
 	return w.channel()
 }

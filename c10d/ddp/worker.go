@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/goc10d/goc10d/internal/flight"
 )
 
 // progress is what a step has learnt and spent so far.
@@ -16,14 +18,16 @@ type progress struct {
 type worker struct {
 	buckets chan *bucket // has room for all
 	cancel  context.CancelCauseFunc
+	await   func() // tells the flight recorder that the backward pass is over
 	done    chan struct{}
 	progress
 	err error
 }
 
 func startWorker(d *DDP) *worker {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	w := &worker{buckets: make(chan *bucket, len(d.buckets)), cancel: cancel, done: make(chan struct{})}
+	ctx, await := flight.InBackground(context.Background())
+	ctx, cancel := context.WithCancelCause(ctx)
+	w := &worker{buckets: make(chan *bucket, len(d.buckets)), cancel: cancel, await: await, done: make(chan struct{})}
 	go func() {
 		defer close(w.done)
 		w.err = w.run(syncContext{ctx}, d)
@@ -45,6 +49,7 @@ func (w *worker) run(ctx context.Context, d *DDP) (err error) {
 
 // finish waits for the buckets that the worker was given, which ctx now governs.
 func (w *worker) finish(ctx context.Context) (progress, error) {
+	w.await()
 	close(w.buckets)
 	select {
 	case <-w.done:

@@ -18,10 +18,10 @@ func newTraceCommand() *cobra.Command {
 	var timeline string
 	cmd := &cobra.Command{
 		Use:   "trace DIR",
-		Short: "Say where the ranks diverged or who was late, and write a timeline",
+		Short: "Say where the ranks diverged or who is the straggler, and write a timeline",
 		Long: `Trace reads the flight records that ranks wrote into their C10D_TRACE_DIR. It says where
-they diverged, who was late and who left no record, and writes a timeline that
-https://ui.perfetto.dev opens. Its findings do not change its exit code.`,
+they diverged, who was late, who left no record and who is the straggler, and writes a
+timeline that https://ui.perfetto.dev opens. Its findings do not change its exit code.`,
 		Example: `  C10D_TRACE_DIR=traces c10d run -n 4 ./train
   c10d trace traces`,
 		Args: cobra.ExactArgs(1),

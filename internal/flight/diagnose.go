@@ -3,9 +3,9 @@ package flight
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/goc10d/goc10d/internal/fault"
@@ -14,9 +14,30 @@ import (
 // noticeable is the least lateness worth a line. Scheduling alone causes less.
 const noticeable = 50 * time.Millisecond
 
-// Diagnose says in a few lines where the ranks diverged, and who was late or
-// left no record. The group that failed first comes first.
+// Diagnose says in a few lines where the ranks diverged, who was late or left no
+// record, and last who is the straggler. The group that failed first comes first.
 func (a *Attempt) Diagnose() []string {
+	lines := a.reports()
+	if line := DescribeStragglers(Stragglers(a.loads())); line != "" {
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+func (a *Attempt) loads() (loads []Load) {
+	byRank := map[int][]*Record{}
+	for _, g := range a.groups {
+		for _, r := range g.records {
+			byRank[r.worldRank()] = append(byRank[r.worldRank()], r)
+		}
+	}
+	for _, rank := range slices.Sorted(maps.Keys(byRank)) {
+		loads = append(loads, LoadOf(byRank[rank]))
+	}
+	return loads
+}
+
+func (a *Attempt) reports() []string {
 	groups := slices.Clone(a.groups)
 	slices.SortStableFunc(groups, func(g, h *group) int { return cmp.Compare(g.failedAt(), h.failedAt()) })
 	var reports [][]string
@@ -26,7 +47,7 @@ func (a *Attempt) Diagnose() []string {
 		}
 	}
 	if len(reports) == 0 {
-		return groups[0].report([]string{"no recorded call failed, differed, hung or came late"})
+		return groups[0].report([]string{"no recorded call failed, differed or hung"})
 	}
 	lines := slices.Concat(reports[:min(len(reports), few)]...)
 	if len(reports) > few {
@@ -37,7 +58,7 @@ func (a *Attempt) Diagnose() []string {
 
 func (g *group) report(findings []string) []string {
 	title := fmt.Sprintf("group %q, size %d, on %s", g.name, len(g.worldRanks), oneLine(g.records[0].Backend))
-	if first := g.records[0]; first.GroupID != first.Attempt {
+	if !g.records[0].inWorld() {
 		title += ", made of world " + fault.Ranks(g.worldRanks)
 	}
 	lines := []string{title + ":"}
@@ -53,7 +74,7 @@ func (a *Attempt) findings(g *group) []string {
 	if findings == nil {
 		findings = a.standstill(g, rounds)
 	}
-	findings = slices.Concat(findings, g.openTransfers(), g.straggler(rounds))
+	findings = append(findings, g.openTransfers()...)
 	if len(findings) == 0 && g.firstFailed() != nil {
 		return []string{"no call was under way when the group failed"}
 	}
@@ -81,14 +102,14 @@ func (a *Attempt) standstill(g *group, rounds []round) []string {
 			absent = append(absent, a.absence(r, first))
 		case j < 0:
 		case stuck[j].Start > g.failedAt():
-			late = append(late, fmt.Sprintf("rank %d was late: it came %v after rank %d, when the group had failed",
-				r.Rank, rounded(stuck[j].Start.Sub(first.Start)), first.record.Rank))
+			late = append(late, fmt.Sprintf("%s was late: it came %v after %s, when the group had failed",
+				r.who(), rounded(stuck[j].Start.Sub(first.Start)), first.record.who()))
 		case stuck[j].Start.Sub(first.Start) >= noticeable:
-			late = append(late, fmt.Sprintf("rank %d came %v after rank %d",
-				r.Rank, rounded(stuck[j].Start.Sub(first.Start)), first.record.Rank))
+			late = append(late, fmt.Sprintf("%s came %v after %s",
+				r.who(), rounded(stuck[j].Start.Sub(first.Start)), first.record.who()))
 		}
 	}
-	heading := fmt.Sprintf("%s, %s on %s", numbered(first.Call), outcome, fault.Ranks(stuck.ranks()))
+	heading := fmt.Sprintf("%s, %s on %s", numbered(first.Call), outcome, stuck.who())
 	return slices.Concat([]string{heading}, firstFew(absent, "ranks did not make it"), firstFew(late, "ranks came late"))
 }
 
@@ -100,13 +121,13 @@ func (a *Attempt) absence(r *Record, missed part) string {
 	}
 	switch wait := r.Written.Sub(missed.Start); {
 	case r.Reason == OnClose:
-		return fmt.Sprintf("rank %d closed the group without making it; %s", r.Rank, last)
+		return fmt.Sprintf("%s closed the group without making it; %s", r.who(), last)
 	case r.Failure != nil:
-		return fmt.Sprintf("rank %d failed in %s without making it; %s", r.Rank, oneLine(r.Failure.Op), last)
+		return fmt.Sprintf("%s failed in %s without making it; %s", r.who(), oneLine(r.Failure.Op), last)
 	case wait < 0:
-		return fmt.Sprintf("rank %d wrote its record %v before that call began; %s", r.Rank, rounded(-wait), last)
+		return fmt.Sprintf("%s wrote its record %v before that call began; %s", r.who(), rounded(-wait), last)
 	default:
-		return fmt.Sprintf("rank %d had not made it %v later; %s%s", r.Rank, rounded(wait), last, a.elsewhere(r))
+		return fmt.Sprintf("%s had not made it %v later; %s%s", r.who(), rounded(wait), last, a.elsewhere(r))
 	}
 }
 
@@ -132,57 +153,12 @@ func (g *group) openTransfers() []string {
 	for _, r := range g.records {
 		for _, c := range r.Transfers {
 			if c.open() {
-				lines = append(lines, fmt.Sprintf("rank %d did not finish %s in %v",
-					r.Rank, oneLine(c.String()), rounded(cmp.Or(c.End, r.Written).Sub(c.Start))))
+				lines = append(lines, fmt.Sprintf("%s did not finish %s in %v",
+					r.who(), oneLine(c.String()), rounded(cmp.Or(c.End, r.Written).Sub(c.Start))))
 			}
 		}
 	}
 	return firstFew(lines, "sends and receives did not finish")
-}
-
-// straggler names the rank that held up the successful collectives most.
-func (g *group) straggler(rounds []round) []string {
-	type tally struct {
-		rank, calls int
-		total, most time.Duration
-		worst       *Call
-	}
-	tallies := make([]tally, len(g.worldRanks))
-	compared := 0
-	for _, r := range rounds {
-		if len(r) < len(g.records) || slices.ContainsFunc(r, func(p part) bool { return p.State != Done }) {
-			continue
-		}
-		compared++
-		last := r.last()
-		if last.onlyTakes() {
-			continue
-		}
-		t, delay := &tallies[last.record.Rank], last.Start.Sub(r.first().Start)
-		t.rank, t.calls, t.total = last.record.Rank, t.calls+1, t.total+delay
-		if delay > t.most {
-			t.most, t.worst = delay, last.Call
-		}
-	}
-	t := slices.MaxFunc(tallies, func(a, b tally) int { return cmp.Compare(a.total, b.total) })
-	if t.total < noticeable || t.worst == nil {
-		return nil
-	}
-	line := fmt.Sprintf("rank %d came last to %d of %d finished calls, by %v in all; most, by %v, to %s",
-		t.rank, t.calls, compared, rounded(t.total), rounded(t.most), numbered(t.worst))
-	if slices.ContainsFunc(g.records, func(r *Record) bool { return r.Host != g.records[0].Host }) {
-		line += " (if the hosts' clocks agree)"
-	}
-	return []string{line}
-}
-
-// onlyTakes reports a rank that holds up no other, since those that give to it may run ahead.
-func (p part) onlyTakes() bool {
-	if p.Root == nil {
-		return false
-	}
-	toRoot := strings.HasPrefix(p.Kind, "Reduce") || strings.HasPrefix(p.Kind, "Gather")
-	return toRoot == (*p.Root == p.record.Rank)
 }
 
 func (g *group) missing() []string {
@@ -199,7 +175,7 @@ func (g *group) missing() []string {
 	if ranks == nil {
 		return nil
 	}
-	return []string{fault.Ranks(ranks) + " left no record (killed, exited first, still running, or on another file system)"}
+	return []string{g.records[0].name(ranks...) + " left no record (killed, exited first, still running, or on another file system)"}
 }
 
 // firstFailed returns nil if no rank saw the group fail.
@@ -224,5 +200,5 @@ func (g *group) firstError() []string {
 	if r == nil {
 		return nil
 	}
-	return []string{fmt.Sprintf("first error, on rank %d in %s: %s", r.Rank, oneLine(r.Failure.Op), oneLine(r.Failure.Error))}
+	return []string{fmt.Sprintf("first error, on %s in %s: %s", r.who(), oneLine(r.Failure.Op), oneLine(r.Failure.Error))}
 }

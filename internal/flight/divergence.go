@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/goc10d/goc10d/internal/fault"
 )
 
 // divergence describes the first round in which the ranks made different calls.
@@ -22,7 +20,7 @@ func divergence(rounds []round) []string {
 		}
 		var lines []string
 		for _, camp := range camps {
-			line := fmt.Sprintf("  %s: %s", fault.Ranks(camp.ranks()), oneLine(camp[0].String()))
+			line := fmt.Sprintf("  %s: %s", camp.who(), oneLine(camp[0].String()))
 			if camp[0].State == Refused {
 				line += ", refused: " + oneLine(camp[0].Error)
 			}
@@ -82,7 +80,7 @@ func skip(history, camps []round) []string {
 	for i, ahead := range camps {
 		usual, early := camps[1-i][0], ahead[0].terms()
 		if seen(before, usual.terms(), early) && !seen(before, early) {
-			return []string{fmt.Sprintf("going by the earlier calls, %s skipped %s", fault.Ranks(ahead.ranks()), oneLine(usual.String()))}
+			return []string{fmt.Sprintf("going by the earlier calls, %s skipped %s", ahead.who(), oneLine(usual.String()))}
 		}
 	}
 	return nil

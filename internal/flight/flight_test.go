@@ -34,7 +34,7 @@ func barrier(sequence uint32, state State, start Time) Call {
 func TestDiagnose(t *testing.T) {
 	done := func(c Call) Call { c.Sequence, c.State = 1, Done; return c }
 	refused := Call{Sequence: 1, Kind: "Barrier", State: Refused, Error: "bad\n\x1b[0m"}
-	const calm = "no recorded call failed, differed, hung or came late"
+	const calm = "no recorded call failed, differed or hung"
 	for name, test := range map[string]struct {
 		calls [3][]Call
 		want  []string
@@ -50,13 +50,9 @@ func TestDiagnose(t *testing.T) {
 			[3][]Call{{refused}, {barrier(1, Running, 0)}, {barrier(1, Running, 0)}},
 			[]string{"the ranks diverged at call 1:", "  ranks 1, 2: Barrier", "  rank 0: Barrier, refused: bad [0m"},
 		},
-		"start times alone show a straggler": {
-			[3][]Call{{barrier(1, Done, second)}, {barrier(1, Done, 3*second)}, {barrier(1, Done, second)}},
-			[]string{"rank 1 came last to 1 of 1 finished calls, by 2s in all; most, by 2s, to call 1, Barrier"},
+		"a record from before waits were kept blames nobody": {
+			[3][]Call{{barrier(1, Done, second)}, {barrier(1, Done, 3*second)}, {barrier(1, Done, second)}}, []string{calm},
 		},
-		"a rank that only takes holds up no other": {[3][]Call{
-			{done(Call{Kind: "Broadcast", Root: new(0)})}, {done(Call{Kind: "Broadcast", Root: new(0), Start: 3 * second})}, {done(Call{Kind: "Broadcast", Root: new(0)})},
-		}, []string{calm}},
 		"sequences wrap": {[3][]Call{
 			{barrier(math.MaxUint32, Done, 0), barrier(1, Running, second)},
 			{barrier(math.MaxUint32, Done, 0)},
@@ -79,6 +75,21 @@ func TestDiagnose(t *testing.T) {
 			assert.Equal(t, `group "world", size 3, on shm:`+"\n  "+strings.Join(test.want, "\n  "), strings.Join(attempt.Diagnose(), "\n"))
 		})
 	}
+}
+
+func TestDiagnoseGivesWorldRanksInASubgroup(t *testing.T) {
+	records := []*Record{record(0, barrier(1, Failed, second)), record(1)}
+	for _, r := range records {
+		r.GroupID, r.Group, r.WorldRanks = "b", "world/dp", []int{7, 5, 3}
+	}
+	records[0].Failure = &Failure{Time: 2 * second, Op: "Barrier", Error: "boom"}
+	assert.Equal(t, []string{
+		`group "world/dp", size 3, on shm, made of world ranks 7, 5, 3:`,
+		"  call 1, Barrier, failed on world rank 7",
+		"  world rank 5 had not made it 1m39s later; it had made no collective call",
+		"  world rank 3 left no record (killed, exited first, still running, or on another file system)",
+		"  first error, on world rank 7 in Barrier: boom",
+	}, assemble(records)[0].Diagnose())
 }
 
 func TestDiagnoseStaysShortForManyRanks(t *testing.T) {

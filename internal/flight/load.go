@@ -27,7 +27,6 @@ type Load struct {
 // GroupLoad is the part of a [Load] that belongs to one group.
 type GroupLoad struct {
 	ID      string        `json:"id"`
-	Name    string        `json:"name"`
 	Calls   int           `json:"calls"`
 	Waiting time.Duration `json:"waiting"`
 }
@@ -62,17 +61,17 @@ func LoadOf(records []*Record) Load {
 	}
 	for _, r := range records {
 		if own := byGroup[r]; own != nil {
-			load.Groups = append(load.Groups, GroupLoad{r.GroupID, r.Group, len(own), total(union(own))})
+			load.Groups = append(load.Groups, GroupLoad{r.GroupID, len(own), total(union(own))})
 		}
 	}
 	return load
 }
 
-// finishedWaits returns a wait for each call that succeeded, in the order of their beginning.
+// finishedWaits returns a wait for each call that succeeded or was withdrawn, in the order of their beginning.
 func finishedWaits(records []*Record) []wait {
 	var waits []wait
 	add := func(r *Record, c *Call) {
-		if end := cmp.Or(c.End, c.Start); c.State == Done {
+		if end := cmp.Or(c.End, c.Start); c.State == Done || c.State == Withdrawn {
 			waits = append(waits, wait{end - Time(max(c.Waited, 0)), end, r})
 		}
 	}

@@ -111,6 +111,7 @@ func assemble(records []*Record) (attempts []*Attempt) {
 }
 
 func (r *Record) worldRank() int { return r.WorldRanks[r.Rank] }
+func (r *Record) inWorld() bool  { return r.GroupID == r.Attempt }
 
 // A round is what the ranks did under one sequence number, by rising rank.
 type round []part
@@ -145,11 +146,3 @@ func byStart(a, b part) int { return cmp.Compare(a.Start, b.Start) }
 
 func (r round) first() part { return slices.MinFunc(r, byStart) }
 func (r round) last() part  { return slices.MaxFunc(r, byStart) }
-
-func (r round) ranks() []int {
-	ranks := make([]int, len(r))
-	for i, p := range r {
-		ranks[i] = p.record.Rank
-	}
-	return ranks
-}

@@ -29,6 +29,8 @@ type Entry struct {
 	Op           uint64
 	Peer, Tag    int // a collective has its root as Peer
 	Err          error
+
+	awaited time.Duration // when the program began to wait for the call, or 0 if it did so from the start
 }
 
 // Ring keeps the last calls, and all older ones that have not finished. Its

@@ -27,8 +27,7 @@ const (
 // Straggler is a rank that holds up others.
 type Straggler struct {
 	Rank        int     // in the world
-	Busy, Usual float64 // the share of time outside waits, of this rank and of the median rank of Group
-	Group       string  // in which the others waited
+	Busy, Usual float64 // the share of time outside waits, of this rank and of the median rank of the group that it holds up
 }
 
 // Stragglers returns the slowest rank and any that are about as slow, the slowest first, or none if the evidence is weak.
@@ -90,7 +89,7 @@ func stragglersOf(members []member) []Straggler {
 	for _, m := range members[len(lessBusy):] {
 		lost := min(m.busyAtLeast()-median.busyAtMost(), waitingHere-m.waitingHere())
 		if lost >= margin && lost*float64(min(m.Span, median.Span)) >= float64(leastLoss) {
-			found = append(found, Straggler{m.Rank, m.busy(), median.busy(), m.group.Name})
+			found = append(found, Straggler{m.Rank, m.busy(), median.busy()})
 		}
 	}
 	return found
@@ -102,8 +101,7 @@ func DescribeStragglers(found []Straggler) string {
 		return ""
 	}
 	s := found[0]
-	line := fmt.Sprintf("the straggler is world rank %d: it was busy %.0f%% of the time, and the median rank of group %q %.0f%%",
-		s.Rank, 100*s.Busy, oneLine(s.Group), 100*s.Usual)
+	line := fmt.Sprintf("the straggler is world rank %d: it was busy %.0f%% of the time, and the median rank %.0f%%", s.Rank, 100*s.Busy, 100*s.Usual)
 	var others []int
 	for _, s := range found[1:] {
 		others = append(others, s.Rank)
