@@ -15,7 +15,8 @@ func TestAverageReducesFlatBucketsWhereTheyLie(t *testing.T) {
 	for _, backend := range backends {
 		for _, device := range []tensor.Device{tensor.CPU, tensor.Virtual(0)} {
 			onRanks(t, backend, 2, func(ctx context.Context, g *c10d.Group) error {
-				for bytes, hook := range map[int]Hook{2*4 + 8: nil, 3 * 2: CompressBFloat16} {
+				for i, hook := range []Hook{nil, CompressBFloat16} {
+					bytes := []int{2*4 + 8, 3 * 2}[i]
 					floats, doubles := []float32{float32(2 * g.Rank()), 8}, []float64{float64(4 * g.Rank())}
 					buckets := []tensor.Tensor{must(tensor.New(device, tensor.Float32, 2)), tensor.Of(doubles)}
 					assert.NoError(t, tensor.Copy(buckets[0], tensor.Of(floats)))
