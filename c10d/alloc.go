@@ -27,6 +27,8 @@ type sharing struct {
 // first. If a rank cannot have its tensor, all get an error and the group stays usable.
 func (g *Group) Alloc(ctx context.Context, d tensor.Device, t tensor.DType, shape ...int) (tensor.Tensor, error) {
 	const op = "Alloc"
+	ctx, whole := g.beginCompound(ctx, op)
+	defer whole.end()
 	if err := g.requireGoPeers(op); err != nil {
 		return tensor.Tensor{}, err
 	}

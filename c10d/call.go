@@ -215,6 +215,9 @@ func address(t tensor.Tensor) uintptr { return uintptr(t.UnsafePointer()) }
 
 // retain keeps the call's memory from being freed until release.
 func (c *Call) retain() (err error) {
+	if c.borrowsAll() {
+		return nil
+	}
 	retained := Call{Dst: c.Dst}
 	if err = raw.Tensor(c.Dst).Retain(); err != nil {
 		return err
@@ -233,7 +236,7 @@ func (c *Call) retain() (err error) {
 }
 
 // borrowsAll reports that the call has only Go slices, which nobody can free. A small call on those
-// notices the time that retain and release take to find that out.
+// notices the time that it takes to find that out tensor by tensor.
 func (c *Call) borrowsAll() bool {
 	return raw.Tensor(c.Dst).IsSlice() && raw.Tensor(c.Src).IsSlice() && len(c.DstList)+len(c.SrcList) == 0
 }
@@ -251,7 +254,7 @@ func retainEach(ts []tensor.Tensor) ([]tensor.Tensor, error) {
 // recordEvents makes a retained call wait only for the work that its tensors' streams hold now.
 // If that fails, it releases the call.
 func (c *Call) recordEvents() (err error) {
-	if !c.hasCUDATensor() {
+	if c.borrowsAll() || !c.hasCUDATensor() {
 		return nil
 	}
 	if c.events, err = raw.RecordEvents(c.tensors); err == nil {
@@ -270,6 +273,9 @@ func (c *Call) hasCUDATensor() bool {
 }
 
 func (c *Call) release() {
+	if c.borrowsAll() {
+		return
+	}
 	c.events.Destroy()
 	raw.Tensor(c.Dst).Release()
 	raw.Tensor(c.Src).Release()

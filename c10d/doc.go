@@ -15,9 +15,12 @@
 //
 // All ranks of a group make the same collective calls in the same order. A
 // call takes its place in that order when it is made; an Async one does so
-// before it returns. Any goroutine may call a Group, but goroutines that race
-// to start collectives need a group each. Sends and receives progress apart
+// before it returns. Sends and receives progress apart
 // from collectives and from each other, in order for each peer and tag.
+//
+// Any goroutine may call a Group. But a blocking collective that starts while
+// another goroutine is inside one breaks the group with [ErrMismatch]. Give each
+// goroutine a group from [Group.Split], or let one start all the calls with Async.
 //
 // # Memory
 //

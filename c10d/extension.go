@@ -31,6 +31,11 @@ func (e extension) AloneBytes(onHost bool) int {
 	return e.g.traits.aloneOnDevices
 }
 
+func (e extension) BeginCompound(ctx context.Context, op string) (context.Context, func()) {
+	ctx, whole := e.g.beginCompound(ctx, op)
+	return ctx, whole.end
+}
+
 func (e extension) FirstFailure() error {
 	if failure := e.g.world.failure.Load(); failure != nil {
 		return failure

@@ -17,6 +17,7 @@ type queue struct {
 	waiting  []*queued
 	spare    *queued // reused, because allocating one takes a fifth of a small call
 	calls    flight.Ring
+	race     raceCheck
 }
 
 type queued struct {
@@ -70,9 +71,7 @@ func (q *queue) perform(ctx context.Context, call *Call) (err error) {
 		err = g.tooLate(ctx, call.Kind.String())
 		q.mu.Lock()
 	}
-	if !call.borrowsAll() {
-		call.release()
-	}
+	call.release()
 	q.running = nil
 	q.recordEnd(ctx, call.Sequence, err)
 	return err
@@ -83,26 +82,37 @@ func (g *Group) run(ctx context.Context, call *Call) error {
 	err := g.validate(ctx, call)
 	q := &g.queue
 	q.mu.Lock()
-	e := g.number(call, err)
-	switch {
-	case err != nil:
-	case q.idle():
-		q.driving = true
-		err = q.perform(ctx, call)
-		q.stopDriving(q.pending())
-	default:
-		work := q.enqueue(ctx, call, e)
-		q.mu.Unlock()
-		return work.Wait()
+	if err == nil && !q.race.isClear() {
+		if err = q.race.check(ctx, call.Kind.String()); err != nil {
+			call.release()
+		}
 	}
+	if e := g.number(call, err); err == nil {
+		q.race.inside, q.race.kind = true, call.Kind
+		if q.idle() {
+			q.driving = true
+			err = q.perform(ctx, call)
+			q.stopDriving(q.pending())
+		} else {
+			work := q.enqueue(ctx, call, e)
+			q.mu.Unlock()
+			err = work.Wait()
+			q.mu.Lock()
+		}
+		q.race.inside = false
+	}
+	race := q.race.err
 	q.mu.Unlock()
+	if race != nil { // The first call fails too, since a peer may have taken the two in the other order.
+		return g.fail(call.Kind.String(), race)
+	}
 	return err
 }
 
 // start gives a collective its place in the order, and leaves it to run.
 func (g *Group) start(ctx context.Context, call *Call) *Work {
 	refusal := g.validate(ctx, call)
-	if refusal == nil && g.traits.waitsForEvents && !call.borrowsAll() {
+	if refusal == nil && g.traits.waitsForEvents {
 		if err := call.recordEvents(); err != nil {
 			refusal = g.opError(call.Kind.String(), err)
 		}
@@ -141,7 +151,7 @@ func (g *Group) validate(ctx context.Context, call *Call) error {
 	if ctx != nil {
 		err = call.check(g.rank, g.Size())
 	}
-	if err == nil && !call.borrowsAll() {
+	if err == nil {
 		err = call.retain()
 	}
 	if err != nil {

@@ -62,6 +62,8 @@ func (g *Group) checkSubgroup(ctx context.Context, name string, members []int) e
 // "split 2 color 1" and so on.
 func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	const op = "Split"
+	ctx, whole := g.beginCompound(ctx, op)
+	defer whole.end()
 	if err := g.requireGoPeers(op); err != nil {
 		return nil, err
 	}

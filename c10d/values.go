@@ -26,6 +26,8 @@ import (
 func BroadcastValue[T any](ctx context.Context, g *Group, v T, root int) (T, error) {
 	var zero T
 	x := exchange[T]{g: g, call: broadcastValue}
+	ctx, whole := g.beginCompound(ctx, x.call.String())
+	defer whole.end()
 	if err := x.begin(ctx, &v, root); err != nil {
 		return zero, err
 	}
@@ -50,6 +52,8 @@ func BroadcastValue[T any](ctx context.Context, g *Group, v T, root int) (T, err
 // GatherValues returns every rank's v on the root, in rank order, and nil on the others.
 func GatherValues[T any](ctx context.Context, g *Group, v T, root int) ([]T, error) {
 	x := exchange[T]{g: g, call: gatherValues}
+	ctx, whole := g.beginCompound(ctx, x.call.String())
+	defer whole.end()
 	if err := x.begin(ctx, &v, root); err != nil {
 		return nil, err
 	}
@@ -62,6 +66,8 @@ func GatherValues[T any](ctx context.Context, g *Group, v T, root int) ([]T, err
 // slices whose lengths the other ranks do not know.
 func AllGatherValues[T any](ctx context.Context, g *Group, v T) ([]T, error) {
 	x := exchange[T]{g: g, call: allGatherValues}
+	ctx, whole := g.beginCompound(ctx, x.call.String())
+	defer whole.end()
 	if err := x.begin(ctx, &v, 0); err != nil {
 		return nil, err
 	}

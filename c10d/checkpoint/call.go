@@ -8,6 +8,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -24,6 +25,8 @@ type call struct {
 func collective(ctx context.Context, g *c10d.Group, doing, path string, run func(call) error) error {
 	err := fmt.Errorf("%w: the context or the group is nil", c10d.ErrInvalid)
 	if ctx != nil && g != nil {
+		ctx, end := groupext.Of(g).BeginCompound(ctx, "a checkpoint")
+		defer end()
 		err = run(call{ctx: ctx, g: g})
 	}
 	if err != nil {

@@ -19,6 +19,9 @@ type Group interface {
 	SetGeneration(generation.Tag)
 	// AloneBytes is the size from which a collective of its own costs a tensor less than being packed with others.
 	AloneBytes(onHost bool) int
+	// BeginCompound makes all that happens until end count as one blocking collective, so that another goroutine's
+	// breaks the group. Its own collectives take the returned context, or one derived from it.
+	BeginCompound(ctx context.Context, op string) (_ context.Context, end func())
 	// FirstFailure returns the first error that broke a group of the same Init, or kept one from forming, or else nil.
 	FirstFailure() error
 	// NeverWithdraw makes the end of a started transfer's context break the group. It is for a protocol that
