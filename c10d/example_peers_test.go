@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/tensor"
@@ -73,6 +74,59 @@ func ExampleGroup_Send() {
 	// rank 0: [2]
 	// rank 1: [1]
 	// rank 2: [2]
+}
+
+// In a service, the followers wait for their next request in Recv, which no timeout limits.
+func ExampleGroup_Recv() {
+	const leader, tag, stop = 0, 0, -1
+	onThreeRanks(func(ctx context.Context, g *c10d.Group) (any, error) {
+		requests, request := []int{10, 20, stop}, []int{0}
+		var answers []int
+		for {
+			if g.Rank() == leader {
+				request[0], requests = requests[0], requests[1:]
+				for follower := 1; follower < g.Size(); follower++ {
+					if err := g.Send(ctx, tensor.Of(request), follower, tag); err != nil {
+						return nil, err
+					}
+				}
+			} else if _, err := g.Recv(ctx, tensor.Of(request), leader, tag); err != nil {
+				return nil, err
+			}
+			if request[0] == stop {
+				return answers, nil
+			}
+			if err := g.AllReduce(ctx, tensor.Of(request), c10d.Sum); err != nil {
+				return nil, err
+			}
+			answers = append(answers, request[0])
+		}
+	})
+	// Output:
+	// rank 0: [30 60]
+	// rank 1: [30 60]
+	// rank 2: [30 60]
+}
+
+func ExampleGroup_Done() {
+	onThreeRanks(func(ctx context.Context, world *c10d.Group) (any, error) {
+		g, err := world.Split(ctx, 0, 0)
+		if err != nil {
+			return nil, err
+		}
+		if err := world.Barrier(ctx); err != nil {
+			return nil, err
+		}
+		if g.Rank() == 2 {
+			g.Abort(errors.New("the disk is full"))
+		}
+		<-g.Done()
+		return strings.Contains(g.Err().Error(), "the disk is full"), nil
+	})
+	// Output:
+	// rank 0: true
+	// rank 1: true
+	// rank 2: true
 }
 
 func ExampleGroup_Subgroup() {

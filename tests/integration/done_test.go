@@ -25,14 +25,17 @@ func awaitDone(t testing.TB, g *c10d.Group) error {
 	return g.Err()
 }
 
+// duplicate forms a group of all ranks, and returns once all have it.
+func duplicate(t testing.TB, g *c10d.Group) *c10d.Group {
+	return survivors(t, g, -1)
+}
+
 // Only rank 0 watches, and on fabric it has no connection to rank 3.
 func TestDoneTellsOfADeathWithNoCallRunning(t *testing.T) {
 	runsEverywhere(t)
 	const victim = 3
 	losing(t, 4, victim, func(t testing.TB, g *c10d.Group) {
-		g, err := g.Subgroup(t.Context(), "watched", []int{0, 1, 2, 3})
-		require.NoError(t, err)
-		others := survivors(t, g, victim)
+		unused, others := duplicate(t, g), survivors(t, g, victim)
 		if g.Rank() == victim {
 			for rank := range victim {
 				_, err := g.Recv(t.Context(), tensor.Of([]int{0}), rank, 0)
@@ -43,6 +46,7 @@ func TestDoneTellsOfADeathWithNoCallRunning(t *testing.T) {
 		require.NoError(t, g.Send(t.Context(), tensor.Of([]int{0}), victim, 0))
 		others.Done()
 		if g.Rank() == 0 {
+			requireFault(t, awaitDone(t, unused), c10d.ErrPeerLost, victim)
 			requireFault(t, awaitDone(t, g), c10d.ErrPeerLost, victim)
 			require.ErrorIs(t, g.Barrier(t.Context()), c10d.ErrAborted)
 		}
@@ -54,17 +58,14 @@ func TestDoneTellsOfADeathWithNoCallRunning(t *testing.T) {
 func TestDoneTellsOfAPeersAbort(t *testing.T) {
 	runsEverywhere(t)
 	onAll(t, 4, func(t testing.TB, world *c10d.Group) {
-		g, err := world.Split(t.Context(), 0, 0)
-		require.NoError(t, err)
+		g := duplicate(t, world)
 		done := g.Done()
-		require.NoError(t, world.Barrier(t.Context()))
 		if g.Rank() == 0 {
 			g.Abort(errors.New("the disk is full"))
-			<-done
 		} else {
-			<-done
-			requireFault(t, g.Err(), c10d.ErrAborted, 0)
+			requireFault(t, awaitDone(t, g), c10d.ErrAborted, 0)
 		}
+		<-done
 		require.ErrorContains(t, g.Err(), "the disk is full")
 		require.NoError(t, world.Barrier(t.Context()))
 	})
@@ -73,8 +74,7 @@ func TestDoneTellsOfAPeersAbort(t *testing.T) {
 func TestDoneTakesAPeersCloseForNoFailure(t *testing.T) {
 	runsEverywhere(t)
 	onAll(t, 4, func(t testing.TB, world *c10d.Group) {
-		g, err := world.Split(t.Context(), 0, 0)
-		require.NoError(t, err)
+		g := duplicate(t, world)
 		done := g.Done()
 		require.NoError(t, g.Barrier(t.Context()))
 		if g.Rank() != 0 {

@@ -61,12 +61,14 @@ func TestClosedGroupsLeaveNothingBehind(t *testing.T) {
 				s := scenario.Scenario{Kind: c10d.KindAllReduceCoalesced, DType: tensor.Int32, Len: 200_000, Async: true}
 				s.Check(t.Context(), t, half)
 				pending := g.RecvAsync(t.Context(), tensor.Of([]int{0}), (g.Rank()+1)%g.Size(), 0)
+				watched := []<-chan struct{}{g.Done(), half.Done()}
 				require.NoError(t, first.Barrier(t.Context()))
 				if broken {
 					g.Abort(errors.New("enough"))
 				}
 				require.NoError(t, g.Close())
 				require.Error(t, pending.Wait())
+				_, _ = <-watched[0], <-watched[1]
 			}
 			goleak.VerifyNone(t, goroutines)
 			assert.ElementsMatch(t, fds, descriptors(t))
@@ -147,6 +149,7 @@ func TestWaitingRanksSleep(t *testing.T) {
 			return
 		}
 		before := cpuTime(t)
+		g.Done() // nor does its watch of the peers keep a core busy
 		receive := g.RecvAsync(t.Context(), x, 1, 0)
 		require.NoError(t, errors.Join(g.Barrier(t.Context()), receive.Wait()))
 		assert.Less(t, cpuTime(t)-before, wait/4)

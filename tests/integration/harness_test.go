@@ -111,6 +111,14 @@ func (p platform) join(ctx context.Context) (*c10d.Group, error) {
 	return c10d.Init(ctx, c10d.Config{Backend: p.backend, Timeout: testTimeout})
 }
 
+// withTimeout forms a second group of all ranks. Init has that timeout too, so they start together.
+func withTimeout(t testing.TB, world *c10d.Group, timeout time.Duration) *c10d.Group {
+	require.NoError(t, world.Barrier(t.Context()))
+	g, err := c10d.Init(t.Context(), c10d.Config{Backend: world.Backend(), Timeout: timeout})
+	require.NoError(t, err)
+	return g
+}
+
 func (p platform) runRank(t *testing.T, fn rankFunc) {
 	g, err := p.join(t.Context())
 	require.NoError(t, err)

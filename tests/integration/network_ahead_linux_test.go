@@ -68,14 +68,6 @@ func TestAGiverLearnsAtCloseThatItsTakerHasLeft(t *testing.T) {
 	}, flatNetworks)
 }
 
-// withTimeout forms a second group of all ranks. Init has that timeout too, so they start together.
-func withTimeout(t testing.TB, world *c10d.Group, timeout time.Duration) *c10d.Group {
-	require.NoError(t, world.Barrier(t.Context()))
-	g, err := c10d.Init(t.Context(), c10d.Config{Backend: world.Backend(), Timeout: timeout})
-	require.NoError(t, err)
-	return g
-}
-
 // Of 4 ranks, rank 0 is no neighbour of the slow one, and waits for a rank that only waits itself.
 func TestEachCallOfASlowTakerOnTheNetworkGetsTheWholeTimeout(t *testing.T) {
 	const timeout, calls, slow = 2 * time.Second, 20, 3

@@ -302,6 +302,9 @@ func TestAVanishedHostIsNamedOnMPI(t *testing.T) {
 	require.NoError(t, err)
 	if g.Rank() < 2 {
 		letVanish(t, g, 2)
+		if g.Rank() == 1 {
+			assertVanished(t, awaitDone(t, g), "192.0.2.2", 2)
+		}
 		assertVanished(t, g.Barrier(t.Context()), "192.0.2.2", 2)
 		reportPass(t)
 		return
@@ -316,4 +319,20 @@ func TestAVanishedHostIsNamedOnMPI(t *testing.T) {
 	}
 	time.Sleep(2 * time.Second)
 	setLink(t, "up")
+}
+
+func TestDoneTellsOfAVanishedHost(t *testing.T) {
+	acrossHosts(t, inPairs, 2*time.Second, func(t *testing.T, p platform) {
+		p.runLosing(t, 4, []int{2, 3}, func(t testing.TB, g *c10d.Group) {
+			sub := duplicate(t, g)
+			if g.Rank() != 3 {
+				letVanish(t, g, 3)
+			}
+			if g.Rank() >= 2 {
+				vanish(t, g, 3, 0, 1, 2)
+			}
+			assertVanished(t, awaitDone(t, sub), "192.0.2.2", 2, 3)
+			assertVanished(t, awaitDone(t, g), "192.0.2.2", 2, 3)
+		})
+	}, "fabric", "gloo", "auto")
 }

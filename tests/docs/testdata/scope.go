@@ -65,4 +65,6 @@ var (
 	replicaParams, replicaBuffers                              [][]tensor.Tensor
 
 	launchBackward func(stream uintptr)
+	serve          func(request []float32) error
+	requests       chan []float32
 )
