@@ -11,7 +11,8 @@ type Code int32
 
 // The codes, numbered as in goc10d.h.
 const (
-	Invalid Code = iota + 1
+	OK Code = iota
+	Invalid
 	Mismatch
 	PeerLost
 	Aborted

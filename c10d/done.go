@@ -20,6 +20,9 @@ func (g *Group) Done() <-chan struct{} {
 	return g.ended
 }
 
+// doneOp is the [OpError.Op] of a failure that no call has met.
+const doneOp = "Done"
+
 // watcher is the goroutine that the first call of Done starts.
 type watcher struct {
 	once    sync.Once
@@ -48,7 +51,7 @@ func (g *Group) watchPeers() {
 	if (g.queue.hasDriver() || g.transfers.hasDriver()) && g.endsBefore(time.After(timeouts.RootCause)) {
 		return
 	}
-	_ = g.fail("Done", err) // Err reports it
+	_ = g.fail(doneOp, err) // Err reports it
 }
 
 func (g *Group) endsBefore(tick <-chan time.Time) bool {

@@ -199,6 +199,8 @@ func toLibrary(cause error) (code bindings.Code, peer int, message string) {
 	}
 	ended, ok := failure.Err.(*interruption) //nolint:errorlint // a wrapped one is another group's
 	switch {
+	case failure.Op == doneOp: // the library has seen it, and knows which rank met it first
+		return bindings.OK, failure.Peer, failure.Err.Error()
 	case failure.Op != "Abort" && errors.Is(failure.Err, ErrPeerLost): // met while forming a subgroup
 		return bindings.PeerLost, failure.Peer, strings.TrimPrefix(failure.Err.Error(), ErrPeerLost.Error()+": ")
 	case !ok:

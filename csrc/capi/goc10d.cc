@@ -113,10 +113,15 @@ void goc10d_group_count_waits(goc10d_group* group, int64_t* collectives, int64_t
 
 void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer, const char* message) {
   goc10d_error_free(guarded([&] {
+    Group& broken = required(group, "group").group;
+    try {
+      if (code == GOC10D_OK) broken.check_present(kAnySource);
+    } catch (const Error& found) {
+      return broken.abort(found);
+    }
     bool known = code > GOC10D_OK && code <= GOC10D_INTERNAL;
-    required(group, "group")
-        .group.abort({known ? static_cast<Code>(code) : Code::kAborted,
-                      message != nullptr ? message : "", peer});
+    broken.abort({known ? static_cast<Code>(code) : Code::kAborted,
+                  message != nullptr ? message : "", peer});
   }));
 }
 

@@ -269,7 +269,9 @@ GOC10D_API void goc10d_group_count_waits(goc10d_group* group, int64_t* collectiv
 
 /* Breaks the group, and makes its running calls return. With GOC10D_CLOSED this rank merely leaves;
  * with any other code the peers fail too, and see the message. `peer` is at fault, or -1.
- * For GOC10D_DEADLINE it first spends up to half a second on finding whom `peer` waits for. */
+ * For GOC10D_DEADLINE it first spends up to half a second on finding whom `peer` waits for.
+ * With GOC10D_OK the cause is what goc10d_group_check_present says of GOC10D_ANY_SOURCE, if it says
+ * anything, so that a peer's failure is passed on as that peer's. */
 GOC10D_API void goc10d_group_abort(goc10d_group* group, int32_t code, int32_t peer,
                                    const char* message);
 
