@@ -22,7 +22,10 @@ func (e extension) Timeout() time.Duration { return e.g.world.plan.Timeout }
 
 func (e extension) Generation() generation.Tag { return e.g.world.generation }
 
-func (e extension) SetGeneration(tag generation.Tag) { e.g.world.generation = tag }
+func (e extension) SetGeneration(tag generation.Tag) {
+	e.g.world.generation = tag
+	e.g.world.inspector.show(tag.Job, &tag.Number)
+}
 
 func (e extension) AloneBytes(onHost bool) int {
 	if onHost {

@@ -47,6 +47,7 @@ func (w *world) watchHosts(ctx context.Context, m Membership, backend adapter) (
 	cfg := liveness.Config{
 		Store: store.Prefixed(m.Store, "liveness"), Rank: m.Rank, Size: m.Size,
 		Address: library.group.Address(), Timeout: w.plan.HostTimeout, OnLoss: w.loseRank,
+		OnGuest: w.inspector.answerGuest,
 	}
 	// MPI does not tell which network it uses, and a firewall may admit only its ports.
 	if strings.HasSuffix(library.name, "mpi") || library.name == "nccl" && w.plan.UnderMPI() {

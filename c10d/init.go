@@ -47,7 +47,10 @@ type Config struct {
 	NewBackend func(context.Context, Membership) (Backend, error)
 }
 
-const worldName = "world"
+const (
+	worldName     = "world"
+	customBackend = "custom"
+)
 
 // Init joins the job and returns the group of all its ranks, once all have
 // arrived. The context governs this call only.
@@ -92,7 +95,7 @@ func resolve(cfg Config) (rendezvous.Plan, error) {
 	case cfg.NewBackend != nil && cfg.Backend != "":
 		return plan, invalid("Config sets both Backend and NewBackend")
 	case cfg.NewBackend != nil:
-		plan.Backend = "custom"
+		plan.Backend = customBackend
 	case strings.TrimSpace(cfg.Backend) != "":
 		err = checkBackend(plan.Backend, plan.Size, "Config.Backend")
 	default:
@@ -133,6 +136,9 @@ func join(ctx context.Context, cfg Config, plan rendezvous.Plan, t *tracer) (*Gr
 		return nil, conn.Explain(w.storeError(err, 0))
 	}
 	t.attempt = g.round.ID
+	if _, elastic := cfg.Store.(rendezvous.Exclusive); !elastic { // its group shows once it is a generation
+		w.inspector.show(plan.RestartableRun(), nil)
+	}
 	return g, nil
 }
 

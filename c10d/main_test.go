@@ -56,6 +56,13 @@ func mocked(t *testing.T) (*c10d.Group, *mocks.MockBackend) {
 		})
 	}
 	require.NoError(t, ranks.Wait())
+	t.Cleanup(func() {
+		controller.Finish() // or these calls could meet what the test expected
+		for rank, g := range groups {
+			backends[rank].EXPECT().Close(anything).AnyTimes()
+			_ = g.Close() // the test may have broken it
+		}
+	})
 	return groups[mockedRank], backends[mockedRank]
 }
 

@@ -28,6 +28,7 @@ type world struct {
 	newBackend func(context.Context, Membership) (adapter, error)
 	tracer     *tracer
 	hosts      hosts
+	inspector  inspector
 	localRank  int
 	generation generation.Tag
 	failure    atomic.Pointer[OpError] // the first that broke a group, or kept one from forming
@@ -48,6 +49,7 @@ type world struct {
 func newWorld(plan rendezvous.Plan, t *tracer) *world {
 	w := &world{plan: plan, tracer: t, conn: &rendezvous.Conn{Close: func(context.Context) error { return nil }}}
 	w.library.backend, w.newBackend = plan.Backend, w.library.join
+	w.inspector.w = w
 	w.hosts.lost = map[int]string{}
 	w.hosts.vanished, w.hosts.vanish = context.WithCancelCause(context.Background())
 	w.releaseCtx, w.stopReleasing = context.WithCancel(context.Background())
@@ -119,11 +121,13 @@ func (w *world) closeHooksOf(g *Group) []*closeHook {
 
 // leave forgets a closed group. With the one from Init it closes all others, and the world.
 func (w *world) leave(g *Group) error {
+	totals := g.totals()
 	w.mu.Lock()
 	i := slices.Index(w.groups, g)
 	if i != 0 {
 		if i > 0 {
 			w.groups = slices.Delete(w.groups, i, i+1)
+			w.inspector.ofClosed = w.inspector.ofClosed.Plus(totals)
 			w.release(g)
 		}
 		w.mu.Unlock()
@@ -165,6 +169,7 @@ func (w *world) release(g *Group) {
 // close gives up the store, and MPI if this world used it. mpirun fails a job whose
 // ranks do not finalise MPI together, so an orderly end waits for them.
 func (w *world) close(orderly bool) error {
+	defer w.inspector.close()
 	defer w.hosts.close()
 	overdue := time.AfterFunc(timeouts.Leave, w.stopReleasing)
 	w.releases.Wait()

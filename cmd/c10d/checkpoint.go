@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -62,10 +63,10 @@ func listCheckpoint(cmd *cobra.Command, c *safetensors.Checkpoint, _ []string) e
 	return table.Flush()
 }
 
-// printable quotes a file's text if it could act on a terminal or break a line.
+// printable quotes text from a file or a job if it could act on a terminal, break a line or pass for quoted.
 func printable(text string) string {
-	if quoted := strconv.Quote(text); text == "" || quoted != `"`+text+`"` {
-		return quoted
+	if text == "" || text[0] == '"' || !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(text)
 	}
 	return text
 }

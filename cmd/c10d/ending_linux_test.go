@@ -113,21 +113,26 @@ func TestADaemonDoesNotHoldTheLauncher(t *testing.T) {
 	assert.Zero(t, p.Result().Code)
 }
 
-func TestRankZeroReadsTheTerminal(t *testing.T) {
+// openTerminal returns both ends of a pseudo-terminal. What a program writes to the terminal can be read from the keyboard.
+func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR, 0)
 	require.NoError(t, err)
-	defer func() { assert.NoError(t, keyboard.Close()) }()
+	t.Cleanup(func() { assert.NoError(t, keyboard.Close()) })
 	require.NoError(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(int(keyboard.Fd()), unix.TIOCGPTN)
 	require.NoError(t, err)
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
+	terminal, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
 	require.NoError(t, err)
-	defer func() { assert.NoError(t, terminal.Close()) }()
+	t.Cleanup(func() { assert.NoError(t, terminal.Close()) })
+	return keyboard, terminal
+}
 
+func TestRankZeroReadsTheTerminal(t *testing.T) {
+	keyboard, terminal := openTerminal(t)
 	cmd := script("", `read answer; echo "$answer, pid $$"; exec sleep 300`)
 	cmd.Stdin, cmd.SysProcAttr = terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	p := proctest.Start(t, cmd)
-	_, err = keyboard.WriteString("yes\n")
+	_, err := keyboard.WriteString("yes\n")
 	require.NoError(t, err)
 	p.AwaitPIDs(1)
 	_, err = keyboard.WriteString("\x03") // Ctrl-C

@@ -3,6 +3,7 @@
 //	c10d run -n 4 ./train -epochs 10
 //	c10d bench -n 2 --op all_reduce --sizes 8,64KiB,16MiB
 //	c10d doctor
+//	c10d top
 //	c10d trace traces
 //	c10d checkpoint list model
 package main
@@ -33,7 +34,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newRunCommand(), newBenchCommand(), newDoctorCommand(), newTraceCommand(), newCheckpointCommand())
+	root.AddCommand(newRunCommand(), newBenchCommand(), newDoctorCommand(), newTopCommand(), newTraceCommand(), newCheckpointCommand())
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 	})

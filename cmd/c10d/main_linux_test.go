@@ -11,12 +11,12 @@ import (
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
-var program, faulty, slowed string
+var program, faulty, slowed, watched string
 
 const tick = 10 * time.Millisecond
 
 func TestMain(m *testing.M) {
-	proctest.Main(m, map[string]*string{".": &program, "./testdata/faulty": &faulty, "./testdata/slowed": &slowed})
+	proctest.Main(m, map[string]*string{".": &program, "./testdata/faulty": &faulty, "./testdata/slowed": &slowed, "./testdata/watched": &watched})
 }
 
 // command returns c10d with the words of args, and then each of rest, as its arguments.

@@ -40,8 +40,7 @@ func (m *Monitor) connect(rank int, patience time.Duration) *link {
 		}
 		close(l.dialed)
 		if err == nil {
-			// If this fails, so does the first read.
-			_, _ = conn.Write(binary.BigEndian.AppendUint32([]byte(m.members[rank].Secret), uint32(m.cfg.Rank)))
+			_ = m.members[rank].greet(conn, uint32(m.cfg.Rank)) // if this fails, so does the first read
 			m.serve(conn, rank)
 		}
 	})
@@ -67,15 +66,20 @@ func (m *Monitor) accept() {
 		m.running.Go(func() {
 			rank, ok := m.identify(conn)
 			<-strangers
-			if ok {
-				m.serve(conn, rank)
+			switch {
+			case !ok:
+			case rank == guestRank:
+				m.cfg.OnGuest(m.ctx, conn)
+				_ = conn.Close() // the guest has had its answers
+			default:
+				m.serve(conn, int(rank))
 			}
 		})
 	}
 }
 
-// identify returns the rank that made the connection, or else closes it.
-func (m *Monitor) identify(conn net.Conn) (rank int, ok bool) {
+// identify returns the rank that made the connection, or guestRank, or else closes it.
+func (m *Monitor) identify(conn net.Conn) (rank uint32, ok bool) {
 	ctx, cancel := context.WithTimeout(m.ctx, timeouts.Handshake)
 	defer cancel()
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
@@ -83,7 +87,8 @@ func (m *Monitor) identify(conn net.Conn) (rank int, ok bool) {
 	hello := make([]byte, len(secret)+4)
 	_, err := io.ReadFull(conn, hello)
 	from := binary.BigEndian.Uint32(hello[len(secret):])
-	return int(from), err == nil && subtle.ConstantTimeCompare(hello[:len(secret)], secret) == 1 && from < uint32(m.cfg.Size) && keep()
+	expected := from < uint32(m.cfg.Size) || from == guestRank && m.cfg.OnGuest != nil
+	return from, err == nil && subtle.ConstantTimeCompare(hello[:len(secret)], secret) == 1 && expected && keep()
 }
 
 // serve exchanges notices with a rank until the connection ends, and acts on how it did.

@@ -9,32 +9,32 @@ import (
 	"github.com/goc10d/goc10d/internal/rendezvous"
 )
 
-// A member is what all ranks know of a rank.
-type member struct {
+// A Member is what all ranks know of a rank.
+type Member struct {
 	Host, IP string
 	Port     int
 	Secret   string // which its listener asks for
 }
 
 // String names the member's host.
-func (p member) String() string { return fmt.Sprintf("%.64q at %s", p.Host, p.IP) }
+func (p Member) String() string { return fmt.Sprintf("%.64q at %s", p.Host, p.IP) }
 
-func (p member) address() string { return net.JoinHostPort(p.IP, strconv.Itoa(p.Port)) }
+func (p Member) address() string { return net.JoinHostPort(p.IP, strconv.Itoa(p.Port)) }
 
 // exchange returns all members. Rank 0 collects them, so each other rank makes two requests.
-func exchange(ctx context.Context, cfg Config, own member) (all []member, err error) {
+func exchange(ctx context.Context, cfg Config, own Member) (all []Member, err error) {
 	const allKey = "all"
 	if cfg.Rank != 0 {
 		if err = cfg.Store.Set(ctx, strconv.Itoa(cfg.Rank), rendezvous.Encode(own)); err == nil {
-			all, err = rendezvous.Decode[[]member](cfg.Store.Get(ctx, allKey))
+			all, err = rendezvous.Decode[[]Member](cfg.Store.Get(ctx, allKey))
 		}
 		if err == nil && len(all) != cfg.Size {
 			err = fmt.Errorf("the store holds the addresses of %d ranks, and not of %d", len(all), cfg.Size)
 		}
 		return all, err
 	}
-	for all = []member{own}; len(all) < cfg.Size; {
-		next, err := rendezvous.Decode[member](cfg.Store.Get(ctx, strconv.Itoa(len(all))))
+	for all = []Member{own}; len(all) < cfg.Size; {
+		next, err := rendezvous.Decode[Member](cfg.Store.Get(ctx, strconv.Itoa(len(all))))
 		if err != nil {
 			return nil, err
 		}

@@ -41,12 +41,14 @@ type Config struct {
 	// OnUnreachable, if set, says that the addresses are guesses. It hears of each
 	// rank that cannot be reached, which would otherwise be an error of Start.
 	OnUnreachable func(error)
+	// OnGuest, if set, serves a connection from [Member.Visit]. It returns once ctx has ended, or sooner.
+	OnGuest func(ctx context.Context, conn net.Conn)
 }
 
 // A Monitor watches the other hosts until it is closed.
 type Monitor struct {
 	cfg      Config
-	members  []member // by rank
+	members  []Member // by rank
 	listener net.Listener
 	ctx      context.Context //nolint:containedctx // it ends with Close
 	stop     context.CancelFunc
@@ -67,7 +69,7 @@ func Start(ctx context.Context, cfg Config) (*Monitor, error) {
 	m := &Monitor{cfg: cfg, listener: listener, lost: map[int]bool{}, changed: make(chan struct{})}
 	m.ctx, m.stop = context.WithCancel(context.WithoutCancel(ctx))
 	host, _ := os.Hostname() // without it, the address alone tells hosts apart
-	own := member{Host: host, IP: cfg.Address, Port: listener.Addr().(*net.TCPAddr).Port, Secret: rand.Text()}
+	own := Member{Host: host, IP: cfg.Address, Port: listener.Addr().(*net.TCPAddr).Port, Secret: rand.Text()}
 	if m.members, err = exchange(ctx, cfg, own); err == nil {
 		m.running.Go(m.accept)
 		err = m.connectToNeighbors(ctx)

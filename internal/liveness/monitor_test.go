@@ -1,6 +1,7 @@
 package liveness
 
 import (
+	"context"
 	"encoding/binary"
 	"io"
 	"net"
@@ -74,4 +75,22 @@ func TestANoticeCountsOnlyAfterTheSecret(t *testing.T) {
 
 	tell(own.Secret)
 	assert.Equal(t, 2, (<-losses).lost)
+}
+
+func TestAGuestNeedsTheSecret(t *testing.T) {
+	m, err := Start(t.Context(), Config{
+		Store: store.NewMemory(), Size: 1, Address: "127.0.0.1", Timeout: time.Second,
+		OnGuest: func(_ context.Context, conn net.Conn) { _, _ = io.WriteString(conn, "hello") },
+	})
+	require.NoError(t, err)
+	defer m.Close()
+	own := m.Members()[0]
+	for secret, want := range map[string]string{own.Secret: "hello", strings.Repeat("A", len(own.Secret)): ""} {
+		own.Secret = secret
+		conn, err := own.Visit(t.Context())
+		require.NoError(t, err)
+		answer, _ := io.ReadAll(conn) // it ends with a close or a reset
+		assert.Equal(t, want, string(answer))
+		require.NoError(t, conn.Close())
+	}
 }

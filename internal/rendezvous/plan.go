@@ -52,7 +52,8 @@ type Plan struct {
 	spread      spread
 	// run names the job through all its restarts, and prefixes its keys.
 	run          string
-	restartCount int // of this rank's node
+	restartCount int  // of this rank's node
+	restartable  bool // by any launcher, whether or not that keeps the store's keys
 }
 
 // Resolve makes a plan without using the network. Its errors name the variable
@@ -118,8 +119,20 @@ func (p Plan) RankZeroServes() bool { return p.address.host != "" && !p.agentSer
 // UnderMPI reports whether the rank came from an MPI launcher.
 func (p Plan) UnderMPI() bool { return p.launcher == openMPI || p.launcher == mpich }
 
+// RestartableRun names the job through all its restarts. It is empty unless a launcher may restart it.
+func (p Plan) RestartableRun() string {
+	if !p.restartable {
+		return ""
+	}
+	return p.run + " " + p.Place()
+}
+
 func (p Plan) String() string {
-	var place string
+	return fmt.Sprintf("rank %d of %d, backend %s, timeout %v, rendezvous %s", p.Rank, p.Size, p.Backend, p.Timeout, p.Place())
+}
+
+// Place says where the ranks meet.
+func (p Plan) Place() (place string) {
 	switch {
 	case p.store != nil:
 		place = "in Config.Store"
@@ -135,7 +148,7 @@ func (p Plan) String() string {
 	if p.PyTorch != 0 {
 		place = fmt.Sprintf("with PyTorch %d %s", p.PyTorch, place)
 	}
-	return fmt.Sprintf("rank %d of %d, backend %s, timeout %v, rendezvous %s", p.Rank, p.Size, p.Backend, p.Timeout, place)
+	return place
 }
 
 func resolveTimeout(given time.Duration, env environment) (time.Duration, error) {

@@ -24,6 +24,7 @@ const (
 // apart, since torchrun raises it only on a node where a rank has failed.
 func (p *Plan) resolveRestarts(env environment) (err error) {
 	count, limit := env.first("TORCHELASTIC_RESTART_COUNT"), env.first("TORCHELASTIC_MAX_RESTARTS")
+	p.restartable = limit.isSet() && env.get("TORCHELASTIC_MAX_RESTARTS") != "0"
 	if !count.isSet() || p.agentServes && env.get(LauncherPortVariable) == strconv.Itoa(p.address.port) {
 		return nil
 	}

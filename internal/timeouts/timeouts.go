@@ -34,6 +34,8 @@ const (
 	// Leave bounds each thing that a leaving rank does for the others: revoking its
 	// last will, deleting its keys, serving the store, and finalising MPI after a failure.
 	Leave = 2 * time.Second
+	// Answer is how long c10d top waits for a rank, before it shows it as silent.
+	Answer = 2 * time.Second
 	// Newcomer is how long the members of an elastic job wait for a newcomer, beyond the time that they expect.
 	Newcomer = 2 * time.Second
 	// Report is how long a rank may go on using the store after its group has failed
