@@ -96,6 +96,9 @@ type run struct {
 // newRun returns a run to free even with an error.
 func newRun(ctx context.Context, g *c10d.Group, c Case, count int) (r *run, err error) {
 	r = &run{g: g, op: c.Op, count: count, bytes: count * c.DType.Size()}
+	if c.Op.onValues != nil && c.Device != tensor.CPU {
+		return r, fmt.Errorf("%w: Go values are in host memory, not on %v", c10d.ErrInvalid, c.Device)
+	}
 	r.calls = min(max(batchBytes/r.bytes, minCalls), maxCalls)
 	dstLength, srcLength := c.Op.Lengths(count, g.Size())
 	dstOffset, srcOffset := Offsets(count)
@@ -123,7 +126,7 @@ func (r *run) countWrong(ctx context.Context) (int64, error) {
 	if err := r.fill(blank, pattern{value: func(i int) float64 { return input(at.rank, i) }}); err != nil {
 		return 0, err
 	}
-	if err := r.repeat(ctx, 1); err != nil {
+	if err := r.callOnce(ctx); err != nil {
 		return 0, err
 	}
 	wrong, err := r.dst.countDiffering(func(i int) float64 { return r.op.expect(at, i) })
@@ -131,6 +134,14 @@ func (r *run) countWrong(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	return reduce(ctx, r.g, wrong, c10d.Sum)
+}
+
+// callOnce leaves the call's result in dst.
+func (r *run) callOnce(ctx context.Context) error {
+	if r.op.onValues != nil {
+		return r.op.onValues(ctx, r.g, bytesOf(r.dst.placed), bytesOf(r.src.placed))
+	}
+	return r.repeat(ctx, 1)
 }
 
 // medianMicros returns the median, over the batches, of the slowest rank's mean time per call.

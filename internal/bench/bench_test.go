@@ -17,7 +17,10 @@ func TestEveryOpAndDTypePassesItsCheck(t *testing.T) {
 		for _, op := range ops {
 			for i, dtype := range dtypes {
 				devices := Devices{tensor.CPU, tensor.Virtual(0), tensor.Virtual(1)}
-				r, err := newRun(ctx, g, Case{Op: op, DType: dtype, Device: devices.Of(g.LocalRank()), Alloc: i%2 == 0, Misalign: true}, op.Count(300, 1, g.Size()))
+				if op.onValues != nil {
+					devices = Devices{tensor.CPU}
+				}
+				r, err := newRun(ctx, g, Case{Op: op, DType: dtype, Device: devices.Of(g.LocalRank()), Alloc: i%2 == 0, Misalign: true}, op.Count(300*dtype.Size(), dtype.Size(), g.Size()))
 				if err != nil {
 					return err
 				}

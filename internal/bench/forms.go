@@ -17,7 +17,7 @@ const (
 
 // forms returns the other ways to make the flat calls, on the same buffers.
 func forms() []*Op {
-	return slices.Concat(asyncForms(), listForms(), coalescedForms(), multiForms(), stridedForms())
+	return slices.Concat(asyncForms(), listForms(), coalescedForms(), multiForms(), stridedForms(), valueForms())
 }
 
 func formOf(flat, suffix string, pieces int, bind binder) *Op {

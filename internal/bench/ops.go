@@ -18,13 +18,16 @@ type Op struct {
 	// Multi forms leave other results than their flat ones.
 	Multi bool
 
-	reduces  bool
-	splits   bool // the whole buffer into a part for each rank
-	pieces   int  // into which each buffer must divide, if not 0
-	dst, src extent
-	call     call
-	bind     binder                           // in place of call
-	expect   func(at position, i int) float64 // element i of dst, when each src holds input
+	reduces bool
+	splits  bool // the whole buffer into a part for each rank
+	pieces  int  // into which each buffer must divide, if not 0
+	// shareBytes is the only size of a rank's part that the op takes, if not 0.
+	shareBytes int
+	dst, src   extent
+	call       call
+	bind       binder                           // in place of call
+	onValues   valueCall                        // what call makes, if the op sends Go values
+	expect     func(at position, i int) float64 // element i of dst, when each src holds input
 	// busFactor turns bytes over time into the load on one link, as nccl-tests defines it.
 	busFactor func(ranks float64) float64
 }
@@ -170,13 +173,21 @@ var flatOps = []*Op{{
 }}
 
 // pingPong passes t from each even rank to the next and back.
-func pingPong(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) (err error) {
+func pingPong(ctx context.Context, g *c10d.Group, t, _ tensor.Tensor) error {
+	return inTurns(g, func(peer int) error { return g.Send(ctx, t, peer, 0) }, func(peer int) error {
+		_, err := g.Recv(ctx, t, peer, 0)
+		return err
+	})
+}
+
+// inTurns has each even rank send to the next, and then receive from it.
+func inTurns(g *c10d.Group, send, recv func(peer int) error) (err error) {
 	peer := g.Rank() ^ 1
 	for sender := 0; sender < 2 && peer < g.Size() && err == nil; sender++ {
 		if g.Rank()%2 == sender {
-			err = g.Send(ctx, t, peer, 0)
+			err = send(peer)
 		} else {
-			_, err = g.Recv(ctx, t, peer, 0)
+			err = recv(peer)
 		}
 	}
 	return err
@@ -198,6 +209,9 @@ func (op *Op) String() string { return op.Name }
 // Count returns the elements of the whole buffer that come closest to bytes from
 // below, given that an op that splits it needs equal shares, none of them empty.
 func (op *Op) Count(bytes, elementBytes, ranks int) int {
+	if op.shareBytes > 0 {
+		return op.shareBytes / elementBytes * ranks
+	}
 	unit := max(op.pieces, 1)
 	if op.splits {
 		unit *= ranks
