@@ -3,6 +3,7 @@ package c10d_test
 import (
 	"context"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/testing/scenario"
 )
 
 // received returns what rank 1 gets when rank 0 broadcasts v.
@@ -158,4 +160,33 @@ func TestRecvValueOfAnotherTypeOrOfATensorIsAMismatch(t *testing.T) {
 			assert.Error(t, g.Err())
 		})
 	}
+}
+
+func TestSendValueWhoseContextEndsSendsAllOrNothing(t *testing.T) {
+	want := strings.Repeat("long enough for two messages", 100)
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		if g.Rank() == 0 {
+			ctx := scenario.EndingAfter(t.Context(), 1)
+			require.NoError(t, c10d.SendValue(ctx, g, want, 1, 0))
+			require.ErrorIs(t, c10d.SendValue(ctx, g, "withdrawn", 1, 0), context.Canceled)
+			require.NoError(t, c10d.SendValue(t.Context(), g, want, 1, 0))
+		}
+		require.NoError(t, g.Barrier(t.Context()))
+		for range 2 * g.Rank() {
+			got, _, err := c10d.RecvValue[string](t.Context(), g, 0, 0)
+			require.NoError(t, err)
+			assert.Equal(t, want, got)
+		}
+	})
+}
+
+func TestLongValueThatNobodyReceivesEndsWithItsContext(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		if g.Rank() == 0 {
+			err := c10d.SendValue(scenario.EndingAfter(t.Context(), 1), g, make([]byte, 1<<20), 1, 7)
+			require.ErrorIs(t, err, context.Canceled)
+			assert.ErrorContains(t, err, "in the 1048576 bytes of a value with tag 7")
+		}
+		assert.ErrorIs(t, g.Barrier(t.Context()), c10d.ErrAborted)
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"time"
 
 	"github.com/goc10d/goc10d/internal/codec"
 	"github.com/goc10d/goc10d/internal/fault"
@@ -15,8 +14,8 @@ import (
 // SendValue sends v to another rank's oldest [RecvValue] with the same tag. It takes the values that [BroadcastValue]
 // does, and any number of goroutines may call it at once.
 //
-// As with [Group.Send], a short value may leave at once, and a long one waits for its receive. If ctx ends
-// during that wait the group breaks, so a service passes [context.WithoutCancel] of a request's context.
+// As with [Group.Send], a short value may leave at once, and a long one waits for its receive. If that wait outlasts
+// ctx by two seconds the group breaks, so a service passes [context.WithoutCancel] of a request's context.
 func SendValue[T any](ctx context.Context, g *Group, v T, to, tag int) error {
 	const op = "SendValue"
 	if err := g.requireGoPeers(op); err != nil {
@@ -42,13 +41,13 @@ func SendValue[T any](ctx context.Context, g *Group, v T, to, tag int) error {
 	if err := g.Send(ctx, envelopeTensor(e, 1), to, tag); err != nil || !e.hasBody() {
 		return renamed(op, err)
 	}
-	return g.moveBody(ctx, op, timeouts.RootCause, tag, transfer{kind: KindSend, tensor: tensor.Of(body), peer: to, tag: e.argument})
+	return g.moveBody(ctx, op, tag, transfer{kind: KindSend, tensor: tensor.Of(body), peer: to, tag: e.argument})
 }
 
 // RecvValue returns the value of a rank's oldest [SendValue] with the same tag, whatever its length, and the
 // sender. From may be [AnySource], and any number of goroutines may receive under one tag: each value reaches one of them.
 //
-// If ctx ends before a value has come, it is withdrawn as [Group.Recv] is. A value that has begun to
+// If ctx ends before a value has come, the call is withdrawn as [Group.Recv] is, and no value is lost. One that has begun to
 // arrive is returned even so. A value of another type than T, or a tensor, breaks the group with [ErrMismatch].
 func RecvValue[T any](ctx context.Context, g *Group, from, tag int) (v T, source int, err error) {
 	const op = "RecvValue"
@@ -70,8 +69,7 @@ func RecvValue[T any](ctx context.Context, g *Group, from, tag int) (v T, source
 	}
 	body := e.newBody()
 	if body != nil {
-		// The sender is about to send it, so only a rank that has stalled uses up this time.
-		err := g.moveBody(ctx, op, g.world.plan.Timeout, tag, transfer{kind: KindRecv, tensor: tensor.Of(body), peer: source, tag: e.argument})
+		err := g.moveBody(ctx, op, tag, transfer{kind: KindRecv, tensor: tensor.Of(body), peer: source, tag: e.argument})
 		if err != nil {
 			return zero, noRank, err
 		}
@@ -87,9 +85,9 @@ func RecvValue[T any](ctx context.Context, g *Group, from, tag int) (v T, source
 func newBodyTag() int { return 1<<62 | rand.N(1<<62) }
 
 // moveBody sends or receives the body of an envelope that has moved under envelopeTag. Half a value cannot be
-// withdrawn, so the transfer outlives ctx by the grace period, and any failure breaks the group.
-func (g *Group) moveBody(ctx context.Context, op string, grace time.Duration, envelopeTag int, t transfer) error {
-	ctx, cancel := timeouts.Extend(ctx, grace)
+// withdrawn, so the transfer outlives ctx by its grace period, and any failure breaks the group.
+func (g *Group) moveBody(ctx context.Context, op string, envelopeTag int, t transfer) error {
+	ctx, cancel := timeouts.Extend(ctx, t.grace())
 	defer cancel()
 	_, err := g.transfers.run(ctx, op, t)
 	failure, failed := err.(*OpError) //nolint:errorlint // a transfer returns nothing else
@@ -117,6 +115,6 @@ func (g *Group) lockUntagged(ctx context.Context, op string, kind Kind, peer int
 	case lock <- struct{}{}:
 		return func() { <-lock }, nil
 	case <-ctx.Done():
-		return nil, g.opError(op, interrupted(ctx, "waiting behind an earlier call"))
+		return nil, g.opError(op, fault.Withdrawal(interrupted(ctx, "waiting behind an earlier call")))
 	}
 }

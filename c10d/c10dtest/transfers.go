@@ -18,10 +18,10 @@ func (s Suite) transferCases() []testCase {
 		{"transfers/ring", 2, longRing},
 		{"transfers/send-recv", 1, shiftAround},
 		{"transfers/values", 2, s.valuesKeepTheirOrder},
+		{"transfers/values-from-many", 2, s.valuesFromMany},
 	}
 	if !s.NoTags {
-		cases = append(cases, testCase{"transfers/tags", 1, tagsSelect}, testCase{"transfers/any-source", 2, anySource},
-			testCase{"transfers/values-from-many", 2, valuesFromMany})
+		cases = append(cases, testCase{"transfers/tags", 1, tagsSelect}, testCase{"transfers/any-source", 2, anySource})
 	}
 	return cases
 }

@@ -18,7 +18,8 @@ func (s Suite) withdrawalCases() []testCase {
 	if s.NoWithdrawals {
 		return append(cases, testCase{"failures/cancel-receive", 2, breaking(cancelReceive)})
 	}
-	return append(cases, testCase{"withdrawals/receive", 1, s.withdrawReceives}, testCase{"withdrawals/race", 2, s.raceWithdrawals})
+	return append(cases, testCase{"withdrawals/receive", 1, s.withdrawReceives}, testCase{"withdrawals/race", 2, s.raceWithdrawals},
+		testCase{"withdrawals/values", 2, s.cancelRecvValue})
 }
 
 func (m *member) expectWithdrawn(err, kind error) {

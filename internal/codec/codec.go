@@ -15,6 +15,7 @@ import (
 	"io"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"unsafe"
 )
@@ -151,9 +152,14 @@ func (c *Codec[T]) Adopt(v *T, data []byte) error {
 	return nil
 }
 
-// Buffer returns n bytes that are aligned for any type.
+// Buffer returns n bytes that are aligned for any type, all of which the caller overwrites. Zeroing
+// them would take as long as the copy that fills them, and only a Builder allocates without that.
 func Buffer(n int) []byte {
-	return bytesAt(unsafe.Pointer(unsafe.SliceData(make([]uint64, (n+7)/8))), n)
+	const leastAligned = 16 // the runtime packs smaller objects together
+	var b strings.Builder
+	b.Grow(max(n, leastAligned))
+	b.WriteByte(0) // an empty string has no address
+	return unsafe.Slice(unsafe.StringData(b.String()), n)
 }
 
 func bytesAt(p unsafe.Pointer, n int) []byte { return unsafe.Slice((*byte)(p), n) }

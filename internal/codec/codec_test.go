@@ -161,3 +161,12 @@ func TestTruncatedDataIsAnError(t *testing.T) {
 	assert.ErrorIs(t, For[[]int32]().Decode(new([]int32), make([]byte, 5)), errLength)
 	assert.ErrorIs(t, For[int32]().Decode(new(int32), make([]byte, 5)), errLength)
 }
+
+func TestBuffersAreAlignedAndNeverNil(t *testing.T) {
+	for n := 0; n < 100_000; n += 1 + n/50 {
+		b := Buffer(n)
+		if address := uintptr(unsafe.Pointer(unsafe.SliceData(b))); len(b) != n || address == 0 || address%unsafe.Alignof(complex128(0)) != 0 {
+			t.Fatalf("Buffer(%d) has %d bytes at %#x", n, len(b), address)
+		}
+	}
+}
