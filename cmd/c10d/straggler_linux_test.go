@@ -14,7 +14,8 @@ import (
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
-var stragglerLine = regexp.MustCompile(`the straggler is world rank \d+|about as slow.*`)
+// stragglerFinding also matches ranks that do not answer, since then naming nobody would prove nothing.
+var stragglerFinding = regexp.MustCompile(`the straggler is world rank \d+|about as slow.*|"stragglers":\[.*?]|\b(silent|unreachable|gone)\b`)
 
 func TestTraceAndTopNameTheSlowedRank(t *testing.T) {
 	const nobody = -1
@@ -34,21 +35,24 @@ func TestTraceAndTopNameTheSlowedRank(t *testing.T) {
 			job := proctest.Start(t, withEnv(command("run -n 4", slowed, test.training, strconv.Itoa(test.slowed)), "C10D_TRACE_DIR="+dir))
 			job.AwaitPIDs(4)
 
-			var want []string
+			var line []string
+			list := `"stragglers":[]`
 			if test.want != nobody {
-				want = []string{fmt.Sprint("the straggler is world rank ", test.want)}
+				line, list = []string{fmt.Sprint("the straggler is world rank ", test.want)}, fmt.Sprintf(`"stragglers":[%d]`, test.want)
 			}
 			// A loaded machine can really slow a rank for a while. The job goes on, so that evens out, and a wrong analysis stays wrong.
-			expect := func(args string, rest ...string) {
-				assert.EventuallyWithT(t, func(c *assert.CollectT) {
-					got, err := command(args, rest...).CombinedOutput()
+			expect := func(want []string, args, last string) {
+				require.EventuallyWithT(t, func(c *assert.CollectT) {
+					got, err := command(args, last).CombinedOutput()
 					require.NoError(c, err, "%s", got)
-					if !assert.Equal(c, want, stragglerLine.FindAllString(string(got), -1), "%s", got) {
+					if !assert.Equal(c, want, stragglerFinding.FindAllString(string(got), -1), "%s", got) {
 						assert.NoError(c, job.Signal(syscall.SIGUSR1)) // for newer flight records
 					}
 				}, proctest.Timeout, 200*time.Millisecond, args)
 			}
-			expect("trace", dir)
+			expect(line, "trace", dir)
+			expect(line, "top --once --interval 100ms", strconv.Itoa(job.Pid))
+			expect([]string{list}, "top --json --interval 100ms", strconv.Itoa(job.Pid))
 
 			require.NoError(t, job.Signal(syscall.SIGTERM))
 			job.Result()
