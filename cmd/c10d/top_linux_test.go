@@ -211,5 +211,6 @@ func TestTopFitsTheScreenAndKeepsTheRanksThatMatter(t *testing.T) {
 		`*    63  h        1.5k  3.0 MiB      50%  -          (in own code)`,
 		`and 61 more, waiting 50% to 50%; --once prints all`,
 	}, topLines(report, screen{80, 8}))
+	assert.Equal(t, []string{"rank 2:", "busy all", "the time"}, wrap("rank 2: busy all the time", 11))
 	assert.Len(t, screen{1, 1}.clip(topLines(report, screen{1, 1})), 1)
 }

@@ -158,8 +158,11 @@ func cut(text string, width int) string {
 	return text
 }
 
-// wrap breaks a text between words.
+// wrap breaks a text that is too long after its colons, and further between words.
 func wrap(text string, width int) (lines []string) {
+	if head, rest, ok := strings.Cut(text, ": "); ok && utf8.RuneCountInString(text) > width {
+		return append(wrap(head+":", width), wrap(rest, width)...)
+	}
 	for word := range strings.FieldsSeq(text) {
 		if last := len(lines) - 1; last >= 0 && utf8.RuneCountInString(lines[last]+" "+word) <= width {
 			lines[last] += " " + word
