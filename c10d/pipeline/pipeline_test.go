@@ -91,3 +91,20 @@ func TestTheTimeoutEndsTheWaitForAStuckStage(t *testing.T) {
 		})
 	}
 }
+
+// The send after that pass is withdrawn, so a pipeline that went on would pair the wrong microbatches.
+func TestAContextThatEndsInAPassBreaksThePipeline(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		stage := idle
+		stage.Shape = []int{1}
+		if g.Rank() == 0 {
+			stage.Forward = func(context.Context, pipeline.Pass) error { cancel(); return nil }
+		}
+		p, err := pipeline.New(t.Context(), g, stage, pipeline.Config{Microbatches: 2})
+		require.NoError(t, err)
+		assert.ErrorContains(t, p.Forward(ctx), context.Canceled.Error())
+		assert.ErrorIs(t, p.Forward(t.Context()), c10d.ErrAborted)
+	})
+}

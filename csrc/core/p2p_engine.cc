@@ -2,6 +2,8 @@
 #include "core/p2p_engine.h"
 
 #include <algorithm>
+#include <exception>
+#include <functional>
 #include <utility>
 
 #include "core/text.h"
@@ -14,6 +16,22 @@ constexpr unsigned kPassesPerCheck = 64;
 
 // A check for timeouts visits every request. Many of them space the checks out.
 constexpr std::chrono::microseconds kCheckIntervalPerRequest{5};
+
+// Returns false if the transfer is withdrawn before the work on its stream has ended.
+bool await_stream(const PostedTransfer& posted, const WaitContext& ctx,
+                  const std::function<bool()>& is_withdrawn) {
+  struct Withdrawn : std::exception {};
+  std::function<void()> check = [&] {
+    ctx.check();
+    if (is_withdrawn()) throw Withdrawn();
+  };
+  try {
+    posted.queued.wait(ctx.with_check(check));
+  } catch (const Withdrawn&) {
+    return false;
+  }
+  return true;
+}
 
 }  // namespace
 
@@ -90,8 +108,17 @@ void P2PEngine::start_deferred(const WaitContext& ctx) {
     any_deferred_.store(false);
   }
   for (const PostedTransfer& each : transfers) {
-    each.queued.wait(ctx);
-    start(each.transfer);
+    auto is_withdrawn = [&] {
+      std::lock_guard deferring(deferred_mutex_);
+      return withdrawals.count(each.transfer.id) + withdrawals_.count(each.transfer.id) > 0;
+    };
+    if (each.transfer.tensor.device.host() || await_stream(each, ctx, is_withdrawn)) {
+      start(each.transfer);
+      continue;
+    }
+    Request& request = new_request(each.transfer);
+    request.transfer.peer = kWithdrawn;
+    completed_.push(request);
   }
   if (!withdrawals.empty()) withdraw_unseen(withdrawals);
 }

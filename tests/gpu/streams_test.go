@@ -243,6 +243,9 @@ func TestAStuckStreamHoldsUpNeitherTheDeadlineNorClose(t *testing.T) {
 						ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 						defer cancel()
 						assert.ErrorIs(t, op(ctx, g, column), context.DeadlineExceeded)
+						if name == "transfer" && backend != "nccl" {
+							assert.NoError(t, g.Barrier(t.Context()), "a transfer that has not started is withdrawn")
+						}
 						assert.NoError(t, g.Close())
 					})
 				})
