@@ -39,6 +39,13 @@ func valueForms() []*Op {
 		valueForm("all_gather", "values_gob", allGatherAs(
 			func(data []byte) map[string][]byte { return map[string][]byte{"name": data} },
 			func(m map[string][]byte) []byte { return m["name"] })),
+		// This is the yardstick for what the new memory of a value costs.
+		valueForm("all_gather", "allocating", func(ctx context.Context, g *c10d.Group, dst, src []byte) error {
+			all := make([]byte, g.Size()*len(src))
+			err := g.AllGather(ctx, tensor.Of(all), tensor.Of(src))
+			copy(dst, all)
+			return err
+		}),
 		valueForm("gather", "values", func(ctx context.Context, g *c10d.Group, dst, src []byte) error {
 			all, err := c10d.GatherValues(ctx, g, src, root)
 			concatenate(dst, all, same)

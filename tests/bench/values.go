@@ -24,7 +24,8 @@ func values(seed uint64) []comparison {
 	short.op, short.sizes = "all_gather_values_struct", []int{64}
 	short.targets = []target{{what: "µs", figure: func(t table) float64 { return t.micros(small, t.sizes[0]) }, bound: 2, atMost: true}}
 
-	long := of("values-1mib", "`AllGatherValues` of 1 MiB in all, and for each rank", "all_gather", slice)
+	long := of("values-1mib", "`AllGatherValues` of 1 MiB in all, and for each rank", "all_gather", slice,
+		calling("all_gather_allocating", "Tensors, with a new dst"))
 	long.sizes, long.targets = []int{mib, 2 * mib}, []target{long.ratios[0].eachAtMost(2)}
 
 	return []comparison{
