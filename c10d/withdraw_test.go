@@ -1,3 +1,5 @@
+//go:build cgo && linux
+
 package c10d_test
 
 import (

@@ -36,7 +36,9 @@ bool leaves_core(Clock::time_point stalled_at) {
   lower.segment().rank_state(0).stalled_core = core;
   lower.segment().rank_state(0).stalled_at = stalled_at;
   const RankState& state = higher.segment().rank_state(1);
-  channel.wait([&] { return state.stalled_at.load() != Clock::time_point(); });
+  FirstError failure;
+  channel.wait([&] { return state.stalled_at.load() != Clock::time_point(); },
+               WaitContext(failure, std::chrono::minutes(1), {}));
   return state.stalled_at.load() != Clock::time_point() && state.stalled_core != core;
 }
 
