@@ -1,3 +1,5 @@
+//go:build !goc10d_posix
+
 package main
 
 import (
