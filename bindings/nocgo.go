@@ -26,6 +26,15 @@ func SumOfSquares(uint8, int, unsafe.Pointer) (float64, error) { return 0, errNo
 // TensorSumOfSquares needs cgo.
 func TensorSumOfSquares(Tensor) (float64, error) { return 0, errNoCgo }
 
+// Quantize needs cgo.
+func Quantize([]QuantizedBlock, []float32) error { return errNoCgo }
+
+// Dequantize needs cgo.
+func Dequantize([]float32, []QuantizedBlock) error { return errNoCgo }
+
+// SumQuantized needs cgo.
+func SumQuantized(_, _ []QuantizedBlock, _ float64) error { return errNoCgo }
+
 // Zero needs cgo.
 func Zero(Tensor) error { return errNoCgo }
 

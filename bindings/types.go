@@ -95,3 +95,9 @@ type Rule struct {
 	Beta1, Beta2, Eps, SecondCorrection        float64
 	Nesterov                                   bool
 }
+
+// A QuantizedBlock is a goc10d_quantized_block, which holds QuantizedBlockLen elements.
+type QuantizedBlock [65]uint32
+
+// QuantizedBlockLen is the number of elements that share a scale.
+const QuantizedBlockLen = 256

@@ -30,20 +30,8 @@ const chunkLen = 1 << 20
 var scratches = sync.Pool{New: func() any { return new([chunkLen]uint16) }}
 
 func averageAs(ctx context.Context, g *c10d.Group, b Bucket, narrow tensor.DType) (bytes int, err error) {
-	// Scaling comes first, or else a backend that sums in 16 bits could overflow.
-	op := c10d.PreMulSum(1 / float64(b.Divisor))
 	if dtype := b.Grads.DType(); dtype != tensor.Float32 && dtype != tensor.Float64 {
-		return b.Grads.Bytes(), g.AllReduce(ctx, b.Grads, op)
-	}
-	grads := b.Grads
-	if !grads.Contiguous() {
-		if grads, err = tensorutil.OnHost(grads); err != nil {
-			return 0, err
-		}
-	}
-	flat, err := grads.Reshape(grads.Len())
-	if err != nil {
-		return 0, err
+		return averageUncompressed(ctx, g, b)
 	}
 	// The halves lie on the bucket's device, which may be all that the backend reaches.
 	var halves tensor.Tensor
@@ -52,16 +40,43 @@ func averageAs(ctx context.Context, g *c10d.Group, b Bucket, narrow tensor.DType
 		defer scratches.Put(scratch)
 		halves, err = tensor.Wrap(unsafe.Pointer(scratch), device, narrow, []int{chunkLen}, nil)
 	} else {
-		halves, err = tensor.New(device, narrow, min(chunkLen, flat.Len()))
+		halves, err = tensor.New(device, narrow, min(chunkLen, b.Grads.Len()))
 	}
-	for at := 0; err == nil && at < flat.Len(); at += chunkLen {
-		n := min(chunkLen, flat.Len()-at)
-		chunk, _ := flat.Narrow(0, at, n) // both are in range
-		half, _ := halves.Narrow(0, 0, n)
-		err = cmp.Or(tensor.Convert(half, chunk), g.AllReduce(ctx, half, op), tensor.Convert(chunk, half))
+	if err != nil {
+		return 0, err
 	}
-	if err == nil && !grads.Aliases(b.Grads) {
-		err = tensor.Copy(b.Grads, grads)
+	err = withFlat(b.Grads, func(flat tensor.Tensor) (err error) {
+		for at := 0; err == nil && at < flat.Len(); at += chunkLen {
+			n := min(chunkLen, flat.Len()-at)
+			chunk, _ := flat.Narrow(0, at, n) // both are in range
+			half, _ := halves.Narrow(0, 0, n)
+			err = cmp.Or(tensor.Convert(half, chunk), g.AllReduce(ctx, half, b.average()), tensor.Convert(chunk, half))
+		}
+		return err
+	})
+	return b.Grads.Len() * narrow.Size(), errors.Join(err, halves.Free())
+}
+
+// average scales first, or else a backend that sums in 16 bits could overflow.
+func (b Bucket) average() c10d.ReduceOp { return c10d.PreMulSum(1 / float64(b.Divisor)) }
+
+func averageUncompressed(ctx context.Context, g *c10d.Group, b Bucket) (bytes int, err error) {
+	return b.Grads.Bytes(), g.AllReduce(ctx, b.Grads, b.average())
+}
+
+// withFlat lets change work on the elements of grads as a contiguous vector.
+func withFlat(grads tensor.Tensor, change func(flat tensor.Tensor) error) (err error) {
+	flat := grads
+	if !grads.Contiguous() {
+		if flat, err = tensorutil.OnHost(grads); err != nil {
+			return err
+		}
 	}
-	return flat.Len() * narrow.Size(), errors.Join(err, halves.Free())
+	if flat, err = flat.Reshape(flat.Len()); err != nil {
+		return err
+	}
+	if err := change(flat); err != nil || grads.Contiguous() {
+		return err
+	}
+	return tensor.Copy(grads, flat)
 }

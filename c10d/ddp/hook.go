@@ -24,6 +24,8 @@ type Bucket struct {
 	// The memory is the hook's only during the call. The layout changes once, at the rebuild.
 	Grads  tensor.Tensor
 	Params []int
+	// Lengths has the number of elements of each gradient. If it is nil, Grads counts as one.
+	Lengths []int
 	// Divisor turns the sum over the ranks into the average.
 	Divisor int
 }
@@ -34,7 +36,7 @@ func (d *DDP) runHook(ctx context.Context, b *bucket, divisor int) (int, error) 
 	}
 	arg := Bucket{Index: b.index, Grads: b.flat, Divisor: divisor}
 	for _, s := range b.slots {
-		arg.Params = append(arg.Params, s.params[0])
+		arg.Params, arg.Lengths = append(arg.Params, s.params[0]), append(arg.Lengths, s.grad.Len())
 	}
 	bytes, err := d.cfg.Hook(ctx, b.group, arg)
 	if err != nil {

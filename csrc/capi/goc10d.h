@@ -144,6 +144,23 @@ GOC10D_API goc10d_error* goc10d_sum_of_squares(int32_t dtype, int64_t count, con
 /* Gives the same bits for a tensor that has kernels, on any device. */
 GOC10D_API goc10d_error* goc10d_tensor_sum_of_squares(const goc10d_tensor* tensor, double* sum);
 
+/* Floats as 8-bit integers, in host arrays that do not overlap. A block holds a scale and 256
+ * elements, which may be infinite or NaN. It is for sending, and its layout may change. */
+typedef struct goc10d_quantized_block {
+  uint32_t opaque[65];
+} goc10d_quantized_block;
+
+/* Fills as many blocks as `count` elements need. */
+GOC10D_API goc10d_error* goc10d_quantize(goc10d_quantized_block* dst, const float* src,
+                                         size_t count);
+GOC10D_API goc10d_error* goc10d_dequantize(float* dst, const goc10d_quantized_block* src,
+                                           size_t count);
+/* Divides `terms` arrays of `blocks` blocks, which lie end to end, by a positive `divisor`. It adds
+ * them in float32 from first to last, and rounds the sum once. */
+GOC10D_API goc10d_error* goc10d_sum_quantized(goc10d_quantized_block* dst,
+                                              const goc10d_quantized_block* src, size_t blocks,
+                                              size_t terms, double divisor);
+
 /* Devices other than the host. Each call has finished its work on them when it returns. */
 
 /* Sets the elements of a tensor to zero. */

@@ -6,6 +6,7 @@
 #include "kernels/copy.h"
 #include "kernels/dtype.h"
 #include "kernels/optimizer.h"
+#include "kernels/quantize.h"
 #include "kernels/reduce.h"
 
 namespace goc10d::kernels {
@@ -31,6 +32,7 @@ struct KernelTable {
   Copier copiers[2];                           // by Stores
   Updater updaters[kDTypeEnd];
   SquareSummer square_summers[kDTypeEnd];
+  Quantizer quantizer;
 
   constexpr Kernel at(DType dtype, ReduceOp op) const {
     return kernels[static_cast<size_t>(dtype)][static_cast<size_t>(op)];

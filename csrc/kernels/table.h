@@ -6,6 +6,7 @@
 #include "kernels/loops.h"
 #include "kernels/ops.h"
 #include "kernels/optimizer_loops.h"
+#include "kernels/quantize_loops.h"
 
 namespace goc10d::kernels {
 
@@ -44,6 +45,7 @@ class TableBuilder {
         &CopyLoop<Isa, Stores::kCached>::run;
     builder.table_.copiers[static_cast<size_t>(Stores::kStreaming)] =
         &CopyLoop<Isa, Stores::kStreaming>::run;
+    builder.table_.quantizer = QuantizeLoop<Isa>::kernels();
     return builder.table_;
   }
 

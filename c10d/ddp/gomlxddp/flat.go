@@ -1,11 +1,16 @@
 package gomlxddp
 
 import (
+	"context"
 	"slices"
 
 	"github.com/gomlx/compute/dtypes"
 	"github.com/gomlx/compute/shapes"
 	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/ml/model"
+
+	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/ddp"
 )
 
 // flatten joins nodes end to end, into one vector for each dtype that has elements, in the order of the dtypes.
@@ -51,6 +56,24 @@ func flatShapes(parts []shapes.Shape) (flats []shapes.Shape) {
 	}
 	slices.SortFunc(flats, func(a, b shapes.Shape) int { return int(a.DType - b.DType) })
 	return flats
+}
+
+// withLengths tells a hook where each variable's gradient lies in its flat vector, which [ddp.Average] does not know.
+func withLengths(hook ddp.Hook, params []*model.Variable) ddp.Hook {
+	if hook == nil {
+		return nil
+	}
+	parts := shapesOf(params)
+	flats := flatShapes(parts)
+	return func(ctx context.Context, g *c10d.Group, b ddp.Bucket) (int, error) {
+		b.Lengths = nil
+		for _, part := range parts {
+			if part.DType == flats[b.Index].DType {
+				b.Lengths = append(b.Lengths, part.Size())
+			}
+		}
+		return hook(ctx, g, b)
+	}
 }
 
 // shapesOf serves nodes, tensors and variables.

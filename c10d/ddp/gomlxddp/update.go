@@ -195,7 +195,7 @@ func (r *run) averageAndUpdate() error {
 		if r.ddp.sharded != nil {
 			return r.ddp.sharded.step(r, u, buckets)
 		}
-		stats, err = ddp.Average(r.ctx, r.group, buckets, r.ddp.cfg.Hook)
+		stats, err = ddp.Average(r.ctx, r.group, buckets, withLengths(r.ddp.cfg.Hook, u.params))
 		return err
 	})
 	if err != nil {

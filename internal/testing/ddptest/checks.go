@@ -104,7 +104,7 @@ func CheckReplicate(t testing.TB, g *c10d.Group, device tensor.Device) {
 	require.ErrorContains(t, err, "not on virtual:15")
 }
 
-// CheckCompression averages gradients on a device through both 16-bit hooks.
+// CheckCompression averages gradients on a device through each hook that compresses.
 func CheckCompression(t testing.TB, g *c10d.Group, device tensor.Device) {
 	for _, hook := range []ddp.Hook{ddp.CompressFloat16, ddp.CompressBFloat16} {
 		m := NewModel(t, Named{"w1": {0, 0}}, device, device)
@@ -117,4 +117,12 @@ func CheckCompression(t testing.TB, g *c10d.Group, device tensor.Device) {
 		require.Equal(t, 4, d.Stats().Bytes)
 		require.NoError(t, d.Close())
 	}
+
+	m := NewModel(t, Named{"w1": {0, 0}}, device, device)
+	d, err := ddp.New(t.Context(), g, m.Module, ddp.Config{Hook: ddp.CompressInt8})
+	require.NoError(t, err)
+	m.write(m.Params[0].Grad, []float64{float64(2*g.Rank()+1) + 0.25, 127})
+	require.NoError(t, d.Sync(t.Context()))
+	require.InDeltaSlice(t, []float64{float64(g.Size()), 127}, Read(t, m.Params[0].Grad), 1e-4)
+	require.NoError(t, d.Close())
 }
