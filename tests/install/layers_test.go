@@ -20,7 +20,7 @@ var layers = []struct {
 	{"memory", []string{"tensor", "internal/raw", "internal/tensorutil"}},
 	{"membership", []string{"c10d/store", "internal/rendezvous", "internal/flock", "internal/msgstore", "internal/tcpstore", "internal/kv", "internal/membership", "internal/liveness", "internal/keepalive", "internal/generation", "internal/timeouts"}},
 	{"facade", []string{"c10d", "internal/flight", "internal/inspect", "internal/agree", "internal/codec", "internal/groupext", "internal/sysmon"}},
-	{"training", []string{"c10d/ddp", "c10d/elastic", "c10d/fsdp", "c10d/mesh", "c10d/optim", "c10d/pipeline", "internal/module", "c10d/checkpoint", "c10d/launch", "internal/safetensors", "internal/flagvalue", "internal/launcher", "internal/launcher/"}},
+	{"training", []string{"c10d/ddp", "c10d/elastic", "c10d/fsdp", "c10d/localsgd", "c10d/mesh", "c10d/optim", "c10d/pipeline", "internal/module", "c10d/checkpoint", "c10d/launch", "internal/safetensors", "internal/flagvalue", "internal/launcher", "internal/launcher/"}},
 	{"adapters", []string{"c10d/ddp/gorgoniaddp", "tensor/dense"}},
 	{"programs", []string{"cmd/", "examples/", "internal/bench", "internal/linkcheck"}},
 	{"test tools", []string{"c10d/c10dtest", "c10d/elastic/elastictest", "internal/testing/", "tests/"}},
