@@ -18,7 +18,7 @@ func Copy(_, _ Tensor) error { return errNoCgo }
 func AssignBuckets([]Tensor, []int64) ([]int64, error) { return nil, errNoCgo }
 
 // Update needs cgo.
-func Update(Rule, *[4]Tensor, int) error { return errNoCgo }
+func Update(Rule, *[5]Tensor, int) error { return errNoCgo }
 
 // SumOfSquares needs cgo.
 func SumOfSquares(uint8, int, unsafe.Pointer) (float64, error) { return 0, errNoCgo }

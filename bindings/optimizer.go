@@ -5,15 +5,16 @@ package bindings
 
 typedef struct {
 	goc10d_rule rule;
-	goc10d_tensor tensors[4];
+	goc10d_tensor tensors[5];
 } update_call;
 
 // The addresses come as arguments, so that Go need not pin them.
-static goc10d_error* update(update_call call, size_t len, char* value, char* grad, char* first, char* second) {
+static goc10d_error* update(update_call call, size_t len, char* value, char* grad, char* state0, char* state1, char* state2) {
 	call.tensors[0].data = value;
 	call.tensors[1].data = grad;
-	call.tensors[2].data = first;
-	call.tensors[3].data = second;
+	call.tensors[2].data = state0;
+	call.tensors[3].data = state1;
+	call.tensors[4].data = state2;
 	return goc10d_update(&call.rule, call.tensors, len);
 }
 */
@@ -24,8 +25,8 @@ import (
 	"unsafe"
 )
 
-// Update makes one step of SGD or Adam on the first n of value, grad, first and second, as goc10d_update does.
-func Update(r Rule, ts *[4]Tensor, n int) error {
+// Update makes one step of SGD or Adam on the first n of ts, as goc10d_update does.
+func Update(r Rule, ts *[5]Tensor, n int) error {
 	call := C.update_call{rule: C.goc10d_rule{
 		grad_scale: C.double(r.GradScale), grad_decay: C.double(r.GradDecay),
 		value_scale: C.double(r.ValueScale), step_size: C.double(r.StepSize),
@@ -38,7 +39,8 @@ func Update(r Rule, ts *[4]Tensor, n int) error {
 	for i := range n {
 		ts[i].describe(&call.tensors[i], &pins)
 	}
-	return takeError(C.update(call, C.size_t(n), (*C.char)(ts[0].Data), (*C.char)(ts[1].Data), (*C.char)(ts[2].Data), (*C.char)(ts[3].Data)))
+	return takeError(C.update(call, C.size_t(n),
+		(*C.char)(ts[0].Data), (*C.char)(ts[1].Data), (*C.char)(ts[2].Data), (*C.char)(ts[3].Data), (*C.char)(ts[4].Data)))
 }
 
 // SumOfSquares takes a contiguous host array.

@@ -1,4 +1,4 @@
-// Package optim updates parameters by SGD, Adam or AdamW, with PyTorch's arithmetic.
+// Package optim updates parameters by SGD, Adam or AdamW, with PyTorch's arithmetic, or by a rule of the program's own.
 //
 //	o, err := optim.New(params, optim.AdamW{LR: 1e-3, WeightDecay: 0.01})
 //	// After each backward pass, and with DDP after Sync:
@@ -30,6 +30,9 @@ import (
 type Config struct {
 	// NoDecay reports the parameters that weight decay leaves alone, such as biases.
 	NoDecay func(name string) bool
+	// RuleFor gives a parameter a rule of its own, with another rate, decay or algorithm, or returns nil for the
+	// optimiser's. The norm still spans all parameters, and [Optimizer.SetLR] scales all rates alike.
+	RuleFor func(name string) Rule
 	// MaxNorm scales all gradients down together, if need be, so that their 2-norm is at most this.
 	MaxNorm float64
 	// SkipNonFinite makes a step do nothing if any gradient is infinite or NaN.
@@ -56,6 +59,7 @@ type Optimizer struct {
 	steps     int
 	hasRates  bool // completeRates has run for the next step
 	stats     Stats
+	scratch   []float64 // for Elementwise rules
 	closed    bool
 }
 
@@ -63,17 +67,22 @@ type param struct {
 	name        string
 	value, grad tensor.Tensor
 	placement   mesh.Placement
-	moments     [2]tensor.Tensor
-	rate        module.Rate
-	step        []float32 // one element, as PyTorch keeps it
+	rule        *settings
+	state       []tensor.Tensor // the master if it has one, then the rule's moments
+	rate        module.Rate     // what SetLR was given
+	rateScale   float64         // its rule's rate over the optimiser's
+	step        []float32       // one element, as PyTorch keeps it
 	decays      bool
 	skipped     bool        // in the next step, or already updated in it
 	holders     *c10d.Group // the stages that have it, if it is tied across them
 }
 
 // New returns an optimiser for the params that have a Grad, with all its state allocated and zero. They
-// need names of their own, and are float32 or float64, on any device and in any layout. Those tied to
+// need names of their own, and are floats, on any device and in any layout. Those tied to
 // one Value share one Grad, and go by the first name. With a Placement, New is collective over its group.
+//
+// For a bfloat16 or float16 parameter the optimiser keeps a float32 master, which it updates and rounds into
+// the Value. The program may still load or set the Value at any time: the next step starts from what it finds there.
 func New(params []ddp.Param, rule Rule) (*Optimizer, error) {
 	return NewWithConfig(context.Background(), params, rule, Config{})
 }
@@ -108,16 +117,20 @@ func (o *Optimizer) adopt(m module.Module, rule Rule) (err error) {
 		return module.ErrNothingToTrain
 	}
 	for i, given := range m.Params {
-		if o.byName[given.Name] = o.byName[m.Name(owners[i])]; owners[i] != i || !tensorutil.IsSet(given.Grad) {
+		if o.byName[given.Name] = o.byName[m.Name(owners[i])]; !tensorutil.IsSet(given.Grad) {
 			continue
 		}
-		p := &param{name: given.Name, value: given.Value, grad: given.Grad, placement: given.Placement, rate: module.Rate{0}, step: []float32{0}}
-		p.decays = o.cfg.NoDecay == nil || !o.cfg.NoDecay(p.name)
-		o.params, o.byName[p.name] = append(o.params, p), p
-		for j := range o.rule.moments() {
-			if p.moments[j], err = tensor.New(p.value.Device(), p.value.DType(), p.value.Shape()...); err != nil {
-				return fmt.Errorf("the state of %q: %w", p.name, err)
-			}
+		rule, err := o.ruleFor(given.Name)
+		if err != nil {
+			return fmt.Errorf("RuleFor(%q): %w", given.Name, err)
+		}
+		if owners[i] == i {
+			err = o.add(given, rule)
+		} else if first := o.byName[given.Name]; rule != &o.rule && rule.describe() != first.rule.describe() {
+			err = fmt.Errorf("%q is tied to %q, but RuleFor gives it another rule", given.Name, first.name)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	for name := range o.State() {
@@ -128,6 +141,32 @@ func (o *Optimizer) adopt(m module.Module, rule Rule) (err error) {
 	return nil
 }
 
+func (o *Optimizer) ruleFor(name string) (*settings, error) {
+	var rule Rule
+	if o.cfg.RuleFor != nil {
+		rule = o.cfg.RuleFor(name)
+	}
+	if rule == nil {
+		return &o.rule, nil
+	}
+	s, err := settingsOf(rule)
+	if err == nil && s.LR == 0 && o.rule.LR != 0 {
+		err = errors.New("the rule has no LR, so the parameter would never change: give it one, or freeze the parameter by leaving out its Grad")
+	}
+	return &s, err
+}
+
+func (o *Optimizer) add(given module.Param, rule *settings) error {
+	p := &param{name: given.Name, value: given.Value, grad: given.Grad, placement: given.Placement,
+		rule: rule, rate: module.Rate{0}, rateScale: 1, step: []float32{0}}
+	if rule.LR != o.rule.LR {
+		p.rateScale = rule.LR / o.rule.LR
+	}
+	p.decays = o.cfg.NoDecay == nil || !o.cfg.NoDecay(p.name)
+	o.params, o.byName[p.name] = append(o.params, p), p
+	return p.allocateState()
+}
+
 // agree makes one rank's error that of all, and compares what decides a step.
 func (o *Optimizer) agree(ctx context.Context, err error) error {
 	common := []string{fmt.Sprint("MaxNorm ", o.cfg.MaxNorm), fmt.Sprint("SkipNonFinite ", o.cfg.SkipNonFinite), fmt.Sprintf("Tied %q", o.cfg.Tied)}
@@ -135,7 +174,9 @@ func (o *Optimizer) agree(ctx context.Context, err error) error {
 	if o.cfg.Shards != nil || len(o.divisions) > 0 {
 		lines := append(slices.Clip(common), o.rule.describe())
 		for _, p := range o.params {
-			lines = append(lines, p.describe())
+			if lines = append(lines, p.describe()); p.rule != &o.rule {
+				lines = append(lines, p.describeRule())
+			}
 		}
 		lines = append(lines, "no more parameters")
 		comparisons = append(comparisons, agree.In(o.cfg.Shards, lines))
@@ -163,7 +204,24 @@ func (p *param) describe() string {
 	return line
 }
 
-// SetLR sets the learning rate of the following steps, in place of the rule's. It is part of [Optimizer.State].
+func (p *param) describeRule() string {
+	line := fmt.Sprintf("%s for %q", p.rule.describe(), p.name)
+	if p.rateScale != 1 {
+		line += fmt.Sprintf(", at %v times the optimiser's rate", p.rateScale)
+	}
+	return line
+}
+
+// checkRate refuses a rate from SetLR, or from a checkpoint, that p cannot follow.
+func (p *param) checkRate(what string, lr float64) error {
+	if math.IsInf(p.rateScale, 0) {
+		return fmt.Errorf("%s cannot scale the rate that RuleFor gives %q, since the optimiser's own rule has no LR: set that", what, p.name)
+	}
+	return checkBelow(what, lr, math.Inf(1))
+}
+
+// SetLR sets the learning rate of the following steps, in place of the rule's. A rule from [Config.RuleFor] keeps
+// the ratio of its rate to that of the optimiser's own rule. The rate is part of [Optimizer.State].
 // Step refuses ranks that set different rates for the parts of one parameter, or for a tied one.
 func (o *Optimizer) SetLR(lr float64) error {
 	if o.closed {
@@ -171,6 +229,11 @@ func (o *Optimizer) SetLR(lr float64) error {
 	}
 	if err := checkBelow("the learning rate", lr, math.Inf(1)); err != nil {
 		return invalid("%w", err)
+	}
+	for _, p := range o.params {
+		if err := p.checkRate("SetLR", lr); err != nil {
+			return invalid("%w", err)
+		}
 	}
 	for _, p := range o.params {
 		p.rate[0] = cmp.Or(lr, Zero)
@@ -233,7 +296,7 @@ func (o *Optimizer) find(name string) (*param, error) {
 // without ties, the garbage collector does as well.
 func (o *Optimizer) Close() (err error) {
 	for _, p := range o.params {
-		if err = errors.Join(err, tensorutil.FreeAll(p.moments[:]...)); p.holders != nil {
+		if err = errors.Join(err, tensorutil.FreeAll(p.state...)); p.holders != nil {
 			err = errors.Join(err, p.holders.Close())
 		}
 	}

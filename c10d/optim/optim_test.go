@@ -33,7 +33,7 @@ func param(name string, value, grad []float64) ddp.Param {
 
 func TestBadArgumentsAreNamed(t *testing.T) {
 	w, g := make([]float64, 3), make([]float64, 3)
-	good, halves := param("w", w, g), tensor.Of(make([]tensor.BF16, 1))
+	good, complexes := param("w", w, g), tensor.Of(make([]complex64, 1))
 	for want, c := range map[string]struct {
 		params []ddp.Param
 		rule   optim.Rule
@@ -52,7 +52,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		"only one of them is frozen":    {[]ddp.Param{good, {Name: "v", Value: good.Value}}, optim.SGD{}},
 		`and parameter 1 ("v") overla`:  {[]ddp.Param{good, param("v", w[1:], make([]float64, 2))}, optim.SGD{}},
 		"but the value is":              {[]ddp.Param{param("w", w, g[1:])}, optim.SGD{}},
-		"needs float32 or float64":      {[]ddp.Param{{Name: "w", Value: halves, Grad: halves}}, optim.SGD{}},
+		"needs real floats":             {[]ddp.Param{{Name: "w", Value: complexes, Grad: complexes}}, optim.SGD{}},
 	} {
 		_, err := optim.New(c.params, c.rule)
 		assert.ErrorIs(t, err, c10d.ErrInvalid)

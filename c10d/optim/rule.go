@@ -9,7 +9,7 @@ import (
 	"github.com/goc10d/goc10d/bindings"
 )
 
-// A Rule says how gradients change parameters. It is an [SGD], an [Adam] or an [AdamW].
+// A Rule says how gradients change parameters. It is an [SGD], an [Adam], an [AdamW] or an [Elementwise].
 type Rule interface{ settings() settings }
 
 // SGD is stochastic gradient descent, as in torch.optim.SGD. With momentum it keeps a "momentum_buffer".
@@ -47,6 +47,7 @@ type settings struct {
 	beta1, beta2, eps float64
 	isAdam, decoupled bool
 	lacksBeta1        bool
+	elementwise       *Elementwise // nil for a built-in rule
 }
 
 func (r SGD) settings() settings { return settings{SGD: r} }
@@ -76,6 +77,11 @@ func settingsOf(rule Rule) (settings, error) {
 	if s.lacksBeta1 {
 		return s, errors.New("the rule has a Beta2 and a Beta1 of 0, which is ambiguous: set Beta1 to 0.9 for the default, or to optim.Zero for none")
 	}
+	if s.elementwise != nil {
+		if err := s.elementwise.check(); err != nil {
+			return s, err
+		}
+	}
 	return s, cmp.Or(checkBelow("LR", s.LR, inf), checkBelow("WeightDecay", s.WeightDecay, inf),
 		checkBelow("Momentum", s.Momentum, inf), checkBelow("Dampening", s.Dampening, inf),
 		checkBelow("Beta1", s.beta1, 1), checkBelow("Beta2", s.beta2, 1), checkBelow("Eps", s.eps, inf))
@@ -90,7 +96,9 @@ func checkBelow(name string, x, limit float64) error {
 
 // describe gives the same text for rules that update alike.
 func (s settings) describe() string {
-	if !s.isAdam {
+	if s.elementwise != nil {
+		return fmt.Sprint("the rule Elementwise", s.elementwise)
+	} else if !s.isAdam {
 		return fmt.Sprintf("the rule SGD%+v", s.SGD)
 	}
 	name := "Adam"
@@ -103,6 +111,8 @@ func (s settings) describe() string {
 // moments returns PyTorch's names for the tensors that the rule keeps for each parameter.
 func (s settings) moments() []string {
 	switch {
+	case s.elementwise != nil:
+		return s.elementwise.State
 	case s.isAdam:
 		return []string{"exp_avg", "exp_avg_sq"}
 	case s.Momentum != 0:
@@ -112,12 +122,16 @@ func (s settings) moments() []string {
 }
 
 // countsSteps holds for SGD only with dampening, which spares the first step.
-func (s settings) countsSteps() bool { return s.isAdam || s.Momentum != 0 && s.Dampening != 0 }
+func (s settings) countsSteps() bool {
+	return s.isAdam || s.elementwise != nil || s.Momentum != 0 && s.Dampening != 0
+}
 
 // at returns the scalars of the step that a parameter has just counted.
 func (s settings) at(p *param, gradScale float64) bindings.Rule {
 	step, decays := float64(p.step[0]), p.decays
-	s.LR = orDefault(p.rate[0], s.LR)
+	if p.rate[0] != 0 {
+		s.LR = orDefault(p.rate[0], 0) * p.rateScale
+	}
 	r := bindings.Rule{
 		GradScale: gradScale, ValueScale: 1, StepSize: -s.LR,
 		Momentum: s.Momentum, Gain: 1, Nesterov: s.Nesterov, Beta1: s.beta1, Beta2: s.beta2, Eps: s.eps,
@@ -129,7 +143,7 @@ func (s settings) at(p *param, gradScale float64) bindings.Rule {
 		r.StepSize /= 1 - math.Pow(s.beta1, step)
 		r.SecondCorrection = math.Sqrt(1 - math.Pow(s.beta2, step))
 	}
-	if decays && s.decoupled {
+	if decays && (s.decoupled || s.elementwise != nil) {
 		r.ValueScale -= float64(s.LR * s.WeightDecay) // the conversion keeps arm64 from fusing the two
 	} else if decays {
 		r.GradDecay = s.WeightDecay

@@ -1,11 +1,47 @@
 package optim
 
 import (
+	"fmt"
+
 	"github.com/goc10d/goc10d/c10d/checkpoint"
 	"github.com/goc10d/goc10d/internal/module"
 	"github.com/goc10d/goc10d/internal/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
+
+const (
+	stepSuffix   = ".step"
+	masterSuffix = ".master"
+)
+
+func (p *param) hasMaster() bool { return p.value.DType().Size() == 2 }
+
+// stateSuffixes returns what follows the parameter's name for each tensor of its state.
+func (p *param) stateSuffixes() (suffixes []string) {
+	if p.hasMaster() {
+		suffixes = append(suffixes, masterSuffix)
+	}
+	for _, moment := range p.rule.moments() {
+		suffixes = append(suffixes, "."+moment)
+	}
+	return suffixes
+}
+
+// allocateState leaves the master zero too. It adopts the value in the first step, by when a wrapper may have broadcast another.
+func (p *param) allocateState() error {
+	dtype := p.value.DType()
+	if p.hasMaster() {
+		dtype = tensor.Float32
+	}
+	for range p.stateSuffixes() {
+		t, err := tensor.New(p.value.Device(), dtype, p.value.Shape()...)
+		if err != nil {
+			return fmt.Errorf("the state of %q: %w", p.name, err)
+		}
+		p.state = append(p.state, t)
+	}
+	return nil
+}
 
 // State returns the optimiser's own tensors, under names such as "weight.exp_avg", and the rate from
 // [Optimizer.SetLR] as "weight.scheduled_lr". Save them with the parameters, and load into them, and
@@ -38,12 +74,12 @@ func (o *Optimizer) shards() map[string]checkpoint.Shard {
 		shards[name] = checkpoint.Shard{Tensor: scalar}
 	}
 	for _, p := range o.params {
-		for i, moment := range o.rule.moments() {
+		for i, suffix := range p.stateSuffixes() {
 			shape, offset := module.Locate(p.placement, p.value.Shape())
-			shards[p.name+"."+moment] = checkpoint.Shard{Tensor: p.moments[i], Shape: shape, Offset: offset}
+			shards[p.name+suffix] = checkpoint.Shard{Tensor: p.state[i], Shape: shape, Offset: offset}
 		}
-		if o.rule.countsSteps() {
-			addScalar(p.name+".step", tensor.Of(p.step))
+		if p.rule.countsSteps() {
+			addScalar(p.name+stepSuffix, tensor.Of(p.step))
 		}
 		addScalar(p.name+module.RateSuffix, tensor.Of(p.rate))
 	}

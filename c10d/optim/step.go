@@ -123,13 +123,20 @@ func (o *Optimizer) update(p *param, gradScale float64) error {
 	if p.skipped {
 		return nil
 	}
-	if err := checkBelow("the rate that was loaded", p.rate[0], math.Inf(1)); err != nil {
-		return fmt.Errorf("%w: parameter %q: %w", c10d.ErrInvalid, p.name, err)
+	if p.rate[0] != 0 {
+		if err := p.checkRate("the rate that was loaded", p.rate[0]); err != nil {
+			return fmt.Errorf("%w: parameter %q: %w", c10d.ErrInvalid, p.name, err)
+		}
 	}
 	p.step[0]++
 	p.skipped = true
-	rule := o.rule.at(p, gradScale)
-	if err := tensorutil.Update(rule, p.value, p.grad, p.moments[0], p.moments[1]); err != nil {
+	var err error
+	if scalars := p.rule.at(p, gradScale); p.rule.elementwise != nil {
+		err = p.updateElementwise(scalars, &o.scratch)
+	} else {
+		err = tensorutil.Update(scalars, p.value, p.grad, p.state...)
+	}
+	if err != nil {
 		return fmt.Errorf("updating %q: %w", p.name, err)
 	}
 	return nil

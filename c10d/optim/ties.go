@@ -81,7 +81,7 @@ func (o *Optimizer) formHolders(ctx context.Context, name string) error {
 	shape, offset := module.Locate(p.placement, p.value.Shape())
 	lines := []string{
 		fmt.Sprintf("%q as %v%v", name, p.value.DType(), p.value.Shape()), fmt.Sprintf("%q at %v in %v", name, offset, shape),
-		fmt.Sprintf("%s for %q", o.rule.describe(), name), fmt.Sprintf("NoDecay %v for %q", !p.decays, name),
+		p.describeRule(), fmt.Sprintf("NoDecay %v for %q", !p.decays, name),
 	}
 	if err := agree.Same(ctx, g, lines, repeated); err != nil {
 		return fmt.Errorf("the stages that hold it: %w", err)

@@ -29,7 +29,7 @@ extern "C" {
 #define GOC10D_API __attribute__((visibility("default")))
 
 /* Rises with each addition. A program needs a library whose version is at least its header's. */
-#define GOC10D_ABI_VERSION 6
+#define GOC10D_ABI_VERSION 7
 GOC10D_API uint32_t goc10d_abi_version(void);
 
 /* Errors */
@@ -118,7 +118,7 @@ GOC10D_API goc10d_error* goc10d_assign_buckets(const goc10d_tensor* tensors, siz
                                                const int64_t* limits_bytes, size_t limits_len,
                                                int64_t* buckets);
 
-/* Optimisers, on float32 or float64 */
+/* Optimisers, on floats */
 
 /* The scalars of one step. With g = grad_scale * grad + grad_decay * value:
  * SGD:  first = momentum * first + gain * g, and value += step_size * d, where d is g without a
@@ -134,7 +134,11 @@ typedef struct goc10d_rule {
 } goc10d_rule;
 
 /* Makes a step on the value and the grad, which `first` and then `second` may follow: one of Adam
- * with all four, and else of SGD. They are on one device, have kernels, and do not overlap. */
+ * with both, and else of SGD. They are on one device, have kernels, and do not overlap.
+ *
+ * For a 16-bit value a master comes before `first`, and all three are float32. The step is made on
+ * the master and rounded into the value. Where the value is not the master's rounding beforehand,
+ * it first replaces the master. */
 GOC10D_API goc10d_error* goc10d_update(const goc10d_rule* rule, const goc10d_tensor* tensors,
                                        size_t tensors_len);
 

@@ -188,22 +188,25 @@ void convert(const Tensor& dst, const Tensor& src) {
   to.store();
 }
 
-void update(Update update, const Tensor& value, const Tensor& grad, const Tensor* first,
-            const Tensor* second) {
+void update(Update update, const Tensor& value, const Tensor& grad, const Tensor* master,
+            const Tensor* first, const Tensor* second) {
   require(second == nullptr || first != nullptr, "second needs first");
-  for (const Tensor* tensor : {&grad, first, second}) {
-    require(tensor == nullptr || tensor->dtype == value.dtype, "the dtypes differ");
+  require(grad.dtype == value.dtype, "the value and the gradient differ in dtype");
+  for (const Tensor* state : {master, first, second}) {
+    require(state == nullptr || state->dtype == state_dtype(value.dtype),
+            "the state must be float32 for a 16-bit value, and else of the value's dtype");
   }
-  prepare_kernel(value, {&value, &grad, first, second});
+  prepare_kernel(value, {&value, &grad, master, first, second});
   update.dtype = value.dtype;
   update.count = value.count;
-  Array values(&value), grads(&grad), firsts(first), seconds(second);
+  Array values(&value), grads(&grad), masters(master), firsts(first), seconds(second);
   update.value = values.load();
   update.grad = grads.load();
+  update.master = masters.load();
   update.first = firsts.load();
   update.second = seconds.load();
   CopyEngine().update(value.device, update);
-  for (const Array* changed : {&values, &firsts, &seconds}) changed->store();
+  for (const Array* changed : {&values, &masters, &firsts, &seconds}) changed->store();
 }
 
 double sum_of_squares(const Tensor& tensor) {

@@ -68,11 +68,10 @@ void zero(const Tensor& tensor);
 bool has_kernels(const Tensor& tensor);
 
 // These take tensors of one count on one device, for which has_kernels holds, and come after the
-// work that is queued on their streams. `update` gives the scalars; `first` and `second` may be
-// null.
+// work that is queued on their streams. `update` gives the scalars; the pointers may be null.
 void convert(const Tensor& dst, const Tensor& src);
-void update(Update update, const Tensor& value, const Tensor& grad, const Tensor* first,
-            const Tensor* second);
+void update(Update update, const Tensor& value, const Tensor& grad, const Tensor* master,
+            const Tensor* first, const Tensor* second);
 double sum_of_squares(const Tensor& tensor);
 // Takes a tensor on a device, and writes the checksums of its blocks to host memory.
 void checksums(uint32_t* dst, size_t dst_len, const Tensor& tensor);

@@ -13,8 +13,15 @@ namespace {
 
 using Sums = std::array<double, kSquareSums>;
 
-Sums sums_of_block(SquareSummer summer, const std::byte* data, size_t size, size_t count) {
-  const size_t rest = count % kSquareSums, whole = count - rest;
+Sums sums_of_block(const KernelTable& lines, const std::byte* data, DType dtype, size_t count) {
+  std::array<std::byte, kSquareBlock * sizeof(float)> widened;
+  if (dtype != state_dtype(dtype)) {
+    convert(widened.data(), state_dtype(dtype), data, dtype, count);
+    data = widened.data();
+    dtype = state_dtype(dtype);
+  }
+  const SquareSummer summer = lines.square_summers[static_cast<size_t>(dtype)];
+  const size_t size = size_of(dtype), rest = count % kSquareSums, whole = count - rest;
   Sums sums{};
   summer(data, whole, sums.data());
   if (rest > 0) {
@@ -27,14 +34,15 @@ Sums sums_of_block(SquareSummer summer, const std::byte* data, size_t size, size
 
 // It goes depth first, so that no level is stored.
 // NOLINTNEXTLINE(misc-no-recursion)
-Sums sums_of_top_level(SquareSummer summer, const std::byte* data, size_t size, size_t count) {
-  if (count <= kSquareBlock) return sums_of_block(summer, data, size, count);
+Sums sums_of_top_level(const KernelTable& lines, const std::byte* data, DType dtype, size_t count) {
+  if (count <= kSquareBlock) return sums_of_block(lines, data, dtype, count);
   constexpr size_t kParts = kSquareBlock / kSquareSums;
   size_t part = kSquareBlock;
   while (part * kParts < count) part *= kParts;
   Sums sums{};
   for (size_t at = 0; at < count; at += part) {
-    const Sums more = sums_of_top_level(summer, data + at * size, size, std::min(part, count - at));
+    const Sums more =
+        sums_of_top_level(lines, data + at * size_of(dtype), dtype, std::min(part, count - at));
     for (size_t i = 0; i < kSquareSums; i++) sums[i] += more[i];
   }
   return sums;
@@ -45,34 +53,36 @@ Sums sums_of_top_level(SquareSummer summer, const std::byte* data, size_t size, 
 // The elements after the last whole line pass through a line of their own.
 void update_with(const KernelTable& lines, const Update& update) {
   const Updater updater = lines.updaters[static_cast<size_t>(update.dtype)];
-  const size_t size = size_of(update.dtype), per_line = kLineBytes / size;
+  const size_t size = size_of(update.dtype), state_size = size_of(state_dtype(update.dtype));
+  const size_t rest = update.count % (kLineBytes / size), whole = update.count - rest;
   Update part = update;
-  part.count -= update.count % per_line;
+  part.count = whole;
   updater(part);
-  const size_t at = part.count * size, rest = update.count * size - at;
   if (rest == 0) return;
 
-  std::array<std::array<std::byte, kLineBytes>, 4> padded{};
-  auto pad = [&](size_t index, const std::byte* array) -> std::byte* {
+  std::array<std::array<std::byte, 2 * kLineBytes>, 5> padded{};
+  auto pad = [&](size_t index, const std::byte* array, size_t element) -> std::byte* {
     if (array == nullptr) return nullptr;
-    std::memcpy(padded[index].data(), array + at, rest);
+    std::memcpy(padded[index].data(), array + whole * element, rest * element);
     return padded[index].data();
   };
-  part.count = per_line;
-  part.value = pad(0, update.value);
-  part.grad = pad(1, update.grad);
-  part.first = pad(2, update.first);
-  part.second = pad(3, update.second);
+  part.count = kLineBytes / size;
+  part.value = pad(0, update.value, size);
+  part.grad = pad(1, update.grad, size);
+  part.master = pad(2, update.master, state_size);
+  part.first = pad(3, update.first, state_size);
+  part.second = pad(4, update.second, state_size);
   updater(part);
-  std::memcpy(update.value + at, part.value, rest);
-  if (update.first != nullptr) std::memcpy(update.first + at, part.first, rest);
-  if (update.second != nullptr) std::memcpy(update.second + at, part.second, rest);
+  std::memcpy(update.value + whole * size, part.value, rest * size);
+  for (auto state : {&Update::master, &Update::first, &Update::second}) {
+    if (update.*state == nullptr) continue;
+    std::memcpy(update.*state + whole * state_size, part.*state, rest * state_size);
+  }
 }
 
 double sum_of_squares_with(const KernelTable& lines, const std::byte* data, DType dtype,
                            size_t count) {
-  const SquareSummer summer = lines.square_summers[static_cast<size_t>(dtype)];
-  const Sums sums = sums_of_top_level(summer, data, size_of(dtype), count);
+  const Sums sums = sums_of_top_level(lines, data, dtype, count);
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 

@@ -11,11 +11,15 @@
 namespace goc10d {
 
 // One step of SGD or Adam, in one pass. The caller works out the scalars from the step count.
+//
+// The step of a 16-bit value is made on its master, which is then rounded into the value. An
+// element that is not the rounding of its master has been set by someone else, and replaces that.
 struct Update {
-  DType dtype;  // kFloat32 or kFloat64
+  DType dtype;  // of the value and the gradient; the other arrays have state_dtype(dtype)
   size_t count;
   std::byte* value;
   const std::byte* grad;
+  std::byte* master;  // only for a 16-bit value, which without one loses what rounding drops
   std::byte* first;   // SGD's momentum buffer or Adam's first moment; null for plain SGD
   std::byte* second;  // Adam's second moment; null for SGD
 
@@ -29,6 +33,8 @@ struct Update {
   double beta1, beta2, eps;
   double second_correction;  // Adam: the root of the second moment is divided by it
 };
+
+constexpr DType state_dtype(DType dtype) { return size_of(dtype) == 2 ? DType::kFloat32 : dtype; }
 
 void update(const Update& update);
 
@@ -52,7 +58,7 @@ struct BlockSums {
   }
 };
 
-// Takes kFloat32 or kFloat64, and adds in float64.
+// Takes any float, and adds in float64.
 double sum_of_squares(const std::byte* data, DType dtype, size_t count);
 
 }  // namespace goc10d

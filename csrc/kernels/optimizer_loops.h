@@ -1,12 +1,13 @@
-// The loops of the optimisers, on float or double.
+// The loops of the optimisers.
 #pragma once
 
 #include "kernels/instruction_set.h"
+#include "kernels/loops.h"
 #include "kernels/simd.h"
 
 namespace goc10d::kernels {
 
-// An Updater. The order of the operations is PyTorch's.
+// The Updater for float or double. The order of the operations is PyTorch's.
 template <typename Isa, typename T>
 struct UpdateLoop {
   using V = Vector<T, Isa::kBytes>;
@@ -60,6 +61,61 @@ struct UpdateLoop {
     return x;
   }
   static GOC10D_INLINE void store(std::byte* to, V x) { __builtin_memcpy(to, &x, sizeof x); }
+};
+
+// The Updater for a 16-bit Format. It goes by tiles that stay in the first cache, or on a GPU in
+// registers, so that memory is passed over once.
+template <typename Isa, typename Format, size_t kTile = 128>
+struct MasterLoop {
+  using Convert = ConvertLoop<Isa, Format, float>;
+  using Floats = Vector<float, Isa::kBytes>;
+  using Words = Vector<uint64_t, Isa::kBytes>;
+
+  static void run(const Update& update) {
+    Update tile = update;
+    Floats grad[kTile * sizeof(float) / sizeof(Floats)], spare[sizeof grad / sizeof(Floats)]{};
+    tile.grad = bytes(grad);
+    for (size_t i = 0; i < update.count; i += kTile) {
+      auto state = [i](std::byte* array) { return array ? array + i * sizeof(float) : nullptr; };
+      std::byte* value = update.value + 2 * i;
+      tile.count = update.count - i < kTile ? update.count - i : kTile;
+      tile.first = state(update.first);
+      tile.second = state(update.second);
+      if (update.master != nullptr) {
+        tile.value = state(update.master);
+        adopt_changes(tile.value, value, tile.count);
+      } else {
+        tile.value = bytes(spare);
+        Convert::widen(tile.value, value, tile.count);
+      }
+      Convert::widen(bytes(grad), update.grad + 2 * i, tile.count);
+      UpdateLoop<Isa, float>::run(tile);
+      Convert::narrow(value, tile.value, tile.count);
+    }
+  }
+
+  static GOC10D_INLINE void adopt_changes(std::byte* master, const std::byte* value, size_t count) {
+    for (size_t at = 0; at < 2 * count; at += sizeof(Words)) {
+      constexpr size_t kCount = sizeof(Words) / 2;
+      Words rounded;
+      Convert::narrow(bytes(&rounded), master + 2 * at, kCount);
+      const Words changes = rounded ^ load_unaligned<Words>(value + at);
+      uint64_t any = 0;
+      for (size_t lane = 0; lane < sizeof(Words) / sizeof any; ++lane) any |= changes[lane];
+      if (any == 0) continue;
+
+      Floats expected[2], found[2];
+      Convert::widen(bytes(expected), bytes(&rounded), kCount);
+      Convert::widen(bytes(found), value + at, kCount);
+      for (size_t part = 0; part < 2; ++part) {
+        std::byte* floats = master + 2 * at + part * sizeof(Floats);
+        const auto is_kept = lanes_of<int32_t>(expected[part]) == lanes_of<int32_t>(found[part]);
+        store_unaligned(floats, is_kept ? load_unaligned<Floats>(floats) : found[part]);
+      }
+    }
+  }
+
+  static GOC10D_INLINE std::byte* bytes(void* vectors) { return static_cast<std::byte*>(vectors); }
 };
 
 // A SquareSummer. Element i goes to sum i % kSquareSums, however wide the vectors are.

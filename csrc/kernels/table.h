@@ -41,6 +41,8 @@ class TableBuilder {
     builder.add_converter(DType::kFloat64, DType::kFloat32, &CastLoop<Isa, double, float>::run);
     builder.add_optimizer<float>(DType::kFloat32);
     builder.add_optimizer<double>(DType::kFloat64);
+    builder.add_master<Float16<Isa>>(DType::kFloat16);
+    builder.add_master<BFloat16<Isa>>(DType::kBFloat16);
     builder.table_.copiers[static_cast<size_t>(Stores::kCached)] =
         &CopyLoop<Isa, Stores::kCached>::run;
     builder.table_.copiers[static_cast<size_t>(Stores::kStreaming)] =
@@ -114,6 +116,11 @@ class TableBuilder {
   constexpr void add_optimizer(DType dtype) {
     table_.updaters[static_cast<size_t>(dtype)] = &UpdateLoop<Isa, T>::run;
     table_.square_summers[static_cast<size_t>(dtype)] = &SquareLoop<Isa, T>::run;
+  }
+
+  template <typename Format>
+  constexpr void add_master(DType dtype) {
+    table_.updaters[static_cast<size_t>(dtype)] = &MasterLoop<Isa, Format>::run;
   }
 
   constexpr void add_converter(DType to, DType from, Converter converter) {

@@ -174,8 +174,8 @@ func (m Module) Owners() ([]int, error) {
 		case gradOwners[i] != first:
 			return nil, fmt.Errorf("%s and %s share either their value or their gradient: tied parameters must add into one Grad, and others each have their own",
 				m.Label(min(first, gradOwners[i])), m.Label(i))
-		case p.Value.DType() != tensor.Float32 && p.Value.DType() != tensor.Float64:
-			return nil, fmt.Errorf("%s is %v, but an optimiser needs float32 or float64: keep such a copy, and use tensor.Convert", m.Label(i), p.Value.DType())
+		case !p.Value.DType().IsFloat():
+			return nil, fmt.Errorf("%s is %v, but an optimiser needs real floats", m.Label(i), p.Value.DType())
 		case first == i:
 			written, writers = append(written, p.Value, p.Grad), append(writers, i, i)
 		}

@@ -1,7 +1,6 @@
 package tensorutil
 
 import (
-	"cmp"
 	"errors"
 	"sync"
 	"unsafe"
@@ -58,19 +57,12 @@ func (v hostView) release() {
 	}
 }
 
-// Update makes a step of an optimiser on tensors of one dtype and length. first and second may be the zero Tensor.
-func Update(rule bindings.Rule, value, grad, first, second tensor.Tensor) error {
-	ts := [...]raw.Tensor{raw.Tensor(value), raw.Tensor(grad), raw.Tensor(first), raw.Tensor(second)}
-	n := len(ts)
-	for !IsSet(tensor.Tensor(ts[n-1])) {
-		n--
-	}
-	if raw.HasKernels(ts[:n]...) {
-		return updateInPlace(rule, ts[:n])
-	}
-	var views [len(ts)]hostView
-	for i, t := range ts[:n] {
-		v, err := viewOnHost(tensor.Tensor(t))
+// UpdateOnHost calls update with the tensors as contiguous host memory, and then stores the value and the state.
+func UpdateOnHost(value, grad tensor.Tensor, state []tensor.Tensor, update func(value, grad tensor.Tensor, state []tensor.Tensor) error) error {
+	var views []hostView
+	var onHost []tensor.Tensor
+	for _, t := range append([]tensor.Tensor{grad, value}, state...) {
+		v, err := viewOnHost(t)
 		if err != nil {
 			return err
 		}
@@ -78,16 +70,27 @@ func Update(rule bindings.Rule, value, grad, first, second tensor.Tensor) error 
 		if err := v.load(); err != nil {
 			return err
 		}
-		views[i], ts[i] = v, raw.Tensor(v.Tensor)
+		views, onHost = append(views, v), append(onHost, v.Tensor)
 	}
-	if err := updateInPlace(rule, ts[:n]); err != nil {
-		return err
+	err := update(onHost[1], onHost[0], onHost[2:])
+	for i := 1; i < len(views) && err == nil; i++ {
+		err = views[i].store()
 	}
-	return cmp.Or(views[0].store(), views[2].store(), views[3].store())
+	return err
 }
 
-func updateInPlace(rule bindings.Rule, ts []raw.Tensor) error {
-	var described [4]bindings.Tensor
+// Update makes a step of SGD or Adam on tensors of one length. The state is as goc10d_update takes it.
+func Update(rule bindings.Rule, value, grad tensor.Tensor, state ...tensor.Tensor) error {
+	ts := append(make([]raw.Tensor, 0, 5), raw.Tensor(value), raw.Tensor(grad))
+	for _, t := range state {
+		ts = append(ts, raw.Tensor(t))
+	}
+	if !raw.HasKernels(ts...) {
+		return UpdateOnHost(value, grad, state, func(value, grad tensor.Tensor, state []tensor.Tensor) error {
+			return Update(rule, value, grad, state...)
+		})
+	}
+	var described [5]bindings.Tensor
 	for i, t := range ts {
 		if err := t.Retain(); err != nil {
 			return err
@@ -98,12 +101,12 @@ func updateInPlace(rule bindings.Rule, ts []raw.Tensor) error {
 	return fault.FromLibrary(bindings.Update(rule, &described, len(ts)))
 }
 
-// Add adds src to dst, both of float32 or float64. That is a step of plain SGD with a size of 1.
+// Add adds src to dst, both of one float type. That is a step of plain SGD with a size of 1.
 func Add(dst, src tensor.Tensor) error {
-	return Update(bindings.Rule{GradScale: 1, StepSize: 1}, dst, src, tensor.Tensor{}, tensor.Tensor{})
+	return Update(bindings.Rule{GradScale: 1, StepSize: 1}, dst, src)
 }
 
-// SumOfSquares takes float32 or float64, and adds in float64. Its bits do not depend on t's device or layout.
+// SumOfSquares takes floats, and adds in float64. Its bits do not depend on t's device or layout.
 func SumOfSquares(t tensor.Tensor) (float64, error) {
 	if t.Device() != tensor.CPU && raw.HasKernels(raw.Tensor(t)) {
 		if err := raw.Tensor(t).Retain(); err != nil {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "kernels/instruction_set.h"
@@ -76,6 +77,36 @@ TEST(OptimizerKernels, EveryInstructionSetGivesTheSameBits) {
     if (table == nullptr) continue;  // this processor lacks it
     expect_the_bits_of_one_element_at_a_time<float>(*table);
     expect_the_bits_of_one_element_at_a_time<double>(*table);
+  }
+}
+
+// The masters are random, so most are replaced in the first step, and kept in the second.
+void expect_the_same_bits_with_a_master(const kernels::KernelTable& table, DType dtype) {
+  for (size_t count : {1, 31, 32, 33, 128, 129, 300}) {
+    auto train = [&](const kernels::KernelTable& lines, size_t part) {
+      Arrays<float> x = random_arrays<float>(count);
+      std::vector<uint16_t> value(count + 2), grad(count + 2);
+      auto bytes = [](auto& element) { return reinterpret_cast<std::byte*>(&element); };
+      convert(bytes(value[0]), dtype, bytes(x[2][0]), DType::kFloat32, count + 2);
+      convert(bytes(grad[0]), dtype, bytes(x[1][0]), DType::kFloat32, count + 2);
+      for (size_t i = 0; i < 2 * count; i += part) {
+        const size_t at = 1 + i % count;
+        Update u = on(x, 2, at, part);
+        u.dtype = dtype, u.master = u.value, u.value = bytes(value[at]), u.grad = bytes(grad[at]);
+        kernels::update_with(lines, u);
+      }
+      return std::pair(x, value);
+    };
+    ASSERT_EQ(train(table, count), train(kernels::kPortableKernels, 1)) << count << " elements";
+  }
+}
+
+TEST(OptimizerKernels, EveryInstructionSetGivesTheSameMasters) {
+  for (auto set : {InstructionSet::kPortable, InstructionSet::kAvx2, InstructionSet::kAvx512}) {
+    const kernels::KernelTable* table = kernels::kernels_for(set);
+    if (table == nullptr) continue;  // this processor lacks it
+    expect_the_same_bits_with_a_master(*table, DType::kFloat16);
+    expect_the_same_bits_with_a_master(*table, DType::kBFloat16);
   }
 }
 

@@ -150,7 +150,7 @@ func TestKernelsUpdateToTheHostsBits(t *testing.T) {
 	}
 	onKernels(t, func() {
 		for _, rule := range rules {
-			for _, dtype := range floatTypes[2:] {
+			for _, dtype := range floatTypes {
 				forEachShape(func(n, offset int) {
 					train := func(d tensor.Device) []uint64 {
 						rng := rand.New(rand.NewPCG(3, 4))

@@ -215,29 +215,48 @@ struct Conversions {
 };
 
 // The number of moments is a constant, so that their arrays can stay in registers.
-template <typename T, int kMoments>
+template <DType kDType, typename Loop, int kMoments>
 GOC10D_INLINE void update_with_moments(const Update& u) {
-  const size_t end = u.count * sizeof(T);
+  constexpr size_t kWider = size_of(state_dtype(kDType)) / size_of(kDType);
+  const size_t end = u.count * size_of(kDType), state_end = end * kWider;
   for (size_t at = thread_index() * Gpu::kBytes; at < end; at += thread_count() * Gpu::kBytes) {
-    Registers<1> value, grad, first, second;
+    const size_t state_at = at * kWider;
+    Registers<1> value, grad;
+    Registers<kWider> master{}, first, second;  // a master of zeros adopts the value
+    const bool has_master = kWider > 1 && u.master != nullptr;
     Update part = u;
-    part.count = Gpu::kBytes / sizeof(T);
+    part.count = Gpu::kBytes / size_of(kDType);
     part.value = value.load(u.value, at, end);
     part.grad = grad.load(u.grad, at, end);
-    part.first = kMoments > 0 ? first.load(u.first, at, end) : nullptr;
-    part.second = kMoments > 1 ? second.load(u.second, at, end) : nullptr;
-    UpdateLoop<Gpu, T>::run(part);
+    if (has_master) master.load(u.master, state_at, state_end);
+    part.master = master.data();
+    part.first = kMoments > 0 ? first.load(u.first, state_at, state_end) : nullptr;
+    part.second = kMoments > 1 ? second.load(u.second, state_at, state_end) : nullptr;
+    Loop::run(part);
     value.store(u.value, at, end);
-    if (kMoments > 0) first.store(u.first, at, end);
-    if (kMoments > 1) second.store(u.second, at, end);
+    if (has_master) master.store(u.master, state_at, state_end);
+    if (kMoments > 0) first.store(u.first, state_at, state_end);
+    if (kMoments > 1) second.store(u.second, state_at, state_end);
   }
 }
 
-template <typename T>
-GOC10D_INLINE void update_as(const Update& u) {
-  if (u.second != nullptr) return update_with_moments<T, 2>(u);
-  u.first != nullptr ? update_with_moments<T, 1>(u) : update_with_moments<T, 0>(u);
+template <DType kDType, typename Loop>
+GOC10D_INLINE void update_if(const Update& u) {
+  if (u.dtype != kDType) return;
+  if (u.second != nullptr) return update_with_moments<kDType, Loop, 2>(u);
+  if (u.first != nullptr) return update_with_moments<kDType, Loop, 1>(u);
+  update_with_moments<kDType, Loop, 0>(u);
 }
+
+// A 16-bit float in memory.
+template <typename Format>
+struct Half {
+  GOC10D_INLINE explicit operator double() const {
+    const Gpu::Words words{bits};
+    return Format::load(reinterpret_cast<const std::byte*>(&words)).parts[0][0];
+  }
+  uint16_t bits;
+};
 
 // Each thread adds one sum of a block, so neighbouring threads read neighbouring elements.
 template <typename T, bool kSquares>
@@ -252,11 +271,14 @@ GOC10D_INLINE void sum_blocks(const BlockSums& level) {
       T terms[kLoads];
 #pragma GCC unroll 8
       for (T& term : terms) {
-        term = at < level.count ? src[at] : 0;
+        term = at < level.count ? src[at] : T{};
         at += kSquareSums;
       }
 #pragma GCC unroll 8
-      for (double term : terms) sum += kSquares ? term * term : term;
+      for (T term : terms) {
+        const auto wide = static_cast<double>(term);
+        sum += kSquares ? wide * wide : wide;
+      }
     }
     level.dst[out] = sum;
   }
@@ -282,11 +304,16 @@ GOC10D_KERNEL void goc10d_convert_kernel(Conversion conversion) {
 }
 
 GOC10D_KERNEL void goc10d_update_kernel(Update update) {
-  update.dtype == DType::kFloat32 ? update_as<float>(update) : update_as<double>(update);
+  update_if<DType::kFloat32, UpdateLoop<Gpu, float>>(update);
+  update_if<DType::kFloat64, UpdateLoop<Gpu, double>>(update);
+  update_if<DType::kFloat16, MasterLoop<Gpu, Float16<Gpu>, kConverted>>(update);
+  update_if<DType::kBFloat16, MasterLoop<Gpu, BFloat16<Gpu>, kConverted>>(update);
 }
 
 GOC10D_KERNEL void goc10d_sum_kernel(BlockSums level) {
   if (!level.squares) return sum_blocks<double, false>(level);
+  if (level.dtype == DType::kFloat16) return sum_blocks<Half<Float16<Gpu>>, true>(level);
+  if (level.dtype == DType::kBFloat16) return sum_blocks<Half<BFloat16<Gpu>>, true>(level);
   level.dtype == DType::kFloat32 ? sum_blocks<float, true>(level) : sum_blocks<double, true>(level);
 }
 

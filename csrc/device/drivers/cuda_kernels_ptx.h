@@ -5340,1098 +5340,62 @@ LBB2_59:
 ret;
 }
 .visible .entry goc10d_update_kernel(
-.param .align 8 .b8 goc10d_update_kernel_param_0[136]
+.param .align 8 .b8 goc10d_update_kernel_param_0[144]
 )
 {
-.reg .pred %p<26>;
-.reg .b16 %rs<4>;
-.reg .b32 %r<211>;
-.reg .f32 %f<198>;
-.reg .b64 %rd<249>;
-.reg .f64 %fd<129>;
-mov.b64 %rd33, goc10d_update_kernel_param_0;
-mov.u64 %rd1, %rd33;
-ld.param.u8 %rs1, [goc10d_update_kernel_param_0];
-setp.ne.s16 %p1, %rs1, 12;
-ld.param.u64 %rd34, [goc10d_update_kernel_param_0+40];
-cvta.to.global.u64 %rd2, %rd34;
+.reg .pred %p<371>;
+.reg .b16 %rs<539>;
+.reg .b32 %r<1418>;
+.reg .f32 %f<1534>;
+.reg .b64 %rd<736>;
+.reg .f64 %fd<170>;
+mov.b64 %rd160, goc10d_update_kernel_param_0;
+mov.u64 %rd1, %rd160;
+ld.param.u8 %rs27, [goc10d_update_kernel_param_0];
+setp.ne.s16 %p1, %rs27, 12;
+mov.u64 %rd705, 0;
+mov.f64 %fd169, 0d3FF0000000000000;
 @%p1 bra LBB3_12;
-mov.u64 %rd187, 0;
-cvta.to.global.u64 %rd188, %rd187;
-setp.eq.s64 %p14, %rd2, %rd188;
-@%p14 bra LBB3_5;
-ld.param.u64 %rd189, [%rd1+8];
-shl.b64 %rd3, %rd189, 2;
-mov.u32 %r106, %ctaid.x;
-mov.u32 %r107, %ntid.x;
-mul.wide.s32 %rd190, %r106, %r107;
-mov.u32 %r108, %tid.x;
-cvt.s64.s32 %rd191, %r108;
-add.s64 %rd192, %rd190, %rd191;
-shl.b64 %rd243, %rd192, 4;
-setp.ge.u64 %p15, %rd243, %rd3;
-@%p15 bra LBB3_23;
-cvt.s64.s32 %rd4, %r107;
-mov.u32 %r109, %nctaid.x;
-cvt.s64.s32 %rd193, %r109;
-mul.lo.s64 %rd194, %rd4, %rd193;
-shl.b64 %rd6, %rd194, 4;
-mov.f64 %fd118, 0d3FF0000000000000;
+ld.param.u64 %rd161, [%rd1+48];
+cvta.to.global.u64 %rd162, %rd161;
+cvta.to.global.u64 %rd164, %rd705;
+setp.eq.s64 %p2, %rd162, %rd164;
+@%p2 bra LBB3_5;
+ld.param.u64 %rd165, [%rd1+8];
+shl.b64 %rd2, %rd165, 2;
+mov.u32 %r253, %ctaid.x;
+mov.u32 %r254, %ntid.x;
+mul.wide.s32 %rd166, %r253, %r254;
+mov.u32 %r255, %tid.x;
+cvt.s64.s32 %rd167, %r255;
+add.s64 %rd168, %rd166, %rd167;
+shl.b64 %rd706, %rd168, 4;
+setp.ge.u64 %p3, %rd706, %rd2;
+@%p3 bra LBB3_12;
+cvt.s64.s32 %rd3, %r254;
+mov.u32 %r256, %nctaid.x;
+cvt.s64.s32 %rd169, %r256;
+mul.lo.s64 %rd170, %rd3, %rd169;
+shl.b64 %rd5, %rd170, 4;
 LBB3_4:
-ld.param.f64 %fd110, [%rd1+48];
-ld.param.f64 %fd111, [%rd1+56];
-ld.param.f64 %fd112, [%rd1+64];
-ld.param.f64 %fd113, [%rd1+72];
-ld.param.f64 %fd114, [%rd1+104];
-ld.param.f64 %fd115, [%rd1+112];
-ld.param.f64 %fd116, [%rd1+120];
-ld.param.f64 %fd117, [%rd1+128];
-ld.param.u64 %rd195, [%rd1+16];
-add.s64 %rd196, %rd195, %rd243;
-max.u64 %rd197, %rd3, %rd243;
-sub.s64 %rd198, %rd197, %rd243;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd196;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd198;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r110, %r111, %r112, %r113}, [retval0+0];
-}
-ld.param.u64 %rd199, [%rd1+24];
-add.s64 %rd200, %rd199, %rd243;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd200;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd198;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r118, %r119, %r120, %r121}, [retval0+0];
-}
-ld.param.u64 %rd201, [%rd1+32];
-add.s64 %rd202, %rd201, %rd243;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd202;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd198;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r126, %r127, %r128, %r129}, [retval0+0];
-}
-ld.param.u64 %rd203, [%rd1+40];
-add.s64 %rd204, %rd203, %rd243;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd204;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd198;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r134, %r135, %r136, %r137}, [retval0+0];
-}
-cvt.rn.f32.f64 %f1, %fd117;
-cvt.rn.f32.f64 %f2, %fd113;
-cvt.rn.f32.f64 %f3, %fd112;
-cvt.rn.f32.f64 %f4, %fd116;
-cvt.rn.f32.f64 %f5, %fd115;
-sub.rn.f64 %fd119, %fd118, %fd115;
-cvt.rn.f32.f64 %f6, %fd119;
-sub.rn.f64 %fd120, %fd118, %fd114;
-cvt.rn.f32.f64 %f7, %fd120;
-cvt.rn.f32.f64 %f8, %fd110;
-setp.eq.f64 %p16, %fd111, 0d0000000000000000;
-cvt.rn.f32.f64 %f9, %fd111;
-mov.b32 %f10, %r110;
-mov.b32 %f11, %r111;
-mov.b32 %f12, %r112;
-mov.b32 %f13, %r113;
-mov.b32 %f14, %r121;
-mov.b32 %f15, %r120;
-mov.b32 %f16, %r119;
-mov.b32 %f17, %r118;
-mul.rn.f32 %f18, %f8, %f17;
-mul.rn.f32 %f19, %f8, %f16;
-mul.rn.f32 %f20, %f8, %f15;
-mul.rn.f32 %f21, %f8, %f14;
-mul.rn.f32 %f22, %f9, %f13;
-mul.rn.f32 %f23, %f9, %f12;
-mul.rn.f32 %f24, %f9, %f11;
-mul.rn.f32 %f25, %f9, %f10;
-selp.f32 %f26, 0f80000000, %f25, %p16;
-selp.f32 %f27, 0f80000000, %f24, %p16;
-selp.f32 %f28, 0f80000000, %f23, %p16;
-selp.f32 %f29, 0f80000000, %f22, %p16;
-add.rn.f32 %f30, %f29, %f21;
-add.rn.f32 %f31, %f28, %f20;
-add.rn.f32 %f32, %f27, %f19;
-add.rn.f32 %f33, %f26, %f18;
-mov.b32 %f34, %r129;
-mov.b32 %f35, %r128;
-mov.b32 %f36, %r127;
-mov.b32 %f37, %r126;
-sub.rn.f32 %f38, %f33, %f37;
-sub.rn.f32 %f39, %f32, %f36;
-sub.rn.f32 %f40, %f31, %f35;
-sub.rn.f32 %f41, %f30, %f34;
-mul.rn.f32 %f42, %f7, %f41;
-mul.rn.f32 %f43, %f7, %f40;
-mul.rn.f32 %f44, %f7, %f39;
-mul.rn.f32 %f45, %f7, %f38;
-add.rn.f32 %f46, %f45, %f37;
-add.rn.f32 %f47, %f44, %f36;
-add.rn.f32 %f48, %f43, %f35;
-add.rn.f32 %f49, %f42, %f34;
-mov.b32 %f50, %r134;
-mov.b32 %f51, %r135;
-mov.b32 %f52, %r136;
-mov.b32 %f53, %r137;
-mul.rn.f32 %f54, %f5, %f53;
-mul.rn.f32 %f55, %f5, %f52;
-mul.rn.f32 %f56, %f5, %f51;
-mul.rn.f32 %f57, %f5, %f50;
-mul.rn.f32 %f58, %f6, %f33;
-mul.rn.f32 %f59, %f6, %f32;
-mul.rn.f32 %f60, %f6, %f31;
-mul.rn.f32 %f61, %f6, %f30;
-mul.rn.f32 %f62, %f30, %f61;
-mul.rn.f32 %f63, %f31, %f60;
-mul.rn.f32 %f64, %f32, %f59;
-mul.rn.f32 %f65, %f33, %f58;
-add.rn.f32 %f66, %f65, %f57;
-add.rn.f32 %f67, %f64, %f56;
-add.rn.f32 %f68, %f63, %f55;
-add.rn.f32 %f69, %f62, %f54;
-mov.b32 %r142, %f49;
-mov.b32 %r143, %f48;
-mov.b32 %r144, %f47;
-mov.b32 %r145, %f46;
-mov.b32 %r146, %f69;
-mov.b32 %r147, %f68;
-mov.b32 %r148, %f67;
-mov.b32 %r149, %f66;
-sqrt.rn.f32 %f70, %f66;
-sqrt.rn.f32 %f71, %f67;
-sqrt.rn.f32 %f72, %f68;
-sqrt.rn.f32 %f73, %f69;
-div.rn.f32 %f74, %f73, %f1;
-div.rn.f32 %f75, %f72, %f1;
-div.rn.f32 %f76, %f71, %f1;
-div.rn.f32 %f77, %f70, %f1;
-add.rn.f32 %f78, %f4, %f77;
-add.rn.f32 %f79, %f4, %f76;
-add.rn.f32 %f80, %f4, %f75;
-add.rn.f32 %f81, %f4, %f74;
-mul.rn.f32 %f82, %f3, %f13;
-mul.rn.f32 %f83, %f3, %f12;
-mul.rn.f32 %f84, %f3, %f11;
-mul.rn.f32 %f85, %f3, %f10;
-mul.rn.f32 %f86, %f2, %f46;
-mul.rn.f32 %f87, %f2, %f47;
-mul.rn.f32 %f88, %f2, %f48;
-mul.rn.f32 %f89, %f2, %f49;
-div.rn.f32 %f90, %f89, %f81;
-div.rn.f32 %f91, %f88, %f80;
-div.rn.f32 %f92, %f87, %f79;
-div.rn.f32 %f93, %f86, %f78;
-add.rn.f32 %f94, %f85, %f93;
-add.rn.f32 %f95, %f84, %f92;
-add.rn.f32 %f96, %f83, %f91;
-add.rn.f32 %f97, %f82, %f90;
-mov.b32 %r150, %f97;
-mov.b32 %r151, %f96;
-mov.b32 %r152, %f95;
-mov.b32 %r153, %f94;
-ld.param.u64 %rd205, [%rd1+16];
-add.s64 %rd206, %rd205, %rd243;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd206;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd198;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r153, %r152, %r151, %r150};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-ld.param.u64 %rd207, [%rd1+32];
-add.s64 %rd208, %rd207, %rd243;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd208;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd198;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r145, %r144, %r143, %r142};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-ld.param.u64 %rd209, [%rd1+40];
-add.s64 %rd210, %rd209, %rd243;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd210;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd198;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r149, %r148, %r147, %r146};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-add.s64 %rd243, %rd243, %rd6;
-setp.lt.u64 %p17, %rd243, %rd3;
-@%p17 bra LBB3_4;
-bra.uni LBB3_23;
-LBB3_12:
-mov.u64 %rd35, 0;
-cvta.to.global.u64 %rd36, %rd35;
-setp.eq.s64 %p2, %rd2, %rd36;
-@%p2 bra LBB3_16;
-ld.param.u64 %rd37, [%rd1+8];
-shl.b64 %rd18, %rd37, 3;
-mov.u32 %r1, %ctaid.x;
-mov.u32 %r2, %ntid.x;
-mul.wide.s32 %rd38, %r1, %r2;
-mov.u32 %r3, %tid.x;
-cvt.s64.s32 %rd39, %r3;
-add.s64 %rd40, %rd38, %rd39;
-shl.b64 %rd246, %rd40, 4;
-setp.ge.u64 %p3, %rd246, %rd18;
-@%p3 bra LBB3_23;
-cvt.s64.s32 %rd19, %r2;
-mov.u32 %r4, %nctaid.x;
-cvt.s64.s32 %rd41, %r4;
-mul.lo.s64 %rd42, %rd19, %rd41;
-shl.b64 %rd21, %rd42, 4;
-mov.f64 %fd9, 0d3FF0000000000000;
-LBB3_15:
-ld.param.f64 %fd1, [%rd1+48];
-ld.param.f64 %fd2, [%rd1+56];
-ld.param.f64 %fd3, [%rd1+64];
-ld.param.f64 %fd4, [%rd1+72];
-ld.param.f64 %fd5, [%rd1+104];
-ld.param.f64 %fd6, [%rd1+112];
-ld.param.f64 %fd7, [%rd1+120];
-ld.param.f64 %fd8, [%rd1+128];
-ld.param.u64 %rd43, [%rd1+16];
-add.s64 %rd44, %rd43, %rd246;
-max.u64 %rd45, %rd18, %rd246;
-sub.s64 %rd46, %rd45, %rd246;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd44;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd46;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r5, %r6, %r7, %r8}, [retval0+0];
-}
-cvt.u64.u32 %rd47, %r5;
-cvt.u64.u32 %rd48, %r6;
-shl.b64 %rd49, %rd48, 32;
-or.b64 %rd50, %rd47, %rd49;
-cvt.u64.u32 %rd51, %r7;
-cvt.u64.u32 %rd52, %r8;
-shl.b64 %rd53, %rd52, 32;
-or.b64 %rd54, %rd51, %rd53;
-ld.param.u64 %rd55, [%rd1+24];
-add.s64 %rd56, %rd55, %rd246;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd56;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd46;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r13, %r14, %r15, %r16}, [retval0+0];
-}
-cvt.u64.u32 %rd57, %r15;
-cvt.u64.u32 %rd58, %r16;
-shl.b64 %rd59, %rd58, 32;
-or.b64 %rd60, %rd57, %rd59;
-cvt.u64.u32 %rd61, %r13;
-cvt.u64.u32 %rd62, %r14;
-shl.b64 %rd63, %rd62, 32;
-or.b64 %rd64, %rd61, %rd63;
-ld.param.u64 %rd65, [%rd1+32];
-add.s64 %rd66, %rd65, %rd246;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd66;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd46;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r21, %r22, %r23, %r24}, [retval0+0];
-}
-cvt.u64.u32 %rd67, %r23;
-cvt.u64.u32 %rd68, %r24;
-shl.b64 %rd69, %rd68, 32;
-or.b64 %rd70, %rd67, %rd69;
-cvt.u64.u32 %rd71, %r21;
-cvt.u64.u32 %rd72, %r22;
-shl.b64 %rd73, %rd72, 32;
-or.b64 %rd74, %rd71, %rd73;
-ld.param.u64 %rd75, [%rd1+40];
-add.s64 %rd76, %rd75, %rd246;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd76;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd46;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r29, %r30, %r31, %r32}, [retval0+0];
-}
-cvt.u64.u32 %rd77, %r29;
-cvt.u64.u32 %rd78, %r30;
-shl.b64 %rd79, %rd78, 32;
-or.b64 %rd80, %rd77, %rd79;
-cvt.u64.u32 %rd81, %r31;
-cvt.u64.u32 %rd82, %r32;
-shl.b64 %rd83, %rd82, 32;
-or.b64 %rd84, %rd81, %rd83;
-sub.rn.f64 %fd10, %fd9, %fd6;
-sub.rn.f64 %fd11, %fd9, %fd5;
-setp.eq.f64 %p4, %fd2, 0d0000000000000000;
-mov.b64 %fd12, %rd54;
-mov.b64 %fd13, %rd50;
-mov.b64 %fd14, %rd64;
-mov.b64 %fd15, %rd60;
-mul.rn.f64 %fd16, %fd1, %fd15;
-mul.rn.f64 %fd17, %fd1, %fd14;
-mul.rn.f64 %fd18, %fd2, %fd13;
-mul.rn.f64 %fd19, %fd2, %fd12;
-selp.f64 %fd20, 0d8000000000000000, %fd19, %p4;
-selp.f64 %fd21, 0d8000000000000000, %fd18, %p4;
-add.rn.f64 %fd22, %fd21, %fd17;
-add.rn.f64 %fd23, %fd20, %fd16;
-mov.b64 %fd24, %rd74;
-mov.b64 %fd25, %rd70;
-sub.rn.f64 %fd26, %fd23, %fd25;
-sub.rn.f64 %fd27, %fd22, %fd24;
-mul.rn.f64 %fd28, %fd11, %fd27;
-mul.rn.f64 %fd29, %fd11, %fd26;
-add.rn.f64 %fd30, %fd29, %fd25;
-mov.b64 %rd85, %fd30;
-cvt.u32.u64 %r37, %rd85;
-add.rn.f64 %fd31, %fd28, %fd24;
-mov.b64 %rd86, %fd31;
-cvt.u32.u64 %r38, %rd86;
-shr.u64 %rd87, %rd85, 32;
-cvt.u32.u64 %r39, %rd87;
-shr.u64 %rd88, %rd86, 32;
-cvt.u32.u64 %r40, %rd88;
-mov.b64 %fd32, %rd84;
-mov.b64 %fd33, %rd80;
-mul.rn.f64 %fd34, %fd6, %fd33;
-mul.rn.f64 %fd35, %fd6, %fd32;
-mul.rn.f64 %fd36, %fd10, %fd23;
-mul.rn.f64 %fd37, %fd10, %fd22;
-mul.rn.f64 %fd38, %fd22, %fd37;
-mul.rn.f64 %fd39, %fd23, %fd36;
-add.rn.f64 %fd40, %fd39, %fd35;
-mov.b64 %rd89, %fd40;
-cvt.u32.u64 %r41, %rd89;
-add.rn.f64 %fd41, %fd38, %fd34;
-mov.b64 %rd90, %fd41;
-cvt.u32.u64 %r42, %rd90;
-shr.u64 %rd91, %rd89, 32;
-cvt.u32.u64 %r43, %rd91;
-shr.u64 %rd92, %rd90, 32;
-cvt.u32.u64 %r44, %rd92;
-sqrt.rn.f64 %fd42, %fd41;
-sqrt.rn.f64 %fd43, %fd40;
-div.rn.f64 %fd44, %fd42, %fd8;
-div.rn.f64 %fd45, %fd43, %fd8;
-add.rn.f64 %fd46, %fd7, %fd45;
-add.rn.f64 %fd47, %fd7, %fd44;
-mul.rn.f64 %fd48, %fd3, %fd13;
-mul.rn.f64 %fd49, %fd3, %fd12;
-mul.rn.f64 %fd50, %fd4, %fd30;
-mul.rn.f64 %fd51, %fd4, %fd31;
-div.rn.f64 %fd52, %fd51, %fd47;
-div.rn.f64 %fd53, %fd50, %fd46;
-add.rn.f64 %fd54, %fd49, %fd53;
-mov.b64 %rd93, %fd54;
-cvt.u32.u64 %r45, %rd93;
-add.rn.f64 %fd55, %fd48, %fd52;
-mov.b64 %rd94, %fd55;
-cvt.u32.u64 %r46, %rd94;
-shr.u64 %rd95, %rd93, 32;
-cvt.u32.u64 %r47, %rd95;
-shr.u64 %rd96, %rd94, 32;
-cvt.u32.u64 %r48, %rd96;
-ld.param.u64 %rd97, [%rd1+16];
-add.s64 %rd98, %rd97, %rd246;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd98;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd46;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r46, %r48, %r45, %r47};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-ld.param.u64 %rd99, [%rd1+32];
-add.s64 %rd100, %rd99, %rd246;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd100;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd46;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r38, %r40, %r37, %r39};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-ld.param.u64 %rd101, [%rd1+40];
-add.s64 %rd102, %rd101, %rd246;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd102;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd46;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r42, %r44, %r41, %r43};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-add.s64 %rd246, %rd246, %rd21;
-setp.lt.u64 %p5, %rd246, %rd18;
-@%p5 bra LBB3_15;
-bra.uni LBB3_23;
-LBB3_5:
-ld.param.u64 %rd211, [%rd1+32];
-cvta.to.global.u64 %rd212, %rd211;
-setp.eq.s64 %p18, %rd212, %rd188;
-ld.param.u64 %rd215, [%rd1+8];
-shl.b64 %rd9, %rd215, 2;
-mov.u32 %r154, %ctaid.x;
-mov.u32 %r155, %ntid.x;
-cvt.s64.s32 %rd10, %r155;
-mul.wide.s32 %rd216, %r154, %r155;
-mov.u32 %r156, %tid.x;
-cvt.s64.s32 %rd217, %r156;
-add.s64 %rd218, %rd216, %rd217;
-shl.b64 %rd244, %rd218, 4;
-@%p18 bra LBB3_9;
-setp.ge.u64 %p19, %rd244, %rd9;
-@%p19 bra LBB3_23;
-mov.u32 %r157, %nctaid.x;
-cvt.s64.s32 %rd219, %r157;
-mul.lo.s64 %rd220, %rd10, %rd219;
-shl.b64 %rd12, %rd220, 4;
-LBB3_8:
-ld.param.f64 %fd121, [%rd1+48];
-ld.param.f64 %fd122, [%rd1+56];
-ld.param.f64 %fd123, [%rd1+72];
-ld.param.f64 %fd124, [%rd1+80];
-ld.param.f64 %fd125, [%rd1+88];
-ld.param.u8 %rs3, [%rd1+96];
-ld.param.u64 %rd221, [%rd1+16];
-add.s64 %rd222, %rd221, %rd244;
-max.u64 %rd223, %rd9, %rd244;
-sub.s64 %rd224, %rd223, %rd244;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd222;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd224;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r158, %r159, %r160, %r161}, [retval0+0];
-}
-ld.param.u64 %rd225, [%rd1+24];
-add.s64 %rd226, %rd225, %rd244;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd226;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd224;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r166, %r167, %r168, %r169}, [retval0+0];
-}
-ld.param.u64 %rd227, [%rd1+32];
-add.s64 %rd228, %rd227, %rd244;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd228;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd224;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r174, %r175, %r176, %r177}, [retval0+0];
-}
-cvt.rn.f32.f64 %f98, %fd123;
-cvt.rn.f32.f64 %f99, %fd125;
-cvt.rn.f32.f64 %f100, %fd124;
-cvt.rn.f32.f64 %f101, %fd121;
-setp.eq.f64 %p20, %fd122, 0d0000000000000000;
-cvt.rn.f32.f64 %f102, %fd122;
-setp.eq.s16 %p21, %rs3, 0;
-mov.b32 %f103, %r161;
-mov.b32 %f104, %r160;
-mov.b32 %f105, %r159;
-mov.b32 %f106, %r158;
-mov.b32 %f107, %r166;
-mov.b32 %f108, %r167;
-mov.b32 %f109, %r168;
-mov.b32 %f110, %r169;
-mul.rn.f32 %f111, %f101, %f110;
-mul.rn.f32 %f112, %f101, %f109;
-mul.rn.f32 %f113, %f101, %f108;
-mul.rn.f32 %f114, %f101, %f107;
-mul.rn.f32 %f115, %f102, %f106;
-mul.rn.f32 %f116, %f102, %f105;
-mul.rn.f32 %f117, %f102, %f104;
-mul.rn.f32 %f118, %f102, %f103;
-selp.f32 %f119, 0f80000000, %f118, %p20;
-selp.f32 %f120, 0f80000000, %f117, %p20;
-selp.f32 %f121, 0f80000000, %f116, %p20;
-selp.f32 %f122, 0f80000000, %f115, %p20;
-add.rn.f32 %f123, %f122, %f114;
-add.rn.f32 %f124, %f121, %f113;
-add.rn.f32 %f125, %f120, %f112;
-add.rn.f32 %f126, %f119, %f111;
-mov.b32 %f127, %r174;
-mov.b32 %f128, %r175;
-mov.b32 %f129, %r176;
-mov.b32 %f130, %r177;
-mul.rn.f32 %f131, %f100, %f130;
-mul.rn.f32 %f132, %f100, %f129;
-mul.rn.f32 %f133, %f100, %f128;
-mul.rn.f32 %f134, %f100, %f127;
-mul.rn.f32 %f135, %f99, %f126;
-mul.rn.f32 %f136, %f99, %f125;
-mul.rn.f32 %f137, %f99, %f124;
-mul.rn.f32 %f138, %f99, %f123;
-add.rn.f32 %f139, %f134, %f138;
-add.rn.f32 %f140, %f133, %f137;
-add.rn.f32 %f141, %f132, %f136;
-add.rn.f32 %f142, %f131, %f135;
-mov.b32 %r182, %f142;
-mov.b32 %r183, %f141;
-mov.b32 %r184, %f140;
-mov.b32 %r185, %f139;
-mul.rn.f32 %f143, %f100, %f139;
-mul.rn.f32 %f144, %f100, %f140;
-mul.rn.f32 %f145, %f100, %f141;
-mul.rn.f32 %f146, %f100, %f142;
-add.rn.f32 %f147, %f126, %f146;
-add.rn.f32 %f148, %f125, %f145;
-add.rn.f32 %f149, %f124, %f144;
-add.rn.f32 %f150, %f123, %f143;
-selp.f32 %f151, %f139, %f150, %p21;
-selp.f32 %f152, %f140, %f149, %p21;
-selp.f32 %f153, %f141, %f148, %p21;
-selp.f32 %f154, %f142, %f147, %p21;
-mul.rn.f32 %f155, %f98, %f154;
-mul.rn.f32 %f156, %f98, %f153;
-mul.rn.f32 %f157, %f98, %f152;
-mul.rn.f32 %f158, %f98, %f151;
-add.rn.f32 %f159, %f158, %f106;
-add.rn.f32 %f160, %f157, %f105;
-add.rn.f32 %f161, %f156, %f104;
-add.rn.f32 %f162, %f155, %f103;
-mov.b32 %r186, %f162;
-mov.b32 %r187, %f161;
-mov.b32 %r188, %f160;
-mov.b32 %r189, %f159;
-ld.param.u64 %rd229, [%rd1+16];
-add.s64 %rd230, %rd229, %rd244;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd230;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd224;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r189, %r188, %r187, %r186};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-ld.param.u64 %rd231, [%rd1+32];
-add.s64 %rd232, %rd231, %rd244;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd232;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd224;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r185, %r184, %r183, %r182};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-add.s64 %rd244, %rd244, %rd12;
-setp.lt.u64 %p22, %rd244, %rd9;
-@%p22 bra LBB3_8;
-bra.uni LBB3_23;
-LBB3_16:
-ld.param.u64 %rd103, [%rd1+32];
-cvta.to.global.u64 %rd104, %rd103;
-setp.eq.s64 %p6, %rd104, %rd36;
-ld.param.u64 %rd107, [%rd1+8];
-shl.b64 %rd24, %rd107, 3;
-mov.u32 %r49, %ctaid.x;
-mov.u32 %r50, %ntid.x;
-cvt.s64.s32 %rd25, %r50;
-mul.wide.s32 %rd108, %r49, %r50;
-mov.u32 %r51, %tid.x;
-cvt.s64.s32 %rd109, %r51;
-add.s64 %rd110, %rd108, %rd109;
-shl.b64 %rd247, %rd110, 4;
-@%p6 bra LBB3_20;
-setp.ge.u64 %p7, %rd247, %rd24;
-@%p7 bra LBB3_23;
-mov.u32 %r52, %nctaid.x;
-cvt.s64.s32 %rd111, %r52;
-mul.lo.s64 %rd112, %rd25, %rd111;
-shl.b64 %rd27, %rd112, 4;
-LBB3_19:
-ld.param.f64 %fd56, [%rd1+48];
-ld.param.f64 %fd57, [%rd1+56];
-ld.param.f64 %fd58, [%rd1+72];
-ld.param.f64 %fd59, [%rd1+80];
-ld.param.f64 %fd60, [%rd1+88];
-ld.param.u8 %rs2, [%rd1+96];
-ld.param.u64 %rd113, [%rd1+16];
-add.s64 %rd114, %rd113, %rd247;
-max.u64 %rd115, %rd24, %rd247;
-sub.s64 %rd116, %rd115, %rd247;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd114;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd116;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r53, %r54, %r55, %r56}, [retval0+0];
-}
-cvt.u64.u32 %rd117, %r55;
-cvt.u64.u32 %rd118, %r56;
-shl.b64 %rd119, %rd118, 32;
-or.b64 %rd120, %rd117, %rd119;
-cvt.u64.u32 %rd121, %r53;
-cvt.u64.u32 %rd122, %r54;
-shl.b64 %rd123, %rd122, 32;
-or.b64 %rd124, %rd121, %rd123;
-ld.param.u64 %rd125, [%rd1+24];
-add.s64 %rd126, %rd125, %rd247;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd126;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd116;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r61, %r62, %r63, %r64}, [retval0+0];
-}
-cvt.u64.u32 %rd127, %r61;
-cvt.u64.u32 %rd128, %r62;
-shl.b64 %rd129, %rd128, 32;
-or.b64 %rd130, %rd127, %rd129;
-cvt.u64.u32 %rd131, %r63;
-cvt.u64.u32 %rd132, %r64;
-shl.b64 %rd133, %rd132, 32;
-or.b64 %rd134, %rd131, %rd133;
-ld.param.u64 %rd135, [%rd1+32];
-add.s64 %rd136, %rd135, %rd247;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd136;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd116;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r69, %r70, %r71, %r72}, [retval0+0];
-}
-cvt.u64.u32 %rd137, %r69;
-cvt.u64.u32 %rd138, %r70;
-shl.b64 %rd139, %rd138, 32;
-or.b64 %rd140, %rd137, %rd139;
-cvt.u64.u32 %rd141, %r71;
-cvt.u64.u32 %rd142, %r72;
-shl.b64 %rd143, %rd142, 32;
-or.b64 %rd144, %rd141, %rd143;
-setp.eq.f64 %p8, %fd57, 0d0000000000000000;
-setp.eq.s16 %p9, %rs2, 0;
-mov.b64 %fd61, %rd124;
-mov.b64 %fd62, %rd120;
-mov.b64 %fd63, %rd134;
-mov.b64 %fd64, %rd130;
-mul.rn.f64 %fd65, %fd56, %fd64;
-mul.rn.f64 %fd66, %fd56, %fd63;
-mul.rn.f64 %fd67, %fd57, %fd62;
-mul.rn.f64 %fd68, %fd57, %fd61;
-selp.f64 %fd69, 0d8000000000000000, %fd68, %p8;
-selp.f64 %fd70, 0d8000000000000000, %fd67, %p8;
-add.rn.f64 %fd71, %fd70, %fd66;
-add.rn.f64 %fd72, %fd69, %fd65;
-mov.b64 %fd73, %rd144;
-mov.b64 %fd74, %rd140;
-mul.rn.f64 %fd75, %fd59, %fd74;
-mul.rn.f64 %fd76, %fd59, %fd73;
-mul.rn.f64 %fd77, %fd60, %fd72;
-mul.rn.f64 %fd78, %fd60, %fd71;
-add.rn.f64 %fd79, %fd76, %fd78;
-mov.b64 %rd145, %fd79;
-cvt.u32.u64 %r77, %rd145;
-add.rn.f64 %fd80, %fd75, %fd77;
-mov.b64 %rd146, %fd80;
-cvt.u32.u64 %r78, %rd146;
-shr.u64 %rd147, %rd145, 32;
-cvt.u32.u64 %r79, %rd147;
-shr.u64 %rd148, %rd146, 32;
-cvt.u32.u64 %r80, %rd148;
-mul.rn.f64 %fd81, %fd59, %fd79;
-mul.rn.f64 %fd82, %fd59, %fd80;
-add.rn.f64 %fd83, %fd72, %fd82;
-add.rn.f64 %fd84, %fd71, %fd81;
-selp.f64 %fd85, %fd79, %fd84, %p9;
-selp.f64 %fd86, %fd80, %fd83, %p9;
-mul.rn.f64 %fd87, %fd58, %fd86;
-mul.rn.f64 %fd88, %fd58, %fd85;
-add.rn.f64 %fd89, %fd88, %fd62;
-mov.b64 %rd149, %fd89;
-cvt.u32.u64 %r81, %rd149;
-add.rn.f64 %fd90, %fd87, %fd61;
-mov.b64 %rd150, %fd90;
-cvt.u32.u64 %r82, %rd150;
-shr.u64 %rd151, %rd149, 32;
-cvt.u32.u64 %r83, %rd151;
-shr.u64 %rd152, %rd150, 32;
-cvt.u32.u64 %r84, %rd152;
-ld.param.u64 %rd153, [%rd1+16];
-add.s64 %rd154, %rd153, %rd247;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd154;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd116;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r82, %r84, %r81, %r83};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-ld.param.u64 %rd155, [%rd1+32];
-add.s64 %rd156, %rd155, %rd247;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd156;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd116;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r78, %r80, %r77, %r79};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-add.s64 %rd247, %rd247, %rd27;
-setp.lt.u64 %p10, %rd247, %rd24;
-@%p10 bra LBB3_19;
-bra.uni LBB3_23;
-LBB3_9:
-setp.ge.u64 %p23, %rd244, %rd9;
-@%p23 bra LBB3_23;
-mov.u32 %r190, %nctaid.x;
-cvt.s64.s32 %rd233, %r190;
-mul.lo.s64 %rd234, %rd10, %rd233;
-shl.b64 %rd15, %rd234, 4;
-LBB3_11:
-ld.param.f64 %fd126, [%rd1+48];
-ld.param.f64 %fd127, [%rd1+56];
-ld.param.f64 %fd128, [%rd1+72];
-ld.param.u64 %rd235, [%rd1+16];
-add.s64 %rd236, %rd235, %rd244;
-max.u64 %rd237, %rd9, %rd244;
-sub.s64 %rd238, %rd237, %rd244;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd236;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd238;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r191, %r192, %r193, %r194}, [retval0+0];
-}
-ld.param.u64 %rd239, [%rd1+24];
-add.s64 %rd240, %rd239, %rd244;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd240;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd238;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r199, %r200, %r201, %r202}, [retval0+0];
-}
-cvt.rn.f32.f64 %f163, %fd128;
-cvt.rn.f32.f64 %f164, %fd126;
-setp.eq.f64 %p24, %fd127, 0d0000000000000000;
-cvt.rn.f32.f64 %f165, %fd127;
-mov.b32 %f166, %r194;
-mov.b32 %f167, %r193;
-mov.b32 %f168, %r192;
-mov.b32 %f169, %r191;
-mov.b32 %f170, %r199;
-mov.b32 %f171, %r200;
-mov.b32 %f172, %r201;
-mov.b32 %f173, %r202;
-mul.rn.f32 %f174, %f164, %f173;
-mul.rn.f32 %f175, %f164, %f172;
-mul.rn.f32 %f176, %f164, %f171;
-mul.rn.f32 %f177, %f164, %f170;
-mul.rn.f32 %f178, %f165, %f169;
-mul.rn.f32 %f179, %f165, %f168;
-mul.rn.f32 %f180, %f165, %f167;
-mul.rn.f32 %f181, %f165, %f166;
-selp.f32 %f182, 0f80000000, %f181, %p24;
-selp.f32 %f183, 0f80000000, %f180, %p24;
-selp.f32 %f184, 0f80000000, %f179, %p24;
-selp.f32 %f185, 0f80000000, %f178, %p24;
-add.rn.f32 %f186, %f185, %f177;
-add.rn.f32 %f187, %f184, %f176;
-add.rn.f32 %f188, %f183, %f175;
-add.rn.f32 %f189, %f182, %f174;
-mul.rn.f32 %f190, %f163, %f189;
-mul.rn.f32 %f191, %f163, %f188;
-mul.rn.f32 %f192, %f163, %f187;
-mul.rn.f32 %f193, %f163, %f186;
-add.rn.f32 %f194, %f193, %f169;
-add.rn.f32 %f195, %f192, %f168;
-add.rn.f32 %f196, %f191, %f167;
-add.rn.f32 %f197, %f190, %f166;
-mov.b32 %r207, %f197;
-mov.b32 %r208, %f196;
-mov.b32 %r209, %f195;
-mov.b32 %r210, %f194;
-ld.param.u64 %rd241, [%rd1+16];
-add.s64 %rd242, %rd241, %rd244;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd242;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd238;
-.param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r210, %r209, %r208, %r207};
-call.uni 
-_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
-(
-param0, 
-param1, 
-param2
-);
-}
-add.s64 %rd244, %rd244, %rd15;
-setp.lt.u64 %p25, %rd244, %rd9;
-@%p25 bra LBB3_11;
-bra.uni LBB3_23;
-LBB3_20:
-setp.ge.u64 %p11, %rd247, %rd24;
-@%p11 bra LBB3_23;
-mov.u32 %r85, %nctaid.x;
-cvt.s64.s32 %rd157, %r85;
-mul.lo.s64 %rd158, %rd25, %rd157;
-shl.b64 %rd30, %rd158, 4;
-LBB3_22:
-ld.param.f64 %fd91, [%rd1+48];
-ld.param.f64 %fd92, [%rd1+56];
-ld.param.f64 %fd93, [%rd1+72];
-ld.param.u64 %rd159, [%rd1+16];
-add.s64 %rd160, %rd159, %rd247;
-max.u64 %rd161, %rd24, %rd247;
-sub.s64 %rd162, %rd161, %rd247;
-{
-.reg .b32 temp_param_reg;
-.param .b64 param0;
-st.param.b64 [param0+0], %rd160;
-.param .b64 param1;
-st.param.b64 [param1+0], %rd162;
-.param .align 16 .b8 retval0[16];
-call.uni (retval0), 
-_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
-(
-param0, 
-param1
-);
-ld.param.v4.b32 {%r86, %r87, %r88, %r89}, [retval0+0];
-}
-cvt.u64.u32 %rd163, %r88;
-cvt.u64.u32 %rd164, %r89;
-shl.b64 %rd165, %rd164, 32;
-or.b64 %rd166, %rd163, %rd165;
-cvt.u64.u32 %rd167, %r86;
-cvt.u64.u32 %rd168, %r87;
-shl.b64 %rd169, %rd168, 32;
-or.b64 %rd170, %rd167, %rd169;
-ld.param.u64 %rd171, [%rd1+24];
-add.s64 %rd172, %rd171, %rd247;
+ld.param.f64 %fd33, [%rd1+56];
+ld.param.f64 %fd34, [%rd1+64];
+ld.param.f64 %fd35, [%rd1+72];
+ld.param.f64 %fd36, [%rd1+80];
+ld.param.f64 %fd37, [%rd1+112];
+ld.param.f64 %fd38, [%rd1+120];
+ld.param.f64 %fd39, [%rd1+128];
+ld.param.f64 %fd40, [%rd1+136];
+ld.param.u64 %rd171, [%rd1+16];
+add.s64 %rd172, %rd171, %rd706;
+max.u64 %rd173, %rd2, %rd706;
+sub.s64 %rd174, %rd173, %rd706;
 {
 .reg .b32 temp_param_reg;
 .param .b64 param0;
 st.param.b64 [param0+0], %rd172;
 .param .b64 param1;
-st.param.b64 [param1+0], %rd162;
+st.param.b64 [param1+0], %rd174;
 .param .align 16 .b8 retval0[16];
 call.uni (retval0), 
 _ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
@@ -6439,51 +5403,181 @@ _ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem,
 param0, 
 param1
 );
-ld.param.v4.b32 {%r94, %r95, %r96, %r97}, [retval0+0];
+ld.param.v4.b32 {%r257, %r258, %r259, %r260}, [retval0+0];
 }
-cvt.u64.u32 %rd173, %r94;
-cvt.u64.u32 %rd174, %r95;
-shl.b64 %rd175, %rd174, 32;
-or.b64 %rd176, %rd173, %rd175;
-cvt.u64.u32 %rd177, %r96;
-cvt.u64.u32 %rd178, %r97;
-shl.b64 %rd179, %rd178, 32;
-or.b64 %rd180, %rd177, %rd179;
-setp.eq.f64 %p12, %fd92, 0d0000000000000000;
-mov.b64 %fd94, %rd170;
-mov.b64 %fd95, %rd166;
-mov.b64 %fd96, %rd180;
-mov.b64 %fd97, %rd176;
-mul.rn.f64 %fd98, %fd91, %fd97;
-mul.rn.f64 %fd99, %fd91, %fd96;
-mul.rn.f64 %fd100, %fd92, %fd95;
-mul.rn.f64 %fd101, %fd92, %fd94;
-selp.f64 %fd102, 0d8000000000000000, %fd101, %p12;
-selp.f64 %fd103, 0d8000000000000000, %fd100, %p12;
-add.rn.f64 %fd104, %fd103, %fd99;
-add.rn.f64 %fd105, %fd102, %fd98;
-mul.rn.f64 %fd106, %fd93, %fd105;
-mul.rn.f64 %fd107, %fd93, %fd104;
-add.rn.f64 %fd108, %fd107, %fd95;
-mov.b64 %rd181, %fd108;
-cvt.u32.u64 %r102, %rd181;
-add.rn.f64 %fd109, %fd106, %fd94;
-mov.b64 %rd182, %fd109;
-cvt.u32.u64 %r103, %rd182;
-shr.u64 %rd183, %rd181, 32;
-cvt.u32.u64 %r104, %rd183;
-shr.u64 %rd184, %rd182, 32;
-cvt.u32.u64 %r105, %rd184;
-ld.param.u64 %rd185, [%rd1+16];
-add.s64 %rd186, %rd185, %rd247;
+ld.param.u64 %rd175, [%rd1+24];
+add.s64 %rd176, %rd175, %rd706;
 {
 .reg .b32 temp_param_reg;
 .param .b64 param0;
-st.param.b64 [param0+0], %rd186;
+st.param.b64 [param0+0], %rd176;
 .param .b64 param1;
-st.param.b64 [param1+0], %rd162;
+st.param.b64 [param1+0], %rd174;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r265, %r266, %r267, %r268}, [retval0+0];
+}
+ld.param.u64 %rd177, [%rd1+40];
+add.s64 %rd178, %rd177, %rd706;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd178;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd174;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r273, %r274, %r275, %r276}, [retval0+0];
+}
+ld.param.u64 %rd179, [%rd1+48];
+add.s64 %rd180, %rd179, %rd706;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd180;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd174;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r281, %r282, %r283, %r284}, [retval0+0];
+}
+cvt.rn.f32.f64 %f329, %fd40;
+cvt.rn.f32.f64 %f330, %fd36;
+cvt.rn.f32.f64 %f331, %fd35;
+cvt.rn.f32.f64 %f332, %fd39;
+cvt.rn.f32.f64 %f333, %fd38;
+sub.rn.f64 %fd42, %fd169, %fd38;
+cvt.rn.f32.f64 %f334, %fd42;
+sub.rn.f64 %fd43, %fd169, %fd37;
+cvt.rn.f32.f64 %f335, %fd43;
+cvt.rn.f32.f64 %f336, %fd33;
+setp.eq.f64 %p4, %fd34, 0d0000000000000000;
+cvt.rn.f32.f64 %f337, %fd34;
+mov.b32 %f338, %r257;
+mov.b32 %f339, %r258;
+mov.b32 %f340, %r259;
+mov.b32 %f341, %r260;
+mov.b32 %f342, %r268;
+mov.b32 %f343, %r267;
+mov.b32 %f344, %r266;
+mov.b32 %f345, %r265;
+mul.rn.f32 %f346, %f336, %f345;
+mul.rn.f32 %f347, %f336, %f344;
+mul.rn.f32 %f348, %f336, %f343;
+mul.rn.f32 %f349, %f336, %f342;
+mul.rn.f32 %f350, %f337, %f341;
+mul.rn.f32 %f351, %f337, %f340;
+mul.rn.f32 %f352, %f337, %f339;
+mul.rn.f32 %f353, %f337, %f338;
+selp.f32 %f354, 0f80000000, %f353, %p4;
+selp.f32 %f355, 0f80000000, %f352, %p4;
+selp.f32 %f356, 0f80000000, %f351, %p4;
+selp.f32 %f357, 0f80000000, %f350, %p4;
+add.rn.f32 %f358, %f357, %f349;
+add.rn.f32 %f359, %f356, %f348;
+add.rn.f32 %f360, %f355, %f347;
+add.rn.f32 %f361, %f354, %f346;
+mov.b32 %f362, %r276;
+mov.b32 %f363, %r275;
+mov.b32 %f364, %r274;
+mov.b32 %f365, %r273;
+sub.rn.f32 %f366, %f361, %f365;
+sub.rn.f32 %f367, %f360, %f364;
+sub.rn.f32 %f368, %f359, %f363;
+sub.rn.f32 %f369, %f358, %f362;
+mul.rn.f32 %f370, %f335, %f369;
+mul.rn.f32 %f371, %f335, %f368;
+mul.rn.f32 %f372, %f335, %f367;
+mul.rn.f32 %f373, %f335, %f366;
+add.rn.f32 %f374, %f373, %f365;
+add.rn.f32 %f375, %f372, %f364;
+add.rn.f32 %f376, %f371, %f363;
+add.rn.f32 %f377, %f370, %f362;
+mov.b32 %f378, %r281;
+mov.b32 %f379, %r282;
+mov.b32 %f380, %r283;
+mov.b32 %f381, %r284;
+mul.rn.f32 %f382, %f333, %f381;
+mul.rn.f32 %f383, %f333, %f380;
+mul.rn.f32 %f384, %f333, %f379;
+mul.rn.f32 %f385, %f333, %f378;
+mul.rn.f32 %f386, %f334, %f361;
+mul.rn.f32 %f387, %f334, %f360;
+mul.rn.f32 %f388, %f334, %f359;
+mul.rn.f32 %f389, %f334, %f358;
+mul.rn.f32 %f390, %f358, %f389;
+mul.rn.f32 %f391, %f359, %f388;
+mul.rn.f32 %f392, %f360, %f387;
+mul.rn.f32 %f393, %f361, %f386;
+add.rn.f32 %f394, %f393, %f385;
+add.rn.f32 %f395, %f392, %f384;
+add.rn.f32 %f396, %f391, %f383;
+add.rn.f32 %f397, %f390, %f382;
+mov.b32 %r289, %f377;
+mov.b32 %r290, %f376;
+mov.b32 %r291, %f375;
+mov.b32 %r292, %f374;
+mov.b32 %r293, %f397;
+mov.b32 %r294, %f396;
+mov.b32 %r295, %f395;
+mov.b32 %r296, %f394;
+sqrt.rn.f32 %f398, %f394;
+sqrt.rn.f32 %f399, %f395;
+sqrt.rn.f32 %f400, %f396;
+sqrt.rn.f32 %f401, %f397;
+div.rn.f32 %f402, %f401, %f329;
+div.rn.f32 %f403, %f400, %f329;
+div.rn.f32 %f404, %f399, %f329;
+div.rn.f32 %f405, %f398, %f329;
+add.rn.f32 %f406, %f332, %f405;
+add.rn.f32 %f407, %f332, %f404;
+add.rn.f32 %f408, %f332, %f403;
+add.rn.f32 %f409, %f332, %f402;
+mul.rn.f32 %f410, %f331, %f341;
+mul.rn.f32 %f411, %f331, %f340;
+mul.rn.f32 %f412, %f331, %f339;
+mul.rn.f32 %f413, %f331, %f338;
+mul.rn.f32 %f414, %f330, %f374;
+mul.rn.f32 %f415, %f330, %f375;
+mul.rn.f32 %f416, %f330, %f376;
+mul.rn.f32 %f417, %f330, %f377;
+div.rn.f32 %f418, %f417, %f409;
+div.rn.f32 %f419, %f416, %f408;
+div.rn.f32 %f420, %f415, %f407;
+div.rn.f32 %f421, %f414, %f406;
+add.rn.f32 %f422, %f413, %f421;
+add.rn.f32 %f423, %f412, %f420;
+add.rn.f32 %f424, %f411, %f419;
+add.rn.f32 %f425, %f410, %f418;
+mov.b32 %r297, %f425;
+mov.b32 %r298, %f424;
+mov.b32 %r299, %f423;
+mov.b32 %r300, %f422;
+ld.param.u64 %rd181, [%rd1+16];
+add.s64 %rd182, %rd181, %rd706;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd182;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd174;
 .param .align 16 .b8 param2[16];
-st.param.v4.b32 [param2+0], {%r103, %r105, %r102, %r104};
+st.param.v4.b32 [param2+0], {%r300, %r299, %r298, %r297};
 call.uni 
 _ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
 (
@@ -6492,387 +5586,6214 @@ param1,
 param2
 );
 }
-add.s64 %rd247, %rd247, %rd30;
-setp.lt.u64 %p13, %rd247, %rd24;
-@%p13 bra LBB3_22;
+ld.param.u64 %rd183, [%rd1+40];
+add.s64 %rd184, %rd183, %rd706;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd184;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd174;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r292, %r291, %r290, %r289};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+ld.param.u64 %rd185, [%rd1+48];
+add.s64 %rd186, %rd185, %rd706;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd186;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd174;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r296, %r295, %r294, %r293};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd706, %rd706, %rd5;
+setp.lt.u64 %p5, %rd706, %rd2;
+@%p5 bra LBB3_4;
+bra.uni LBB3_12;
+LBB3_5:
+ld.param.u64 %rd187, [%rd1+40];
+cvta.to.global.u64 %rd188, %rd187;
+setp.eq.s64 %p6, %rd188, %rd164;
+ld.param.u64 %rd191, [%rd1+8];
+shl.b64 %rd8, %rd191, 2;
+mov.u32 %r301, %ctaid.x;
+mov.u32 %r302, %ntid.x;
+cvt.s64.s32 %rd9, %r302;
+mul.wide.s32 %rd192, %r301, %r302;
+mov.u32 %r303, %tid.x;
+cvt.s64.s32 %rd193, %r303;
+add.s64 %rd194, %rd192, %rd193;
+shl.b64 %rd707, %rd194, 4;
+@%p6 bra LBB3_9;
+setp.ge.u64 %p7, %rd707, %rd8;
+@%p7 bra LBB3_12;
+mov.u32 %r304, %nctaid.x;
+cvt.s64.s32 %rd195, %r304;
+mul.lo.s64 %rd196, %rd9, %rd195;
+shl.b64 %rd11, %rd196, 4;
+LBB3_8:
+ld.param.f64 %fd44, [%rd1+56];
+ld.param.f64 %fd45, [%rd1+64];
+ld.param.f64 %fd46, [%rd1+80];
+ld.param.f64 %fd47, [%rd1+88];
+ld.param.f64 %fd48, [%rd1+96];
+ld.param.u8 %rs28, [%rd1+104];
+ld.param.u64 %rd197, [%rd1+16];
+add.s64 %rd198, %rd197, %rd707;
+max.u64 %rd199, %rd8, %rd707;
+sub.s64 %rd200, %rd199, %rd707;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd198;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd200;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r305, %r306, %r307, %r308}, [retval0+0];
+}
+ld.param.u64 %rd201, [%rd1+24];
+add.s64 %rd202, %rd201, %rd707;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd202;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd200;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r313, %r314, %r315, %r316}, [retval0+0];
+}
+ld.param.u64 %rd203, [%rd1+40];
+add.s64 %rd204, %rd203, %rd707;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd204;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd200;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r321, %r322, %r323, %r324}, [retval0+0];
+}
+cvt.rn.f32.f64 %f426, %fd46;
+cvt.rn.f32.f64 %f427, %fd48;
+cvt.rn.f32.f64 %f428, %fd47;
+cvt.rn.f32.f64 %f429, %fd44;
+setp.eq.f64 %p8, %fd45, 0d0000000000000000;
+cvt.rn.f32.f64 %f430, %fd45;
+setp.eq.s16 %p9, %rs28, 0;
+mov.b32 %f431, %r308;
+mov.b32 %f432, %r307;
+mov.b32 %f433, %r306;
+mov.b32 %f434, %r305;
+mov.b32 %f435, %r313;
+mov.b32 %f436, %r314;
+mov.b32 %f437, %r315;
+mov.b32 %f438, %r316;
+mul.rn.f32 %f439, %f429, %f438;
+mul.rn.f32 %f440, %f429, %f437;
+mul.rn.f32 %f441, %f429, %f436;
+mul.rn.f32 %f442, %f429, %f435;
+mul.rn.f32 %f443, %f430, %f434;
+mul.rn.f32 %f444, %f430, %f433;
+mul.rn.f32 %f445, %f430, %f432;
+mul.rn.f32 %f446, %f430, %f431;
+selp.f32 %f447, 0f80000000, %f446, %p8;
+selp.f32 %f448, 0f80000000, %f445, %p8;
+selp.f32 %f449, 0f80000000, %f444, %p8;
+selp.f32 %f450, 0f80000000, %f443, %p8;
+add.rn.f32 %f451, %f450, %f442;
+add.rn.f32 %f452, %f449, %f441;
+add.rn.f32 %f453, %f448, %f440;
+add.rn.f32 %f454, %f447, %f439;
+mov.b32 %f455, %r321;
+mov.b32 %f456, %r322;
+mov.b32 %f457, %r323;
+mov.b32 %f458, %r324;
+mul.rn.f32 %f459, %f428, %f458;
+mul.rn.f32 %f460, %f428, %f457;
+mul.rn.f32 %f461, %f428, %f456;
+mul.rn.f32 %f462, %f428, %f455;
+mul.rn.f32 %f463, %f427, %f454;
+mul.rn.f32 %f464, %f427, %f453;
+mul.rn.f32 %f465, %f427, %f452;
+mul.rn.f32 %f466, %f427, %f451;
+add.rn.f32 %f467, %f462, %f466;
+add.rn.f32 %f468, %f461, %f465;
+add.rn.f32 %f469, %f460, %f464;
+add.rn.f32 %f470, %f459, %f463;
+mov.b32 %r329, %f470;
+mov.b32 %r330, %f469;
+mov.b32 %r331, %f468;
+mov.b32 %r332, %f467;
+mul.rn.f32 %f471, %f428, %f467;
+mul.rn.f32 %f472, %f428, %f468;
+mul.rn.f32 %f473, %f428, %f469;
+mul.rn.f32 %f474, %f428, %f470;
+add.rn.f32 %f475, %f454, %f474;
+add.rn.f32 %f476, %f453, %f473;
+add.rn.f32 %f477, %f452, %f472;
+add.rn.f32 %f478, %f451, %f471;
+selp.f32 %f479, %f467, %f478, %p9;
+selp.f32 %f480, %f468, %f477, %p9;
+selp.f32 %f481, %f469, %f476, %p9;
+selp.f32 %f482, %f470, %f475, %p9;
+mul.rn.f32 %f483, %f426, %f482;
+mul.rn.f32 %f484, %f426, %f481;
+mul.rn.f32 %f485, %f426, %f480;
+mul.rn.f32 %f486, %f426, %f479;
+add.rn.f32 %f487, %f486, %f434;
+add.rn.f32 %f488, %f485, %f433;
+add.rn.f32 %f489, %f484, %f432;
+add.rn.f32 %f490, %f483, %f431;
+mov.b32 %r333, %f490;
+mov.b32 %r334, %f489;
+mov.b32 %r335, %f488;
+mov.b32 %r336, %f487;
+ld.param.u64 %rd205, [%rd1+16];
+add.s64 %rd206, %rd205, %rd707;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd206;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd200;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r336, %r335, %r334, %r333};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+ld.param.u64 %rd207, [%rd1+40];
+add.s64 %rd208, %rd207, %rd707;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd208;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd200;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r332, %r331, %r330, %r329};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd707, %rd707, %rd11;
+setp.lt.u64 %p10, %rd707, %rd8;
+@%p10 bra LBB3_8;
+bra.uni LBB3_12;
+LBB3_9:
+setp.ge.u64 %p11, %rd707, %rd8;
+@%p11 bra LBB3_12;
+mov.u32 %r337, %nctaid.x;
+cvt.s64.s32 %rd209, %r337;
+mul.lo.s64 %rd210, %rd9, %rd209;
+shl.b64 %rd14, %rd210, 4;
+LBB3_11:
+ld.param.f64 %fd49, [%rd1+56];
+ld.param.f64 %fd50, [%rd1+64];
+ld.param.f64 %fd51, [%rd1+80];
+ld.param.u64 %rd211, [%rd1+16];
+add.s64 %rd212, %rd211, %rd707;
+max.u64 %rd213, %rd8, %rd707;
+sub.s64 %rd214, %rd213, %rd707;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd212;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd214;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r338, %r339, %r340, %r341}, [retval0+0];
+}
+ld.param.u64 %rd215, [%rd1+24];
+add.s64 %rd216, %rd215, %rd707;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd216;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd214;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r346, %r347, %r348, %r349}, [retval0+0];
+}
+cvt.rn.f32.f64 %f491, %fd51;
+cvt.rn.f32.f64 %f492, %fd49;
+setp.eq.f64 %p12, %fd50, 0d0000000000000000;
+cvt.rn.f32.f64 %f493, %fd50;
+mov.b32 %f494, %r341;
+mov.b32 %f495, %r340;
+mov.b32 %f496, %r339;
+mov.b32 %f497, %r338;
+mov.b32 %f498, %r346;
+mov.b32 %f499, %r347;
+mov.b32 %f500, %r348;
+mov.b32 %f501, %r349;
+mul.rn.f32 %f502, %f492, %f501;
+mul.rn.f32 %f503, %f492, %f500;
+mul.rn.f32 %f504, %f492, %f499;
+mul.rn.f32 %f505, %f492, %f498;
+mul.rn.f32 %f506, %f493, %f497;
+mul.rn.f32 %f507, %f493, %f496;
+mul.rn.f32 %f508, %f493, %f495;
+mul.rn.f32 %f509, %f493, %f494;
+selp.f32 %f510, 0f80000000, %f509, %p12;
+selp.f32 %f511, 0f80000000, %f508, %p12;
+selp.f32 %f512, 0f80000000, %f507, %p12;
+selp.f32 %f513, 0f80000000, %f506, %p12;
+add.rn.f32 %f514, %f513, %f505;
+add.rn.f32 %f515, %f512, %f504;
+add.rn.f32 %f516, %f511, %f503;
+add.rn.f32 %f517, %f510, %f502;
+mul.rn.f32 %f518, %f491, %f517;
+mul.rn.f32 %f519, %f491, %f516;
+mul.rn.f32 %f520, %f491, %f515;
+mul.rn.f32 %f521, %f491, %f514;
+add.rn.f32 %f522, %f521, %f497;
+add.rn.f32 %f523, %f520, %f496;
+add.rn.f32 %f524, %f519, %f495;
+add.rn.f32 %f525, %f518, %f494;
+mov.b32 %r354, %f525;
+mov.b32 %r355, %f524;
+mov.b32 %r356, %f523;
+mov.b32 %r357, %f522;
+ld.param.u64 %rd217, [%rd1+16];
+add.s64 %rd218, %rd217, %rd707;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd218;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd214;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r357, %r356, %r355, %r354};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd707, %rd707, %rd14;
+setp.lt.u64 %p13, %rd707, %rd8;
+@%p13 bra LBB3_11;
+LBB3_12:
+ld.param.u8 %rs29, [%rd1];
+setp.ne.s16 %p14, %rs29, 13;
+@%p14 bra LBB3_24;
+ld.param.u64 %rd219, [%rd1+48];
+cvta.to.global.u64 %rd220, %rd219;
+cvta.to.global.u64 %rd222, %rd705;
+setp.eq.s64 %p15, %rd220, %rd222;
+@%p15 bra LBB3_17;
+ld.param.u64 %rd223, [%rd1+8];
+shl.b64 %rd17, %rd223, 3;
+mov.u32 %r358, %ctaid.x;
+mov.u32 %r359, %ntid.x;
+mul.wide.s32 %rd224, %r358, %r359;
+mov.u32 %r360, %tid.x;
+cvt.s64.s32 %rd225, %r360;
+add.s64 %rd226, %rd224, %rd225;
+shl.b64 %rd709, %rd226, 4;
+setp.ge.u64 %p16, %rd709, %rd17;
+@%p16 bra LBB3_24;
+cvt.s64.s32 %rd18, %r359;
+mov.u32 %r361, %nctaid.x;
+cvt.s64.s32 %rd227, %r361;
+mul.lo.s64 %rd228, %rd18, %rd227;
+shl.b64 %rd20, %rd228, 4;
+LBB3_16:
+ld.param.f64 %fd52, [%rd1+56];
+ld.param.f64 %fd53, [%rd1+64];
+ld.param.f64 %fd54, [%rd1+72];
+ld.param.f64 %fd55, [%rd1+80];
+ld.param.f64 %fd56, [%rd1+112];
+ld.param.f64 %fd57, [%rd1+120];
+ld.param.f64 %fd58, [%rd1+128];
+ld.param.f64 %fd59, [%rd1+136];
+ld.param.u64 %rd229, [%rd1+16];
+add.s64 %rd230, %rd229, %rd709;
+max.u64 %rd231, %rd17, %rd709;
+sub.s64 %rd232, %rd231, %rd709;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd230;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd232;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r362, %r363, %r364, %r365}, [retval0+0];
+}
+cvt.u64.u32 %rd233, %r362;
+cvt.u64.u32 %rd234, %r363;
+shl.b64 %rd235, %rd234, 32;
+or.b64 %rd236, %rd233, %rd235;
+cvt.u64.u32 %rd237, %r364;
+cvt.u64.u32 %rd238, %r365;
+shl.b64 %rd239, %rd238, 32;
+or.b64 %rd240, %rd237, %rd239;
+ld.param.u64 %rd241, [%rd1+24];
+add.s64 %rd242, %rd241, %rd709;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd242;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd232;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r370, %r371, %r372, %r373}, [retval0+0];
+}
+cvt.u64.u32 %rd243, %r372;
+cvt.u64.u32 %rd244, %r373;
+shl.b64 %rd245, %rd244, 32;
+or.b64 %rd246, %rd243, %rd245;
+cvt.u64.u32 %rd247, %r370;
+cvt.u64.u32 %rd248, %r371;
+shl.b64 %rd249, %rd248, 32;
+or.b64 %rd250, %rd247, %rd249;
+ld.param.u64 %rd251, [%rd1+40];
+add.s64 %rd252, %rd251, %rd709;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd252;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd232;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r378, %r379, %r380, %r381}, [retval0+0];
+}
+cvt.u64.u32 %rd253, %r380;
+cvt.u64.u32 %rd254, %r381;
+shl.b64 %rd255, %rd254, 32;
+or.b64 %rd256, %rd253, %rd255;
+cvt.u64.u32 %rd257, %r378;
+cvt.u64.u32 %rd258, %r379;
+shl.b64 %rd259, %rd258, 32;
+or.b64 %rd260, %rd257, %rd259;
+ld.param.u64 %rd261, [%rd1+48];
+add.s64 %rd262, %rd261, %rd709;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd262;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd232;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r386, %r387, %r388, %r389}, [retval0+0];
+}
+cvt.u64.u32 %rd263, %r386;
+cvt.u64.u32 %rd264, %r387;
+shl.b64 %rd265, %rd264, 32;
+or.b64 %rd266, %rd263, %rd265;
+cvt.u64.u32 %rd267, %r388;
+cvt.u64.u32 %rd268, %r389;
+shl.b64 %rd269, %rd268, 32;
+or.b64 %rd270, %rd267, %rd269;
+sub.rn.f64 %fd61, %fd169, %fd57;
+sub.rn.f64 %fd62, %fd169, %fd56;
+setp.eq.f64 %p17, %fd53, 0d0000000000000000;
+mov.b64 %fd63, %rd240;
+mov.b64 %fd64, %rd236;
+mov.b64 %fd65, %rd250;
+mov.b64 %fd66, %rd246;
+mul.rn.f64 %fd67, %fd52, %fd66;
+mul.rn.f64 %fd68, %fd52, %fd65;
+mul.rn.f64 %fd69, %fd53, %fd64;
+mul.rn.f64 %fd70, %fd53, %fd63;
+selp.f64 %fd71, 0d8000000000000000, %fd70, %p17;
+selp.f64 %fd72, 0d8000000000000000, %fd69, %p17;
+add.rn.f64 %fd73, %fd72, %fd68;
+add.rn.f64 %fd74, %fd71, %fd67;
+mov.b64 %fd75, %rd260;
+mov.b64 %fd76, %rd256;
+sub.rn.f64 %fd77, %fd74, %fd76;
+sub.rn.f64 %fd78, %fd73, %fd75;
+mul.rn.f64 %fd79, %fd62, %fd78;
+mul.rn.f64 %fd80, %fd62, %fd77;
+add.rn.f64 %fd81, %fd80, %fd76;
+mov.b64 %rd271, %fd81;
+cvt.u32.u64 %r394, %rd271;
+add.rn.f64 %fd82, %fd79, %fd75;
+mov.b64 %rd272, %fd82;
+cvt.u32.u64 %r395, %rd272;
+shr.u64 %rd273, %rd271, 32;
+cvt.u32.u64 %r396, %rd273;
+shr.u64 %rd274, %rd272, 32;
+cvt.u32.u64 %r397, %rd274;
+mov.b64 %fd83, %rd270;
+mov.b64 %fd84, %rd266;
+mul.rn.f64 %fd85, %fd57, %fd84;
+mul.rn.f64 %fd86, %fd57, %fd83;
+mul.rn.f64 %fd87, %fd61, %fd74;
+mul.rn.f64 %fd88, %fd61, %fd73;
+mul.rn.f64 %fd89, %fd73, %fd88;
+mul.rn.f64 %fd90, %fd74, %fd87;
+add.rn.f64 %fd91, %fd90, %fd86;
+mov.b64 %rd275, %fd91;
+cvt.u32.u64 %r398, %rd275;
+add.rn.f64 %fd92, %fd89, %fd85;
+mov.b64 %rd276, %fd92;
+cvt.u32.u64 %r399, %rd276;
+shr.u64 %rd277, %rd275, 32;
+cvt.u32.u64 %r400, %rd277;
+shr.u64 %rd278, %rd276, 32;
+cvt.u32.u64 %r401, %rd278;
+sqrt.rn.f64 %fd93, %fd92;
+sqrt.rn.f64 %fd94, %fd91;
+div.rn.f64 %fd95, %fd93, %fd59;
+div.rn.f64 %fd96, %fd94, %fd59;
+add.rn.f64 %fd97, %fd58, %fd96;
+add.rn.f64 %fd98, %fd58, %fd95;
+mul.rn.f64 %fd99, %fd54, %fd64;
+mul.rn.f64 %fd100, %fd54, %fd63;
+mul.rn.f64 %fd101, %fd55, %fd81;
+mul.rn.f64 %fd102, %fd55, %fd82;
+div.rn.f64 %fd103, %fd102, %fd98;
+div.rn.f64 %fd104, %fd101, %fd97;
+add.rn.f64 %fd105, %fd100, %fd104;
+mov.b64 %rd279, %fd105;
+cvt.u32.u64 %r402, %rd279;
+add.rn.f64 %fd106, %fd99, %fd103;
+mov.b64 %rd280, %fd106;
+cvt.u32.u64 %r403, %rd280;
+shr.u64 %rd281, %rd279, 32;
+cvt.u32.u64 %r404, %rd281;
+shr.u64 %rd282, %rd280, 32;
+cvt.u32.u64 %r405, %rd282;
+ld.param.u64 %rd283, [%rd1+16];
+add.s64 %rd284, %rd283, %rd709;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd284;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd232;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r403, %r405, %r402, %r404};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+ld.param.u64 %rd285, [%rd1+40];
+add.s64 %rd286, %rd285, %rd709;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd286;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd232;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r395, %r397, %r394, %r396};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+ld.param.u64 %rd287, [%rd1+48];
+add.s64 %rd288, %rd287, %rd709;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd288;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd232;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r399, %r401, %r398, %r400};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd709, %rd709, %rd20;
+setp.lt.u64 %p18, %rd709, %rd17;
+@%p18 bra LBB3_16;
+bra.uni LBB3_24;
+LBB3_17:
+ld.param.u64 %rd289, [%rd1+40];
+cvta.to.global.u64 %rd290, %rd289;
+setp.eq.s64 %p19, %rd290, %rd222;
+ld.param.u64 %rd293, [%rd1+8];
+shl.b64 %rd23, %rd293, 3;
+mov.u32 %r406, %ctaid.x;
+mov.u32 %r407, %ntid.x;
+cvt.s64.s32 %rd24, %r407;
+mul.wide.s32 %rd294, %r406, %r407;
+mov.u32 %r408, %tid.x;
+cvt.s64.s32 %rd295, %r408;
+add.s64 %rd296, %rd294, %rd295;
+shl.b64 %rd710, %rd296, 4;
+@%p19 bra LBB3_21;
+setp.ge.u64 %p20, %rd710, %rd23;
+@%p20 bra LBB3_24;
+mov.u32 %r409, %nctaid.x;
+cvt.s64.s32 %rd297, %r409;
+mul.lo.s64 %rd298, %rd24, %rd297;
+shl.b64 %rd26, %rd298, 4;
+LBB3_20:
+ld.param.f64 %fd107, [%rd1+56];
+ld.param.f64 %fd108, [%rd1+64];
+ld.param.f64 %fd109, [%rd1+80];
+ld.param.f64 %fd110, [%rd1+88];
+ld.param.f64 %fd111, [%rd1+96];
+ld.param.u8 %rs30, [%rd1+104];
+ld.param.u64 %rd299, [%rd1+16];
+add.s64 %rd300, %rd299, %rd710;
+max.u64 %rd301, %rd23, %rd710;
+sub.s64 %rd302, %rd301, %rd710;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd300;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd302;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r410, %r411, %r412, %r413}, [retval0+0];
+}
+cvt.u64.u32 %rd303, %r412;
+cvt.u64.u32 %rd304, %r413;
+shl.b64 %rd305, %rd304, 32;
+or.b64 %rd306, %rd303, %rd305;
+cvt.u64.u32 %rd307, %r410;
+cvt.u64.u32 %rd308, %r411;
+shl.b64 %rd309, %rd308, 32;
+or.b64 %rd310, %rd307, %rd309;
+ld.param.u64 %rd311, [%rd1+24];
+add.s64 %rd312, %rd311, %rd710;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd312;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd302;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r418, %r419, %r420, %r421}, [retval0+0];
+}
+cvt.u64.u32 %rd313, %r418;
+cvt.u64.u32 %rd314, %r419;
+shl.b64 %rd315, %rd314, 32;
+or.b64 %rd316, %rd313, %rd315;
+cvt.u64.u32 %rd317, %r420;
+cvt.u64.u32 %rd318, %r421;
+shl.b64 %rd319, %rd318, 32;
+or.b64 %rd320, %rd317, %rd319;
+ld.param.u64 %rd321, [%rd1+40];
+add.s64 %rd322, %rd321, %rd710;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd322;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd302;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r426, %r427, %r428, %r429}, [retval0+0];
+}
+cvt.u64.u32 %rd323, %r426;
+cvt.u64.u32 %rd324, %r427;
+shl.b64 %rd325, %rd324, 32;
+or.b64 %rd326, %rd323, %rd325;
+cvt.u64.u32 %rd327, %r428;
+cvt.u64.u32 %rd328, %r429;
+shl.b64 %rd329, %rd328, 32;
+or.b64 %rd330, %rd327, %rd329;
+setp.eq.f64 %p21, %fd108, 0d0000000000000000;
+setp.eq.s16 %p22, %rs30, 0;
+mov.b64 %fd112, %rd310;
+mov.b64 %fd113, %rd306;
+mov.b64 %fd114, %rd320;
+mov.b64 %fd115, %rd316;
+mul.rn.f64 %fd116, %fd107, %fd115;
+mul.rn.f64 %fd117, %fd107, %fd114;
+mul.rn.f64 %fd118, %fd108, %fd113;
+mul.rn.f64 %fd119, %fd108, %fd112;
+selp.f64 %fd120, 0d8000000000000000, %fd119, %p21;
+selp.f64 %fd121, 0d8000000000000000, %fd118, %p21;
+add.rn.f64 %fd122, %fd121, %fd117;
+add.rn.f64 %fd123, %fd120, %fd116;
+mov.b64 %fd124, %rd330;
+mov.b64 %fd125, %rd326;
+mul.rn.f64 %fd126, %fd110, %fd125;
+mul.rn.f64 %fd127, %fd110, %fd124;
+mul.rn.f64 %fd128, %fd111, %fd123;
+mul.rn.f64 %fd129, %fd111, %fd122;
+add.rn.f64 %fd130, %fd127, %fd129;
+mov.b64 %rd331, %fd130;
+cvt.u32.u64 %r434, %rd331;
+add.rn.f64 %fd131, %fd126, %fd128;
+mov.b64 %rd332, %fd131;
+cvt.u32.u64 %r435, %rd332;
+shr.u64 %rd333, %rd331, 32;
+cvt.u32.u64 %r436, %rd333;
+shr.u64 %rd334, %rd332, 32;
+cvt.u32.u64 %r437, %rd334;
+mul.rn.f64 %fd132, %fd110, %fd130;
+mul.rn.f64 %fd133, %fd110, %fd131;
+add.rn.f64 %fd134, %fd123, %fd133;
+add.rn.f64 %fd135, %fd122, %fd132;
+selp.f64 %fd136, %fd130, %fd135, %p22;
+selp.f64 %fd137, %fd131, %fd134, %p22;
+mul.rn.f64 %fd138, %fd109, %fd137;
+mul.rn.f64 %fd139, %fd109, %fd136;
+add.rn.f64 %fd140, %fd139, %fd113;
+mov.b64 %rd335, %fd140;
+cvt.u32.u64 %r438, %rd335;
+add.rn.f64 %fd141, %fd138, %fd112;
+mov.b64 %rd336, %fd141;
+cvt.u32.u64 %r439, %rd336;
+shr.u64 %rd337, %rd335, 32;
+cvt.u32.u64 %r440, %rd337;
+shr.u64 %rd338, %rd336, 32;
+cvt.u32.u64 %r441, %rd338;
+ld.param.u64 %rd339, [%rd1+16];
+add.s64 %rd340, %rd339, %rd710;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd340;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd302;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r439, %r441, %r438, %r440};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+ld.param.u64 %rd341, [%rd1+40];
+add.s64 %rd342, %rd341, %rd710;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd342;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd302;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r435, %r437, %r434, %r436};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd710, %rd710, %rd26;
+setp.lt.u64 %p23, %rd710, %rd23;
+@%p23 bra LBB3_20;
+bra.uni LBB3_24;
+LBB3_21:
+setp.ge.u64 %p24, %rd710, %rd23;
+@%p24 bra LBB3_24;
+mov.u32 %r442, %nctaid.x;
+cvt.s64.s32 %rd343, %r442;
+mul.lo.s64 %rd344, %rd24, %rd343;
+shl.b64 %rd29, %rd344, 4;
 LBB3_23:
+ld.param.f64 %fd142, [%rd1+56];
+ld.param.f64 %fd143, [%rd1+64];
+ld.param.f64 %fd144, [%rd1+80];
+ld.param.u64 %rd345, [%rd1+16];
+add.s64 %rd346, %rd345, %rd710;
+max.u64 %rd347, %rd23, %rd710;
+sub.s64 %rd348, %rd347, %rd710;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd346;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd348;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r443, %r444, %r445, %r446}, [retval0+0];
+}
+cvt.u64.u32 %rd349, %r445;
+cvt.u64.u32 %rd350, %r446;
+shl.b64 %rd351, %rd350, 32;
+or.b64 %rd352, %rd349, %rd351;
+cvt.u64.u32 %rd353, %r443;
+cvt.u64.u32 %rd354, %r444;
+shl.b64 %rd355, %rd354, 32;
+or.b64 %rd356, %rd353, %rd355;
+ld.param.u64 %rd357, [%rd1+24];
+add.s64 %rd358, %rd357, %rd710;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd358;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd348;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r451, %r452, %r453, %r454}, [retval0+0];
+}
+cvt.u64.u32 %rd359, %r451;
+cvt.u64.u32 %rd360, %r452;
+shl.b64 %rd361, %rd360, 32;
+or.b64 %rd362, %rd359, %rd361;
+cvt.u64.u32 %rd363, %r453;
+cvt.u64.u32 %rd364, %r454;
+shl.b64 %rd365, %rd364, 32;
+or.b64 %rd366, %rd363, %rd365;
+setp.eq.f64 %p25, %fd143, 0d0000000000000000;
+mov.b64 %fd145, %rd356;
+mov.b64 %fd146, %rd352;
+mov.b64 %fd147, %rd366;
+mov.b64 %fd148, %rd362;
+mul.rn.f64 %fd149, %fd142, %fd148;
+mul.rn.f64 %fd150, %fd142, %fd147;
+mul.rn.f64 %fd151, %fd143, %fd146;
+mul.rn.f64 %fd152, %fd143, %fd145;
+selp.f64 %fd153, 0d8000000000000000, %fd152, %p25;
+selp.f64 %fd154, 0d8000000000000000, %fd151, %p25;
+add.rn.f64 %fd155, %fd154, %fd150;
+add.rn.f64 %fd156, %fd153, %fd149;
+mul.rn.f64 %fd157, %fd144, %fd156;
+mul.rn.f64 %fd158, %fd144, %fd155;
+add.rn.f64 %fd159, %fd158, %fd146;
+mov.b64 %rd367, %fd159;
+cvt.u32.u64 %r459, %rd367;
+add.rn.f64 %fd160, %fd157, %fd145;
+mov.b64 %rd368, %fd160;
+cvt.u32.u64 %r460, %rd368;
+shr.u64 %rd369, %rd367, 32;
+cvt.u32.u64 %r461, %rd369;
+shr.u64 %rd370, %rd368, 32;
+cvt.u32.u64 %r462, %rd370;
+ld.param.u64 %rd371, [%rd1+16];
+add.s64 %rd372, %rd371, %rd710;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd372;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd348;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r460, %r462, %r459, %r461};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd710, %rd710, %rd29;
+setp.lt.u64 %p26, %rd710, %rd23;
+@%p26 bra LBB3_23;
+LBB3_24:
+ld.param.u8 %rs31, [%rd1];
+setp.ne.s16 %p27, %rs31, 10;
+@%p27 bra LBB3_56;
+ld.param.u64 %rd373, [%rd1+48];
+cvta.to.global.u64 %rd374, %rd373;
+cvta.to.global.u64 %rd376, %rd705;
+setp.eq.s64 %p28, %rd374, %rd376;
+@%p28 bra LBB3_36;
+ld.param.u64 %rd377, [%rd1+8];
+shl.b64 %rd32, %rd377, 1;
+mov.u32 %r463, %ctaid.x;
+mov.u32 %r464, %ntid.x;
+mul.wide.s32 %rd378, %r463, %r464;
+mov.u32 %r465, %tid.x;
+cvt.s64.s32 %rd379, %r465;
+add.s64 %rd35, %rd378, %rd379;
+shl.b64 %rd713, %rd35, 4;
+setp.ge.u64 %p29, %rd713, %rd32;
+@%p29 bra LBB3_56;
+shl.b64 %rd33, %rd377, 2;
+cvt.s64.s32 %rd34, %r464;
+mov.u32 %r466, %nctaid.x;
+cvt.s64.s32 %rd380, %r466;
+mul.lo.s64 %rd381, %rd34, %rd380;
+shl.b64 %rd37, %rd381, 4;
+shl.b64 %rd382, %rd35, 5;
+or.b64 %rd712, %rd382, 16;
+shl.b64 %rd39, %rd381, 5;
+mov.f32 %f528, 0f00000000;
+bra.uni LBB3_28;
+LBB3_35:
+mov.b32 %r47, %f621;
+mov.b32 %r45, %f620;
+mov.b32 %r48, %f619;
+mov.b32 %r46, %f618;
+mov.b32 %r51, %f641;
+mov.b32 %r49, %f640;
+mov.b32 %r52, %f639;
+mov.b32 %r50, %f638;
+mov.b32 %r55, %f701;
+mov.b32 %r53, %f700;
+mov.b32 %r56, %f699;
+mov.b32 %r54, %f698;
+mov.b32 %r59, %f721;
+mov.b32 %r57, %f720;
+mov.b32 %r60, %f719;
+mov.b32 %r58, %f718;
+ld.param.u64 %rd428, [%rd1+40];
+add.s64 %rd429, %rd428, %rd712;
+add.s64 %rd430, %rd429, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd430;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd716;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r45, %r46, %r47, %r48};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd431, %rd428, %rd715;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd431;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd714;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r53, %r54, %r55, %r56};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+ld.param.u64 %rd432, [%rd1+48];
+add.s64 %rd433, %rd432, %rd712;
+add.s64 %rd434, %rd433, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd434;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd716;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r49, %r50, %r51, %r52};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd435, %rd432, %rd715;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd435;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd714;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r57, %r58, %r59, %r60};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd713, %rd713, %rd37;
+add.s64 %rd712, %rd712, %rd39;
+setp.lt.u64 %p76, %rd713, %rd32;
+@%p76 bra LBB3_28;
+bra.uni LBB3_56;
+LBB3_28:
+add.s64 %rd43, %rd712, -16;
+ld.param.u64 %rd383, [%rd1+32];
+cvta.to.global.u64 %rd44, %rd383;
+setp.ne.s64 %p30, %rd44, %rd376;
+ld.param.f64 %fd1, [%rd1+56];
+ld.param.f64 %fd2, [%rd1+64];
+ld.param.f64 %fd3, [%rd1+72];
+ld.param.f64 %fd4, [%rd1+80];
+ld.param.f64 %fd5, [%rd1+112];
+ld.param.f64 %fd6, [%rd1+120];
+ld.param.f64 %fd7, [%rd1+128];
+ld.param.f64 %fd8, [%rd1+136];
+ld.param.u64 %rd386, [%rd1+16];
+add.s64 %rd387, %rd386, %rd713;
+max.u64 %rd388, %rd32, %rd713;
+sub.s64 %rd45, %rd388, %rd713;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd387;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd45;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r467, %r468, %r469, %r470}, [retval0+0];
+}
+cvt.u64.u32 %rd389, %r469;
+cvt.u64.u32 %rd390, %r470;
+shl.b64 %rd391, %rd390, 32;
+or.b64 %rd47, %rd389, %rd391;
+cvt.u64.u32 %rd392, %r467;
+cvt.u64.u32 %rd393, %r468;
+shl.b64 %rd394, %rd393, 32;
+or.b64 %rd46, %rd392, %rd394;
+ld.param.u64 %rd395, [%rd1+24];
+add.s64 %rd396, %rd395, %rd713;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd396;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd45;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r471, %r472, %r473, %r474}, [retval0+0];
+}
+max.u64 %rd700, %rd33, %rd43;
+max.u64 %rd701, %rd33, %rd712;
+@%p30 bra LBB3_30;
+bra.uni LBB3_29;
+LBB3_30:
+shl.b64 %rd42, %rd713, 1;
+ld.param.u64 %rd397, [%rd1+32];
+add.s64 %rd398, %rd397, %rd712;
+add.s64 %rd399, %rd398, -16;
+sub.s64 %rd716, %rd700, %rd43;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd399;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd716;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r475, %r476, %r477, %r478}, [retval0+0];
+}
+or.b64 %rd715, %rd42, 16;
+sub.s64 %rd714, %rd701, %rd712;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd398;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd714;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1374, %r1375, %r1376, %r1377}, [retval0+0];
+}
+mov.b32 %f1473, %r478;
+mov.b32 %f1472, %r477;
+mov.b32 %f1471, %r476;
+mov.b32 %f1470, %r475;
+mov.b32 %f1469, %r1377;
+mov.b32 %f1468, %r1376;
+mov.b32 %f1467, %r1375;
+mov.b32 %f1466, %r1374;
+bra.uni LBB3_31;
+LBB3_29:
+sub.s64 %rd716, %rd700, %rd43;
+sub.s64 %rd714, %rd701, %rd712;
+mov.u32 %r1374, 0;
+mov.u32 %r1375, %r1374;
+mov.u32 %r1376, %r1374;
+mov.u32 %r1377, %r1374;
+mov.u64 %rd715, %rd712;
+mov.f32 %f1470, %f528;
+mov.f32 %f1471, %f528;
+mov.f32 %f1472, %f528;
+mov.f32 %f1473, %f528;
+mov.f32 %f1466, %f528;
+mov.f32 %f1467, %f528;
+mov.f32 %f1468, %f528;
+mov.f32 %f1469, %f528;
+LBB3_31:
+ld.param.u64 %rd404, [%rd1+40];
+add.s64 %rd405, %rd404, %rd712;
+add.s64 %rd406, %rd405, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd406;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd716;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r491, %r492, %r493, %r494}, [retval0+0];
+}
+add.s64 %rd407, %rd404, %rd715;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd407;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd714;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r495, %r496, %r497, %r498}, [retval0+0];
+}
+ld.param.u64 %rd408, [%rd1+48];
+add.s64 %rd409, %rd408, %rd712;
+add.s64 %rd410, %rd409, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd410;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd716;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r499, %r500, %r501, %r502}, [retval0+0];
+}
+add.s64 %rd411, %rd408, %rd715;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd411;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd714;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r503, %r504, %r505, %r506}, [retval0+0];
+}
+setp.nan.f32 %p31, %f1472, %f1472;
+setp.nan.f32 %p32, %f1470, %f1470;
+setp.nan.f32 %p33, %f1473, %f1473;
+setp.nan.f32 %p34, %f1471, %f1471;
+selp.f32 %f530, 0f7FC00000, %f1471, %p34;
+selp.f32 %f531, 0f7FC00000, %f1473, %p33;
+selp.f32 %f532, 0f7FC00000, %f1470, %p32;
+selp.f32 %f533, 0f7FC00000, %f1472, %p31;
+setp.nan.f32 %p35, %f1468, %f1468;
+setp.nan.f32 %p36, %f1466, %f1466;
+setp.nan.f32 %p37, %f1469, %f1469;
+setp.nan.f32 %p38, %f1467, %f1467;
+selp.f32 %f534, 0f7FC00000, %f1467, %p38;
+selp.f32 %f535, 0f7FC00000, %f1469, %p37;
+selp.f32 %f536, 0f7FC00000, %f1466, %p36;
+selp.f32 %f537, 0f7FC00000, %f1468, %p35;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f532, %f533, %f536, %f537};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r507, %r508, %r509, %r510}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f530, %f531, %f534, %f535};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r515, %r516, %r517, %r518}, [retval0+0];
+}
+shl.b32 %r523, %r515, 16;
+shl.b32 %r524, %r516, 16;
+shl.b32 %r525, %r517, 16;
+shl.b32 %r526, %r518, 16;
+or.b32 %r527, %r526, %r510;
+shr.u32 %r528, %r527, 16;
+cvt.u16.u32 %rs32, %r528;
+or.b32 %r529, %r525, %r509;
+shr.u32 %r530, %r529, 16;
+cvt.u16.u32 %rs33, %r530;
+or.b32 %r531, %r524, %r508;
+shr.u32 %r532, %r531, 16;
+cvt.u16.u32 %rs34, %r532;
+or.b32 %r533, %r523, %r507;
+shr.u32 %r534, %r533, 16;
+cvt.u16.u32 %rs35, %r534;
+cvt.u16.u32 %rs36, %r510;
+cvt.u16.u32 %rs37, %r509;
+cvt.u16.u32 %rs38, %r508;
+cvt.u16.u32 %rs39, %r507;
+and.b16 %rs40, %rs35, 32767;
+and.b16 %rs41, %rs34, 32767;
+and.b16 %rs42, %rs33, 32767;
+and.b16 %rs43, %rs32, 32767;
+and.b16 %rs44, %rs39, 32767;
+and.b16 %rs45, %rs38, 32767;
+and.b16 %rs46, %rs37, 32767;
+and.b16 %rs47, %rs36, 32767;
+setp.lt.u16 %p39, %rs43, 31745;
+setp.lt.u16 %p40, %rs42, 31745;
+setp.lt.u16 %p41, %rs41, 31745;
+setp.lt.u16 %p42, %rs40, 31745;
+setp.lt.u16 %p43, %rs47, 31745;
+setp.lt.u16 %p44, %rs46, 31745;
+setp.lt.u16 %p45, %rs45, 31745;
+setp.lt.u16 %p46, %rs44, 31745;
+selp.b16 %rs48, %rs35, 32256, %p42;
+cvt.u32.u16 %r535, %rs48;
+shl.b32 %r536, %r535, 16;
+selp.b16 %rs49, %rs39, 32256, %p46;
+cvt.u32.u16 %r537, %rs49;
+or.b32 %r33, %r537, %r536;
+cvt.u64.u32 %rd412, %r33;
+selp.b16 %rs50, %rs34, 32256, %p41;
+cvt.u32.u16 %r538, %rs50;
+shl.b32 %r539, %r538, 16;
+selp.b16 %rs51, %rs38, 32256, %p45;
+cvt.u32.u16 %r540, %rs51;
+or.b32 %r34, %r540, %r539;
+cvt.u64.u32 %rd413, %r34;
+shl.b64 %rd414, %rd413, 32;
+or.b64 %rd415, %rd412, %rd414;
+selp.b16 %rs52, %rs33, 32256, %p40;
+cvt.u32.u16 %r541, %rs52;
+shl.b32 %r542, %r541, 16;
+selp.b16 %rs53, %rs37, 32256, %p44;
+cvt.u32.u16 %r543, %rs53;
+or.b32 %r35, %r543, %r542;
+cvt.u64.u32 %rd416, %r35;
+selp.b16 %rs54, %rs32, 32256, %p39;
+cvt.u32.u16 %r544, %rs54;
+shl.b32 %r545, %r544, 16;
+selp.b16 %rs55, %rs36, 32256, %p43;
+cvt.u32.u16 %r546, %rs55;
+or.b32 %r36, %r546, %r545;
+cvt.u64.u32 %rd417, %r36;
+shl.b64 %rd418, %rd417, 32;
+or.b64 %rd419, %rd416, %rd418;
+setp.eq.s64 %p47, %rd419, %rd47;
+setp.eq.s64 %p48, %rd415, %rd46;
+and.pred %p49, %p47, %p48;
+@%p49 bra LBB3_33;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r33, %r34, %r35, %r36};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f538, %f539, %f540, %f541}, [retval0+0];
+}
+shr.s32 %r547, %r33, 16;
+shr.s32 %r548, %r34, 16;
+shr.s32 %r549, %r35, 16;
+shr.s32 %r550, %r36, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r547, %r548, %r549, %r550};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f546, %f547, %f548, %f549}, [retval0+0];
+}
+mov.b32 %r551, %f539;
+mov.b32 %r552, %f538;
+mov.b32 %r553, %f547;
+mov.b32 %r554, %f546;
+mov.b32 %r555, %f548;
+mov.b32 %r556, %f549;
+mov.b32 %r557, %f540;
+mov.b32 %r558, %f541;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r467, %r468, %r469, %r470};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f554, %f555, %f556, %f557}, [retval0+0];
+}
+shr.s32 %r559, %r467, 16;
+shr.s32 %r560, %r468, 16;
+shr.s32 %r561, %r469, 16;
+shr.s32 %r562, %r470, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r559, %r560, %r561, %r562};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f562, %f563, %f564, %f565}, [retval0+0];
+}
+mov.b32 %r563, %f555;
+mov.b32 %r564, %f554;
+mov.b32 %r565, %f563;
+mov.b32 %r566, %f562;
+setp.eq.s32 %p50, %r554, %r566;
+setp.eq.s32 %p51, %r553, %r565;
+setp.eq.s32 %p52, %r552, %r564;
+setp.eq.s32 %p53, %r551, %r563;
+selp.f32 %f1472, %f1472, %f555, %p53;
+selp.f32 %f1470, %f1470, %f554, %p52;
+selp.f32 %f1473, %f1473, %f563, %p51;
+selp.f32 %f1471, %f1471, %f562, %p50;
+mov.b32 %r567, %f564;
+mov.b32 %r568, %f565;
+mov.b32 %r569, %f556;
+mov.b32 %r570, %f557;
+setp.eq.s32 %p54, %r558, %r570;
+setp.eq.s32 %p55, %r557, %r569;
+setp.eq.s32 %p56, %r556, %r568;
+setp.eq.s32 %p57, %r555, %r567;
+selp.f32 %f570, %f1467, %f564, %p57;
+selp.f32 %f571, %f1469, %f565, %p56;
+selp.f32 %f572, %f1466, %f556, %p55;
+selp.f32 %f573, %f1468, %f557, %p54;
+mov.b32 %r1376, %f573;
+mov.b32 %r1374, %f572;
+mov.b32 %r1377, %f571;
+mov.b32 %r1375, %f570;
+LBB3_33:
+cvt.rn.f32.f64 %f37, %fd8;
+cvt.rn.f32.f64 %f49, %fd4;
+cvt.rn.f32.f64 %f45, %fd3;
+cvt.rn.f32.f64 %f41, %fd7;
+cvt.rn.f32.f64 %f29, %fd6;
+sub.rn.f64 %fd162, %fd169, %fd6;
+cvt.rn.f32.f64 %f33, %fd162;
+sub.rn.f64 %fd163, %fd169, %fd5;
+cvt.rn.f32.f64 %f25, %fd163;
+cvt.rn.f32.f64 %f17, %fd1;
+cvt.rn.f32.f64 %f21, %fd2;
+setp.eq.f64 %p58, %fd2, 0d0000000000000000;
+setp.eq.s64 %p59, %rd44, %rd376;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r471, %r472, %r473, %r474};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f574, %f575, %f576, %f577}, [retval0+0];
+}
+shr.s32 %r571, %r471, 16;
+shr.s32 %r572, %r472, 16;
+shr.s32 %r573, %r473, 16;
+shr.s32 %r574, %r474, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r571, %r572, %r573, %r574};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f582, %f583, %f584, %f585}, [retval0+0];
+}
+mul.rn.f32 %f590, %f17, %f582;
+mul.rn.f32 %f591, %f17, %f583;
+mul.rn.f32 %f592, %f17, %f574;
+mul.rn.f32 %f593, %f17, %f575;
+mul.rn.f32 %f594, %f21, %f1472;
+mul.rn.f32 %f595, %f21, %f1470;
+mul.rn.f32 %f596, %f21, %f1473;
+mul.rn.f32 %f597, %f21, %f1471;
+selp.f32 %f598, 0f80000000, %f597, %p58;
+selp.f32 %f599, 0f80000000, %f596, %p58;
+selp.f32 %f600, 0f80000000, %f595, %p58;
+selp.f32 %f601, 0f80000000, %f594, %p58;
+add.rn.f32 %f602, %f601, %f593;
+add.rn.f32 %f603, %f600, %f592;
+add.rn.f32 %f604, %f599, %f591;
+add.rn.f32 %f605, %f598, %f590;
+mov.b32 %f606, %r493;
+mov.b32 %f607, %r491;
+mov.b32 %f608, %r494;
+mov.b32 %f609, %r492;
+sub.rn.f32 %f610, %f605, %f609;
+sub.rn.f32 %f611, %f604, %f608;
+sub.rn.f32 %f612, %f603, %f607;
+sub.rn.f32 %f613, %f602, %f606;
+mul.rn.f32 %f614, %f25, %f613;
+mul.rn.f32 %f615, %f25, %f612;
+mul.rn.f32 %f616, %f25, %f611;
+mul.rn.f32 %f617, %f25, %f610;
+add.rn.f32 %f618, %f617, %f609;
+add.rn.f32 %f619, %f616, %f608;
+add.rn.f32 %f620, %f615, %f607;
+add.rn.f32 %f621, %f614, %f606;
+mov.b32 %f622, %r500;
+mov.b32 %f623, %r502;
+mov.b32 %f624, %r499;
+mov.b32 %f625, %r501;
+mul.rn.f32 %f626, %f29, %f625;
+mul.rn.f32 %f627, %f29, %f624;
+mul.rn.f32 %f628, %f29, %f623;
+mul.rn.f32 %f629, %f29, %f622;
+mul.rn.f32 %f630, %f33, %f605;
+mul.rn.f32 %f631, %f33, %f604;
+mul.rn.f32 %f632, %f33, %f603;
+mul.rn.f32 %f633, %f33, %f602;
+mul.rn.f32 %f634, %f602, %f633;
+mul.rn.f32 %f635, %f603, %f632;
+mul.rn.f32 %f636, %f604, %f631;
+mul.rn.f32 %f637, %f605, %f630;
+add.rn.f32 %f638, %f629, %f637;
+add.rn.f32 %f639, %f628, %f636;
+add.rn.f32 %f640, %f627, %f635;
+add.rn.f32 %f641, %f626, %f634;
+sqrt.rn.f32 %f642, %f640;
+sqrt.rn.f32 %f643, %f638;
+sqrt.rn.f32 %f644, %f641;
+sqrt.rn.f32 %f645, %f639;
+div.rn.f32 %f646, %f642, %f37;
+div.rn.f32 %f647, %f644, %f37;
+div.rn.f32 %f648, %f643, %f37;
+div.rn.f32 %f649, %f645, %f37;
+add.rn.f32 %f650, %f41, %f649;
+add.rn.f32 %f651, %f41, %f648;
+add.rn.f32 %f652, %f41, %f647;
+add.rn.f32 %f653, %f41, %f646;
+mul.rn.f32 %f654, %f45, %f1470;
+mul.rn.f32 %f655, %f45, %f1472;
+mul.rn.f32 %f656, %f45, %f1471;
+mul.rn.f32 %f657, %f45, %f1473;
+mul.rn.f32 %f658, %f49, %f619;
+mul.rn.f32 %f659, %f49, %f618;
+mul.rn.f32 %f660, %f49, %f621;
+mul.rn.f32 %f661, %f49, %f620;
+div.rn.f32 %f662, %f661, %f653;
+div.rn.f32 %f663, %f660, %f652;
+div.rn.f32 %f664, %f659, %f651;
+div.rn.f32 %f665, %f658, %f650;
+add.rn.f32 %f64, %f657, %f665;
+add.rn.f32 %f62, %f656, %f664;
+add.rn.f32 %f63, %f655, %f663;
+add.rn.f32 %f61, %f654, %f662;
+mov.b32 %f666, %r1375;
+mov.b32 %f667, %r1377;
+mov.b32 %f668, %r1374;
+mov.b32 %f669, %r1376;
+mul.rn.f32 %f670, %f17, %f584;
+mul.rn.f32 %f671, %f17, %f585;
+mul.rn.f32 %f672, %f17, %f576;
+mul.rn.f32 %f673, %f17, %f577;
+mul.rn.f32 %f674, %f21, %f669;
+mul.rn.f32 %f675, %f21, %f668;
+mul.rn.f32 %f676, %f21, %f667;
+mul.rn.f32 %f677, %f21, %f666;
+selp.f32 %f678, 0f80000000, %f677, %p58;
+selp.f32 %f679, 0f80000000, %f676, %p58;
+selp.f32 %f680, 0f80000000, %f675, %p58;
+selp.f32 %f681, 0f80000000, %f674, %p58;
+add.rn.f32 %f682, %f681, %f673;
+add.rn.f32 %f683, %f680, %f672;
+add.rn.f32 %f684, %f679, %f671;
+add.rn.f32 %f685, %f678, %f670;
+mov.b32 %f686, %r497;
+mov.b32 %f687, %r495;
+mov.b32 %f688, %r498;
+mov.b32 %f689, %r496;
+sub.rn.f32 %f690, %f685, %f689;
+sub.rn.f32 %f691, %f684, %f688;
+sub.rn.f32 %f692, %f683, %f687;
+sub.rn.f32 %f693, %f682, %f686;
+mul.rn.f32 %f694, %f25, %f693;
+mul.rn.f32 %f695, %f25, %f692;
+mul.rn.f32 %f696, %f25, %f691;
+mul.rn.f32 %f697, %f25, %f690;
+add.rn.f32 %f698, %f697, %f689;
+add.rn.f32 %f699, %f696, %f688;
+add.rn.f32 %f700, %f695, %f687;
+add.rn.f32 %f701, %f694, %f686;
+mov.b32 %f702, %r504;
+mov.b32 %f703, %r506;
+mov.b32 %f704, %r503;
+mov.b32 %f705, %r505;
+mul.rn.f32 %f706, %f29, %f705;
+mul.rn.f32 %f707, %f29, %f704;
+mul.rn.f32 %f708, %f29, %f703;
+mul.rn.f32 %f709, %f29, %f702;
+mul.rn.f32 %f710, %f33, %f685;
+mul.rn.f32 %f711, %f33, %f684;
+mul.rn.f32 %f712, %f33, %f683;
+mul.rn.f32 %f713, %f33, %f682;
+mul.rn.f32 %f714, %f682, %f713;
+mul.rn.f32 %f715, %f683, %f712;
+mul.rn.f32 %f716, %f684, %f711;
+mul.rn.f32 %f717, %f685, %f710;
+add.rn.f32 %f718, %f709, %f717;
+add.rn.f32 %f719, %f708, %f716;
+add.rn.f32 %f720, %f707, %f715;
+add.rn.f32 %f721, %f706, %f714;
+sqrt.rn.f32 %f722, %f720;
+sqrt.rn.f32 %f723, %f718;
+sqrt.rn.f32 %f724, %f721;
+sqrt.rn.f32 %f725, %f719;
+div.rn.f32 %f726, %f722, %f37;
+div.rn.f32 %f727, %f724, %f37;
+div.rn.f32 %f728, %f723, %f37;
+div.rn.f32 %f729, %f725, %f37;
+add.rn.f32 %f730, %f41, %f729;
+add.rn.f32 %f731, %f41, %f728;
+add.rn.f32 %f732, %f41, %f727;
+add.rn.f32 %f733, %f41, %f726;
+mul.rn.f32 %f734, %f45, %f668;
+mul.rn.f32 %f735, %f45, %f669;
+mul.rn.f32 %f736, %f45, %f666;
+mul.rn.f32 %f737, %f45, %f667;
+mul.rn.f32 %f738, %f49, %f699;
+mul.rn.f32 %f739, %f49, %f698;
+mul.rn.f32 %f740, %f49, %f701;
+mul.rn.f32 %f741, %f49, %f700;
+div.rn.f32 %f742, %f741, %f733;
+div.rn.f32 %f743, %f740, %f732;
+div.rn.f32 %f744, %f739, %f731;
+div.rn.f32 %f745, %f738, %f730;
+add.rn.f32 %f68, %f737, %f745;
+add.rn.f32 %f66, %f736, %f744;
+add.rn.f32 %f67, %f735, %f743;
+add.rn.f32 %f65, %f734, %f742;
+setp.nan.f32 %p60, %f61, %f61;
+setp.nan.f32 %p61, %f63, %f63;
+setp.nan.f32 %p62, %f62, %f62;
+setp.nan.f32 %p63, %f64, %f64;
+selp.f32 %f746, 0f7FC00000, %f64, %p63;
+selp.f32 %f747, 0f7FC00000, %f62, %p62;
+selp.f32 %f748, 0f7FC00000, %f63, %p61;
+selp.f32 %f749, 0f7FC00000, %f61, %p60;
+setp.nan.f32 %p64, %f65, %f65;
+setp.nan.f32 %p65, %f67, %f67;
+setp.nan.f32 %p66, %f66, %f66;
+setp.nan.f32 %p67, %f68, %f68;
+selp.f32 %f750, 0f7FC00000, %f68, %p67;
+selp.f32 %f751, 0f7FC00000, %f66, %p66;
+selp.f32 %f752, 0f7FC00000, %f67, %p65;
+selp.f32 %f753, 0f7FC00000, %f65, %p64;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f749, %f748, %f753, %f752};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r575, %r576, %r577, %r578}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f747, %f746, %f751, %f750};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r583, %r584, %r585, %r586}, [retval0+0];
+}
+shl.b32 %r591, %r586, 16;
+shl.b32 %r592, %r585, 16;
+shl.b32 %r593, %r584, 16;
+shl.b32 %r594, %r583, 16;
+or.b32 %r595, %r594, %r575;
+shr.u32 %r596, %r595, 16;
+cvt.u16.u32 %rs56, %r596;
+or.b32 %r597, %r593, %r576;
+shr.u32 %r598, %r597, 16;
+cvt.u16.u32 %rs57, %r598;
+or.b32 %r599, %r592, %r577;
+shr.u32 %r600, %r599, 16;
+cvt.u16.u32 %rs58, %r600;
+or.b32 %r601, %r591, %r578;
+shr.u32 %r602, %r601, 16;
+cvt.u16.u32 %rs59, %r602;
+cvt.u16.u32 %rs60, %r575;
+cvt.u16.u32 %rs61, %r576;
+cvt.u16.u32 %rs62, %r577;
+cvt.u16.u32 %rs63, %r578;
+and.b16 %rs64, %rs59, 32767;
+and.b16 %rs65, %rs58, 32767;
+and.b16 %rs66, %rs57, 32767;
+and.b16 %rs67, %rs56, 32767;
+and.b16 %rs68, %rs63, 32767;
+and.b16 %rs69, %rs62, 32767;
+and.b16 %rs70, %rs61, 32767;
+and.b16 %rs71, %rs60, 32767;
+setp.lt.u16 %p68, %rs67, 31745;
+setp.lt.u16 %p69, %rs66, 31745;
+setp.lt.u16 %p70, %rs65, 31745;
+setp.lt.u16 %p71, %rs64, 31745;
+setp.lt.u16 %p72, %rs71, 31745;
+setp.lt.u16 %p73, %rs70, 31745;
+setp.lt.u16 %p74, %rs69, 31745;
+setp.lt.u16 %p75, %rs68, 31745;
+selp.b16 %rs72, %rs59, 32256, %p71;
+cvt.u32.u16 %r603, %rs72;
+shl.b32 %r604, %r603, 16;
+selp.b16 %rs73, %rs63, 32256, %p75;
+cvt.u32.u16 %r605, %rs73;
+or.b32 %r606, %r605, %r604;
+selp.b16 %rs74, %rs58, 32256, %p70;
+cvt.u32.u16 %r607, %rs74;
+shl.b32 %r608, %r607, 16;
+selp.b16 %rs75, %rs62, 32256, %p74;
+cvt.u32.u16 %r609, %rs75;
+or.b32 %r610, %r609, %r608;
+selp.b16 %rs76, %rs57, 32256, %p69;
+cvt.u32.u16 %r611, %rs76;
+shl.b32 %r612, %r611, 16;
+selp.b16 %rs77, %rs61, 32256, %p73;
+cvt.u32.u16 %r613, %rs77;
+or.b32 %r614, %r613, %r612;
+selp.b16 %rs78, %rs56, 32256, %p68;
+cvt.u32.u16 %r615, %rs78;
+shl.b32 %r616, %r615, 16;
+selp.b16 %rs79, %rs60, 32256, %p72;
+cvt.u32.u16 %r617, %rs79;
+or.b32 %r618, %r617, %r616;
+ld.param.u64 %rd422, [%rd1+16];
+add.s64 %rd423, %rd422, %rd713;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd423;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd45;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r618, %r614, %r610, %r606};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+@%p59 bra LBB3_35;
+mov.b32 %r619, %f65;
+mov.b32 %r620, %f66;
+mov.b32 %r621, %f67;
+mov.b32 %r622, %f68;
+mov.b32 %r623, %f61;
+mov.b32 %r624, %f62;
+mov.b32 %r625, %f63;
+mov.b32 %r626, %f64;
+ld.param.u64 %rd424, [%rd1+32];
+add.s64 %rd425, %rd424, %rd712;
+add.s64 %rd426, %rd425, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd426;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd716;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r623, %r624, %r625, %r626};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd427, %rd424, %rd715;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd427;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd714;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r619, %r620, %r621, %r622};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+bra.uni LBB3_35;
+LBB3_36:
+ld.param.u64 %rd436, [%rd1+40];
+cvta.to.global.u64 %rd437, %rd436;
+setp.eq.s64 %p77, %rd437, %rd376;
+ld.param.u64 %rd440, [%rd1+8];
+shl.b64 %rd58, %rd440, 1;
+shl.b64 %rd59, %rd440, 2;
+mov.u32 %r627, %ctaid.x;
+mov.u32 %r628, %ntid.x;
+cvt.s64.s32 %rd60, %r628;
+mul.wide.s32 %rd441, %r627, %r628;
+mov.u32 %r629, %tid.x;
+cvt.s64.s32 %rd442, %r629;
+add.s64 %rd61, %rd441, %rd442;
+shl.b64 %rd718, %rd61, 4;
+@%p77 bra LBB3_47;
+setp.ge.u64 %p78, %rd718, %rd58;
+@%p78 bra LBB3_56;
+mov.u32 %r630, %nctaid.x;
+cvt.s64.s32 %rd443, %r630;
+mul.lo.s64 %rd444, %rd60, %rd443;
+shl.b64 %rd63, %rd444, 4;
+shl.b64 %rd445, %rd61, 5;
+or.b64 %rd717, %rd445, 16;
+shl.b64 %rd65, %rd444, 5;
+mov.f32 %f756, 0f00000000;
+bra.uni LBB3_39;
+LBB3_46:
+mov.b32 %r99, %f849;
+mov.b32 %r97, %f848;
+mov.b32 %r100, %f847;
+mov.b32 %r98, %f846;
+mov.b32 %r103, %f901;
+mov.b32 %r101, %f900;
+mov.b32 %r104, %f899;
+mov.b32 %r102, %f898;
+ld.param.u64 %rd487, [%rd1+40];
+add.s64 %rd488, %rd487, %rd717;
+add.s64 %rd489, %rd488, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd489;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd721;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r97, %r98, %r99, %r100};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd490, %rd487, %rd720;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd490;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd719;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r101, %r102, %r103, %r104};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd718, %rd718, %rd63;
+add.s64 %rd717, %rd717, %rd65;
+setp.lt.u64 %p126, %rd718, %rd58;
+@%p126 bra LBB3_39;
+bra.uni LBB3_56;
+LBB3_39:
+add.s64 %rd69, %rd717, -16;
+ld.param.u64 %rd446, [%rd1+32];
+cvta.to.global.u64 %rd70, %rd446;
+setp.ne.s64 %p79, %rd70, %rd376;
+ld.param.f64 %fd9, [%rd1+56];
+ld.param.f64 %fd10, [%rd1+64];
+ld.param.f64 %fd11, [%rd1+80];
+ld.param.f64 %fd12, [%rd1+88];
+ld.param.f64 %fd13, [%rd1+96];
+ld.param.u8 %rs1, [%rd1+104];
+ld.param.u64 %rd449, [%rd1+16];
+add.s64 %rd450, %rd449, %rd718;
+max.u64 %rd451, %rd58, %rd718;
+sub.s64 %rd71, %rd451, %rd718;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd450;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd71;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r631, %r632, %r633, %r634}, [retval0+0];
+}
+cvt.u64.u32 %rd452, %r633;
+cvt.u64.u32 %rd453, %r634;
+shl.b64 %rd454, %rd453, 32;
+or.b64 %rd73, %rd452, %rd454;
+cvt.u64.u32 %rd455, %r631;
+cvt.u64.u32 %rd456, %r632;
+shl.b64 %rd457, %rd456, 32;
+or.b64 %rd72, %rd455, %rd457;
+ld.param.u64 %rd458, [%rd1+24];
+add.s64 %rd459, %rd458, %rd718;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd459;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd71;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r635, %r636, %r637, %r638}, [retval0+0];
+}
+@%p79 bra LBB3_41;
+bra.uni LBB3_40;
+LBB3_41:
+shl.b64 %rd68, %rd718, 1;
+ld.param.u64 %rd460, [%rd1+32];
+add.s64 %rd461, %rd460, %rd717;
+add.s64 %rd462, %rd461, -16;
+max.u64 %rd463, %rd59, %rd69;
+sub.s64 %rd721, %rd463, %rd69;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd462;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd721;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r639, %r640, %r641, %r642}, [retval0+0];
+}
+or.b64 %rd720, %rd68, 16;
+max.u64 %rd464, %rd59, %rd717;
+sub.s64 %rd719, %rd464, %rd717;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd461;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd719;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1382, %r1383, %r1384, %r1385}, [retval0+0];
+}
+mov.b32 %f1485, %r642;
+mov.b32 %f1484, %r641;
+mov.b32 %f1483, %r640;
+mov.b32 %f1482, %r639;
+mov.b32 %f1481, %r1385;
+mov.b32 %f1480, %r1384;
+mov.b32 %f1479, %r1383;
+mov.b32 %f1478, %r1382;
+bra.uni LBB3_42;
+LBB3_40:
+max.u64 %rd465, %rd59, %rd69;
+sub.s64 %rd721, %rd465, %rd69;
+max.u64 %rd466, %rd59, %rd717;
+sub.s64 %rd719, %rd466, %rd717;
+mov.u32 %r1382, 0;
+mov.u32 %r1383, %r1382;
+mov.u32 %r1384, %r1382;
+mov.u32 %r1385, %r1382;
+mov.u64 %rd720, %rd717;
+mov.f32 %f1482, %f756;
+mov.f32 %f1483, %f756;
+mov.f32 %f1484, %f756;
+mov.f32 %f1485, %f756;
+mov.f32 %f1478, %f756;
+mov.f32 %f1479, %f756;
+mov.f32 %f1480, %f756;
+mov.f32 %f1481, %f756;
+LBB3_42:
+ld.param.u64 %rd467, [%rd1+40];
+add.s64 %rd468, %rd467, %rd717;
+add.s64 %rd469, %rd468, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd469;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd721;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r655, %r656, %r657, %r658}, [retval0+0];
+}
+add.s64 %rd470, %rd467, %rd720;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd470;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd719;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r659, %r660, %r661, %r662}, [retval0+0];
+}
+setp.nan.f32 %p80, %f1484, %f1484;
+setp.nan.f32 %p81, %f1482, %f1482;
+setp.nan.f32 %p82, %f1485, %f1485;
+setp.nan.f32 %p83, %f1483, %f1483;
+selp.f32 %f758, 0f7FC00000, %f1483, %p83;
+selp.f32 %f759, 0f7FC00000, %f1485, %p82;
+selp.f32 %f760, 0f7FC00000, %f1482, %p81;
+selp.f32 %f761, 0f7FC00000, %f1484, %p80;
+setp.nan.f32 %p84, %f1480, %f1480;
+setp.nan.f32 %p85, %f1478, %f1478;
+setp.nan.f32 %p86, %f1481, %f1481;
+setp.nan.f32 %p87, %f1479, %f1479;
+selp.f32 %f762, 0f7FC00000, %f1479, %p87;
+selp.f32 %f763, 0f7FC00000, %f1481, %p86;
+selp.f32 %f764, 0f7FC00000, %f1478, %p85;
+selp.f32 %f765, 0f7FC00000, %f1480, %p84;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f760, %f761, %f764, %f765};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r663, %r664, %r665, %r666}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f758, %f759, %f762, %f763};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r671, %r672, %r673, %r674}, [retval0+0];
+}
+shl.b32 %r679, %r671, 16;
+shl.b32 %r680, %r672, 16;
+shl.b32 %r681, %r673, 16;
+shl.b32 %r682, %r674, 16;
+or.b32 %r683, %r682, %r666;
+shr.u32 %r684, %r683, 16;
+cvt.u16.u32 %rs80, %r684;
+or.b32 %r685, %r681, %r665;
+shr.u32 %r686, %r685, 16;
+cvt.u16.u32 %rs81, %r686;
+or.b32 %r687, %r680, %r664;
+shr.u32 %r688, %r687, 16;
+cvt.u16.u32 %rs82, %r688;
+or.b32 %r689, %r679, %r663;
+shr.u32 %r690, %r689, 16;
+cvt.u16.u32 %rs83, %r690;
+cvt.u16.u32 %rs84, %r666;
+cvt.u16.u32 %rs85, %r665;
+cvt.u16.u32 %rs86, %r664;
+cvt.u16.u32 %rs87, %r663;
+and.b16 %rs88, %rs83, 32767;
+and.b16 %rs89, %rs82, 32767;
+and.b16 %rs90, %rs81, 32767;
+and.b16 %rs91, %rs80, 32767;
+and.b16 %rs92, %rs87, 32767;
+and.b16 %rs93, %rs86, 32767;
+and.b16 %rs94, %rs85, 32767;
+and.b16 %rs95, %rs84, 32767;
+setp.lt.u16 %p88, %rs91, 31745;
+setp.lt.u16 %p89, %rs90, 31745;
+setp.lt.u16 %p90, %rs89, 31745;
+setp.lt.u16 %p91, %rs88, 31745;
+setp.lt.u16 %p92, %rs95, 31745;
+setp.lt.u16 %p93, %rs94, 31745;
+setp.lt.u16 %p94, %rs93, 31745;
+setp.lt.u16 %p95, %rs92, 31745;
+selp.b16 %rs96, %rs83, 32256, %p91;
+cvt.u32.u16 %r691, %rs96;
+shl.b32 %r692, %r691, 16;
+selp.b16 %rs97, %rs87, 32256, %p95;
+cvt.u32.u16 %r693, %rs97;
+or.b32 %r85, %r693, %r692;
+cvt.u64.u32 %rd471, %r85;
+selp.b16 %rs98, %rs82, 32256, %p90;
+cvt.u32.u16 %r694, %rs98;
+shl.b32 %r695, %r694, 16;
+selp.b16 %rs99, %rs86, 32256, %p94;
+cvt.u32.u16 %r696, %rs99;
+or.b32 %r86, %r696, %r695;
+cvt.u64.u32 %rd472, %r86;
+shl.b64 %rd473, %rd472, 32;
+or.b64 %rd474, %rd471, %rd473;
+selp.b16 %rs100, %rs81, 32256, %p89;
+cvt.u32.u16 %r697, %rs100;
+shl.b32 %r698, %r697, 16;
+selp.b16 %rs101, %rs85, 32256, %p93;
+cvt.u32.u16 %r699, %rs101;
+or.b32 %r87, %r699, %r698;
+cvt.u64.u32 %rd475, %r87;
+selp.b16 %rs102, %rs80, 32256, %p88;
+cvt.u32.u16 %r700, %rs102;
+shl.b32 %r701, %r700, 16;
+selp.b16 %rs103, %rs84, 32256, %p92;
+cvt.u32.u16 %r702, %rs103;
+or.b32 %r88, %r702, %r701;
+cvt.u64.u32 %rd476, %r88;
+shl.b64 %rd477, %rd476, 32;
+or.b64 %rd478, %rd475, %rd477;
+setp.eq.s64 %p96, %rd478, %rd73;
+setp.eq.s64 %p97, %rd474, %rd72;
+and.pred %p98, %p96, %p97;
+@%p98 bra LBB3_44;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r85, %r86, %r87, %r88};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f766, %f767, %f768, %f769}, [retval0+0];
+}
+shr.s32 %r703, %r85, 16;
+shr.s32 %r704, %r86, 16;
+shr.s32 %r705, %r87, 16;
+shr.s32 %r706, %r88, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r703, %r704, %r705, %r706};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f774, %f775, %f776, %f777}, [retval0+0];
+}
+mov.b32 %r707, %f767;
+mov.b32 %r708, %f766;
+mov.b32 %r709, %f775;
+mov.b32 %r710, %f774;
+mov.b32 %r711, %f776;
+mov.b32 %r712, %f777;
+mov.b32 %r713, %f768;
+mov.b32 %r714, %f769;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r631, %r632, %r633, %r634};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f782, %f783, %f784, %f785}, [retval0+0];
+}
+shr.s32 %r715, %r631, 16;
+shr.s32 %r716, %r632, 16;
+shr.s32 %r717, %r633, 16;
+shr.s32 %r718, %r634, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r715, %r716, %r717, %r718};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f790, %f791, %f792, %f793}, [retval0+0];
+}
+mov.b32 %r719, %f783;
+mov.b32 %r720, %f782;
+mov.b32 %r721, %f791;
+mov.b32 %r722, %f790;
+setp.eq.s32 %p99, %r710, %r722;
+setp.eq.s32 %p100, %r709, %r721;
+setp.eq.s32 %p101, %r708, %r720;
+setp.eq.s32 %p102, %r707, %r719;
+selp.f32 %f1484, %f1484, %f783, %p102;
+selp.f32 %f1482, %f1482, %f782, %p101;
+selp.f32 %f1485, %f1485, %f791, %p100;
+selp.f32 %f1483, %f1483, %f790, %p99;
+mov.b32 %r723, %f792;
+mov.b32 %r724, %f793;
+mov.b32 %r725, %f784;
+mov.b32 %r726, %f785;
+setp.eq.s32 %p103, %r714, %r726;
+setp.eq.s32 %p104, %r713, %r725;
+setp.eq.s32 %p105, %r712, %r724;
+setp.eq.s32 %p106, %r711, %r723;
+selp.f32 %f798, %f1479, %f792, %p106;
+selp.f32 %f799, %f1481, %f793, %p105;
+selp.f32 %f800, %f1478, %f784, %p104;
+selp.f32 %f801, %f1480, %f785, %p103;
+mov.b32 %r1384, %f801;
+mov.b32 %r1382, %f800;
+mov.b32 %r1385, %f799;
+mov.b32 %r1383, %f798;
+LBB3_44:
+cvt.rn.f32.f64 %f93, %fd11;
+cvt.rn.f32.f64 %f85, %fd9;
+cvt.rn.f32.f64 %f89, %fd10;
+cvt.rn.f32.f64 %f101, %fd13;
+cvt.rn.f32.f64 %f97, %fd12;
+and.b16 %rs104, %rs1, 255;
+setp.eq.s16 %p107, %rs104, 0;
+setp.eq.f64 %p108, %fd10, 0d0000000000000000;
+setp.eq.s64 %p109, %rd70, %rd376;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r635, %r636, %r637, %r638};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f802, %f803, %f804, %f805}, [retval0+0];
+}
+shr.s32 %r727, %r635, 16;
+shr.s32 %r728, %r636, 16;
+shr.s32 %r729, %r637, 16;
+shr.s32 %r730, %r638, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r727, %r728, %r729, %r730};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f810, %f811, %f812, %f813}, [retval0+0];
+}
+mul.rn.f32 %f818, %f85, %f803;
+mul.rn.f32 %f819, %f85, %f802;
+mul.rn.f32 %f820, %f85, %f811;
+mul.rn.f32 %f821, %f85, %f810;
+mul.rn.f32 %f822, %f89, %f1483;
+mul.rn.f32 %f823, %f89, %f1485;
+mul.rn.f32 %f824, %f89, %f1482;
+mul.rn.f32 %f825, %f89, %f1484;
+selp.f32 %f826, 0f80000000, %f825, %p108;
+selp.f32 %f827, 0f80000000, %f824, %p108;
+selp.f32 %f828, 0f80000000, %f823, %p108;
+selp.f32 %f829, 0f80000000, %f822, %p108;
+add.rn.f32 %f830, %f829, %f821;
+add.rn.f32 %f831, %f828, %f820;
+add.rn.f32 %f832, %f827, %f819;
+add.rn.f32 %f833, %f826, %f818;
+mov.b32 %f834, %r656;
+mov.b32 %f835, %r658;
+mov.b32 %f836, %r655;
+mov.b32 %f837, %r657;
+mul.rn.f32 %f838, %f97, %f837;
+mul.rn.f32 %f839, %f97, %f836;
+mul.rn.f32 %f840, %f97, %f835;
+mul.rn.f32 %f841, %f97, %f834;
+mul.rn.f32 %f842, %f101, %f833;
+mul.rn.f32 %f843, %f101, %f832;
+mul.rn.f32 %f844, %f101, %f831;
+mul.rn.f32 %f845, %f101, %f830;
+add.rn.f32 %f846, %f841, %f845;
+add.rn.f32 %f847, %f840, %f844;
+add.rn.f32 %f848, %f839, %f843;
+add.rn.f32 %f849, %f838, %f842;
+mul.rn.f32 %f850, %f97, %f847;
+mul.rn.f32 %f851, %f97, %f846;
+mul.rn.f32 %f852, %f97, %f849;
+mul.rn.f32 %f853, %f97, %f848;
+add.rn.f32 %f854, %f832, %f853;
+add.rn.f32 %f855, %f833, %f852;
+add.rn.f32 %f856, %f830, %f851;
+add.rn.f32 %f857, %f831, %f850;
+selp.f32 %f858, %f847, %f857, %p107;
+selp.f32 %f859, %f846, %f856, %p107;
+selp.f32 %f860, %f849, %f855, %p107;
+selp.f32 %f861, %f848, %f854, %p107;
+mul.rn.f32 %f862, %f93, %f861;
+mul.rn.f32 %f863, %f93, %f860;
+mul.rn.f32 %f864, %f93, %f859;
+mul.rn.f32 %f865, %f93, %f858;
+add.rn.f32 %f116, %f1485, %f865;
+add.rn.f32 %f114, %f1483, %f864;
+add.rn.f32 %f115, %f1484, %f863;
+add.rn.f32 %f113, %f1482, %f862;
+mov.b32 %f866, %r1384;
+mov.b32 %f867, %r1382;
+mov.b32 %f868, %r1385;
+mov.b32 %f869, %r1383;
+mul.rn.f32 %f870, %f85, %f805;
+mul.rn.f32 %f871, %f85, %f804;
+mul.rn.f32 %f872, %f85, %f813;
+mul.rn.f32 %f873, %f85, %f812;
+mul.rn.f32 %f874, %f89, %f869;
+mul.rn.f32 %f875, %f89, %f868;
+mul.rn.f32 %f876, %f89, %f867;
+mul.rn.f32 %f877, %f89, %f866;
+selp.f32 %f878, 0f80000000, %f877, %p108;
+selp.f32 %f879, 0f80000000, %f876, %p108;
+selp.f32 %f880, 0f80000000, %f875, %p108;
+selp.f32 %f881, 0f80000000, %f874, %p108;
+add.rn.f32 %f882, %f881, %f873;
+add.rn.f32 %f883, %f880, %f872;
+add.rn.f32 %f884, %f879, %f871;
+add.rn.f32 %f885, %f878, %f870;
+mov.b32 %f886, %r660;
+mov.b32 %f887, %r662;
+mov.b32 %f888, %r659;
+mov.b32 %f889, %r661;
+mul.rn.f32 %f890, %f97, %f889;
+mul.rn.f32 %f891, %f97, %f888;
+mul.rn.f32 %f892, %f97, %f887;
+mul.rn.f32 %f893, %f97, %f886;
+mul.rn.f32 %f894, %f101, %f885;
+mul.rn.f32 %f895, %f101, %f884;
+mul.rn.f32 %f896, %f101, %f883;
+mul.rn.f32 %f897, %f101, %f882;
+add.rn.f32 %f898, %f893, %f897;
+add.rn.f32 %f899, %f892, %f896;
+add.rn.f32 %f900, %f891, %f895;
+add.rn.f32 %f901, %f890, %f894;
+mul.rn.f32 %f902, %f97, %f899;
+mul.rn.f32 %f903, %f97, %f898;
+mul.rn.f32 %f904, %f97, %f901;
+mul.rn.f32 %f905, %f97, %f900;
+add.rn.f32 %f906, %f884, %f905;
+add.rn.f32 %f907, %f885, %f904;
+add.rn.f32 %f908, %f882, %f903;
+add.rn.f32 %f909, %f883, %f902;
+selp.f32 %f910, %f899, %f909, %p107;
+selp.f32 %f911, %f898, %f908, %p107;
+selp.f32 %f912, %f901, %f907, %p107;
+selp.f32 %f913, %f900, %f906, %p107;
+mul.rn.f32 %f914, %f93, %f913;
+mul.rn.f32 %f915, %f93, %f912;
+mul.rn.f32 %f916, %f93, %f911;
+mul.rn.f32 %f917, %f93, %f910;
+add.rn.f32 %f120, %f917, %f868;
+add.rn.f32 %f118, %f916, %f869;
+add.rn.f32 %f119, %f915, %f866;
+add.rn.f32 %f117, %f914, %f867;
+setp.nan.f32 %p110, %f113, %f113;
+setp.nan.f32 %p111, %f115, %f115;
+setp.nan.f32 %p112, %f114, %f114;
+setp.nan.f32 %p113, %f116, %f116;
+selp.f32 %f918, 0f7FC00000, %f116, %p113;
+selp.f32 %f919, 0f7FC00000, %f114, %p112;
+selp.f32 %f920, 0f7FC00000, %f115, %p111;
+selp.f32 %f921, 0f7FC00000, %f113, %p110;
+setp.nan.f32 %p114, %f117, %f117;
+setp.nan.f32 %p115, %f119, %f119;
+setp.nan.f32 %p116, %f118, %f118;
+setp.nan.f32 %p117, %f120, %f120;
+selp.f32 %f922, 0f7FC00000, %f120, %p117;
+selp.f32 %f923, 0f7FC00000, %f118, %p116;
+selp.f32 %f924, 0f7FC00000, %f119, %p115;
+selp.f32 %f925, 0f7FC00000, %f117, %p114;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f921, %f920, %f925, %f924};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r731, %r732, %r733, %r734}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f919, %f918, %f923, %f922};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r739, %r740, %r741, %r742}, [retval0+0];
+}
+shl.b32 %r747, %r742, 16;
+shl.b32 %r748, %r741, 16;
+shl.b32 %r749, %r740, 16;
+shl.b32 %r750, %r739, 16;
+or.b32 %r751, %r750, %r731;
+shr.u32 %r752, %r751, 16;
+cvt.u16.u32 %rs105, %r752;
+or.b32 %r753, %r749, %r732;
+shr.u32 %r754, %r753, 16;
+cvt.u16.u32 %rs106, %r754;
+or.b32 %r755, %r748, %r733;
+shr.u32 %r756, %r755, 16;
+cvt.u16.u32 %rs107, %r756;
+or.b32 %r757, %r747, %r734;
+shr.u32 %r758, %r757, 16;
+cvt.u16.u32 %rs108, %r758;
+cvt.u16.u32 %rs109, %r731;
+cvt.u16.u32 %rs110, %r732;
+cvt.u16.u32 %rs111, %r733;
+cvt.u16.u32 %rs112, %r734;
+and.b16 %rs113, %rs108, 32767;
+and.b16 %rs114, %rs107, 32767;
+and.b16 %rs115, %rs106, 32767;
+and.b16 %rs116, %rs105, 32767;
+and.b16 %rs117, %rs112, 32767;
+and.b16 %rs118, %rs111, 32767;
+and.b16 %rs119, %rs110, 32767;
+and.b16 %rs120, %rs109, 32767;
+setp.lt.u16 %p118, %rs116, 31745;
+setp.lt.u16 %p119, %rs115, 31745;
+setp.lt.u16 %p120, %rs114, 31745;
+setp.lt.u16 %p121, %rs113, 31745;
+setp.lt.u16 %p122, %rs120, 31745;
+setp.lt.u16 %p123, %rs119, 31745;
+setp.lt.u16 %p124, %rs118, 31745;
+setp.lt.u16 %p125, %rs117, 31745;
+selp.b16 %rs121, %rs108, 32256, %p121;
+cvt.u32.u16 %r759, %rs121;
+shl.b32 %r760, %r759, 16;
+selp.b16 %rs122, %rs112, 32256, %p125;
+cvt.u32.u16 %r761, %rs122;
+or.b32 %r762, %r761, %r760;
+selp.b16 %rs123, %rs107, 32256, %p120;
+cvt.u32.u16 %r763, %rs123;
+shl.b32 %r764, %r763, 16;
+selp.b16 %rs124, %rs111, 32256, %p124;
+cvt.u32.u16 %r765, %rs124;
+or.b32 %r766, %r765, %r764;
+selp.b16 %rs125, %rs106, 32256, %p119;
+cvt.u32.u16 %r767, %rs125;
+shl.b32 %r768, %r767, 16;
+selp.b16 %rs126, %rs110, 32256, %p123;
+cvt.u32.u16 %r769, %rs126;
+or.b32 %r770, %r769, %r768;
+selp.b16 %rs127, %rs105, 32256, %p118;
+cvt.u32.u16 %r771, %rs127;
+shl.b32 %r772, %r771, 16;
+selp.b16 %rs128, %rs109, 32256, %p122;
+cvt.u32.u16 %r773, %rs128;
+or.b32 %r774, %r773, %r772;
+ld.param.u64 %rd481, [%rd1+16];
+add.s64 %rd482, %rd481, %rd718;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd482;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd71;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r774, %r770, %r766, %r762};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+@%p109 bra LBB3_46;
+mov.b32 %r775, %f117;
+mov.b32 %r776, %f118;
+mov.b32 %r777, %f119;
+mov.b32 %r778, %f120;
+mov.b32 %r779, %f113;
+mov.b32 %r780, %f114;
+mov.b32 %r781, %f115;
+mov.b32 %r782, %f116;
+ld.param.u64 %rd483, [%rd1+32];
+add.s64 %rd484, %rd483, %rd717;
+add.s64 %rd485, %rd484, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd485;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd721;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r779, %r780, %r781, %r782};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd486, %rd483, %rd720;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd486;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd719;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r775, %r776, %r777, %r778};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+bra.uni LBB3_46;
+LBB3_47:
+setp.ge.u64 %p127, %rd718, %rd58;
+@%p127 bra LBB3_56;
+mov.u32 %r783, %nctaid.x;
+cvt.s64.s32 %rd491, %r783;
+mul.lo.s64 %rd492, %rd60, %rd491;
+shl.b64 %rd84, %rd492, 4;
+shl.b64 %rd493, %rd61, 5;
+or.b64 %rd722, %rd493, 16;
+shl.b64 %rd86, %rd492, 5;
+mov.f32 %f928, 0f00000000;
+mov.u32 %r786, 0;
+bra.uni LBB3_49;
+LBB3_55:
+add.s64 %rd718, %rd718, %rd84;
+add.s64 %rd722, %rd722, %rd86;
+setp.lt.u64 %p174, %rd718, %rd58;
+@%p174 bra LBB3_49;
+bra.uni LBB3_56;
+LBB3_49:
+add.s64 %rd89, %rd722, -16;
+ld.param.u64 %rd494, [%rd1+32];
+cvta.to.global.u64 %rd90, %rd494;
+setp.eq.s64 %p128, %rd90, %rd376;
+ld.param.f64 %fd14, [%rd1+56];
+ld.param.f64 %fd15, [%rd1+64];
+ld.param.f64 %fd16, [%rd1+80];
+ld.param.u64 %rd497, [%rd1+16];
+add.s64 %rd498, %rd497, %rd718;
+max.u64 %rd499, %rd58, %rd718;
+sub.s64 %rd91, %rd499, %rd718;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd498;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd91;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r788, %r789, %r790, %r791}, [retval0+0];
+}
+cvt.u64.u32 %rd500, %r790;
+cvt.u64.u32 %rd501, %r791;
+cvt.u64.u32 %rd503, %r788;
+cvt.u64.u32 %rd504, %r789;
+ld.param.u64 %rd506, [%rd1+24];
+add.s64 %rd507, %rd506, %rd718;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd507;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd91;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r792, %r793, %r794, %r795}, [retval0+0];
+}
+max.u64 %rd702, %rd59, %rd89;
+max.u64 %rd703, %rd59, %rd722;
+mov.u32 %r1390, %r786;
+mov.u32 %r1391, %r786;
+mov.u32 %r1392, %r786;
+mov.u32 %r1393, %r786;
+mov.f32 %f1494, %f928;
+mov.f32 %f1495, %f928;
+mov.f32 %f1496, %f928;
+mov.f32 %f1497, %f928;
+mov.f32 %f1490, %f928;
+mov.f32 %f1491, %f928;
+mov.f32 %f1492, %f928;
+mov.f32 %f1493, %f928;
+@%p128 bra LBB3_51;
+ld.param.u64 %rd508, [%rd1+32];
+add.s64 %rd509, %rd508, %rd722;
+add.s64 %rd510, %rd509, -16;
+sub.s64 %rd512, %rd702, %rd89;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd510;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd512;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r796, %r797, %r798, %r799}, [retval0+0];
+}
+sub.s64 %rd514, %rd703, %rd722;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd509;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd514;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1390, %r1391, %r1392, %r1393}, [retval0+0];
+}
+mov.b32 %f1497, %r799;
+mov.b32 %f1496, %r798;
+mov.b32 %f1495, %r797;
+mov.b32 %f1494, %r796;
+mov.b32 %f1493, %r1393;
+mov.b32 %f1492, %r1392;
+mov.b32 %f1491, %r1391;
+mov.b32 %f1490, %r1390;
+LBB3_51:
+shl.b64 %rd502, %rd501, 32;
+or.b64 %rd93, %rd500, %rd502;
+shl.b64 %rd505, %rd504, 32;
+or.b64 %rd92, %rd503, %rd505;
+setp.nan.f32 %p129, %f1496, %f1496;
+setp.nan.f32 %p130, %f1494, %f1494;
+setp.nan.f32 %p131, %f1497, %f1497;
+setp.nan.f32 %p132, %f1495, %f1495;
+selp.f32 %f930, 0f7FC00000, %f1495, %p132;
+selp.f32 %f931, 0f7FC00000, %f1497, %p131;
+selp.f32 %f932, 0f7FC00000, %f1494, %p130;
+selp.f32 %f933, 0f7FC00000, %f1496, %p129;
+setp.nan.f32 %p133, %f1492, %f1492;
+setp.nan.f32 %p134, %f1490, %f1490;
+setp.nan.f32 %p135, %f1493, %f1493;
+setp.nan.f32 %p136, %f1491, %f1491;
+selp.f32 %f934, 0f7FC00000, %f1491, %p136;
+selp.f32 %f935, 0f7FC00000, %f1493, %p135;
+selp.f32 %f936, 0f7FC00000, %f1490, %p134;
+selp.f32 %f937, 0f7FC00000, %f1492, %p133;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f932, %f933, %f936, %f937};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r808, %r809, %r810, %r811}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f930, %f931, %f934, %f935};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r816, %r817, %r818, %r819}, [retval0+0];
+}
+shl.b32 %r824, %r816, 16;
+shl.b32 %r825, %r817, 16;
+shl.b32 %r826, %r818, 16;
+shl.b32 %r827, %r819, 16;
+or.b32 %r828, %r827, %r811;
+shr.u32 %r829, %r828, 16;
+cvt.u16.u32 %rs129, %r829;
+or.b32 %r830, %r826, %r810;
+shr.u32 %r831, %r830, 16;
+cvt.u16.u32 %rs130, %r831;
+or.b32 %r832, %r825, %r809;
+shr.u32 %r833, %r832, 16;
+cvt.u16.u32 %rs131, %r833;
+or.b32 %r834, %r824, %r808;
+shr.u32 %r835, %r834, 16;
+cvt.u16.u32 %rs132, %r835;
+cvt.u16.u32 %rs133, %r811;
+cvt.u16.u32 %rs134, %r810;
+cvt.u16.u32 %rs135, %r809;
+cvt.u16.u32 %rs136, %r808;
+and.b16 %rs137, %rs132, 32767;
+and.b16 %rs138, %rs131, 32767;
+and.b16 %rs139, %rs130, 32767;
+and.b16 %rs140, %rs129, 32767;
+and.b16 %rs141, %rs136, 32767;
+and.b16 %rs142, %rs135, 32767;
+and.b16 %rs143, %rs134, 32767;
+and.b16 %rs144, %rs133, 32767;
+setp.lt.u16 %p137, %rs140, 31745;
+setp.lt.u16 %p138, %rs139, 31745;
+setp.lt.u16 %p139, %rs138, 31745;
+setp.lt.u16 %p140, %rs137, 31745;
+setp.lt.u16 %p141, %rs144, 31745;
+setp.lt.u16 %p142, %rs143, 31745;
+setp.lt.u16 %p143, %rs142, 31745;
+setp.lt.u16 %p144, %rs141, 31745;
+selp.b16 %rs145, %rs132, 32256, %p140;
+cvt.u32.u16 %r836, %rs145;
+shl.b32 %r837, %r836, 16;
+selp.b16 %rs146, %rs136, 32256, %p144;
+cvt.u32.u16 %r838, %rs146;
+or.b32 %r121, %r838, %r837;
+cvt.u64.u32 %rd515, %r121;
+selp.b16 %rs147, %rs131, 32256, %p139;
+cvt.u32.u16 %r839, %rs147;
+shl.b32 %r840, %r839, 16;
+selp.b16 %rs148, %rs135, 32256, %p143;
+cvt.u32.u16 %r841, %rs148;
+or.b32 %r122, %r841, %r840;
+cvt.u64.u32 %rd516, %r122;
+shl.b64 %rd517, %rd516, 32;
+or.b64 %rd518, %rd515, %rd517;
+selp.b16 %rs149, %rs130, 32256, %p138;
+cvt.u32.u16 %r842, %rs149;
+shl.b32 %r843, %r842, 16;
+selp.b16 %rs150, %rs134, 32256, %p142;
+cvt.u32.u16 %r844, %rs150;
+or.b32 %r123, %r844, %r843;
+cvt.u64.u32 %rd519, %r123;
+selp.b16 %rs151, %rs129, 32256, %p137;
+cvt.u32.u16 %r845, %rs151;
+shl.b32 %r846, %r845, 16;
+selp.b16 %rs152, %rs133, 32256, %p141;
+cvt.u32.u16 %r847, %rs152;
+or.b32 %r124, %r847, %r846;
+cvt.u64.u32 %rd520, %r124;
+shl.b64 %rd521, %rd520, 32;
+or.b64 %rd522, %rd519, %rd521;
+setp.eq.s64 %p145, %rd522, %rd93;
+setp.eq.s64 %p146, %rd518, %rd92;
+and.pred %p147, %p145, %p146;
+@%p147 bra LBB3_53;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r121, %r122, %r123, %r124};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f938, %f939, %f940, %f941}, [retval0+0];
+}
+shr.s32 %r848, %r121, 16;
+shr.s32 %r849, %r122, 16;
+shr.s32 %r850, %r123, 16;
+shr.s32 %r851, %r124, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r848, %r849, %r850, %r851};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f946, %f947, %f948, %f949}, [retval0+0];
+}
+mov.b32 %r852, %f939;
+mov.b32 %r853, %f938;
+mov.b32 %r854, %f947;
+mov.b32 %r855, %f946;
+mov.b32 %r856, %f948;
+mov.b32 %r857, %f949;
+mov.b32 %r858, %f940;
+mov.b32 %r859, %f941;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r788, %r789, %r790, %r791};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f954, %f955, %f956, %f957}, [retval0+0];
+}
+shr.s32 %r860, %r788, 16;
+shr.s32 %r861, %r789, 16;
+shr.s32 %r862, %r790, 16;
+shr.s32 %r863, %r791, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r860, %r861, %r862, %r863};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f962, %f963, %f964, %f965}, [retval0+0];
+}
+mov.b32 %r864, %f955;
+mov.b32 %r865, %f954;
+mov.b32 %r866, %f963;
+mov.b32 %r867, %f962;
+setp.eq.s32 %p148, %r855, %r867;
+setp.eq.s32 %p149, %r854, %r866;
+setp.eq.s32 %p150, %r853, %r865;
+setp.eq.s32 %p151, %r852, %r864;
+selp.f32 %f1496, %f1496, %f955, %p151;
+selp.f32 %f1494, %f1494, %f954, %p150;
+selp.f32 %f1497, %f1497, %f963, %p149;
+selp.f32 %f1495, %f1495, %f962, %p148;
+mov.b32 %r868, %f964;
+mov.b32 %r869, %f965;
+mov.b32 %r870, %f956;
+mov.b32 %r871, %f957;
+setp.eq.s32 %p152, %r859, %r871;
+setp.eq.s32 %p153, %r858, %r870;
+setp.eq.s32 %p154, %r857, %r869;
+setp.eq.s32 %p155, %r856, %r868;
+selp.f32 %f970, %f1491, %f964, %p155;
+selp.f32 %f971, %f1493, %f965, %p154;
+selp.f32 %f972, %f1490, %f956, %p153;
+selp.f32 %f973, %f1492, %f957, %p152;
+mov.b32 %r1392, %f973;
+mov.b32 %r1390, %f972;
+mov.b32 %r1393, %f971;
+mov.b32 %r1391, %f970;
+LBB3_53:
+cvt.rn.f32.f64 %f145, %fd16;
+cvt.rn.f32.f64 %f137, %fd14;
+cvt.rn.f32.f64 %f141, %fd15;
+setp.eq.f64 %p156, %fd15, 0d0000000000000000;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r792, %r793, %r794, %r795};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f974, %f975, %f976, %f977}, [retval0+0];
+}
+shr.s32 %r872, %r792, 16;
+shr.s32 %r873, %r793, 16;
+shr.s32 %r874, %r794, 16;
+shr.s32 %r875, %r795, 16;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r872, %r873, %r874, %r875};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f982, %f983, %f984, %f985}, [retval0+0];
+}
+mul.rn.f32 %f990, %f137, %f974;
+mul.rn.f32 %f991, %f137, %f975;
+mul.rn.f32 %f992, %f137, %f982;
+mul.rn.f32 %f993, %f137, %f983;
+mul.rn.f32 %f994, %f141, %f1497;
+mul.rn.f32 %f995, %f141, %f1495;
+mul.rn.f32 %f996, %f141, %f1496;
+mul.rn.f32 %f997, %f141, %f1494;
+selp.f32 %f998, 0f80000000, %f997, %p156;
+selp.f32 %f999, 0f80000000, %f996, %p156;
+selp.f32 %f1000, 0f80000000, %f995, %p156;
+selp.f32 %f1001, 0f80000000, %f994, %p156;
+add.rn.f32 %f1002, %f1001, %f993;
+add.rn.f32 %f1003, %f1000, %f992;
+add.rn.f32 %f1004, %f999, %f991;
+add.rn.f32 %f1005, %f998, %f990;
+mul.rn.f32 %f1006, %f145, %f1005;
+mul.rn.f32 %f1007, %f145, %f1004;
+mul.rn.f32 %f1008, %f145, %f1003;
+mul.rn.f32 %f1009, %f145, %f1002;
+add.rn.f32 %f160, %f1497, %f1009;
+add.rn.f32 %f158, %f1495, %f1008;
+add.rn.f32 %f159, %f1496, %f1007;
+add.rn.f32 %f157, %f1494, %f1006;
+mov.b32 %f1010, %r1390;
+mov.b32 %f1011, %r1392;
+mov.b32 %f1012, %r1391;
+mov.b32 %f1013, %r1393;
+mul.rn.f32 %f1014, %f137, %f976;
+mul.rn.f32 %f1015, %f137, %f977;
+mul.rn.f32 %f1016, %f137, %f984;
+mul.rn.f32 %f1017, %f137, %f985;
+mul.rn.f32 %f1018, %f141, %f1013;
+mul.rn.f32 %f1019, %f141, %f1012;
+mul.rn.f32 %f1020, %f141, %f1011;
+mul.rn.f32 %f1021, %f141, %f1010;
+selp.f32 %f1022, 0f80000000, %f1021, %p156;
+selp.f32 %f1023, 0f80000000, %f1020, %p156;
+selp.f32 %f1024, 0f80000000, %f1019, %p156;
+selp.f32 %f1025, 0f80000000, %f1018, %p156;
+add.rn.f32 %f1026, %f1025, %f1017;
+add.rn.f32 %f1027, %f1024, %f1016;
+add.rn.f32 %f1028, %f1023, %f1015;
+add.rn.f32 %f1029, %f1022, %f1014;
+mul.rn.f32 %f1030, %f145, %f1029;
+mul.rn.f32 %f1031, %f145, %f1028;
+mul.rn.f32 %f1032, %f145, %f1027;
+mul.rn.f32 %f1033, %f145, %f1026;
+add.rn.f32 %f164, %f1033, %f1013;
+add.rn.f32 %f162, %f1032, %f1012;
+add.rn.f32 %f163, %f1031, %f1011;
+add.rn.f32 %f161, %f1030, %f1010;
+setp.nan.f32 %p158, %f157, %f157;
+setp.nan.f32 %p159, %f159, %f159;
+setp.nan.f32 %p160, %f158, %f158;
+setp.nan.f32 %p161, %f160, %f160;
+selp.f32 %f1034, 0f7FC00000, %f160, %p161;
+selp.f32 %f1035, 0f7FC00000, %f158, %p160;
+selp.f32 %f1036, 0f7FC00000, %f159, %p159;
+selp.f32 %f1037, 0f7FC00000, %f157, %p158;
+setp.nan.f32 %p162, %f161, %f161;
+setp.nan.f32 %p163, %f163, %f163;
+setp.nan.f32 %p164, %f162, %f162;
+setp.nan.f32 %p165, %f164, %f164;
+selp.f32 %f1038, 0f7FC00000, %f164, %p165;
+selp.f32 %f1039, 0f7FC00000, %f162, %p164;
+selp.f32 %f1040, 0f7FC00000, %f163, %p163;
+selp.f32 %f1041, 0f7FC00000, %f161, %p162;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f1037, %f1036, %f1041, %f1040};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r876, %r877, %r878, %r879}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.f32 [param0+0], {%f1035, %f1034, %f1039, %f1038};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline9to_halvesEDv4_f, 
+(
+param0
+);
+ld.param.v4.b32 {%r884, %r885, %r886, %r887}, [retval0+0];
+}
+shl.b32 %r892, %r887, 16;
+shl.b32 %r893, %r886, 16;
+shl.b32 %r894, %r885, 16;
+shl.b32 %r895, %r884, 16;
+or.b32 %r896, %r895, %r876;
+shr.u32 %r897, %r896, 16;
+cvt.u16.u32 %rs153, %r897;
+or.b32 %r898, %r894, %r877;
+shr.u32 %r899, %r898, 16;
+cvt.u16.u32 %rs154, %r899;
+or.b32 %r900, %r893, %r878;
+shr.u32 %r901, %r900, 16;
+cvt.u16.u32 %rs155, %r901;
+or.b32 %r902, %r892, %r879;
+shr.u32 %r903, %r902, 16;
+cvt.u16.u32 %rs156, %r903;
+cvt.u16.u32 %rs157, %r876;
+cvt.u16.u32 %rs158, %r877;
+cvt.u16.u32 %rs159, %r878;
+cvt.u16.u32 %rs160, %r879;
+and.b16 %rs161, %rs156, 32767;
+and.b16 %rs162, %rs155, 32767;
+and.b16 %rs163, %rs154, 32767;
+and.b16 %rs164, %rs153, 32767;
+and.b16 %rs165, %rs160, 32767;
+and.b16 %rs166, %rs159, 32767;
+and.b16 %rs167, %rs158, 32767;
+and.b16 %rs168, %rs157, 32767;
+setp.lt.u16 %p166, %rs164, 31745;
+setp.lt.u16 %p167, %rs163, 31745;
+setp.lt.u16 %p168, %rs162, 31745;
+setp.lt.u16 %p169, %rs161, 31745;
+setp.lt.u16 %p170, %rs168, 31745;
+setp.lt.u16 %p171, %rs167, 31745;
+setp.lt.u16 %p172, %rs166, 31745;
+setp.lt.u16 %p173, %rs165, 31745;
+selp.b16 %rs169, %rs156, 32256, %p169;
+cvt.u32.u16 %r904, %rs169;
+shl.b32 %r905, %r904, 16;
+selp.b16 %rs170, %rs160, 32256, %p173;
+cvt.u32.u16 %r906, %rs170;
+or.b32 %r907, %r906, %r905;
+selp.b16 %rs171, %rs155, 32256, %p168;
+cvt.u32.u16 %r908, %rs171;
+shl.b32 %r909, %r908, 16;
+selp.b16 %rs172, %rs159, 32256, %p172;
+cvt.u32.u16 %r910, %rs172;
+or.b32 %r911, %r910, %r909;
+selp.b16 %rs173, %rs154, 32256, %p167;
+cvt.u32.u16 %r912, %rs173;
+shl.b32 %r913, %r912, 16;
+selp.b16 %rs174, %rs158, 32256, %p171;
+cvt.u32.u16 %r914, %rs174;
+or.b32 %r915, %r914, %r913;
+selp.b16 %rs175, %rs153, 32256, %p166;
+cvt.u32.u16 %r916, %rs175;
+shl.b32 %r917, %r916, 16;
+selp.b16 %rs176, %rs157, 32256, %p170;
+cvt.u32.u16 %r918, %rs176;
+or.b32 %r919, %r918, %r917;
+ld.param.u64 %rd525, [%rd1+16];
+add.s64 %rd526, %rd525, %rd718;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd526;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd91;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r919, %r915, %r911, %r907};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+@%p128 bra LBB3_55;
+mov.b32 %r920, %f161;
+mov.b32 %r921, %f162;
+mov.b32 %r922, %f163;
+mov.b32 %r923, %f164;
+mov.b32 %r924, %f157;
+mov.b32 %r925, %f158;
+mov.b32 %r926, %f159;
+mov.b32 %r927, %f160;
+ld.param.u64 %rd527, [%rd1+32];
+add.s64 %rd528, %rd527, %rd722;
+add.s64 %rd529, %rd528, -16;
+sub.s64 %rd531, %rd702, %rd89;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd529;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd531;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r924, %r925, %r926, %r927};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+sub.s64 %rd533, %rd703, %rd722;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd528;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd533;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r920, %r921, %r922, %r923};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+bra.uni LBB3_55;
+LBB3_56:
+ld.param.u8 %rs177, [%rd1];
+setp.ne.s16 %p175, %rs177, 11;
+@%p175 bra LBB3_88;
+ld.param.u64 %rd534, [%rd1+48];
+cvta.to.global.u64 %rd535, %rd534;
+cvta.to.global.u64 %rd537, %rd705;
+setp.eq.s64 %p176, %rd535, %rd537;
+@%p176 bra LBB3_68;
+ld.param.u64 %rd538, [%rd1+8];
+shl.b64 %rd96, %rd538, 1;
+mov.u32 %r928, %ctaid.x;
+mov.u32 %r929, %ntid.x;
+mul.wide.s32 %rd539, %r928, %r929;
+mov.u32 %r930, %tid.x;
+cvt.s64.s32 %rd540, %r930;
+add.s64 %rd99, %rd539, %rd540;
+shl.b64 %rd725, %rd99, 4;
+setp.ge.u64 %p177, %rd725, %rd96;
+@%p177 bra LBB3_88;
+mov.u32 %r954, 0;
+shl.b64 %rd97, %rd538, 2;
+cvt.s64.s32 %rd98, %r929;
+mov.u32 %r931, %nctaid.x;
+cvt.s64.s32 %rd541, %r931;
+mul.lo.s64 %rd542, %rd98, %rd541;
+shl.b64 %rd101, %rd542, 4;
+shl.b64 %rd543, %rd99, 5;
+or.b64 %rd724, %rd543, 16;
+shl.b64 %rd103, %rd542, 5;
+mov.f32 %f1044, 0f00000000;
+bra.uni LBB3_60;
+LBB3_67:
+mov.b32 %r174, %f1105;
+mov.b32 %r173, %f1104;
+mov.b32 %r175, %f1103;
+mov.b32 %r176, %f1102;
+mov.b32 %r178, %f1125;
+mov.b32 %r177, %f1124;
+mov.b32 %r179, %f1123;
+mov.b32 %r180, %f1122;
+mov.b32 %r182, %f1185;
+mov.b32 %r181, %f1184;
+mov.b32 %r184, %f1183;
+mov.b32 %r183, %f1182;
+mov.b32 %r186, %f1205;
+mov.b32 %r185, %f1204;
+mov.b32 %r188, %f1203;
+mov.b32 %r187, %f1202;
+ld.param.u64 %rd589, [%rd1+40];
+add.s64 %rd590, %rd589, %rd724;
+add.s64 %rd591, %rd590, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd591;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd728;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r173, %r174, %r175, %r176};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd592, %rd589, %rd727;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd592;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd726;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r181, %r182, %r183, %r184};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+ld.param.u64 %rd593, [%rd1+48];
+add.s64 %rd594, %rd593, %rd724;
+add.s64 %rd595, %rd594, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd595;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd728;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r177, %r178, %r179, %r180};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd596, %rd593, %rd727;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd596;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd726;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r185, %r186, %r187, %r188};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd725, %rd725, %rd101;
+add.s64 %rd724, %rd724, %rd103;
+setp.lt.u64 %p240, %rd725, %rd96;
+@%p240 bra LBB3_60;
+bra.uni LBB3_88;
+LBB3_60:
+add.s64 %rd107, %rd724, -16;
+ld.param.u64 %rd544, [%rd1+32];
+cvta.to.global.u64 %rd108, %rd544;
+setp.ne.s64 %p178, %rd108, %rd537;
+ld.param.f64 %fd17, [%rd1+56];
+ld.param.f64 %fd18, [%rd1+64];
+ld.param.f64 %fd19, [%rd1+72];
+ld.param.f64 %fd20, [%rd1+80];
+ld.param.f64 %fd21, [%rd1+112];
+ld.param.f64 %fd22, [%rd1+120];
+ld.param.f64 %fd23, [%rd1+128];
+ld.param.f64 %fd24, [%rd1+136];
+ld.param.u64 %rd547, [%rd1+16];
+add.s64 %rd548, %rd547, %rd725;
+max.u64 %rd549, %rd96, %rd725;
+sub.s64 %rd109, %rd549, %rd725;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd548;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd109;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r932, %r933, %r934, %r935}, [retval0+0];
+}
+cvt.u64.u32 %rd550, %r934;
+cvt.u64.u32 %rd551, %r935;
+shl.b64 %rd552, %rd551, 32;
+or.b64 %rd111, %rd550, %rd552;
+cvt.u64.u32 %rd553, %r932;
+cvt.u64.u32 %rd554, %r933;
+shl.b64 %rd555, %rd554, 32;
+or.b64 %rd110, %rd553, %rd555;
+ld.param.u64 %rd556, [%rd1+24];
+add.s64 %rd557, %rd556, %rd725;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd557;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd109;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r936, %r937, %r938, %r939}, [retval0+0];
+}
+max.u64 %rd695, %rd97, %rd107;
+max.u64 %rd696, %rd97, %rd724;
+@%p178 bra LBB3_62;
+bra.uni LBB3_61;
+LBB3_62:
+shl.b64 %rd106, %rd725, 1;
+ld.param.u64 %rd558, [%rd1+32];
+add.s64 %rd559, %rd558, %rd724;
+add.s64 %rd560, %rd559, -16;
+sub.s64 %rd728, %rd695, %rd107;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd560;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd728;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r940, %r941, %r942, %r943}, [retval0+0];
+}
+or.b64 %rd727, %rd106, 16;
+sub.s64 %rd726, %rd696, %rd724;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd559;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd726;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1398, %r1399, %r1400, %r1401}, [retval0+0];
+}
+mov.b32 %f1509, %r943;
+mov.b32 %f1508, %r942;
+mov.b32 %f1507, %r941;
+mov.b32 %f1506, %r940;
+mov.b32 %f1505, %r1401;
+mov.b32 %f1504, %r1400;
+mov.b32 %f1503, %r1399;
+mov.b32 %f1502, %r1398;
+bra.uni LBB3_63;
+LBB3_61:
+sub.s64 %rd728, %rd695, %rd107;
+sub.s64 %rd726, %rd696, %rd724;
+mov.u32 %r1398, %r954;
+mov.u32 %r1399, %r954;
+mov.u32 %r1400, %r954;
+mov.u32 %r1401, %r954;
+mov.u64 %rd727, %rd724;
+mov.f32 %f1506, %f1044;
+mov.f32 %f1507, %f1044;
+mov.f32 %f1508, %f1044;
+mov.f32 %f1509, %f1044;
+mov.f32 %f1502, %f1044;
+mov.f32 %f1503, %f1044;
+mov.f32 %f1504, %f1044;
+mov.f32 %f1505, %f1044;
+LBB3_63:
+ld.param.u64 %rd565, [%rd1+40];
+add.s64 %rd566, %rd565, %rd724;
+add.s64 %rd567, %rd566, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd567;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd728;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r956, %r957, %r958, %r959}, [retval0+0];
+}
+add.s64 %rd568, %rd565, %rd727;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd568;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd726;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r960, %r961, %r962, %r963}, [retval0+0];
+}
+ld.param.u64 %rd569, [%rd1+48];
+add.s64 %rd570, %rd569, %rd724;
+add.s64 %rd571, %rd570, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd571;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd728;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r964, %r965, %r966, %r967}, [retval0+0];
+}
+add.s64 %rd572, %rd569, %rd727;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd572;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd726;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r968, %r969, %r970, %r971}, [retval0+0];
+}
+setp.nan.f32 %p179, %f1506, %f1506;
+setp.nan.f32 %p180, %f1508, %f1508;
+setp.nan.f32 %p181, %f1509, %f1509;
+setp.nan.f32 %p182, %f1507, %f1507;
+selp.f32 %f1046, 0f7FC00000, %f1507, %p182;
+selp.f32 %f1047, 0f7FC00000, %f1509, %p181;
+selp.f32 %f1048, 0f7FC00000, %f1508, %p180;
+selp.f32 %f1049, 0f7FC00000, %f1506, %p179;
+setp.nan.f32 %p183, %f1502, %f1502;
+setp.nan.f32 %p184, %f1504, %f1504;
+setp.nan.f32 %p185, %f1505, %f1505;
+setp.nan.f32 %p186, %f1503, %f1503;
+selp.f32 %f1050, 0f7FC00000, %f1503, %p186;
+selp.f32 %f1051, 0f7FC00000, %f1505, %p185;
+selp.f32 %f1052, 0f7FC00000, %f1504, %p184;
+selp.f32 %f1053, 0f7FC00000, %f1502, %p183;
+mov.b32 %r972, %f1049;
+mov.b32 %r973, %f1048;
+mov.b32 %r974, %f1053;
+mov.b32 %r975, %f1052;
+mov.b32 %r976, %f1051;
+mov.b32 %r977, %f1050;
+mov.b32 %r978, %f1047;
+mov.b32 %r979, %f1046;
+shr.u32 %r980, %r975, 16;
+shr.u32 %r981, %r974, 16;
+shr.u32 %r982, %r973, 16;
+shr.u32 %r983, %r972, 16;
+cvt.u16.u32 %rs178, %r983;
+shr.u32 %r984, %r979, 16;
+cvt.u16.u32 %rs179, %r984;
+cvt.u16.u32 %rs180, %r982;
+shr.u32 %r985, %r978, 16;
+cvt.u16.u32 %rs181, %r985;
+cvt.u16.u32 %rs182, %r981;
+shr.u32 %r986, %r977, 16;
+cvt.u16.u32 %rs183, %r986;
+cvt.u16.u32 %rs184, %r980;
+shr.u32 %r987, %r976, 16;
+cvt.u16.u32 %rs185, %r987;
+cvt.u16.u32 %rs186, %r976;
+cvt.u16.u32 %rs187, %r975;
+cvt.u16.u32 %rs188, %r977;
+cvt.u16.u32 %rs189, %r974;
+cvt.u16.u32 %rs190, %r978;
+cvt.u16.u32 %rs191, %r973;
+cvt.u16.u32 %rs192, %r979;
+cvt.u16.u32 %rs193, %r972;
+and.b16 %rs194, %rs185, 1;
+and.b16 %rs195, %rs184, 1;
+and.b16 %rs196, %rs183, 1;
+and.b16 %rs197, %rs182, 1;
+and.b16 %rs198, %rs181, 1;
+and.b16 %rs199, %rs180, 1;
+and.b16 %rs200, %rs179, 1;
+and.b16 %rs201, %rs178, 1;
+or.b16 %rs202, %rs201, %rs193;
+or.b16 %rs203, %rs200, %rs192;
+or.b16 %rs204, %rs199, %rs191;
+or.b16 %rs205, %rs198, %rs190;
+or.b16 %rs206, %rs197, %rs189;
+or.b16 %rs207, %rs196, %rs188;
+or.b16 %rs208, %rs195, %rs187;
+or.b16 %rs209, %rs194, %rs186;
+setp.gt.u16 %p187, %rs209, -32768;
+setp.gt.u16 %p188, %rs208, -32768;
+setp.gt.u16 %p189, %rs207, -32768;
+setp.gt.u16 %p190, %rs206, -32768;
+setp.gt.u16 %p191, %rs205, -32768;
+setp.gt.u16 %p192, %rs204, -32768;
+setp.gt.u16 %p193, %rs203, -32768;
+setp.gt.u16 %p194, %rs202, -32768;
+selp.u16 %rs210, 1, 0, %p194;
+selp.u16 %rs211, 1, 0, %p193;
+selp.u16 %rs212, 1, 0, %p192;
+selp.u16 %rs213, 1, 0, %p191;
+selp.u16 %rs214, 1, 0, %p190;
+selp.u16 %rs215, 1, 0, %p189;
+selp.u16 %rs216, 1, 0, %p188;
+selp.u16 %rs217, 1, 0, %p187;
+add.s16 %rs218, %rs217, %rs185;
+add.s16 %rs219, %rs216, %rs184;
+add.s16 %rs220, %rs215, %rs183;
+add.s16 %rs221, %rs214, %rs182;
+add.s16 %rs222, %rs213, %rs181;
+add.s16 %rs223, %rs212, %rs180;
+add.s16 %rs224, %rs211, %rs179;
+add.s16 %rs225, %rs210, %rs178;
+and.b16 %rs226, %rs178, 32767;
+and.b16 %rs227, %rs179, 32767;
+and.b16 %rs228, %rs180, 32767;
+and.b16 %rs229, %rs181, 32767;
+and.b16 %rs230, %rs182, 32767;
+and.b16 %rs231, %rs183, 32767;
+and.b16 %rs232, %rs184, 32767;
+and.b16 %rs233, %rs185, 32767;
+setp.lt.u16 %p195, %rs233, 32641;
+setp.lt.u16 %p196, %rs232, 32641;
+setp.lt.u16 %p197, %rs231, 32641;
+setp.lt.u16 %p198, %rs230, 32641;
+setp.lt.u16 %p199, %rs229, 32641;
+setp.lt.u16 %p200, %rs228, 32641;
+setp.lt.u16 %p201, %rs227, 32641;
+setp.lt.u16 %p202, %rs226, 32641;
+selp.b16 %rs2, %rs225, 32704, %p202;
+cvt.u32.u16 %r988, %rs2;
+selp.b16 %rs3, %rs224, 32704, %p201;
+cvt.u32.u16 %r989, %rs3;
+shl.b32 %r990, %r989, 16;
+or.b32 %r991, %r988, %r990;
+cvt.u64.u32 %rd573, %r991;
+selp.b16 %rs4, %rs223, 32704, %p200;
+cvt.u32.u16 %r992, %rs4;
+selp.b16 %rs5, %rs222, 32704, %p199;
+cvt.u32.u16 %r993, %rs5;
+shl.b32 %r994, %r993, 16;
+or.b32 %r995, %r992, %r994;
+cvt.u64.u32 %rd574, %r995;
+shl.b64 %rd575, %rd574, 32;
+or.b64 %rd576, %rd573, %rd575;
+selp.b16 %rs6, %rs221, 32704, %p198;
+cvt.u32.u16 %r996, %rs6;
+selp.b16 %rs7, %rs220, 32704, %p197;
+cvt.u32.u16 %r997, %rs7;
+shl.b32 %r998, %r997, 16;
+or.b32 %r999, %r996, %r998;
+cvt.u64.u32 %rd577, %r999;
+selp.b16 %rs8, %rs219, 32704, %p196;
+cvt.u32.u16 %r1000, %rs8;
+selp.b16 %rs9, %rs218, 32704, %p195;
+cvt.u32.u16 %r1001, %rs9;
+shl.b32 %r1002, %r1001, 16;
+or.b32 %r1003, %r1000, %r1002;
+cvt.u64.u32 %rd578, %r1003;
+shl.b64 %rd579, %rd578, 32;
+or.b64 %rd580, %rd577, %rd579;
+setp.eq.s64 %p203, %rd580, %rd111;
+setp.eq.s64 %p204, %rd576, %rd110;
+and.pred %p205, %p203, %p204;
+@%p205 bra LBB3_65;
+shl.b32 %r1020, %r1003, 16;
+shl.b32 %r1021, %r999, 16;
+shl.b32 %r1022, %r991, 16;
+shl.b32 %r1023, %r995, 16;
+and.b32 %r1024, %r1003, -65536;
+and.b32 %r1025, %r999, -65536;
+and.b32 %r1026, %r991, -65536;
+and.b32 %r1027, %r995, -65536;
+shl.b32 %r1028, %r932, 16;
+shl.b32 %r1029, %r933, 16;
+shl.b32 %r1030, %r935, 16;
+shl.b32 %r1031, %r934, 16;
+mov.b32 %f1054, %r1031;
+mov.b32 %f1055, %r1030;
+mov.b32 %f1056, %r1029;
+mov.b32 %f1057, %r1028;
+and.b32 %r1032, %r932, -65536;
+and.b32 %r1033, %r933, -65536;
+and.b32 %r1034, %r935, -65536;
+and.b32 %r1035, %r934, -65536;
+mov.b32 %f1058, %r1035;
+mov.b32 %f1059, %r1034;
+mov.b32 %f1060, %r1033;
+mov.b32 %f1061, %r1032;
+setp.eq.s32 %p206, %r1023, %r1029;
+setp.eq.s32 %p207, %r1027, %r1033;
+setp.eq.s32 %p208, %r1022, %r1028;
+setp.eq.s32 %p209, %r1026, %r1032;
+selp.f32 %f1507, %f1507, %f1061, %p209;
+selp.f32 %f1506, %f1506, %f1057, %p208;
+selp.f32 %f1509, %f1509, %f1060, %p207;
+selp.f32 %f1508, %f1508, %f1056, %p206;
+setp.eq.s32 %p210, %r1025, %r1035;
+setp.eq.s32 %p211, %r1021, %r1031;
+setp.eq.s32 %p212, %r1024, %r1034;
+setp.eq.s32 %p213, %r1020, %r1030;
+selp.f32 %f1062, %f1504, %f1055, %p213;
+selp.f32 %f1063, %f1505, %f1059, %p212;
+selp.f32 %f1064, %f1502, %f1054, %p211;
+selp.f32 %f1065, %f1503, %f1058, %p210;
+mov.b32 %r1399, %f1065;
+mov.b32 %r1398, %f1064;
+mov.b32 %r1401, %f1063;
+mov.b32 %r1400, %f1062;
+LBB3_65:
+cvt.rn.f32.f64 %f201, %fd24;
+cvt.rn.f32.f64 %f213, %fd20;
+cvt.rn.f32.f64 %f209, %fd19;
+cvt.rn.f32.f64 %f205, %fd23;
+cvt.rn.f32.f64 %f193, %fd22;
+sub.rn.f64 %fd165, %fd169, %fd22;
+cvt.rn.f32.f64 %f197, %fd165;
+sub.rn.f64 %fd166, %fd169, %fd21;
+cvt.rn.f32.f64 %f189, %fd166;
+cvt.rn.f32.f64 %f181, %fd17;
+cvt.rn.f32.f64 %f185, %fd18;
+setp.eq.f64 %p214, %fd18, 0d0000000000000000;
+setp.eq.s64 %p215, %rd108, %rd537;
+shl.b32 %r1036, %r937, 16;
+shl.b32 %r1037, %r936, 16;
+shl.b32 %r1038, %r939, 16;
+shl.b32 %r1039, %r938, 16;
+mov.b32 %f1066, %r1039;
+mov.b32 %f1067, %r1038;
+mov.b32 %f1068, %r1037;
+mov.b32 %f1069, %r1036;
+and.b32 %r1040, %r937, -65536;
+and.b32 %r1041, %r936, -65536;
+and.b32 %r1042, %r939, -65536;
+and.b32 %r1043, %r938, -65536;
+mov.b32 %f1070, %r1043;
+mov.b32 %f1071, %r1042;
+mov.b32 %f1072, %r1041;
+mov.b32 %f1073, %r1040;
+mul.rn.f32 %f1074, %f181, %f1073;
+mul.rn.f32 %f1075, %f181, %f1069;
+mul.rn.f32 %f1076, %f181, %f1068;
+mul.rn.f32 %f1077, %f181, %f1072;
+mul.rn.f32 %f1078, %f185, %f1507;
+mul.rn.f32 %f1079, %f185, %f1506;
+mul.rn.f32 %f1080, %f185, %f1508;
+mul.rn.f32 %f1081, %f185, %f1509;
+selp.f32 %f1082, 0f80000000, %f1081, %p214;
+selp.f32 %f1083, 0f80000000, %f1080, %p214;
+selp.f32 %f1084, 0f80000000, %f1079, %p214;
+selp.f32 %f1085, 0f80000000, %f1078, %p214;
+add.rn.f32 %f1086, %f1077, %f1085;
+add.rn.f32 %f1087, %f1076, %f1084;
+add.rn.f32 %f1088, %f1075, %f1083;
+add.rn.f32 %f1089, %f1074, %f1082;
+mov.b32 %f1090, %r957;
+mov.b32 %f1091, %r956;
+mov.b32 %f1092, %r958;
+mov.b32 %f1093, %r959;
+sub.rn.f32 %f1094, %f1089, %f1093;
+sub.rn.f32 %f1095, %f1088, %f1092;
+sub.rn.f32 %f1096, %f1087, %f1091;
+sub.rn.f32 %f1097, %f1086, %f1090;
+mul.rn.f32 %f1098, %f189, %f1097;
+mul.rn.f32 %f1099, %f189, %f1096;
+mul.rn.f32 %f1100, %f189, %f1095;
+mul.rn.f32 %f1101, %f189, %f1094;
+add.rn.f32 %f1102, %f1101, %f1093;
+add.rn.f32 %f1103, %f1100, %f1092;
+add.rn.f32 %f1104, %f1099, %f1091;
+add.rn.f32 %f1105, %f1098, %f1090;
+mov.b32 %f1106, %r967;
+mov.b32 %f1107, %r966;
+mov.b32 %f1108, %r964;
+mov.b32 %f1109, %r965;
+mul.rn.f32 %f1110, %f193, %f1109;
+mul.rn.f32 %f1111, %f193, %f1108;
+mul.rn.f32 %f1112, %f193, %f1107;
+mul.rn.f32 %f1113, %f193, %f1106;
+mul.rn.f32 %f1114, %f197, %f1089;
+mul.rn.f32 %f1115, %f197, %f1088;
+mul.rn.f32 %f1116, %f197, %f1087;
+mul.rn.f32 %f1117, %f197, %f1086;
+mul.rn.f32 %f1118, %f1086, %f1117;
+mul.rn.f32 %f1119, %f1087, %f1116;
+mul.rn.f32 %f1120, %f1088, %f1115;
+mul.rn.f32 %f1121, %f1089, %f1114;
+add.rn.f32 %f1122, %f1113, %f1121;
+add.rn.f32 %f1123, %f1112, %f1120;
+add.rn.f32 %f1124, %f1111, %f1119;
+add.rn.f32 %f1125, %f1110, %f1118;
+sqrt.rn.f32 %f1126, %f1124;
+sqrt.rn.f32 %f1127, %f1125;
+sqrt.rn.f32 %f1128, %f1123;
+sqrt.rn.f32 %f1129, %f1122;
+div.rn.f32 %f1130, %f1126, %f201;
+div.rn.f32 %f1131, %f1128, %f201;
+div.rn.f32 %f1132, %f1129, %f201;
+div.rn.f32 %f1133, %f1127, %f201;
+add.rn.f32 %f1134, %f205, %f1133;
+add.rn.f32 %f1135, %f205, %f1132;
+add.rn.f32 %f1136, %f205, %f1131;
+add.rn.f32 %f1137, %f205, %f1130;
+mul.rn.f32 %f1138, %f209, %f1506;
+mul.rn.f32 %f1139, %f209, %f1508;
+mul.rn.f32 %f1140, %f209, %f1509;
+mul.rn.f32 %f1141, %f209, %f1507;
+mul.rn.f32 %f1142, %f213, %f1105;
+mul.rn.f32 %f1143, %f213, %f1102;
+mul.rn.f32 %f1144, %f213, %f1103;
+mul.rn.f32 %f1145, %f213, %f1104;
+div.rn.f32 %f1146, %f1145, %f1137;
+div.rn.f32 %f1147, %f1144, %f1136;
+div.rn.f32 %f1148, %f1143, %f1135;
+div.rn.f32 %f1149, %f1142, %f1134;
+add.rn.f32 %f226, %f1141, %f1149;
+add.rn.f32 %f228, %f1140, %f1148;
+add.rn.f32 %f227, %f1139, %f1147;
+add.rn.f32 %f225, %f1138, %f1146;
+mov.b32 %f1150, %r1400;
+mov.b32 %f1151, %r1401;
+mov.b32 %f1152, %r1398;
+mov.b32 %f1153, %r1399;
+mul.rn.f32 %f1154, %f181, %f1067;
+mul.rn.f32 %f1155, %f181, %f1071;
+mul.rn.f32 %f1156, %f181, %f1066;
+mul.rn.f32 %f1157, %f181, %f1070;
+mul.rn.f32 %f1158, %f185, %f1153;
+mul.rn.f32 %f1159, %f185, %f1152;
+mul.rn.f32 %f1160, %f185, %f1151;
+mul.rn.f32 %f1161, %f185, %f1150;
+selp.f32 %f1162, 0f80000000, %f1161, %p214;
+selp.f32 %f1163, 0f80000000, %f1160, %p214;
+selp.f32 %f1164, 0f80000000, %f1159, %p214;
+selp.f32 %f1165, 0f80000000, %f1158, %p214;
+add.rn.f32 %f1166, %f1157, %f1165;
+add.rn.f32 %f1167, %f1156, %f1164;
+add.rn.f32 %f1168, %f1155, %f1163;
+add.rn.f32 %f1169, %f1154, %f1162;
+mov.b32 %f1170, %r961;
+mov.b32 %f1171, %r960;
+mov.b32 %f1172, %r963;
+mov.b32 %f1173, %r962;
+sub.rn.f32 %f1174, %f1169, %f1173;
+sub.rn.f32 %f1175, %f1168, %f1172;
+sub.rn.f32 %f1176, %f1167, %f1171;
+sub.rn.f32 %f1177, %f1166, %f1170;
+mul.rn.f32 %f1178, %f189, %f1177;
+mul.rn.f32 %f1179, %f189, %f1176;
+mul.rn.f32 %f1180, %f189, %f1175;
+mul.rn.f32 %f1181, %f189, %f1174;
+add.rn.f32 %f1182, %f1181, %f1173;
+add.rn.f32 %f1183, %f1180, %f1172;
+add.rn.f32 %f1184, %f1179, %f1171;
+add.rn.f32 %f1185, %f1178, %f1170;
+mov.b32 %f1186, %r970;
+mov.b32 %f1187, %r971;
+mov.b32 %f1188, %r968;
+mov.b32 %f1189, %r969;
+mul.rn.f32 %f1190, %f193, %f1189;
+mul.rn.f32 %f1191, %f193, %f1188;
+mul.rn.f32 %f1192, %f193, %f1187;
+mul.rn.f32 %f1193, %f193, %f1186;
+mul.rn.f32 %f1194, %f197, %f1169;
+mul.rn.f32 %f1195, %f197, %f1168;
+mul.rn.f32 %f1196, %f197, %f1167;
+mul.rn.f32 %f1197, %f197, %f1166;
+mul.rn.f32 %f1198, %f1166, %f1197;
+mul.rn.f32 %f1199, %f1167, %f1196;
+mul.rn.f32 %f1200, %f1168, %f1195;
+mul.rn.f32 %f1201, %f1169, %f1194;
+add.rn.f32 %f1202, %f1193, %f1201;
+add.rn.f32 %f1203, %f1192, %f1200;
+add.rn.f32 %f1204, %f1191, %f1199;
+add.rn.f32 %f1205, %f1190, %f1198;
+sqrt.rn.f32 %f1206, %f1204;
+sqrt.rn.f32 %f1207, %f1205;
+sqrt.rn.f32 %f1208, %f1202;
+sqrt.rn.f32 %f1209, %f1203;
+div.rn.f32 %f1210, %f1206, %f201;
+div.rn.f32 %f1211, %f1208, %f201;
+div.rn.f32 %f1212, %f1209, %f201;
+div.rn.f32 %f1213, %f1207, %f201;
+add.rn.f32 %f1214, %f205, %f1213;
+add.rn.f32 %f1215, %f205, %f1212;
+add.rn.f32 %f1216, %f205, %f1211;
+add.rn.f32 %f1217, %f205, %f1210;
+mul.rn.f32 %f1218, %f209, %f1152;
+mul.rn.f32 %f1219, %f209, %f1150;
+mul.rn.f32 %f1220, %f209, %f1151;
+mul.rn.f32 %f1221, %f209, %f1153;
+mul.rn.f32 %f1222, %f213, %f1185;
+mul.rn.f32 %f1223, %f213, %f1183;
+mul.rn.f32 %f1224, %f213, %f1182;
+mul.rn.f32 %f1225, %f213, %f1184;
+div.rn.f32 %f1226, %f1225, %f1217;
+div.rn.f32 %f1227, %f1224, %f1216;
+div.rn.f32 %f1228, %f1223, %f1215;
+div.rn.f32 %f1229, %f1222, %f1214;
+add.rn.f32 %f230, %f1221, %f1229;
+add.rn.f32 %f232, %f1220, %f1228;
+add.rn.f32 %f231, %f1219, %f1227;
+add.rn.f32 %f229, %f1218, %f1226;
+setp.nan.f32 %p216, %f225, %f225;
+setp.nan.f32 %p217, %f227, %f227;
+setp.nan.f32 %p218, %f228, %f228;
+setp.nan.f32 %p219, %f226, %f226;
+selp.f32 %f1230, 0f7FC00000, %f226, %p219;
+selp.f32 %f1231, 0f7FC00000, %f228, %p218;
+selp.f32 %f1232, 0f7FC00000, %f227, %p217;
+selp.f32 %f1233, 0f7FC00000, %f225, %p216;
+setp.nan.f32 %p220, %f229, %f229;
+setp.nan.f32 %p221, %f231, %f231;
+setp.nan.f32 %p222, %f232, %f232;
+setp.nan.f32 %p223, %f230, %f230;
+selp.f32 %f1234, 0f7FC00000, %f230, %p223;
+selp.f32 %f1235, 0f7FC00000, %f232, %p222;
+selp.f32 %f1236, 0f7FC00000, %f231, %p221;
+selp.f32 %f1237, 0f7FC00000, %f229, %p220;
+mov.b32 %r1044, %f1233;
+mov.b32 %r1045, %f1237;
+mov.b32 %r1046, %f1232;
+mov.b32 %r1047, %f1236;
+mov.b32 %r1048, %f1235;
+mov.b32 %r1049, %f1231;
+mov.b32 %r1050, %f1234;
+mov.b32 %r1051, %f1230;
+shr.u32 %r1052, %r1047, 16;
+shr.u32 %r1053, %r1046, 16;
+shr.u32 %r1054, %r1045, 16;
+shr.u32 %r1055, %r1044, 16;
+cvt.u16.u32 %rs234, %r1055;
+shr.u32 %r1056, %r1051, 16;
+cvt.u16.u32 %rs235, %r1056;
+cvt.u16.u32 %rs236, %r1054;
+shr.u32 %r1057, %r1050, 16;
+cvt.u16.u32 %rs237, %r1057;
+cvt.u16.u32 %rs238, %r1053;
+shr.u32 %r1058, %r1049, 16;
+cvt.u16.u32 %rs239, %r1058;
+cvt.u16.u32 %rs240, %r1052;
+shr.u32 %r1059, %r1048, 16;
+cvt.u16.u32 %rs241, %r1059;
+cvt.u16.u32 %rs242, %r1048;
+cvt.u16.u32 %rs243, %r1047;
+cvt.u16.u32 %rs244, %r1049;
+cvt.u16.u32 %rs245, %r1046;
+cvt.u16.u32 %rs246, %r1050;
+cvt.u16.u32 %rs247, %r1045;
+cvt.u16.u32 %rs248, %r1051;
+cvt.u16.u32 %rs249, %r1044;
+and.b16 %rs250, %rs241, 1;
+and.b16 %rs251, %rs240, 1;
+and.b16 %rs252, %rs239, 1;
+and.b16 %rs253, %rs238, 1;
+and.b16 %rs254, %rs237, 1;
+and.b16 %rs255, %rs236, 1;
+and.b16 %rs256, %rs235, 1;
+and.b16 %rs257, %rs234, 1;
+or.b16 %rs258, %rs257, %rs249;
+or.b16 %rs259, %rs256, %rs248;
+or.b16 %rs260, %rs255, %rs247;
+or.b16 %rs261, %rs254, %rs246;
+or.b16 %rs262, %rs253, %rs245;
+or.b16 %rs263, %rs252, %rs244;
+or.b16 %rs264, %rs251, %rs243;
+or.b16 %rs265, %rs250, %rs242;
+setp.gt.u16 %p224, %rs265, -32768;
+setp.gt.u16 %p225, %rs264, -32768;
+setp.gt.u16 %p226, %rs263, -32768;
+setp.gt.u16 %p227, %rs262, -32768;
+setp.gt.u16 %p228, %rs261, -32768;
+setp.gt.u16 %p229, %rs260, -32768;
+setp.gt.u16 %p230, %rs259, -32768;
+setp.gt.u16 %p231, %rs258, -32768;
+selp.u16 %rs266, 1, 0, %p231;
+selp.u16 %rs267, 1, 0, %p230;
+selp.u16 %rs268, 1, 0, %p229;
+selp.u16 %rs269, 1, 0, %p228;
+selp.u16 %rs270, 1, 0, %p227;
+selp.u16 %rs271, 1, 0, %p226;
+selp.u16 %rs272, 1, 0, %p225;
+selp.u16 %rs273, 1, 0, %p224;
+add.s16 %rs274, %rs273, %rs241;
+add.s16 %rs275, %rs272, %rs240;
+add.s16 %rs276, %rs271, %rs239;
+add.s16 %rs277, %rs270, %rs238;
+add.s16 %rs278, %rs269, %rs237;
+add.s16 %rs279, %rs268, %rs236;
+add.s16 %rs280, %rs267, %rs235;
+add.s16 %rs281, %rs266, %rs234;
+and.b16 %rs282, %rs234, 32767;
+and.b16 %rs283, %rs235, 32767;
+and.b16 %rs284, %rs236, 32767;
+and.b16 %rs285, %rs237, 32767;
+and.b16 %rs286, %rs238, 32767;
+and.b16 %rs287, %rs239, 32767;
+and.b16 %rs288, %rs240, 32767;
+and.b16 %rs289, %rs241, 32767;
+setp.lt.u16 %p232, %rs289, 32641;
+setp.lt.u16 %p233, %rs288, 32641;
+setp.lt.u16 %p234, %rs287, 32641;
+setp.lt.u16 %p235, %rs286, 32641;
+setp.lt.u16 %p236, %rs285, 32641;
+setp.lt.u16 %p237, %rs284, 32641;
+setp.lt.u16 %p238, %rs283, 32641;
+setp.lt.u16 %p239, %rs282, 32641;
+selp.b16 %rs290, %rs281, 32704, %p239;
+cvt.u32.u16 %r1060, %rs290;
+selp.b16 %rs291, %rs280, 32704, %p238;
+cvt.u32.u16 %r1061, %rs291;
+shl.b32 %r1062, %r1061, 16;
+or.b32 %r1063, %r1060, %r1062;
+selp.b16 %rs292, %rs279, 32704, %p237;
+cvt.u32.u16 %r1064, %rs292;
+selp.b16 %rs293, %rs278, 32704, %p236;
+cvt.u32.u16 %r1065, %rs293;
+shl.b32 %r1066, %r1065, 16;
+or.b32 %r1067, %r1064, %r1066;
+selp.b16 %rs294, %rs277, 32704, %p235;
+cvt.u32.u16 %r1068, %rs294;
+selp.b16 %rs295, %rs276, 32704, %p234;
+cvt.u32.u16 %r1069, %rs295;
+shl.b32 %r1070, %r1069, 16;
+or.b32 %r1071, %r1068, %r1070;
+selp.b16 %rs296, %rs275, 32704, %p233;
+cvt.u32.u16 %r1072, %rs296;
+selp.b16 %rs297, %rs274, 32704, %p232;
+cvt.u32.u16 %r1073, %rs297;
+shl.b32 %r1074, %r1073, 16;
+or.b32 %r1075, %r1072, %r1074;
+ld.param.u64 %rd583, [%rd1+16];
+add.s64 %rd584, %rd583, %rd725;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd584;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd109;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1063, %r1071, %r1067, %r1075};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+@%p215 bra LBB3_67;
+mov.b32 %r1076, %f229;
+mov.b32 %r1077, %f230;
+mov.b32 %r1078, %f231;
+mov.b32 %r1079, %f232;
+mov.b32 %r1080, %f225;
+mov.b32 %r1081, %f226;
+mov.b32 %r1082, %f227;
+mov.b32 %r1083, %f228;
+ld.param.u64 %rd585, [%rd1+32];
+add.s64 %rd586, %rd585, %rd724;
+add.s64 %rd587, %rd586, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd587;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd728;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1080, %r1081, %r1082, %r1083};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd588, %rd585, %rd727;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd588;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd726;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1076, %r1077, %r1078, %r1079};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+bra.uni LBB3_67;
+LBB3_68:
+ld.param.u64 %rd597, [%rd1+40];
+cvta.to.global.u64 %rd598, %rd597;
+setp.eq.s64 %p241, %rd598, %rd537;
+ld.param.u64 %rd601, [%rd1+8];
+shl.b64 %rd122, %rd601, 1;
+shl.b64 %rd123, %rd601, 2;
+mov.u32 %r1084, %ctaid.x;
+mov.u32 %r1085, %ntid.x;
+cvt.s64.s32 %rd124, %r1085;
+mul.wide.s32 %rd602, %r1084, %r1085;
+mov.u32 %r1086, %tid.x;
+cvt.s64.s32 %rd603, %r1086;
+add.s64 %rd125, %rd602, %rd603;
+shl.b64 %rd730, %rd125, 4;
+@%p241 bra LBB3_79;
+setp.ge.u64 %p242, %rd730, %rd122;
+@%p242 bra LBB3_88;
+mov.u32 %r1087, %nctaid.x;
+cvt.s64.s32 %rd604, %r1087;
+mul.lo.s64 %rd605, %rd124, %rd604;
+shl.b64 %rd127, %rd605, 4;
+shl.b64 %rd606, %rd125, 5;
+or.b64 %rd729, %rd606, 16;
+shl.b64 %rd129, %rd605, 5;
+mov.f32 %f1240, 0f00000000;
+bra.uni LBB3_71;
+LBB3_78:
+mov.b32 %r222, %f1301;
+mov.b32 %r221, %f1300;
+mov.b32 %r223, %f1299;
+mov.b32 %r224, %f1298;
+mov.b32 %r226, %f1353;
+mov.b32 %r225, %f1352;
+mov.b32 %r228, %f1351;
+mov.b32 %r227, %f1350;
+ld.param.u64 %rd648, [%rd1+40];
+add.s64 %rd649, %rd648, %rd729;
+add.s64 %rd650, %rd649, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd650;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd733;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r221, %r222, %r223, %r224};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd651, %rd648, %rd732;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd651;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd731;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r225, %r226, %r227, %r228};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd730, %rd730, %rd127;
+add.s64 %rd729, %rd729, %rd129;
+setp.lt.u64 %p306, %rd730, %rd122;
+@%p306 bra LBB3_71;
+bra.uni LBB3_88;
+LBB3_71:
+add.s64 %rd133, %rd729, -16;
+ld.param.u64 %rd607, [%rd1+32];
+cvta.to.global.u64 %rd134, %rd607;
+setp.ne.s64 %p243, %rd134, %rd537;
+ld.param.f64 %fd25, [%rd1+56];
+ld.param.f64 %fd26, [%rd1+64];
+ld.param.f64 %fd27, [%rd1+80];
+ld.param.f64 %fd28, [%rd1+88];
+ld.param.f64 %fd29, [%rd1+96];
+ld.param.u8 %rs10, [%rd1+104];
+ld.param.u64 %rd610, [%rd1+16];
+add.s64 %rd611, %rd610, %rd730;
+max.u64 %rd612, %rd122, %rd730;
+sub.s64 %rd135, %rd612, %rd730;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd611;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd135;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1088, %r1089, %r1090, %r1091}, [retval0+0];
+}
+cvt.u64.u32 %rd613, %r1090;
+cvt.u64.u32 %rd614, %r1091;
+shl.b64 %rd615, %rd614, 32;
+or.b64 %rd137, %rd613, %rd615;
+cvt.u64.u32 %rd616, %r1088;
+cvt.u64.u32 %rd617, %r1089;
+shl.b64 %rd618, %rd617, 32;
+or.b64 %rd136, %rd616, %rd618;
+ld.param.u64 %rd619, [%rd1+24];
+add.s64 %rd620, %rd619, %rd730;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd620;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd135;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1092, %r1093, %r1094, %r1095}, [retval0+0];
+}
+@%p243 bra LBB3_73;
+bra.uni LBB3_72;
+LBB3_73:
+shl.b64 %rd132, %rd730, 1;
+ld.param.u64 %rd621, [%rd1+32];
+add.s64 %rd622, %rd621, %rd729;
+add.s64 %rd623, %rd622, -16;
+max.u64 %rd624, %rd123, %rd133;
+sub.s64 %rd733, %rd624, %rd133;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd623;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd733;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1096, %r1097, %r1098, %r1099}, [retval0+0];
+}
+or.b64 %rd732, %rd132, 16;
+max.u64 %rd625, %rd123, %rd729;
+sub.s64 %rd731, %rd625, %rd729;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd622;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd731;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1406, %r1407, %r1408, %r1409}, [retval0+0];
+}
+mov.b32 %f1521, %r1099;
+mov.b32 %f1520, %r1098;
+mov.b32 %f1519, %r1097;
+mov.b32 %f1518, %r1096;
+mov.b32 %f1517, %r1409;
+mov.b32 %f1516, %r1408;
+mov.b32 %f1515, %r1407;
+mov.b32 %f1514, %r1406;
+bra.uni LBB3_74;
+LBB3_72:
+max.u64 %rd626, %rd123, %rd133;
+sub.s64 %rd733, %rd626, %rd133;
+max.u64 %rd627, %rd123, %rd729;
+sub.s64 %rd731, %rd627, %rd729;
+mov.u32 %r1406, 0;
+mov.u32 %r1407, %r1406;
+mov.u32 %r1408, %r1406;
+mov.u32 %r1409, %r1406;
+mov.u64 %rd732, %rd729;
+mov.f32 %f1518, %f1240;
+mov.f32 %f1519, %f1240;
+mov.f32 %f1520, %f1240;
+mov.f32 %f1521, %f1240;
+mov.f32 %f1514, %f1240;
+mov.f32 %f1515, %f1240;
+mov.f32 %f1516, %f1240;
+mov.f32 %f1517, %f1240;
+LBB3_74:
+ld.param.u64 %rd628, [%rd1+40];
+add.s64 %rd629, %rd628, %rd729;
+add.s64 %rd630, %rd629, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd630;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd733;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1112, %r1113, %r1114, %r1115}, [retval0+0];
+}
+add.s64 %rd631, %rd628, %rd732;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd631;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd731;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1116, %r1117, %r1118, %r1119}, [retval0+0];
+}
+setp.nan.f32 %p244, %f1518, %f1518;
+setp.nan.f32 %p245, %f1520, %f1520;
+setp.nan.f32 %p246, %f1521, %f1521;
+setp.nan.f32 %p247, %f1519, %f1519;
+selp.f32 %f1242, 0f7FC00000, %f1519, %p247;
+selp.f32 %f1243, 0f7FC00000, %f1521, %p246;
+selp.f32 %f1244, 0f7FC00000, %f1520, %p245;
+selp.f32 %f1245, 0f7FC00000, %f1518, %p244;
+setp.nan.f32 %p248, %f1514, %f1514;
+setp.nan.f32 %p249, %f1516, %f1516;
+setp.nan.f32 %p250, %f1517, %f1517;
+setp.nan.f32 %p251, %f1515, %f1515;
+selp.f32 %f1246, 0f7FC00000, %f1515, %p251;
+selp.f32 %f1247, 0f7FC00000, %f1517, %p250;
+selp.f32 %f1248, 0f7FC00000, %f1516, %p249;
+selp.f32 %f1249, 0f7FC00000, %f1514, %p248;
+mov.b32 %r1120, %f1245;
+mov.b32 %r1121, %f1244;
+mov.b32 %r1122, %f1249;
+mov.b32 %r1123, %f1248;
+mov.b32 %r1124, %f1247;
+mov.b32 %r1125, %f1246;
+mov.b32 %r1126, %f1243;
+mov.b32 %r1127, %f1242;
+shr.u32 %r1128, %r1123, 16;
+shr.u32 %r1129, %r1122, 16;
+shr.u32 %r1130, %r1121, 16;
+shr.u32 %r1131, %r1120, 16;
+cvt.u16.u32 %rs298, %r1131;
+shr.u32 %r1132, %r1127, 16;
+cvt.u16.u32 %rs299, %r1132;
+cvt.u16.u32 %rs300, %r1130;
+shr.u32 %r1133, %r1126, 16;
+cvt.u16.u32 %rs301, %r1133;
+cvt.u16.u32 %rs302, %r1129;
+shr.u32 %r1134, %r1125, 16;
+cvt.u16.u32 %rs303, %r1134;
+cvt.u16.u32 %rs304, %r1128;
+shr.u32 %r1135, %r1124, 16;
+cvt.u16.u32 %rs305, %r1135;
+cvt.u16.u32 %rs306, %r1124;
+cvt.u16.u32 %rs307, %r1123;
+cvt.u16.u32 %rs308, %r1125;
+cvt.u16.u32 %rs309, %r1122;
+cvt.u16.u32 %rs310, %r1126;
+cvt.u16.u32 %rs311, %r1121;
+cvt.u16.u32 %rs312, %r1127;
+cvt.u16.u32 %rs313, %r1120;
+and.b16 %rs314, %rs305, 1;
+and.b16 %rs315, %rs304, 1;
+and.b16 %rs316, %rs303, 1;
+and.b16 %rs317, %rs302, 1;
+and.b16 %rs318, %rs301, 1;
+and.b16 %rs319, %rs300, 1;
+and.b16 %rs320, %rs299, 1;
+and.b16 %rs321, %rs298, 1;
+or.b16 %rs322, %rs321, %rs313;
+or.b16 %rs323, %rs320, %rs312;
+or.b16 %rs324, %rs319, %rs311;
+or.b16 %rs325, %rs318, %rs310;
+or.b16 %rs326, %rs317, %rs309;
+or.b16 %rs327, %rs316, %rs308;
+or.b16 %rs328, %rs315, %rs307;
+or.b16 %rs329, %rs314, %rs306;
+setp.gt.u16 %p252, %rs329, -32768;
+setp.gt.u16 %p253, %rs328, -32768;
+setp.gt.u16 %p254, %rs327, -32768;
+setp.gt.u16 %p255, %rs326, -32768;
+setp.gt.u16 %p256, %rs325, -32768;
+setp.gt.u16 %p257, %rs324, -32768;
+setp.gt.u16 %p258, %rs323, -32768;
+setp.gt.u16 %p259, %rs322, -32768;
+selp.u16 %rs330, 1, 0, %p259;
+selp.u16 %rs331, 1, 0, %p258;
+selp.u16 %rs332, 1, 0, %p257;
+selp.u16 %rs333, 1, 0, %p256;
+selp.u16 %rs334, 1, 0, %p255;
+selp.u16 %rs335, 1, 0, %p254;
+selp.u16 %rs336, 1, 0, %p253;
+selp.u16 %rs337, 1, 0, %p252;
+add.s16 %rs338, %rs337, %rs305;
+add.s16 %rs339, %rs336, %rs304;
+add.s16 %rs340, %rs335, %rs303;
+add.s16 %rs341, %rs334, %rs302;
+add.s16 %rs342, %rs333, %rs301;
+add.s16 %rs343, %rs332, %rs300;
+add.s16 %rs344, %rs331, %rs299;
+add.s16 %rs345, %rs330, %rs298;
+and.b16 %rs346, %rs298, 32767;
+and.b16 %rs347, %rs299, 32767;
+and.b16 %rs348, %rs300, 32767;
+and.b16 %rs349, %rs301, 32767;
+and.b16 %rs350, %rs302, 32767;
+and.b16 %rs351, %rs303, 32767;
+and.b16 %rs352, %rs304, 32767;
+and.b16 %rs353, %rs305, 32767;
+setp.lt.u16 %p260, %rs353, 32641;
+setp.lt.u16 %p261, %rs352, 32641;
+setp.lt.u16 %p262, %rs351, 32641;
+setp.lt.u16 %p263, %rs350, 32641;
+setp.lt.u16 %p264, %rs349, 32641;
+setp.lt.u16 %p265, %rs348, 32641;
+setp.lt.u16 %p266, %rs347, 32641;
+setp.lt.u16 %p267, %rs346, 32641;
+selp.b16 %rs11, %rs345, 32704, %p267;
+cvt.u32.u16 %r1136, %rs11;
+selp.b16 %rs12, %rs344, 32704, %p266;
+cvt.u32.u16 %r1137, %rs12;
+shl.b32 %r1138, %r1137, 16;
+or.b32 %r1139, %r1136, %r1138;
+cvt.u64.u32 %rd632, %r1139;
+selp.b16 %rs13, %rs343, 32704, %p265;
+cvt.u32.u16 %r1140, %rs13;
+selp.b16 %rs14, %rs342, 32704, %p264;
+cvt.u32.u16 %r1141, %rs14;
+shl.b32 %r1142, %r1141, 16;
+or.b32 %r1143, %r1140, %r1142;
+cvt.u64.u32 %rd633, %r1143;
+shl.b64 %rd634, %rd633, 32;
+or.b64 %rd635, %rd632, %rd634;
+selp.b16 %rs15, %rs341, 32704, %p263;
+cvt.u32.u16 %r1144, %rs15;
+selp.b16 %rs16, %rs340, 32704, %p262;
+cvt.u32.u16 %r1145, %rs16;
+shl.b32 %r1146, %r1145, 16;
+or.b32 %r1147, %r1144, %r1146;
+cvt.u64.u32 %rd636, %r1147;
+selp.b16 %rs17, %rs339, 32704, %p261;
+cvt.u32.u16 %r1148, %rs17;
+selp.b16 %rs18, %rs338, 32704, %p260;
+cvt.u32.u16 %r1149, %rs18;
+shl.b32 %r1150, %r1149, 16;
+or.b32 %r1151, %r1148, %r1150;
+cvt.u64.u32 %rd637, %r1151;
+shl.b64 %rd638, %rd637, 32;
+or.b64 %rd639, %rd636, %rd638;
+setp.eq.s64 %p268, %rd639, %rd137;
+setp.eq.s64 %p269, %rd635, %rd136;
+and.pred %p270, %p268, %p269;
+@%p270 bra LBB3_76;
+shl.b32 %r1168, %r1151, 16;
+shl.b32 %r1169, %r1147, 16;
+shl.b32 %r1170, %r1139, 16;
+shl.b32 %r1171, %r1143, 16;
+and.b32 %r1172, %r1151, -65536;
+and.b32 %r1173, %r1147, -65536;
+and.b32 %r1174, %r1139, -65536;
+and.b32 %r1175, %r1143, -65536;
+shl.b32 %r1176, %r1088, 16;
+shl.b32 %r1177, %r1089, 16;
+shl.b32 %r1178, %r1091, 16;
+shl.b32 %r1179, %r1090, 16;
+mov.b32 %f1250, %r1179;
+mov.b32 %f1251, %r1178;
+mov.b32 %f1252, %r1177;
+mov.b32 %f1253, %r1176;
+and.b32 %r1180, %r1088, -65536;
+and.b32 %r1181, %r1089, -65536;
+and.b32 %r1182, %r1091, -65536;
+and.b32 %r1183, %r1090, -65536;
+mov.b32 %f1254, %r1183;
+mov.b32 %f1255, %r1182;
+mov.b32 %f1256, %r1181;
+mov.b32 %f1257, %r1180;
+setp.eq.s32 %p271, %r1171, %r1177;
+setp.eq.s32 %p272, %r1175, %r1181;
+setp.eq.s32 %p273, %r1170, %r1176;
+setp.eq.s32 %p274, %r1174, %r1180;
+selp.f32 %f1519, %f1519, %f1257, %p274;
+selp.f32 %f1518, %f1518, %f1253, %p273;
+selp.f32 %f1521, %f1521, %f1256, %p272;
+selp.f32 %f1520, %f1520, %f1252, %p271;
+setp.eq.s32 %p275, %r1173, %r1183;
+setp.eq.s32 %p276, %r1169, %r1179;
+setp.eq.s32 %p277, %r1172, %r1182;
+setp.eq.s32 %p278, %r1168, %r1178;
+selp.f32 %f1258, %f1516, %f1251, %p278;
+selp.f32 %f1259, %f1517, %f1255, %p277;
+selp.f32 %f1260, %f1514, %f1250, %p276;
+selp.f32 %f1261, %f1515, %f1254, %p275;
+mov.b32 %r1407, %f1261;
+mov.b32 %r1406, %f1260;
+mov.b32 %r1409, %f1259;
+mov.b32 %r1408, %f1258;
+LBB3_76:
+cvt.rn.f32.f64 %f257, %fd27;
+cvt.rn.f32.f64 %f249, %fd25;
+cvt.rn.f32.f64 %f253, %fd26;
+cvt.rn.f32.f64 %f265, %fd29;
+cvt.rn.f32.f64 %f261, %fd28;
+and.b16 %rs354, %rs10, 255;
+setp.eq.s16 %p279, %rs354, 0;
+setp.eq.f64 %p280, %fd26, 0d0000000000000000;
+setp.eq.s64 %p281, %rd134, %rd537;
+shl.b32 %r1184, %r1092, 16;
+shl.b32 %r1185, %r1093, 16;
+shl.b32 %r1186, %r1094, 16;
+shl.b32 %r1187, %r1095, 16;
+mov.b32 %f1262, %r1187;
+mov.b32 %f1263, %r1186;
+mov.b32 %f1264, %r1185;
+mov.b32 %f1265, %r1184;
+and.b32 %r1188, %r1092, -65536;
+and.b32 %r1189, %r1093, -65536;
+and.b32 %r1190, %r1094, -65536;
+and.b32 %r1191, %r1095, -65536;
+mov.b32 %f1266, %r1191;
+mov.b32 %f1267, %r1190;
+mov.b32 %f1268, %r1189;
+mov.b32 %f1269, %r1188;
+mul.rn.f32 %f1270, %f249, %f1269;
+mul.rn.f32 %f1271, %f249, %f1265;
+mul.rn.f32 %f1272, %f249, %f1264;
+mul.rn.f32 %f1273, %f249, %f1268;
+mul.rn.f32 %f1274, %f253, %f1521;
+mul.rn.f32 %f1275, %f253, %f1520;
+mul.rn.f32 %f1276, %f253, %f1518;
+mul.rn.f32 %f1277, %f253, %f1519;
+selp.f32 %f1278, 0f80000000, %f1277, %p280;
+selp.f32 %f1279, 0f80000000, %f1276, %p280;
+selp.f32 %f1280, 0f80000000, %f1275, %p280;
+selp.f32 %f1281, 0f80000000, %f1274, %p280;
+add.rn.f32 %f1282, %f1273, %f1281;
+add.rn.f32 %f1283, %f1272, %f1280;
+add.rn.f32 %f1284, %f1271, %f1279;
+add.rn.f32 %f1285, %f1270, %f1278;
+mov.b32 %f1286, %r1115;
+mov.b32 %f1287, %r1114;
+mov.b32 %f1288, %r1112;
+mov.b32 %f1289, %r1113;
+mul.rn.f32 %f1290, %f261, %f1289;
+mul.rn.f32 %f1291, %f261, %f1288;
+mul.rn.f32 %f1292, %f261, %f1287;
+mul.rn.f32 %f1293, %f261, %f1286;
+mul.rn.f32 %f1294, %f265, %f1285;
+mul.rn.f32 %f1295, %f265, %f1284;
+mul.rn.f32 %f1296, %f265, %f1283;
+mul.rn.f32 %f1297, %f265, %f1282;
+add.rn.f32 %f1298, %f1293, %f1297;
+add.rn.f32 %f1299, %f1292, %f1296;
+add.rn.f32 %f1300, %f1291, %f1295;
+add.rn.f32 %f1301, %f1290, %f1294;
+mul.rn.f32 %f1302, %f261, %f1301;
+mul.rn.f32 %f1303, %f261, %f1298;
+mul.rn.f32 %f1304, %f261, %f1299;
+mul.rn.f32 %f1305, %f261, %f1300;
+add.rn.f32 %f1306, %f1284, %f1305;
+add.rn.f32 %f1307, %f1283, %f1304;
+add.rn.f32 %f1308, %f1282, %f1303;
+add.rn.f32 %f1309, %f1285, %f1302;
+selp.f32 %f1310, %f1301, %f1309, %p279;
+selp.f32 %f1311, %f1298, %f1308, %p279;
+selp.f32 %f1312, %f1299, %f1307, %p279;
+selp.f32 %f1313, %f1300, %f1306, %p279;
+mul.rn.f32 %f1314, %f257, %f1313;
+mul.rn.f32 %f1315, %f257, %f1312;
+mul.rn.f32 %f1316, %f257, %f1311;
+mul.rn.f32 %f1317, %f257, %f1310;
+add.rn.f32 %f278, %f1519, %f1317;
+add.rn.f32 %f280, %f1521, %f1316;
+add.rn.f32 %f279, %f1520, %f1315;
+add.rn.f32 %f277, %f1518, %f1314;
+mov.b32 %f1318, %r1407;
+mov.b32 %f1319, %r1406;
+mov.b32 %f1320, %r1409;
+mov.b32 %f1321, %r1408;
+mul.rn.f32 %f1322, %f249, %f1267;
+mul.rn.f32 %f1323, %f249, %f1263;
+mul.rn.f32 %f1324, %f249, %f1266;
+mul.rn.f32 %f1325, %f249, %f1262;
+mul.rn.f32 %f1326, %f253, %f1321;
+mul.rn.f32 %f1327, %f253, %f1320;
+mul.rn.f32 %f1328, %f253, %f1319;
+mul.rn.f32 %f1329, %f253, %f1318;
+selp.f32 %f1330, 0f80000000, %f1329, %p280;
+selp.f32 %f1331, 0f80000000, %f1328, %p280;
+selp.f32 %f1332, 0f80000000, %f1327, %p280;
+selp.f32 %f1333, 0f80000000, %f1326, %p280;
+add.rn.f32 %f1334, %f1325, %f1333;
+add.rn.f32 %f1335, %f1324, %f1332;
+add.rn.f32 %f1336, %f1323, %f1331;
+add.rn.f32 %f1337, %f1322, %f1330;
+mov.b32 %f1338, %r1118;
+mov.b32 %f1339, %r1119;
+mov.b32 %f1340, %r1116;
+mov.b32 %f1341, %r1117;
+mul.rn.f32 %f1342, %f261, %f1341;
+mul.rn.f32 %f1343, %f261, %f1340;
+mul.rn.f32 %f1344, %f261, %f1339;
+mul.rn.f32 %f1345, %f261, %f1338;
+mul.rn.f32 %f1346, %f265, %f1337;
+mul.rn.f32 %f1347, %f265, %f1336;
+mul.rn.f32 %f1348, %f265, %f1335;
+mul.rn.f32 %f1349, %f265, %f1334;
+add.rn.f32 %f1350, %f1345, %f1349;
+add.rn.f32 %f1351, %f1344, %f1348;
+add.rn.f32 %f1352, %f1343, %f1347;
+add.rn.f32 %f1353, %f1342, %f1346;
+mul.rn.f32 %f1354, %f261, %f1353;
+mul.rn.f32 %f1355, %f261, %f1351;
+mul.rn.f32 %f1356, %f261, %f1350;
+mul.rn.f32 %f1357, %f261, %f1352;
+add.rn.f32 %f1358, %f1336, %f1357;
+add.rn.f32 %f1359, %f1334, %f1356;
+add.rn.f32 %f1360, %f1335, %f1355;
+add.rn.f32 %f1361, %f1337, %f1354;
+selp.f32 %f1362, %f1353, %f1361, %p279;
+selp.f32 %f1363, %f1351, %f1360, %p279;
+selp.f32 %f1364, %f1350, %f1359, %p279;
+selp.f32 %f1365, %f1352, %f1358, %p279;
+mul.rn.f32 %f1366, %f257, %f1365;
+mul.rn.f32 %f1367, %f257, %f1364;
+mul.rn.f32 %f1368, %f257, %f1363;
+mul.rn.f32 %f1369, %f257, %f1362;
+add.rn.f32 %f282, %f1369, %f1318;
+add.rn.f32 %f284, %f1368, %f1320;
+add.rn.f32 %f283, %f1367, %f1321;
+add.rn.f32 %f281, %f1366, %f1319;
+setp.nan.f32 %p282, %f277, %f277;
+setp.nan.f32 %p283, %f279, %f279;
+setp.nan.f32 %p284, %f280, %f280;
+setp.nan.f32 %p285, %f278, %f278;
+selp.f32 %f1370, 0f7FC00000, %f278, %p285;
+selp.f32 %f1371, 0f7FC00000, %f280, %p284;
+selp.f32 %f1372, 0f7FC00000, %f279, %p283;
+selp.f32 %f1373, 0f7FC00000, %f277, %p282;
+setp.nan.f32 %p286, %f281, %f281;
+setp.nan.f32 %p287, %f283, %f283;
+setp.nan.f32 %p288, %f284, %f284;
+setp.nan.f32 %p289, %f282, %f282;
+selp.f32 %f1374, 0f7FC00000, %f282, %p289;
+selp.f32 %f1375, 0f7FC00000, %f284, %p288;
+selp.f32 %f1376, 0f7FC00000, %f283, %p287;
+selp.f32 %f1377, 0f7FC00000, %f281, %p286;
+mov.b32 %r1192, %f1373;
+mov.b32 %r1193, %f1377;
+mov.b32 %r1194, %f1372;
+mov.b32 %r1195, %f1376;
+mov.b32 %r1196, %f1375;
+mov.b32 %r1197, %f1371;
+mov.b32 %r1198, %f1374;
+mov.b32 %r1199, %f1370;
+shr.u32 %r1200, %r1195, 16;
+shr.u32 %r1201, %r1194, 16;
+shr.u32 %r1202, %r1193, 16;
+shr.u32 %r1203, %r1192, 16;
+cvt.u16.u32 %rs355, %r1203;
+shr.u32 %r1204, %r1199, 16;
+cvt.u16.u32 %rs356, %r1204;
+cvt.u16.u32 %rs357, %r1202;
+shr.u32 %r1205, %r1198, 16;
+cvt.u16.u32 %rs358, %r1205;
+cvt.u16.u32 %rs359, %r1201;
+shr.u32 %r1206, %r1197, 16;
+cvt.u16.u32 %rs360, %r1206;
+cvt.u16.u32 %rs361, %r1200;
+shr.u32 %r1207, %r1196, 16;
+cvt.u16.u32 %rs362, %r1207;
+cvt.u16.u32 %rs363, %r1196;
+cvt.u16.u32 %rs364, %r1195;
+cvt.u16.u32 %rs365, %r1197;
+cvt.u16.u32 %rs366, %r1194;
+cvt.u16.u32 %rs367, %r1198;
+cvt.u16.u32 %rs368, %r1193;
+cvt.u16.u32 %rs369, %r1199;
+cvt.u16.u32 %rs370, %r1192;
+and.b16 %rs371, %rs362, 1;
+and.b16 %rs372, %rs361, 1;
+and.b16 %rs373, %rs360, 1;
+and.b16 %rs374, %rs359, 1;
+and.b16 %rs375, %rs358, 1;
+and.b16 %rs376, %rs357, 1;
+and.b16 %rs377, %rs356, 1;
+and.b16 %rs378, %rs355, 1;
+or.b16 %rs379, %rs378, %rs370;
+or.b16 %rs380, %rs377, %rs369;
+or.b16 %rs381, %rs376, %rs368;
+or.b16 %rs382, %rs375, %rs367;
+or.b16 %rs383, %rs374, %rs366;
+or.b16 %rs384, %rs373, %rs365;
+or.b16 %rs385, %rs372, %rs364;
+or.b16 %rs386, %rs371, %rs363;
+setp.gt.u16 %p290, %rs386, -32768;
+setp.gt.u16 %p291, %rs385, -32768;
+setp.gt.u16 %p292, %rs384, -32768;
+setp.gt.u16 %p293, %rs383, -32768;
+setp.gt.u16 %p294, %rs382, -32768;
+setp.gt.u16 %p295, %rs381, -32768;
+setp.gt.u16 %p296, %rs380, -32768;
+setp.gt.u16 %p297, %rs379, -32768;
+selp.u16 %rs387, 1, 0, %p297;
+selp.u16 %rs388, 1, 0, %p296;
+selp.u16 %rs389, 1, 0, %p295;
+selp.u16 %rs390, 1, 0, %p294;
+selp.u16 %rs391, 1, 0, %p293;
+selp.u16 %rs392, 1, 0, %p292;
+selp.u16 %rs393, 1, 0, %p291;
+selp.u16 %rs394, 1, 0, %p290;
+add.s16 %rs395, %rs394, %rs362;
+add.s16 %rs396, %rs393, %rs361;
+add.s16 %rs397, %rs392, %rs360;
+add.s16 %rs398, %rs391, %rs359;
+add.s16 %rs399, %rs390, %rs358;
+add.s16 %rs400, %rs389, %rs357;
+add.s16 %rs401, %rs388, %rs356;
+add.s16 %rs402, %rs387, %rs355;
+and.b16 %rs403, %rs355, 32767;
+and.b16 %rs404, %rs356, 32767;
+and.b16 %rs405, %rs357, 32767;
+and.b16 %rs406, %rs358, 32767;
+and.b16 %rs407, %rs359, 32767;
+and.b16 %rs408, %rs360, 32767;
+and.b16 %rs409, %rs361, 32767;
+and.b16 %rs410, %rs362, 32767;
+setp.lt.u16 %p298, %rs410, 32641;
+setp.lt.u16 %p299, %rs409, 32641;
+setp.lt.u16 %p300, %rs408, 32641;
+setp.lt.u16 %p301, %rs407, 32641;
+setp.lt.u16 %p302, %rs406, 32641;
+setp.lt.u16 %p303, %rs405, 32641;
+setp.lt.u16 %p304, %rs404, 32641;
+setp.lt.u16 %p305, %rs403, 32641;
+selp.b16 %rs411, %rs402, 32704, %p305;
+cvt.u32.u16 %r1208, %rs411;
+selp.b16 %rs412, %rs401, 32704, %p304;
+cvt.u32.u16 %r1209, %rs412;
+shl.b32 %r1210, %r1209, 16;
+or.b32 %r1211, %r1208, %r1210;
+selp.b16 %rs413, %rs400, 32704, %p303;
+cvt.u32.u16 %r1212, %rs413;
+selp.b16 %rs414, %rs399, 32704, %p302;
+cvt.u32.u16 %r1213, %rs414;
+shl.b32 %r1214, %r1213, 16;
+or.b32 %r1215, %r1212, %r1214;
+selp.b16 %rs415, %rs398, 32704, %p301;
+cvt.u32.u16 %r1216, %rs415;
+selp.b16 %rs416, %rs397, 32704, %p300;
+cvt.u32.u16 %r1217, %rs416;
+shl.b32 %r1218, %r1217, 16;
+or.b32 %r1219, %r1216, %r1218;
+selp.b16 %rs417, %rs396, 32704, %p299;
+cvt.u32.u16 %r1220, %rs417;
+selp.b16 %rs418, %rs395, 32704, %p298;
+cvt.u32.u16 %r1221, %rs418;
+shl.b32 %r1222, %r1221, 16;
+or.b32 %r1223, %r1220, %r1222;
+ld.param.u64 %rd642, [%rd1+16];
+add.s64 %rd643, %rd642, %rd730;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd643;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd135;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1211, %r1219, %r1215, %r1223};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+@%p281 bra LBB3_78;
+mov.b32 %r1224, %f281;
+mov.b32 %r1225, %f282;
+mov.b32 %r1226, %f283;
+mov.b32 %r1227, %f284;
+mov.b32 %r1228, %f277;
+mov.b32 %r1229, %f278;
+mov.b32 %r1230, %f279;
+mov.b32 %r1231, %f280;
+ld.param.u64 %rd644, [%rd1+32];
+add.s64 %rd645, %rd644, %rd729;
+add.s64 %rd646, %rd645, -16;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd646;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd733;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1228, %r1229, %r1230, %r1231};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+add.s64 %rd647, %rd644, %rd732;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd647;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd731;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1224, %r1225, %r1226, %r1227};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+bra.uni LBB3_78;
+LBB3_79:
+setp.ge.u64 %p307, %rd730, %rd122;
+@%p307 bra LBB3_88;
+mov.u32 %r1232, %nctaid.x;
+cvt.s64.s32 %rd652, %r1232;
+mul.lo.s64 %rd653, %rd124, %rd652;
+shl.b64 %rd148, %rd653, 4;
+shl.b64 %rd654, %rd125, 5;
+or.b64 %rd734, %rd654, 16;
+shl.b64 %rd150, %rd653, 5;
+mov.f32 %f1380, 0f00000000;
+mov.u32 %r1235, 0;
+bra.uni LBB3_81;
+LBB3_87:
+add.s64 %rd730, %rd730, %rd148;
+add.s64 %rd734, %rd734, %rd150;
+setp.lt.u64 %p370, %rd730, %rd122;
+@%p370 bra LBB3_81;
+bra.uni LBB3_88;
+LBB3_81:
+add.s64 %rd153, %rd734, -16;
+ld.param.u64 %rd655, [%rd1+32];
+cvta.to.global.u64 %rd154, %rd655;
+setp.eq.s64 %p308, %rd154, %rd537;
+ld.param.f64 %fd30, [%rd1+56];
+ld.param.f64 %fd31, [%rd1+64];
+ld.param.f64 %fd32, [%rd1+80];
+ld.param.u64 %rd658, [%rd1+16];
+add.s64 %rd659, %rd658, %rd730;
+max.u64 %rd660, %rd122, %rd730;
+sub.s64 %rd155, %rd660, %rd730;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd659;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd155;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1237, %r1238, %r1239, %r1240}, [retval0+0];
+}
+cvt.u64.u32 %rd661, %r1239;
+cvt.u64.u32 %rd662, %r1240;
+cvt.u64.u32 %rd664, %r1237;
+cvt.u64.u32 %rd665, %r1238;
+ld.param.u64 %rd667, [%rd1+24];
+add.s64 %rd668, %rd667, %rd730;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd668;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd155;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1241, %r1242, %r1243, %r1244}, [retval0+0];
+}
+max.u64 %rd697, %rd123, %rd153;
+max.u64 %rd698, %rd123, %rd734;
+mov.u32 %r1414, %r1235;
+mov.u32 %r1415, %r1235;
+mov.u32 %r1416, %r1235;
+mov.u32 %r1417, %r1235;
+mov.f32 %f1530, %f1380;
+mov.f32 %f1531, %f1380;
+mov.f32 %f1532, %f1380;
+mov.f32 %f1533, %f1380;
+mov.f32 %f1526, %f1380;
+mov.f32 %f1527, %f1380;
+mov.f32 %f1528, %f1380;
+mov.f32 %f1529, %f1380;
+@%p308 bra LBB3_83;
+ld.param.u64 %rd669, [%rd1+32];
+add.s64 %rd670, %rd669, %rd734;
+add.s64 %rd671, %rd670, -16;
+sub.s64 %rd673, %rd697, %rd153;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd671;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd673;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1245, %r1246, %r1247, %r1248}, [retval0+0];
+}
+sub.s64 %rd675, %rd698, %rd734;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd670;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd675;
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels3Gpu10load_wordsEPKSt4bytem, 
+(
+param0, 
+param1
+);
+ld.param.v4.b32 {%r1414, %r1415, %r1416, %r1417}, [retval0+0];
+}
+mov.b32 %f1533, %r1248;
+mov.b32 %f1532, %r1247;
+mov.b32 %f1531, %r1246;
+mov.b32 %f1530, %r1245;
+mov.b32 %f1529, %r1417;
+mov.b32 %f1528, %r1416;
+mov.b32 %f1527, %r1415;
+mov.b32 %f1526, %r1414;
+LBB3_83:
+shl.b64 %rd663, %rd662, 32;
+or.b64 %rd157, %rd661, %rd663;
+shl.b64 %rd666, %rd665, 32;
+or.b64 %rd156, %rd664, %rd666;
+setp.nan.f32 %p309, %f1530, %f1530;
+setp.nan.f32 %p310, %f1532, %f1532;
+setp.nan.f32 %p311, %f1533, %f1533;
+setp.nan.f32 %p312, %f1531, %f1531;
+selp.f32 %f1382, 0f7FC00000, %f1531, %p312;
+selp.f32 %f1383, 0f7FC00000, %f1533, %p311;
+selp.f32 %f1384, 0f7FC00000, %f1532, %p310;
+selp.f32 %f1385, 0f7FC00000, %f1530, %p309;
+setp.nan.f32 %p313, %f1526, %f1526;
+setp.nan.f32 %p314, %f1528, %f1528;
+setp.nan.f32 %p315, %f1529, %f1529;
+setp.nan.f32 %p316, %f1527, %f1527;
+selp.f32 %f1386, 0f7FC00000, %f1527, %p316;
+selp.f32 %f1387, 0f7FC00000, %f1529, %p315;
+selp.f32 %f1388, 0f7FC00000, %f1528, %p314;
+selp.f32 %f1389, 0f7FC00000, %f1526, %p313;
+mov.b32 %r1257, %f1385;
+mov.b32 %r1258, %f1384;
+mov.b32 %r1259, %f1389;
+mov.b32 %r1260, %f1388;
+mov.b32 %r1261, %f1387;
+mov.b32 %r1262, %f1386;
+mov.b32 %r1263, %f1383;
+mov.b32 %r1264, %f1382;
+shr.u32 %r1265, %r1260, 16;
+shr.u32 %r1266, %r1259, 16;
+shr.u32 %r1267, %r1258, 16;
+shr.u32 %r1268, %r1257, 16;
+cvt.u16.u32 %rs419, %r1268;
+shr.u32 %r1269, %r1264, 16;
+cvt.u16.u32 %rs420, %r1269;
+cvt.u16.u32 %rs421, %r1267;
+shr.u32 %r1270, %r1263, 16;
+cvt.u16.u32 %rs422, %r1270;
+cvt.u16.u32 %rs423, %r1266;
+shr.u32 %r1271, %r1262, 16;
+cvt.u16.u32 %rs424, %r1271;
+cvt.u16.u32 %rs425, %r1265;
+shr.u32 %r1272, %r1261, 16;
+cvt.u16.u32 %rs426, %r1272;
+cvt.u16.u32 %rs427, %r1261;
+cvt.u16.u32 %rs428, %r1260;
+cvt.u16.u32 %rs429, %r1262;
+cvt.u16.u32 %rs430, %r1259;
+cvt.u16.u32 %rs431, %r1263;
+cvt.u16.u32 %rs432, %r1258;
+cvt.u16.u32 %rs433, %r1264;
+cvt.u16.u32 %rs434, %r1257;
+and.b16 %rs435, %rs426, 1;
+and.b16 %rs436, %rs425, 1;
+and.b16 %rs437, %rs424, 1;
+and.b16 %rs438, %rs423, 1;
+and.b16 %rs439, %rs422, 1;
+and.b16 %rs440, %rs421, 1;
+and.b16 %rs441, %rs420, 1;
+and.b16 %rs442, %rs419, 1;
+or.b16 %rs443, %rs442, %rs434;
+or.b16 %rs444, %rs441, %rs433;
+or.b16 %rs445, %rs440, %rs432;
+or.b16 %rs446, %rs439, %rs431;
+or.b16 %rs447, %rs438, %rs430;
+or.b16 %rs448, %rs437, %rs429;
+or.b16 %rs449, %rs436, %rs428;
+or.b16 %rs450, %rs435, %rs427;
+setp.gt.u16 %p317, %rs450, -32768;
+setp.gt.u16 %p318, %rs449, -32768;
+setp.gt.u16 %p319, %rs448, -32768;
+setp.gt.u16 %p320, %rs447, -32768;
+setp.gt.u16 %p321, %rs446, -32768;
+setp.gt.u16 %p322, %rs445, -32768;
+setp.gt.u16 %p323, %rs444, -32768;
+setp.gt.u16 %p324, %rs443, -32768;
+selp.u16 %rs451, 1, 0, %p324;
+selp.u16 %rs452, 1, 0, %p323;
+selp.u16 %rs453, 1, 0, %p322;
+selp.u16 %rs454, 1, 0, %p321;
+selp.u16 %rs455, 1, 0, %p320;
+selp.u16 %rs456, 1, 0, %p319;
+selp.u16 %rs457, 1, 0, %p318;
+selp.u16 %rs458, 1, 0, %p317;
+add.s16 %rs459, %rs458, %rs426;
+add.s16 %rs460, %rs457, %rs425;
+add.s16 %rs461, %rs456, %rs424;
+add.s16 %rs462, %rs455, %rs423;
+add.s16 %rs463, %rs454, %rs422;
+add.s16 %rs464, %rs453, %rs421;
+add.s16 %rs465, %rs452, %rs420;
+add.s16 %rs466, %rs451, %rs419;
+and.b16 %rs467, %rs419, 32767;
+and.b16 %rs468, %rs420, 32767;
+and.b16 %rs469, %rs421, 32767;
+and.b16 %rs470, %rs422, 32767;
+and.b16 %rs471, %rs423, 32767;
+and.b16 %rs472, %rs424, 32767;
+and.b16 %rs473, %rs425, 32767;
+and.b16 %rs474, %rs426, 32767;
+setp.lt.u16 %p325, %rs474, 32641;
+setp.lt.u16 %p326, %rs473, 32641;
+setp.lt.u16 %p327, %rs472, 32641;
+setp.lt.u16 %p328, %rs471, 32641;
+setp.lt.u16 %p329, %rs470, 32641;
+setp.lt.u16 %p330, %rs469, 32641;
+setp.lt.u16 %p331, %rs468, 32641;
+setp.lt.u16 %p332, %rs467, 32641;
+selp.b16 %rs19, %rs466, 32704, %p332;
+cvt.u32.u16 %r1273, %rs19;
+selp.b16 %rs20, %rs465, 32704, %p331;
+cvt.u32.u16 %r1274, %rs20;
+shl.b32 %r1275, %r1274, 16;
+or.b32 %r1276, %r1273, %r1275;
+cvt.u64.u32 %rd676, %r1276;
+selp.b16 %rs21, %rs464, 32704, %p330;
+cvt.u32.u16 %r1277, %rs21;
+selp.b16 %rs22, %rs463, 32704, %p329;
+cvt.u32.u16 %r1278, %rs22;
+shl.b32 %r1279, %r1278, 16;
+or.b32 %r1280, %r1277, %r1279;
+cvt.u64.u32 %rd677, %r1280;
+shl.b64 %rd678, %rd677, 32;
+or.b64 %rd679, %rd676, %rd678;
+selp.b16 %rs23, %rs462, 32704, %p328;
+cvt.u32.u16 %r1281, %rs23;
+selp.b16 %rs24, %rs461, 32704, %p327;
+cvt.u32.u16 %r1282, %rs24;
+shl.b32 %r1283, %r1282, 16;
+or.b32 %r1284, %r1281, %r1283;
+cvt.u64.u32 %rd680, %r1284;
+selp.b16 %rs25, %rs460, 32704, %p326;
+cvt.u32.u16 %r1285, %rs25;
+selp.b16 %rs26, %rs459, 32704, %p325;
+cvt.u32.u16 %r1286, %rs26;
+shl.b32 %r1287, %r1286, 16;
+or.b32 %r1288, %r1285, %r1287;
+cvt.u64.u32 %rd681, %r1288;
+shl.b64 %rd682, %rd681, 32;
+or.b64 %rd683, %rd680, %rd682;
+setp.eq.s64 %p333, %rd683, %rd157;
+setp.eq.s64 %p334, %rd679, %rd156;
+and.pred %p335, %p333, %p334;
+@%p335 bra LBB3_85;
+shl.b32 %r1305, %r1288, 16;
+shl.b32 %r1306, %r1284, 16;
+shl.b32 %r1307, %r1276, 16;
+shl.b32 %r1308, %r1280, 16;
+and.b32 %r1309, %r1288, -65536;
+and.b32 %r1310, %r1284, -65536;
+and.b32 %r1311, %r1276, -65536;
+and.b32 %r1312, %r1280, -65536;
+shl.b32 %r1313, %r1237, 16;
+shl.b32 %r1314, %r1238, 16;
+shl.b32 %r1315, %r1240, 16;
+shl.b32 %r1316, %r1239, 16;
+mov.b32 %f1390, %r1316;
+mov.b32 %f1391, %r1315;
+mov.b32 %f1392, %r1314;
+mov.b32 %f1393, %r1313;
+and.b32 %r1317, %r1237, -65536;
+and.b32 %r1318, %r1238, -65536;
+and.b32 %r1319, %r1240, -65536;
+and.b32 %r1320, %r1239, -65536;
+mov.b32 %f1394, %r1320;
+mov.b32 %f1395, %r1319;
+mov.b32 %f1396, %r1318;
+mov.b32 %f1397, %r1317;
+setp.eq.s32 %p336, %r1308, %r1314;
+setp.eq.s32 %p337, %r1312, %r1318;
+setp.eq.s32 %p338, %r1307, %r1313;
+setp.eq.s32 %p339, %r1311, %r1317;
+selp.f32 %f1531, %f1531, %f1397, %p339;
+selp.f32 %f1530, %f1530, %f1393, %p338;
+selp.f32 %f1533, %f1533, %f1396, %p337;
+selp.f32 %f1532, %f1532, %f1392, %p336;
+setp.eq.s32 %p340, %r1310, %r1320;
+setp.eq.s32 %p341, %r1306, %r1316;
+setp.eq.s32 %p342, %r1309, %r1319;
+setp.eq.s32 %p343, %r1305, %r1315;
+selp.f32 %f1398, %f1528, %f1391, %p343;
+selp.f32 %f1399, %f1529, %f1395, %p342;
+selp.f32 %f1400, %f1526, %f1390, %p341;
+selp.f32 %f1401, %f1527, %f1394, %p340;
+mov.b32 %r1415, %f1401;
+mov.b32 %r1414, %f1400;
+mov.b32 %r1417, %f1399;
+mov.b32 %r1416, %f1398;
+LBB3_85:
+cvt.rn.f32.f64 %f309, %fd32;
+cvt.rn.f32.f64 %f301, %fd30;
+cvt.rn.f32.f64 %f305, %fd31;
+setp.eq.f64 %p344, %fd31, 0d0000000000000000;
+shl.b32 %r1321, %r1241, 16;
+shl.b32 %r1322, %r1242, 16;
+shl.b32 %r1323, %r1243, 16;
+shl.b32 %r1324, %r1244, 16;
+mov.b32 %f1402, %r1324;
+mov.b32 %f1403, %r1323;
+mov.b32 %f1404, %r1322;
+mov.b32 %f1405, %r1321;
+and.b32 %r1325, %r1242, -65536;
+and.b32 %r1326, %r1241, -65536;
+and.b32 %r1327, %r1244, -65536;
+and.b32 %r1328, %r1243, -65536;
+mov.b32 %f1406, %r1328;
+mov.b32 %f1407, %r1327;
+mov.b32 %f1408, %r1326;
+mov.b32 %f1409, %r1325;
+mul.rn.f32 %f1410, %f301, %f1405;
+mul.rn.f32 %f1411, %f301, %f1404;
+mul.rn.f32 %f1412, %f301, %f1409;
+mul.rn.f32 %f1413, %f301, %f1408;
+mul.rn.f32 %f1414, %f305, %f1531;
+mul.rn.f32 %f1415, %f305, %f1533;
+mul.rn.f32 %f1416, %f305, %f1532;
+mul.rn.f32 %f1417, %f305, %f1530;
+selp.f32 %f1418, 0f80000000, %f1417, %p344;
+selp.f32 %f1419, 0f80000000, %f1416, %p344;
+selp.f32 %f1420, 0f80000000, %f1415, %p344;
+selp.f32 %f1421, 0f80000000, %f1414, %p344;
+add.rn.f32 %f1422, %f1413, %f1421;
+add.rn.f32 %f1423, %f1412, %f1420;
+add.rn.f32 %f1424, %f1411, %f1419;
+add.rn.f32 %f1425, %f1410, %f1418;
+mul.rn.f32 %f1426, %f309, %f1425;
+mul.rn.f32 %f1427, %f309, %f1424;
+mul.rn.f32 %f1428, %f309, %f1423;
+mul.rn.f32 %f1429, %f309, %f1422;
+add.rn.f32 %f322, %f1531, %f1429;
+add.rn.f32 %f324, %f1533, %f1428;
+add.rn.f32 %f323, %f1532, %f1427;
+add.rn.f32 %f321, %f1530, %f1426;
+mov.b32 %f1430, %r1414;
+mov.b32 %f1431, %r1416;
+mov.b32 %f1432, %r1417;
+mov.b32 %f1433, %r1415;
+mul.rn.f32 %f1434, %f301, %f1403;
+mul.rn.f32 %f1435, %f301, %f1402;
+mul.rn.f32 %f1436, %f301, %f1407;
+mul.rn.f32 %f1437, %f301, %f1406;
+mul.rn.f32 %f1438, %f305, %f1433;
+mul.rn.f32 %f1439, %f305, %f1432;
+mul.rn.f32 %f1440, %f305, %f1431;
+mul.rn.f32 %f1441, %f305, %f1430;
+selp.f32 %f1442, 0f80000000, %f1441, %p344;
+selp.f32 %f1443, 0f80000000, %f1440, %p344;
+selp.f32 %f1444, 0f80000000, %f1439, %p344;
+selp.f32 %f1445, 0f80000000, %f1438, %p344;
+add.rn.f32 %f1446, %f1437, %f1445;
+add.rn.f32 %f1447, %f1436, %f1444;
+add.rn.f32 %f1448, %f1435, %f1443;
+add.rn.f32 %f1449, %f1434, %f1442;
+mul.rn.f32 %f1450, %f309, %f1449;
+mul.rn.f32 %f1451, %f309, %f1448;
+mul.rn.f32 %f1452, %f309, %f1447;
+mul.rn.f32 %f1453, %f309, %f1446;
+add.rn.f32 %f326, %f1453, %f1433;
+add.rn.f32 %f328, %f1452, %f1432;
+add.rn.f32 %f327, %f1451, %f1431;
+add.rn.f32 %f325, %f1450, %f1430;
+setp.nan.f32 %p346, %f321, %f321;
+setp.nan.f32 %p347, %f323, %f323;
+setp.nan.f32 %p348, %f324, %f324;
+setp.nan.f32 %p349, %f322, %f322;
+selp.f32 %f1454, 0f7FC00000, %f322, %p349;
+selp.f32 %f1455, 0f7FC00000, %f324, %p348;
+selp.f32 %f1456, 0f7FC00000, %f323, %p347;
+selp.f32 %f1457, 0f7FC00000, %f321, %p346;
+setp.nan.f32 %p350, %f325, %f325;
+setp.nan.f32 %p351, %f327, %f327;
+setp.nan.f32 %p352, %f328, %f328;
+setp.nan.f32 %p353, %f326, %f326;
+selp.f32 %f1458, 0f7FC00000, %f326, %p353;
+selp.f32 %f1459, 0f7FC00000, %f328, %p352;
+selp.f32 %f1460, 0f7FC00000, %f327, %p351;
+selp.f32 %f1461, 0f7FC00000, %f325, %p350;
+mov.b32 %r1329, %f1457;
+mov.b32 %r1330, %f1461;
+mov.b32 %r1331, %f1456;
+mov.b32 %r1332, %f1460;
+mov.b32 %r1333, %f1459;
+mov.b32 %r1334, %f1455;
+mov.b32 %r1335, %f1458;
+mov.b32 %r1336, %f1454;
+shr.u32 %r1337, %r1332, 16;
+shr.u32 %r1338, %r1331, 16;
+shr.u32 %r1339, %r1330, 16;
+shr.u32 %r1340, %r1329, 16;
+cvt.u16.u32 %rs475, %r1340;
+shr.u32 %r1341, %r1336, 16;
+cvt.u16.u32 %rs476, %r1341;
+cvt.u16.u32 %rs477, %r1339;
+shr.u32 %r1342, %r1335, 16;
+cvt.u16.u32 %rs478, %r1342;
+cvt.u16.u32 %rs479, %r1338;
+shr.u32 %r1343, %r1334, 16;
+cvt.u16.u32 %rs480, %r1343;
+cvt.u16.u32 %rs481, %r1337;
+shr.u32 %r1344, %r1333, 16;
+cvt.u16.u32 %rs482, %r1344;
+cvt.u16.u32 %rs483, %r1333;
+cvt.u16.u32 %rs484, %r1332;
+cvt.u16.u32 %rs485, %r1334;
+cvt.u16.u32 %rs486, %r1331;
+cvt.u16.u32 %rs487, %r1335;
+cvt.u16.u32 %rs488, %r1330;
+cvt.u16.u32 %rs489, %r1336;
+cvt.u16.u32 %rs490, %r1329;
+and.b16 %rs491, %rs482, 1;
+and.b16 %rs492, %rs481, 1;
+and.b16 %rs493, %rs480, 1;
+and.b16 %rs494, %rs479, 1;
+and.b16 %rs495, %rs478, 1;
+and.b16 %rs496, %rs477, 1;
+and.b16 %rs497, %rs476, 1;
+and.b16 %rs498, %rs475, 1;
+or.b16 %rs499, %rs498, %rs490;
+or.b16 %rs500, %rs497, %rs489;
+or.b16 %rs501, %rs496, %rs488;
+or.b16 %rs502, %rs495, %rs487;
+or.b16 %rs503, %rs494, %rs486;
+or.b16 %rs504, %rs493, %rs485;
+or.b16 %rs505, %rs492, %rs484;
+or.b16 %rs506, %rs491, %rs483;
+setp.gt.u16 %p354, %rs506, -32768;
+setp.gt.u16 %p355, %rs505, -32768;
+setp.gt.u16 %p356, %rs504, -32768;
+setp.gt.u16 %p357, %rs503, -32768;
+setp.gt.u16 %p358, %rs502, -32768;
+setp.gt.u16 %p359, %rs501, -32768;
+setp.gt.u16 %p360, %rs500, -32768;
+setp.gt.u16 %p361, %rs499, -32768;
+selp.u16 %rs507, 1, 0, %p361;
+selp.u16 %rs508, 1, 0, %p360;
+selp.u16 %rs509, 1, 0, %p359;
+selp.u16 %rs510, 1, 0, %p358;
+selp.u16 %rs511, 1, 0, %p357;
+selp.u16 %rs512, 1, 0, %p356;
+selp.u16 %rs513, 1, 0, %p355;
+selp.u16 %rs514, 1, 0, %p354;
+add.s16 %rs515, %rs514, %rs482;
+add.s16 %rs516, %rs513, %rs481;
+add.s16 %rs517, %rs512, %rs480;
+add.s16 %rs518, %rs511, %rs479;
+add.s16 %rs519, %rs510, %rs478;
+add.s16 %rs520, %rs509, %rs477;
+add.s16 %rs521, %rs508, %rs476;
+add.s16 %rs522, %rs507, %rs475;
+and.b16 %rs523, %rs475, 32767;
+and.b16 %rs524, %rs476, 32767;
+and.b16 %rs525, %rs477, 32767;
+and.b16 %rs526, %rs478, 32767;
+and.b16 %rs527, %rs479, 32767;
+and.b16 %rs528, %rs480, 32767;
+and.b16 %rs529, %rs481, 32767;
+and.b16 %rs530, %rs482, 32767;
+setp.lt.u16 %p362, %rs530, 32641;
+setp.lt.u16 %p363, %rs529, 32641;
+setp.lt.u16 %p364, %rs528, 32641;
+setp.lt.u16 %p365, %rs527, 32641;
+setp.lt.u16 %p366, %rs526, 32641;
+setp.lt.u16 %p367, %rs525, 32641;
+setp.lt.u16 %p368, %rs524, 32641;
+setp.lt.u16 %p369, %rs523, 32641;
+selp.b16 %rs531, %rs522, 32704, %p369;
+cvt.u32.u16 %r1345, %rs531;
+selp.b16 %rs532, %rs521, 32704, %p368;
+cvt.u32.u16 %r1346, %rs532;
+shl.b32 %r1347, %r1346, 16;
+or.b32 %r1348, %r1345, %r1347;
+selp.b16 %rs533, %rs520, 32704, %p367;
+cvt.u32.u16 %r1349, %rs533;
+selp.b16 %rs534, %rs519, 32704, %p366;
+cvt.u32.u16 %r1350, %rs534;
+shl.b32 %r1351, %r1350, 16;
+or.b32 %r1352, %r1349, %r1351;
+selp.b16 %rs535, %rs518, 32704, %p365;
+cvt.u32.u16 %r1353, %rs535;
+selp.b16 %rs536, %rs517, 32704, %p364;
+cvt.u32.u16 %r1354, %rs536;
+shl.b32 %r1355, %r1354, 16;
+or.b32 %r1356, %r1353, %r1355;
+selp.b16 %rs537, %rs516, 32704, %p363;
+cvt.u32.u16 %r1357, %rs537;
+selp.b16 %rs538, %rs515, 32704, %p362;
+cvt.u32.u16 %r1358, %rs538;
+shl.b32 %r1359, %r1358, 16;
+or.b32 %r1360, %r1357, %r1359;
+ld.param.u64 %rd686, [%rd1+16];
+add.s64 %rd687, %rd686, %rd730;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd687;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd155;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1348, %r1356, %r1352, %r1360};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+@%p308 bra LBB3_87;
+mov.b32 %r1361, %f325;
+mov.b32 %r1362, %f326;
+mov.b32 %r1363, %f327;
+mov.b32 %r1364, %f328;
+mov.b32 %r1365, %f321;
+mov.b32 %r1366, %f322;
+mov.b32 %r1367, %f323;
+mov.b32 %r1368, %f324;
+ld.param.u64 %rd688, [%rd1+32];
+add.s64 %rd689, %rd688, %rd734;
+add.s64 %rd690, %rd689, -16;
+sub.s64 %rd692, %rd697, %rd153;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd690;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd692;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1365, %r1366, %r1367, %r1368};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+sub.s64 %rd694, %rd698, %rd734;
+{
+.reg .b32 temp_param_reg;
+.param .b64 param0;
+st.param.b64 [param0+0], %rd689;
+.param .b64 param1;
+st.param.b64 [param1+0], %rd694;
+.param .align 16 .b8 param2[16];
+st.param.v4.b32 [param2+0], {%r1361, %r1362, %r1363, %r1364};
+call.uni 
+_ZN6goc10d7kernels3Gpu11store_wordsEPSt4bytemDv4_i, 
+(
+param0, 
+param1, 
+param2
+);
+}
+bra.uni LBB3_87;
+LBB3_88:
 ret;
 }
 .visible .entry goc10d_sum_kernel(
 .param .align 8 .b8 goc10d_sum_kernel_param_0[40]
 )
 {
-.reg .pred %p<48>;
-.reg .b16 %rs<3>;
-.reg .b32 %r<13>;
-.reg .f32 %f<30>;
-.reg .b64 %rd<126>;
-.reg .f64 %fd<125>;
-mov.b64 %rd56, goc10d_sum_kernel_param_0;
-mov.u64 %rd1, %rd56;
-ld.param.u8 %rs1, [goc10d_sum_kernel_param_0+32];
-setp.ne.s16 %p1, %rs1, 0;
+.reg .pred %p<77>;
+.reg .b16 %rs<59>;
+.reg .b32 %r<46>;
+.reg .f32 %f<166>;
+.reg .b64 %rd<207>;
+.reg .f64 %fd<185>;
+mov.b64 %rd98, goc10d_sum_kernel_param_0;
+mov.u64 %rd1, %rd98;
+ld.param.u8 %rs29, [goc10d_sum_kernel_param_0+32];
+setp.ne.s16 %p1, %rs29, 0;
 @%p1 bra LBB4_21;
 bra.uni LBB4_1;
 LBB4_21:
-ld.param.u8 %rs2, [%rd1+16];
-setp.ne.s16 %p2, %rs2, 12;
-@%p2 bra LBB4_42;
-mov.u32 %r5, %ctaid.x;
-mov.u32 %r6, %ntid.x;
-mul.wide.s32 %rd78, %r5, %r6;
-mov.u32 %r7, %tid.x;
-cvt.s64.s32 %rd79, %r7;
-add.s64 %rd120, %rd78, %rd79;
+ld.param.u8 %rs30, [%rd1+16];
+setp.eq.s16 %p2, %rs30, 12;
+@%p2 bra LBB4_65;
+setp.eq.s16 %p3, %rs30, 11;
+@%p3 bra LBB4_45;
+setp.ne.s16 %p4, %rs30, 10;
+@%p4 bra LBB4_85;
+mov.u32 %r26, %ctaid.x;
+mov.u32 %r27, %ntid.x;
+mul.wide.s32 %rd140, %r26, %r27;
+mov.u32 %r28, %tid.x;
+cvt.s64.s32 %rd141, %r28;
+add.s64 %rd195, %rd140, %rd141;
 ld.param.u64 %rd23, [%rd1+24];
-add.s64 %rd80, %rd23, 2047;
-shr.u64 %rd81, %rd80, 7;
-and.b64 %rd24, %rd81, 144115188075855856;
-setp.ge.u64 %p18, %rd120, %rd24;
-@%p18 bra LBB4_62;
-ld.param.u64 %rd77, [%rd1+8];
-cvta.to.global.u64 %rd20, %rd77;
-cvt.s64.s32 %rd21, %r6;
-ld.param.u64 %rd82, [%rd1];
-cvta.to.global.u64 %rd25, %rd82;
-mov.u32 %r8, %nctaid.x;
-cvt.s64.s32 %rd83, %r8;
-mul.lo.s64 %rd26, %rd83, %rd21;
-add.s64 %rd27, %rd20, 256;
-mov.f64 %fd64, 0d0000000000000000;
-mov.f32 %f16, 0f00000000;
-bra.uni LBB4_24;
-LBB4_41:
-shl.b64 %rd95, %rd120, 3;
-add.s64 %rd96, %rd25, %rd95;
-st.global.f64 [%rd96], %fd115;
-add.s64 %rd120, %rd120, %rd26;
-setp.lt.u64 %p32, %rd120, %rd24;
-@%p32 bra LBB4_24;
-bra.uni LBB4_62;
-LBB4_24:
-shl.b64 %rd84, %rd120, 7;
-and.b64 %rd85, %rd84, -2048;
-and.b64 %rd86, %rd120, 15;
-or.b64 %rd29, %rd85, %rd86;
-setp.lt.u64 %p19, %rd29, -2048;
-setp.lt.u64 %p20, %rd29, %rd23;
-and.pred %p21, %p19, %p20;
-mov.f64 %fd115, %fd64;
-@!%p21 bra LBB4_41;
-bra.uni LBB4_25;
-LBB4_25:
-add.s64 %rd30, %rd29, 2048;
-add.s64 %rd122, %rd29, 128;
-shl.b64 %rd87, %rd29, 2;
-add.s64 %rd121, %rd27, %rd87;
-mov.f64 %fd115, %fd64;
+add.s64 %rd142, %rd23, 2047;
+shr.u64 %rd143, %rd142, 7;
+and.b64 %rd24, %rd143, 144115188075855856;
+setp.ge.u64 %p35, %rd195, %rd24;
+@%p35 bra LBB4_105;
+ld.param.u64 %rd139, [%rd1+8];
+cvta.to.global.u64 %rd20, %rd139;
+cvt.s64.s32 %rd21, %r27;
+mov.u32 %r29, %nctaid.x;
+cvt.s64.s32 %rd144, %r29;
+mul.lo.s64 %rd25, %rd144, %rd21;
+ld.param.u64 %rd145, [%rd1];
+cvta.to.global.u64 %rd26, %rd145;
+add.s64 %rd27, %rd20, 128;
+mov.f64 %fd96, 0d0000000000000000;
+mov.u16 %rs38, 0;
+mov.u32 %r30, 0;
 bra.uni LBB4_26;
-LBB4_40:
-ld.global.f32 %f1, [%rd121+-256];
-cvt.f64.f32 %fd66, %f1;
-mul.rn.f64 %fd67, %fd66, %fd66;
-add.rn.f64 %fd68, %fd115, %fd67;
-cvt.f64.f32 %fd69, %f23;
-mul.rn.f64 %fd70, %fd69, %fd69;
-add.rn.f64 %fd71, %fd68, %fd70;
-cvt.f64.f32 %fd72, %f24;
-mul.rn.f64 %fd73, %fd72, %fd72;
-add.rn.f64 %fd74, %fd71, %fd73;
-cvt.f64.f32 %fd75, %f25;
-mul.rn.f64 %fd76, %fd75, %fd75;
-add.rn.f64 %fd77, %fd74, %fd76;
-cvt.f64.f32 %fd78, %f26;
-mul.rn.f64 %fd79, %fd78, %fd78;
-add.rn.f64 %fd80, %fd77, %fd79;
-cvt.f64.f32 %fd81, %f27;
-mul.rn.f64 %fd82, %fd81, %fd81;
-add.rn.f64 %fd83, %fd80, %fd82;
-cvt.f64.f32 %fd84, %f28;
-mul.rn.f64 %fd85, %fd84, %fd84;
-add.rn.f64 %fd86, %fd83, %fd85;
-cvt.f64.f32 %fd87, %f29;
-mul.rn.f64 %fd88, %fd87, %fd87;
-add.rn.f64 %fd115, %fd86, %fd88;
-setp.lt.u64 %p29, %rd122, %rd30;
-setp.lt.u64 %p30, %rd122, %rd23;
-and.pred %p31, %p29, %p30;
-add.s64 %rd122, %rd122, 128;
-add.s64 %rd121, %rd121, 512;
-@%p31 bra LBB4_26;
-bra.uni LBB4_41;
+LBB4_29:
+shl.b64 %rd150, %rd195, 3;
+add.s64 %rd151, %rd26, %rd150;
+st.global.f64 [%rd151], %fd171;
+add.s64 %rd195, %rd195, %rd25;
+setp.lt.u64 %p46, %rd195, %rd24;
+@%p46 bra LBB4_26;
+bra.uni LBB4_105;
 LBB4_26:
-add.s64 %rd88, %rd122, -112;
-setp.ge.u64 %p22, %rd88, %rd23;
-mov.f32 %f23, %f16;
-@%p22 bra LBB4_28;
-ld.global.f32 %f23, [%rd121+-192];
+shl.b64 %rd146, %rd195, 7;
+and.b64 %rd147, %rd146, -2048;
+and.b64 %rd148, %rd195, 15;
+or.b64 %rd197, %rd147, %rd148;
+setp.gt.u64 %p36, %rd197, -2049;
+mov.f64 %fd171, %fd96;
+@%p36 bra LBB4_29;
+add.s64 %rd30, %rd197, 2048;
+shl.b64 %rd149, %rd197, 1;
+add.s64 %rd196, %rd27, %rd149;
+mov.f64 %fd171, %fd96;
+bra.uni LBB4_28;
+LBB4_44:
+ld.global.u16 %r1, [%rd196+-128];
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r1, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f31, %f32, %f33, %f34}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r30, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f39, %f40, %f41, %f42}, [retval0+0];
+}
+cvt.f64.f32 %fd98, %f31;
+mul.rn.f64 %fd99, %fd98, %fd98;
+add.rn.f64 %fd100, %fd171, %fd99;
+cvt.u32.u16 %r31, %rs45;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r31, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f47, %f48, %f49, %f50}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r30, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f55, %f56, %f57, %f58}, [retval0+0];
+}
+cvt.f64.f32 %fd101, %f47;
+mul.rn.f64 %fd102, %fd101, %fd101;
+add.rn.f64 %fd103, %fd100, %fd102;
+cvt.u32.u16 %r32, %rs46;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r32, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f63, %f64, %f65, %f66}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r30, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f71, %f72, %f73, %f74}, [retval0+0];
+}
+cvt.f64.f32 %fd104, %f63;
+mul.rn.f64 %fd105, %fd104, %fd104;
+add.rn.f64 %fd106, %fd103, %fd105;
+cvt.u32.u16 %r33, %rs47;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r33, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f79, %f80, %f81, %f82}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r30, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f87, %f88, %f89, %f90}, [retval0+0];
+}
+cvt.f64.f32 %fd107, %f79;
+mul.rn.f64 %fd108, %fd107, %fd107;
+add.rn.f64 %fd109, %fd106, %fd108;
+cvt.u32.u16 %r34, %rs48;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r34, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f95, %f96, %f97, %f98}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r30, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f103, %f104, %f105, %f106}, [retval0+0];
+}
+cvt.f64.f32 %fd110, %f95;
+mul.rn.f64 %fd111, %fd110, %fd110;
+add.rn.f64 %fd112, %fd109, %fd111;
+cvt.u32.u16 %r35, %rs49;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r35, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f111, %f112, %f113, %f114}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r30, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f119, %f120, %f121, %f122}, [retval0+0];
+}
+cvt.f64.f32 %fd113, %f111;
+mul.rn.f64 %fd114, %fd113, %fd113;
+add.rn.f64 %fd115, %fd112, %fd114;
+cvt.u32.u16 %r36, %rs50;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r36, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f127, %f128, %f129, %f130}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r30, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f135, %f136, %f137, %f138}, [retval0+0];
+}
+cvt.f64.f32 %fd116, %f127;
+mul.rn.f64 %fd117, %fd116, %fd116;
+add.rn.f64 %fd118, %fd115, %fd117;
+cvt.u32.u16 %r37, %rs51;
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r37, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f143, %f144, %f145, %f146}, [retval0+0];
+}
+{
+.reg .b32 temp_param_reg;
+.param .align 16 .b8 param0[16];
+st.param.v4.b32 [param0+0], {%r30, %r30, %r30, %r30};
+.param .align 16 .b8 retval0[16];
+call.uni (retval0), 
+_ZN6goc10d7kernels8Baseline11from_halvesEDv4_i, 
+(
+param0
+);
+ld.param.v4.f32 {%f151, %f152, %f153, %f154}, [retval0+0];
+}
+cvt.f64.f32 %fd119, %f143;
+mul.rn.f64 %fd120, %fd119, %fd119;
+add.rn.f64 %fd171, %fd118, %fd120;
+add.s64 %rd196, %rd196, 256;
+add.s64 %rd197, %rd41, 16;
+setp.lt.u64 %p45, %rd197, %rd30;
+@%p45 bra LBB4_28;
+bra.uni LBB4_29;
 LBB4_28:
-add.s64 %rd89, %rd122, -96;
-setp.ge.u64 %p23, %rd89, %rd23;
-mov.f32 %f24, %f16;
-@%p23 bra LBB4_30;
-ld.global.f32 %f24, [%rd121+-128];
+setp.lt.u64 %p37, %rd197, %rd23;
+@%p37 bra LBB4_30;
+bra.uni LBB4_29;
 LBB4_30:
-add.s64 %rd90, %rd122, -80;
-setp.ge.u64 %p24, %rd90, %rd23;
-mov.f32 %f25, %f16;
-@%p24 bra LBB4_32;
-ld.global.f32 %f25, [%rd121+-64];
+add.s64 %rd35, %rd197, 16;
+setp.ge.u64 %p38, %rd35, %rd23;
+mov.u16 %rs45, %rs38;
+@%p38 bra LBB4_32;
+ld.global.u16 %rs45, [%rd196+-96];
 LBB4_32:
-add.s64 %rd91, %rd122, -64;
-setp.ge.u64 %p25, %rd91, %rd23;
-mov.f32 %f26, %f16;
-@%p25 bra LBB4_34;
-ld.global.f32 %f26, [%rd121];
+add.s64 %rd36, %rd35, 16;
+setp.ge.u64 %p39, %rd36, %rd23;
+mov.u16 %rs46, %rs38;
+@%p39 bra LBB4_34;
+ld.global.u16 %rs46, [%rd196+-64];
 LBB4_34:
-add.s64 %rd92, %rd122, -48;
-setp.ge.u64 %p26, %rd92, %rd23;
-mov.f32 %f27, %f16;
-@%p26 bra LBB4_36;
-ld.global.f32 %f27, [%rd121+64];
+add.s64 %rd37, %rd36, 16;
+setp.ge.u64 %p40, %rd37, %rd23;
+mov.u16 %rs47, %rs38;
+@%p40 bra LBB4_36;
+ld.global.u16 %rs47, [%rd196+-32];
 LBB4_36:
-add.s64 %rd93, %rd122, -32;
-setp.ge.u64 %p27, %rd93, %rd23;
-mov.f32 %f28, %f16;
-@%p27 bra LBB4_38;
-ld.global.f32 %f28, [%rd121+128];
+add.s64 %rd38, %rd37, 16;
+setp.ge.u64 %p41, %rd38, %rd23;
+mov.u16 %rs48, %rs38;
+@%p41 bra LBB4_38;
+ld.global.u16 %rs48, [%rd196];
 LBB4_38:
-add.s64 %rd94, %rd122, -16;
-setp.ge.u64 %p28, %rd94, %rd23;
-mov.f32 %f29, %f16;
-@%p28 bra LBB4_40;
-ld.global.f32 %f29, [%rd121+192];
-bra.uni LBB4_40;
+add.s64 %rd39, %rd38, 16;
+setp.ge.u64 %p42, %rd39, %rd23;
+mov.u16 %rs49, %rs38;
+@%p42 bra LBB4_40;
+ld.global.u16 %rs49, [%rd196+32];
+LBB4_40:
+add.s64 %rd40, %rd39, 16;
+setp.ge.u64 %p43, %rd40, %rd23;
+mov.u16 %rs50, %rs38;
+@%p43 bra LBB4_42;
+ld.global.u16 %rs50, [%rd196+64];
+LBB4_42:
+add.s64 %rd41, %rd40, 16;
+setp.ge.u64 %p44, %rd41, %rd23;
+mov.u16 %rs51, %rs38;
+@%p44 bra LBB4_44;
+ld.global.u16 %rs51, [%rd196+96];
+bra.uni LBB4_44;
 LBB4_1:
-mov.u32 %r9, %ctaid.x;
-mov.u32 %r10, %ntid.x;
-mul.wide.s32 %rd98, %r9, %r10;
-mov.u32 %r11, %tid.x;
-cvt.s64.s32 %rd99, %r11;
-add.s64 %rd117, %rd98, %rd99;
+mov.u32 %r42, %ctaid.x;
+mov.u32 %r43, %ntid.x;
+mul.wide.s32 %rd173, %r42, %r43;
+mov.u32 %r44, %tid.x;
+cvt.s64.s32 %rd174, %r44;
+add.s64 %rd192, %rd173, %rd174;
 ld.param.u64 %rd5, [%rd1+24];
-add.s64 %rd100, %rd5, 2047;
-shr.u64 %rd101, %rd100, 7;
-and.b64 %rd6, %rd101, 144115188075855856;
-setp.ge.u64 %p33, %rd117, %rd6;
-@%p33 bra LBB4_62;
-ld.param.u64 %rd97, [%rd1+8];
-cvta.to.global.u64 %rd2, %rd97;
-cvt.s64.s32 %rd3, %r10;
-ld.param.u64 %rd102, [%rd1];
-cvta.to.global.u64 %rd7, %rd102;
-mov.u32 %r12, %nctaid.x;
-cvt.s64.s32 %rd103, %r12;
-mul.lo.s64 %rd8, %rd103, %rd3;
+add.s64 %rd175, %rd5, 2047;
+shr.u64 %rd176, %rd175, 7;
+and.b64 %rd6, %rd176, 144115188075855856;
+setp.ge.u64 %p62, %rd192, %rd6;
+@%p62 bra LBB4_105;
+ld.param.u64 %rd172, [%rd1+8];
+cvta.to.global.u64 %rd2, %rd172;
+cvt.s64.s32 %rd3, %r43;
+ld.param.u64 %rd177, [%rd1];
+cvta.to.global.u64 %rd7, %rd177;
+mov.u32 %r45, %nctaid.x;
+cvt.s64.s32 %rd178, %r45;
+mul.lo.s64 %rd8, %rd178, %rd3;
 add.s64 %rd9, %rd2, 512;
-mov.f64 %fd89, 0d0000000000000000;
+mov.f64 %fd145, 0d0000000000000000;
 bra.uni LBB4_3;
 LBB4_20:
-shl.b64 %rd115, %rd117, 3;
-add.s64 %rd116, %rd7, %rd115;
-st.global.f64 [%rd116], %fd106;
-add.s64 %rd117, %rd117, %rd8;
-setp.lt.u64 %p47, %rd117, %rd6;
-@%p47 bra LBB4_3;
-bra.uni LBB4_62;
+shl.b64 %rd190, %rd192, 3;
+add.s64 %rd191, %rd7, %rd190;
+st.global.f64 [%rd191], %fd162;
+add.s64 %rd192, %rd192, %rd8;
+setp.lt.u64 %p76, %rd192, %rd6;
+@%p76 bra LBB4_3;
+bra.uni LBB4_105;
 LBB4_3:
-shl.b64 %rd104, %rd117, 7;
-and.b64 %rd105, %rd104, -2048;
-and.b64 %rd106, %rd117, 15;
-or.b64 %rd11, %rd105, %rd106;
-setp.lt.u64 %p34, %rd11, -2048;
-setp.lt.u64 %p35, %rd11, %rd5;
-and.pred %p36, %p34, %p35;
-mov.f64 %fd106, %fd89;
-@!%p36 bra LBB4_20;
+shl.b64 %rd179, %rd192, 7;
+and.b64 %rd180, %rd179, -2048;
+and.b64 %rd181, %rd192, 15;
+or.b64 %rd11, %rd180, %rd181;
+setp.lt.u64 %p63, %rd11, -2048;
+setp.lt.u64 %p64, %rd11, %rd5;
+and.pred %p65, %p63, %p64;
+mov.f64 %fd162, %fd145;
+@!%p65 bra LBB4_20;
 bra.uni LBB4_4;
 LBB4_4:
 add.s64 %rd12, %rd11, 2048;
-add.s64 %rd119, %rd11, 128;
-shl.b64 %rd107, %rd11, 3;
-add.s64 %rd118, %rd9, %rd107;
-mov.f64 %fd106, %fd89;
+add.s64 %rd194, %rd11, 128;
+shl.b64 %rd182, %rd11, 3;
+add.s64 %rd193, %rd9, %rd182;
+mov.f64 %fd162, %fd145;
 bra.uni LBB4_5;
 LBB4_19:
-ld.global.f64 %fd3, [%rd118+-512];
-add.rn.f64 %fd98, %fd106, %fd3;
-add.rn.f64 %fd99, %fd98, %fd107;
-add.rn.f64 %fd100, %fd99, %fd108;
-add.rn.f64 %fd101, %fd100, %fd109;
-add.rn.f64 %fd102, %fd101, %fd110;
-add.rn.f64 %fd103, %fd102, %fd111;
-add.rn.f64 %fd104, %fd103, %fd112;
-add.rn.f64 %fd106, %fd104, %fd113;
-setp.lt.u64 %p44, %rd119, %rd12;
-setp.lt.u64 %p45, %rd119, %rd5;
-and.pred %p46, %p44, %p45;
-add.s64 %rd119, %rd119, 128;
-add.s64 %rd118, %rd118, 1024;
-@%p46 bra LBB4_5;
+ld.global.f64 %fd3, [%rd193+-512];
+add.rn.f64 %fd154, %fd162, %fd3;
+add.rn.f64 %fd155, %fd154, %fd163;
+add.rn.f64 %fd156, %fd155, %fd164;
+add.rn.f64 %fd157, %fd156, %fd165;
+add.rn.f64 %fd158, %fd157, %fd166;
+add.rn.f64 %fd159, %fd158, %fd167;
+add.rn.f64 %fd160, %fd159, %fd168;
+add.rn.f64 %fd162, %fd160, %fd169;
+setp.lt.u64 %p73, %rd194, %rd12;
+setp.lt.u64 %p74, %rd194, %rd5;
+and.pred %p75, %p73, %p74;
+add.s64 %rd194, %rd194, 128;
+add.s64 %rd193, %rd193, 1024;
+@%p75 bra LBB4_5;
 bra.uni LBB4_20;
 LBB4_5:
-add.s64 %rd108, %rd119, -112;
-setp.ge.u64 %p37, %rd108, %rd5;
-mov.f64 %fd107, %fd89;
-@%p37 bra LBB4_7;
-ld.global.f64 %fd107, [%rd118+-384];
+add.s64 %rd183, %rd194, -112;
+setp.ge.u64 %p66, %rd183, %rd5;
+mov.f64 %fd163, %fd145;
+@%p66 bra LBB4_7;
+ld.global.f64 %fd163, [%rd193+-384];
 LBB4_7:
-add.s64 %rd109, %rd119, -96;
-setp.ge.u64 %p38, %rd109, %rd5;
-mov.f64 %fd108, %fd89;
-@%p38 bra LBB4_9;
-ld.global.f64 %fd108, [%rd118+-256];
+add.s64 %rd184, %rd194, -96;
+setp.ge.u64 %p67, %rd184, %rd5;
+mov.f64 %fd164, %fd145;
+@%p67 bra LBB4_9;
+ld.global.f64 %fd164, [%rd193+-256];
 LBB4_9:
-add.s64 %rd110, %rd119, -80;
-setp.ge.u64 %p39, %rd110, %rd5;
-mov.f64 %fd109, %fd89;
-@%p39 bra LBB4_11;
-ld.global.f64 %fd109, [%rd118+-128];
+add.s64 %rd185, %rd194, -80;
+setp.ge.u64 %p68, %rd185, %rd5;
+mov.f64 %fd165, %fd145;
+@%p68 bra LBB4_11;
+ld.global.f64 %fd165, [%rd193+-128];
 LBB4_11:
-add.s64 %rd111, %rd119, -64;
-setp.ge.u64 %p40, %rd111, %rd5;
-mov.f64 %fd110, %fd89;
-@%p40 bra LBB4_13;
-ld.global.f64 %fd110, [%rd118];
+add.s64 %rd186, %rd194, -64;
+setp.ge.u64 %p69, %rd186, %rd5;
+mov.f64 %fd166, %fd145;
+@%p69 bra LBB4_13;
+ld.global.f64 %fd166, [%rd193];
 LBB4_13:
-add.s64 %rd112, %rd119, -48;
-setp.ge.u64 %p41, %rd112, %rd5;
-mov.f64 %fd111, %fd89;
-@%p41 bra LBB4_15;
-ld.global.f64 %fd111, [%rd118+128];
+add.s64 %rd187, %rd194, -48;
+setp.ge.u64 %p70, %rd187, %rd5;
+mov.f64 %fd167, %fd145;
+@%p70 bra LBB4_15;
+ld.global.f64 %fd167, [%rd193+128];
 LBB4_15:
-add.s64 %rd113, %rd119, -32;
-setp.ge.u64 %p42, %rd113, %rd5;
-mov.f64 %fd112, %fd89;
-@%p42 bra LBB4_17;
-ld.global.f64 %fd112, [%rd118+256];
+add.s64 %rd188, %rd194, -32;
+setp.ge.u64 %p71, %rd188, %rd5;
+mov.f64 %fd168, %fd145;
+@%p71 bra LBB4_17;
+ld.global.f64 %fd168, [%rd193+256];
 LBB4_17:
-add.s64 %rd114, %rd119, -16;
-setp.ge.u64 %p43, %rd114, %rd5;
-mov.f64 %fd113, %fd89;
-@%p43 bra LBB4_19;
-ld.global.f64 %fd113, [%rd118+384];
+add.s64 %rd189, %rd194, -16;
+setp.ge.u64 %p72, %rd189, %rd5;
+mov.f64 %fd169, %fd145;
+@%p72 bra LBB4_19;
+ld.global.f64 %fd169, [%rd193+384];
 bra.uni LBB4_19;
-LBB4_42:
-mov.u32 %r1, %ctaid.x;
-mov.u32 %r2, %ntid.x;
-mul.wide.s32 %rd58, %r1, %r2;
-mov.u32 %r3, %tid.x;
-cvt.s64.s32 %rd59, %r3;
-add.s64 %rd123, %rd58, %rd59;
-ld.param.u64 %rd41, [%rd1+24];
-add.s64 %rd60, %rd41, 2047;
-shr.u64 %rd61, %rd60, 7;
-and.b64 %rd42, %rd61, 144115188075855856;
-setp.ge.u64 %p3, %rd123, %rd42;
-@%p3 bra LBB4_62;
-ld.param.u64 %rd57, [%rd1+8];
-cvta.to.global.u64 %rd38, %rd57;
-cvt.s64.s32 %rd39, %r2;
-ld.param.u64 %rd62, [%rd1];
-cvta.to.global.u64 %rd43, %rd62;
-mov.u32 %r4, %nctaid.x;
+LBB4_65:
+mov.u32 %r3, %ctaid.x;
+mov.u32 %r4, %ntid.x;
+mul.wide.s32 %rd100, %r3, %r4;
+mov.u32 %r5, %tid.x;
+cvt.s64.s32 %rd101, %r5;
+add.s64 %rd201, %rd100, %rd101;
+ld.param.u64 %rd65, [%rd1+24];
+add.s64 %rd102, %rd65, 2047;
+shr.u64 %rd103, %rd102, 7;
+and.b64 %rd66, %rd103, 144115188075855856;
+setp.ge.u64 %p5, %rd201, %rd66;
+@%p5 bra LBB4_105;
+ld.param.u64 %rd99, [%rd1+8];
+cvta.to.global.u64 %rd62, %rd99;
 cvt.s64.s32 %rd63, %r4;
-mul.lo.s64 %rd44, %rd63, %rd39;
-add.s64 %rd45, %rd38, 512;
-mov.f64 %fd40, 0d0000000000000000;
-bra.uni LBB4_44;
-LBB4_61:
-shl.b64 %rd75, %rd123, 3;
-add.s64 %rd76, %rd43, %rd75;
-st.global.f64 [%rd76], %fd117;
-add.s64 %rd123, %rd123, %rd44;
-setp.lt.u64 %p17, %rd123, %rd42;
-@%p17 bra LBB4_44;
-bra.uni LBB4_62;
-LBB4_44:
-shl.b64 %rd64, %rd123, 7;
-and.b64 %rd65, %rd64, -2048;
-and.b64 %rd66, %rd123, 15;
-or.b64 %rd47, %rd65, %rd66;
-setp.lt.u64 %p4, %rd47, -2048;
-setp.lt.u64 %p5, %rd47, %rd41;
-and.pred %p6, %p4, %p5;
-mov.f64 %fd117, %fd40;
-@!%p6 bra LBB4_61;
-bra.uni LBB4_45;
+ld.param.u64 %rd104, [%rd1];
+cvta.to.global.u64 %rd67, %rd104;
+mov.u32 %r6, %nctaid.x;
+cvt.s64.s32 %rd105, %r6;
+mul.lo.s64 %rd68, %rd105, %rd63;
+add.s64 %rd69, %rd62, 256;
+mov.f64 %fd46, 0d0000000000000000;
+mov.f32 %f16, 0f00000000;
+bra.uni LBB4_67;
+LBB4_84:
+shl.b64 %rd117, %rd201, 3;
+add.s64 %rd118, %rd67, %rd117;
+st.global.f64 [%rd118], %fd175;
+add.s64 %rd201, %rd201, %rd68;
+setp.lt.u64 %p19, %rd201, %rd66;
+@%p19 bra LBB4_67;
+bra.uni LBB4_105;
+LBB4_67:
+shl.b64 %rd106, %rd201, 7;
+and.b64 %rd107, %rd106, -2048;
+and.b64 %rd108, %rd201, 15;
+or.b64 %rd71, %rd107, %rd108;
+setp.lt.u64 %p6, %rd71, -2048;
+setp.lt.u64 %p7, %rd71, %rd65;
+and.pred %p8, %p6, %p7;
+mov.f64 %fd175, %fd46;
+@!%p8 bra LBB4_84;
+bra.uni LBB4_68;
+LBB4_68:
+add.s64 %rd72, %rd71, 2048;
+add.s64 %rd203, %rd71, 128;
+shl.b64 %rd109, %rd71, 2;
+add.s64 %rd202, %rd69, %rd109;
+mov.f64 %fd175, %fd46;
+bra.uni LBB4_69;
+LBB4_83:
+ld.global.f32 %f1, [%rd202+-256];
+cvt.f64.f32 %fd48, %f1;
+mul.rn.f64 %fd49, %fd48, %fd48;
+add.rn.f64 %fd50, %fd175, %fd49;
+cvt.f64.f32 %fd51, %f159;
+mul.rn.f64 %fd52, %fd51, %fd51;
+add.rn.f64 %fd53, %fd50, %fd52;
+cvt.f64.f32 %fd54, %f160;
+mul.rn.f64 %fd55, %fd54, %fd54;
+add.rn.f64 %fd56, %fd53, %fd55;
+cvt.f64.f32 %fd57, %f161;
+mul.rn.f64 %fd58, %fd57, %fd57;
+add.rn.f64 %fd59, %fd56, %fd58;
+cvt.f64.f32 %fd60, %f162;
+mul.rn.f64 %fd61, %fd60, %fd60;
+add.rn.f64 %fd62, %fd59, %fd61;
+cvt.f64.f32 %fd63, %f163;
+mul.rn.f64 %fd64, %fd63, %fd63;
+add.rn.f64 %fd65, %fd62, %fd64;
+cvt.f64.f32 %fd66, %f164;
+mul.rn.f64 %fd67, %fd66, %fd66;
+add.rn.f64 %fd68, %fd65, %fd67;
+cvt.f64.f32 %fd69, %f165;
+mul.rn.f64 %fd70, %fd69, %fd69;
+add.rn.f64 %fd175, %fd68, %fd70;
+setp.lt.u64 %p16, %rd203, %rd72;
+setp.lt.u64 %p17, %rd203, %rd65;
+and.pred %p18, %p16, %p17;
+add.s64 %rd203, %rd203, 128;
+add.s64 %rd202, %rd202, 512;
+@%p18 bra LBB4_69;
+bra.uni LBB4_84;
+LBB4_69:
+add.s64 %rd110, %rd203, -112;
+setp.ge.u64 %p9, %rd110, %rd65;
+mov.f32 %f159, %f16;
+@%p9 bra LBB4_71;
+ld.global.f32 %f159, [%rd202+-192];
+LBB4_71:
+add.s64 %rd111, %rd203, -96;
+setp.ge.u64 %p10, %rd111, %rd65;
+mov.f32 %f160, %f16;
+@%p10 bra LBB4_73;
+ld.global.f32 %f160, [%rd202+-128];
+LBB4_73:
+add.s64 %rd112, %rd203, -80;
+setp.ge.u64 %p11, %rd112, %rd65;
+mov.f32 %f161, %f16;
+@%p11 bra LBB4_75;
+ld.global.f32 %f161, [%rd202+-64];
+LBB4_75:
+add.s64 %rd113, %rd203, -64;
+setp.ge.u64 %p12, %rd113, %rd65;
+mov.f32 %f162, %f16;
+@%p12 bra LBB4_77;
+ld.global.f32 %f162, [%rd202];
+LBB4_77:
+add.s64 %rd114, %rd203, -48;
+setp.ge.u64 %p13, %rd114, %rd65;
+mov.f32 %f163, %f16;
+@%p13 bra LBB4_79;
+ld.global.f32 %f163, [%rd202+64];
+LBB4_79:
+add.s64 %rd115, %rd203, -32;
+setp.ge.u64 %p14, %rd115, %rd65;
+mov.f32 %f164, %f16;
+@%p14 bra LBB4_81;
+ld.global.f32 %f164, [%rd202+128];
+LBB4_81:
+add.s64 %rd116, %rd203, -16;
+setp.ge.u64 %p15, %rd116, %rd65;
+mov.f32 %f165, %f16;
+@%p15 bra LBB4_83;
+ld.global.f32 %f165, [%rd202+192];
+bra.uni LBB4_83;
 LBB4_45:
-add.s64 %rd48, %rd47, 2048;
-add.s64 %rd125, %rd47, 128;
-shl.b64 %rd67, %rd47, 3;
-add.s64 %rd124, %rd45, %rd67;
-mov.f64 %fd117, %fd40;
-bra.uni LBB4_46;
-LBB4_60:
-ld.global.f64 %fd24, [%rd124+-512];
-mul.rn.f64 %fd49, %fd24, %fd24;
-add.rn.f64 %fd50, %fd117, %fd49;
-mul.rn.f64 %fd51, %fd118, %fd118;
-add.rn.f64 %fd52, %fd50, %fd51;
-mul.rn.f64 %fd53, %fd119, %fd119;
-add.rn.f64 %fd54, %fd52, %fd53;
-mul.rn.f64 %fd55, %fd120, %fd120;
-add.rn.f64 %fd56, %fd54, %fd55;
-mul.rn.f64 %fd57, %fd121, %fd121;
-add.rn.f64 %fd58, %fd56, %fd57;
-mul.rn.f64 %fd59, %fd122, %fd122;
-add.rn.f64 %fd60, %fd58, %fd59;
-mul.rn.f64 %fd61, %fd123, %fd123;
-add.rn.f64 %fd62, %fd60, %fd61;
-mul.rn.f64 %fd63, %fd124, %fd124;
-add.rn.f64 %fd117, %fd62, %fd63;
-setp.lt.u64 %p14, %rd125, %rd48;
-setp.lt.u64 %p15, %rd125, %rd41;
-and.pred %p16, %p14, %p15;
-add.s64 %rd125, %rd125, 128;
-add.s64 %rd124, %rd124, 1024;
-@%p16 bra LBB4_46;
-bra.uni LBB4_61;
-LBB4_46:
-add.s64 %rd68, %rd125, -112;
-setp.ge.u64 %p7, %rd68, %rd41;
-mov.f64 %fd118, %fd40;
-@%p7 bra LBB4_48;
-ld.global.f64 %fd118, [%rd124+-384];
+mov.u32 %r7, %ctaid.x;
+mov.u32 %r8, %ntid.x;
+mul.wide.s32 %rd120, %r7, %r8;
+mov.u32 %r9, %tid.x;
+cvt.s64.s32 %rd121, %r9;
+add.s64 %rd198, %rd120, %rd121;
+ld.param.u64 %rd47, [%rd1+24];
+add.s64 %rd122, %rd47, 2047;
+shr.u64 %rd123, %rd122, 7;
+and.b64 %rd48, %rd123, 144115188075855856;
+setp.ge.u64 %p20, %rd198, %rd48;
+@%p20 bra LBB4_105;
+ld.param.u64 %rd119, [%rd1+8];
+cvta.to.global.u64 %rd44, %rd119;
+cvt.s64.s32 %rd45, %r8;
+ld.param.u64 %rd124, [%rd1];
+cvta.to.global.u64 %rd49, %rd124;
+mov.u32 %r10, %nctaid.x;
+cvt.s64.s32 %rd125, %r10;
+mul.lo.s64 %rd50, %rd125, %rd45;
+add.s64 %rd51, %rd44, 128;
+mov.f64 %fd71, 0d0000000000000000;
+mov.u16 %rs31, 0;
+bra.uni LBB4_47;
+LBB4_64:
+shl.b64 %rd137, %rd198, 3;
+add.s64 %rd138, %rd49, %rd137;
+st.global.f64 [%rd138], %fd173;
+add.s64 %rd198, %rd198, %rd50;
+setp.lt.u64 %p34, %rd198, %rd48;
+@%p34 bra LBB4_47;
+bra.uni LBB4_105;
+LBB4_47:
+shl.b64 %rd126, %rd198, 7;
+and.b64 %rd127, %rd126, -2048;
+and.b64 %rd128, %rd198, 15;
+or.b64 %rd53, %rd127, %rd128;
+setp.lt.u64 %p21, %rd53, -2048;
+setp.lt.u64 %p22, %rd53, %rd47;
+and.pred %p23, %p21, %p22;
+mov.f64 %fd173, %fd71;
+@!%p23 bra LBB4_64;
+bra.uni LBB4_48;
 LBB4_48:
-add.s64 %rd69, %rd125, -96;
-setp.ge.u64 %p8, %rd69, %rd41;
-mov.f64 %fd119, %fd40;
-@%p8 bra LBB4_50;
-ld.global.f64 %fd119, [%rd124+-256];
-LBB4_50:
-add.s64 %rd70, %rd125, -80;
-setp.ge.u64 %p9, %rd70, %rd41;
-mov.f64 %fd120, %fd40;
-@%p9 bra LBB4_52;
-ld.global.f64 %fd120, [%rd124+-128];
-LBB4_52:
-add.s64 %rd71, %rd125, -64;
-setp.ge.u64 %p10, %rd71, %rd41;
-mov.f64 %fd121, %fd40;
-@%p10 bra LBB4_54;
-ld.global.f64 %fd121, [%rd124];
-LBB4_54:
-add.s64 %rd72, %rd125, -48;
-setp.ge.u64 %p11, %rd72, %rd41;
-mov.f64 %fd122, %fd40;
-@%p11 bra LBB4_56;
-ld.global.f64 %fd122, [%rd124+128];
-LBB4_56:
-add.s64 %rd73, %rd125, -32;
-setp.ge.u64 %p12, %rd73, %rd41;
-mov.f64 %fd123, %fd40;
-@%p12 bra LBB4_58;
-ld.global.f64 %fd123, [%rd124+256];
-LBB4_58:
-add.s64 %rd74, %rd125, -16;
-setp.ge.u64 %p13, %rd74, %rd41;
-mov.f64 %fd124, %fd40;
-@%p13 bra LBB4_60;
-ld.global.f64 %fd124, [%rd124+384];
-bra.uni LBB4_60;
-LBB4_62:
+add.s64 %rd54, %rd53, 2048;
+add.s64 %rd200, %rd53, 128;
+shl.b64 %rd129, %rd53, 1;
+add.s64 %rd199, %rd51, %rd129;
+mov.f64 %fd173, %fd71;
+bra.uni LBB4_49;
+LBB4_63:
+ld.global.u16 %r2, [%rd199+-128];
+shl.b32 %r11, %r2, 16;
+mov.b32 %f23, %r11;
+cvt.f64.f32 %fd73, %f23;
+mul.rn.f64 %fd74, %fd73, %fd73;
+add.rn.f64 %fd75, %fd173, %fd74;
+cvt.u32.u16 %r12, %rs52;
+shl.b32 %r13, %r12, 16;
+mov.b32 %f24, %r13;
+cvt.f64.f32 %fd76, %f24;
+mul.rn.f64 %fd77, %fd76, %fd76;
+add.rn.f64 %fd78, %fd75, %fd77;
+cvt.u32.u16 %r14, %rs53;
+shl.b32 %r15, %r14, 16;
+mov.b32 %f25, %r15;
+cvt.f64.f32 %fd79, %f25;
+mul.rn.f64 %fd80, %fd79, %fd79;
+add.rn.f64 %fd81, %fd78, %fd80;
+cvt.u32.u16 %r16, %rs54;
+shl.b32 %r17, %r16, 16;
+mov.b32 %f26, %r17;
+cvt.f64.f32 %fd82, %f26;
+mul.rn.f64 %fd83, %fd82, %fd82;
+add.rn.f64 %fd84, %fd81, %fd83;
+cvt.u32.u16 %r18, %rs55;
+shl.b32 %r19, %r18, 16;
+mov.b32 %f27, %r19;
+cvt.f64.f32 %fd85, %f27;
+mul.rn.f64 %fd86, %fd85, %fd85;
+add.rn.f64 %fd87, %fd84, %fd86;
+cvt.u32.u16 %r20, %rs56;
+shl.b32 %r21, %r20, 16;
+mov.b32 %f28, %r21;
+cvt.f64.f32 %fd88, %f28;
+mul.rn.f64 %fd89, %fd88, %fd88;
+add.rn.f64 %fd90, %fd87, %fd89;
+cvt.u32.u16 %r22, %rs57;
+shl.b32 %r23, %r22, 16;
+mov.b32 %f29, %r23;
+cvt.f64.f32 %fd91, %f29;
+mul.rn.f64 %fd92, %fd91, %fd91;
+add.rn.f64 %fd93, %fd90, %fd92;
+cvt.u32.u16 %r24, %rs58;
+shl.b32 %r25, %r24, 16;
+mov.b32 %f30, %r25;
+cvt.f64.f32 %fd94, %f30;
+mul.rn.f64 %fd95, %fd94, %fd94;
+add.rn.f64 %fd173, %fd93, %fd95;
+setp.lt.u64 %p31, %rd200, %rd54;
+setp.lt.u64 %p32, %rd200, %rd47;
+and.pred %p33, %p31, %p32;
+add.s64 %rd200, %rd200, 128;
+add.s64 %rd199, %rd199, 256;
+@%p33 bra LBB4_49;
+bra.uni LBB4_64;
+LBB4_49:
+add.s64 %rd130, %rd200, -112;
+setp.ge.u64 %p24, %rd130, %rd47;
+mov.u16 %rs52, %rs31;
+@%p24 bra LBB4_51;
+ld.global.u16 %rs52, [%rd199+-96];
+LBB4_51:
+add.s64 %rd131, %rd200, -96;
+setp.ge.u64 %p25, %rd131, %rd47;
+mov.u16 %rs53, %rs31;
+@%p25 bra LBB4_53;
+ld.global.u16 %rs53, [%rd199+-64];
+LBB4_53:
+add.s64 %rd132, %rd200, -80;
+setp.ge.u64 %p26, %rd132, %rd47;
+mov.u16 %rs54, %rs31;
+@%p26 bra LBB4_55;
+ld.global.u16 %rs54, [%rd199+-32];
+LBB4_55:
+add.s64 %rd133, %rd200, -64;
+setp.ge.u64 %p27, %rd133, %rd47;
+mov.u16 %rs55, %rs31;
+@%p27 bra LBB4_57;
+ld.global.u16 %rs55, [%rd199];
+LBB4_57:
+add.s64 %rd134, %rd200, -48;
+setp.ge.u64 %p28, %rd134, %rd47;
+mov.u16 %rs56, %rs31;
+@%p28 bra LBB4_59;
+ld.global.u16 %rs56, [%rd199+32];
+LBB4_59:
+add.s64 %rd135, %rd200, -32;
+setp.ge.u64 %p29, %rd135, %rd47;
+mov.u16 %rs57, %rs31;
+@%p29 bra LBB4_61;
+ld.global.u16 %rs57, [%rd199+64];
+LBB4_61:
+add.s64 %rd136, %rd200, -16;
+setp.ge.u64 %p30, %rd136, %rd47;
+mov.u16 %rs58, %rs31;
+@%p30 bra LBB4_63;
+ld.global.u16 %rs58, [%rd199+96];
+bra.uni LBB4_63;
+LBB4_85:
+mov.u32 %r38, %ctaid.x;
+mov.u32 %r39, %ntid.x;
+mul.wide.s32 %rd153, %r38, %r39;
+mov.u32 %r40, %tid.x;
+cvt.s64.s32 %rd154, %r40;
+add.s64 %rd204, %rd153, %rd154;
+ld.param.u64 %rd83, [%rd1+24];
+add.s64 %rd155, %rd83, 2047;
+shr.u64 %rd156, %rd155, 7;
+and.b64 %rd84, %rd156, 144115188075855856;
+setp.ge.u64 %p47, %rd204, %rd84;
+@%p47 bra LBB4_105;
+ld.param.u64 %rd152, [%rd1+8];
+cvta.to.global.u64 %rd80, %rd152;
+cvt.s64.s32 %rd81, %r39;
+ld.param.u64 %rd157, [%rd1];
+cvta.to.global.u64 %rd85, %rd157;
+mov.u32 %r41, %nctaid.x;
+cvt.s64.s32 %rd158, %r41;
+mul.lo.s64 %rd86, %rd158, %rd81;
+add.s64 %rd87, %rd80, 512;
+mov.f64 %fd121, 0d0000000000000000;
+bra.uni LBB4_87;
+LBB4_104:
+shl.b64 %rd170, %rd204, 3;
+add.s64 %rd171, %rd85, %rd170;
+st.global.f64 [%rd171], %fd177;
+add.s64 %rd204, %rd204, %rd86;
+setp.lt.u64 %p61, %rd204, %rd84;
+@%p61 bra LBB4_87;
+bra.uni LBB4_105;
+LBB4_87:
+shl.b64 %rd159, %rd204, 7;
+and.b64 %rd160, %rd159, -2048;
+and.b64 %rd161, %rd204, 15;
+or.b64 %rd89, %rd160, %rd161;
+setp.lt.u64 %p48, %rd89, -2048;
+setp.lt.u64 %p49, %rd89, %rd83;
+and.pred %p50, %p48, %p49;
+mov.f64 %fd177, %fd121;
+@!%p50 bra LBB4_104;
+bra.uni LBB4_88;
+LBB4_88:
+add.s64 %rd90, %rd89, 2048;
+add.s64 %rd206, %rd89, 128;
+shl.b64 %rd162, %rd89, 3;
+add.s64 %rd205, %rd87, %rd162;
+mov.f64 %fd177, %fd121;
+bra.uni LBB4_89;
+LBB4_103:
+ld.global.f64 %fd30, [%rd205+-512];
+mul.rn.f64 %fd130, %fd30, %fd30;
+add.rn.f64 %fd131, %fd177, %fd130;
+mul.rn.f64 %fd132, %fd178, %fd178;
+add.rn.f64 %fd133, %fd131, %fd132;
+mul.rn.f64 %fd134, %fd179, %fd179;
+add.rn.f64 %fd135, %fd133, %fd134;
+mul.rn.f64 %fd136, %fd180, %fd180;
+add.rn.f64 %fd137, %fd135, %fd136;
+mul.rn.f64 %fd138, %fd181, %fd181;
+add.rn.f64 %fd139, %fd137, %fd138;
+mul.rn.f64 %fd140, %fd182, %fd182;
+add.rn.f64 %fd141, %fd139, %fd140;
+mul.rn.f64 %fd142, %fd183, %fd183;
+add.rn.f64 %fd143, %fd141, %fd142;
+mul.rn.f64 %fd144, %fd184, %fd184;
+add.rn.f64 %fd177, %fd143, %fd144;
+setp.lt.u64 %p58, %rd206, %rd90;
+setp.lt.u64 %p59, %rd206, %rd83;
+and.pred %p60, %p58, %p59;
+add.s64 %rd206, %rd206, 128;
+add.s64 %rd205, %rd205, 1024;
+@%p60 bra LBB4_89;
+bra.uni LBB4_104;
+LBB4_89:
+add.s64 %rd163, %rd206, -112;
+setp.ge.u64 %p51, %rd163, %rd83;
+mov.f64 %fd178, %fd121;
+@%p51 bra LBB4_91;
+ld.global.f64 %fd178, [%rd205+-384];
+LBB4_91:
+add.s64 %rd164, %rd206, -96;
+setp.ge.u64 %p52, %rd164, %rd83;
+mov.f64 %fd179, %fd121;
+@%p52 bra LBB4_93;
+ld.global.f64 %fd179, [%rd205+-256];
+LBB4_93:
+add.s64 %rd165, %rd206, -80;
+setp.ge.u64 %p53, %rd165, %rd83;
+mov.f64 %fd180, %fd121;
+@%p53 bra LBB4_95;
+ld.global.f64 %fd180, [%rd205+-128];
+LBB4_95:
+add.s64 %rd166, %rd206, -64;
+setp.ge.u64 %p54, %rd166, %rd83;
+mov.f64 %fd181, %fd121;
+@%p54 bra LBB4_97;
+ld.global.f64 %fd181, [%rd205];
+LBB4_97:
+add.s64 %rd167, %rd206, -48;
+setp.ge.u64 %p55, %rd167, %rd83;
+mov.f64 %fd182, %fd121;
+@%p55 bra LBB4_99;
+ld.global.f64 %fd182, [%rd205+128];
+LBB4_99:
+add.s64 %rd168, %rd206, -32;
+setp.ge.u64 %p56, %rd168, %rd83;
+mov.f64 %fd183, %fd121;
+@%p56 bra LBB4_101;
+ld.global.f64 %fd183, [%rd205+256];
+LBB4_101:
+add.s64 %rd169, %rd206, -16;
+setp.ge.u64 %p57, %rd169, %rd83;
+mov.f64 %fd184, %fd121;
+@%p57 bra LBB4_103;
+ld.global.f64 %fd184, [%rd205+384];
+bra.uni LBB4_103;
+LBB4_105:
 ret;
 }
 .visible .entry goc10d_checksum_kernel(

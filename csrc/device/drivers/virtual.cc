@@ -168,16 +168,16 @@ class VirtualStream final : public Stream {
 
   void update(const Update& update) override {
     std::vector<Backing> arrays;
-    auto on_host = [&](const std::byte* data) -> std::byte* {
+    auto on_host = [&](const std::byte* data, DType dtype) -> std::byte* {
       if (data == nullptr) return nullptr;
-      return arrays.emplace_back(resolve(data, update.count * size_of(update.dtype), device_))
-          .get();
+      return arrays.emplace_back(resolve(data, update.count * size_of(dtype), device_)).get();
     };
     Update resolved = update;
-    resolved.value = on_host(update.value);
-    resolved.grad = on_host(update.grad);
-    resolved.first = on_host(update.first);
-    resolved.second = on_host(update.second);
+    resolved.value = on_host(update.value, update.dtype);
+    resolved.grad = on_host(update.grad, update.dtype);
+    for (std::byte** state : {&resolved.master, &resolved.first, &resolved.second}) {
+      *state = on_host(*state, state_dtype(update.dtype));
+    }
     queue_->jobs.emplace_back([resolved, arrays] { goc10d::update(resolved); });
   }
 

@@ -2,6 +2,7 @@
 package arithmetictest
 
 import (
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -22,7 +23,7 @@ type outcome struct {
 
 // Check covers contiguous and strided views, with lengths on both sides of each level of a sum of squares.
 func Check(t *testing.T, d tensor.Device) {
-	for _, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
+	for _, dtype := range []tensor.DType{tensor.Float16, tensor.BFloat16, tensor.Float32, tensor.Float64} {
 		for _, shape := range [][2]int{{1, 0}, {1, 1}, {1, 37}, {1, 2048}, {1, 2049}, {5, 3001}, {1, 262_144}, {1, 262_145}, {3, 200_003}} {
 			want, got := compute(t, tensor.CPU, dtype, shape[0], shape[1]), compute(t, d, dtype, shape[0], shape[1])
 			assert.Equal(t, want.squares, got.squares, "the sum of squares of %v%v", dtype, shape) //nolint:testifylint // the bits count
@@ -36,9 +37,14 @@ func Check(t *testing.T, d tensor.Device) {
 // compute works on a matrix without its first and last columns.
 func compute(t *testing.T, d tensor.Device, dtype tensor.DType, rows, columns int) (o outcome) {
 	rng, values := rand.New(rand.NewPCG(1, 2)), make([]float64, rows*(columns+2))
+	for i := range values {
+		values[i] = rng.NormFloat64()
+	}
+	rounded, err := tensor.New(tensor.CPU, dtype, len(values))
+	require.NoError(t, errors.Join(err, tensor.Convert(rounded, tensor.Of(values)), tensor.Convert(tensor.Of(values), rounded)))
 	plain := 0.0
 	for i := range values {
-		if values[i] = rng.NormFloat64(); i%(columns+2) > 0 && i%(columns+2) <= columns {
+		if i%(columns+2) > 0 && i%(columns+2) <= columns {
 			plain += values[i] * values[i]
 		}
 	}
@@ -59,10 +65,9 @@ func compute(t *testing.T, d tensor.Device, dtype tensor.DType, rows, columns in
 		return all
 	}
 
-	var err error
 	o.squares, err = tensorutil.SumOfSquares(view)
 	require.NoError(t, err)
-	require.InDelta(t, plain, o.squares, plain*2e-7)
+	require.InDelta(t, plain, o.squares, plain*1e-10)
 	o.checksum, err = tensorutil.Checksum(view)
 	require.NoError(t, err)
 	require.NoError(t, tensorutil.Add(view, term))

@@ -72,9 +72,11 @@ void run(Conversion c, int device) {
 }
 
 void run(Update u, int device) {
-  size_t bytes = u.count * size_of(u.dtype);
-  translate(u.grad, bytes, device);
-  for (std::byte** array : {&u.value, &u.first, &u.second}) translate(*array, bytes, device);
+  translate(u.value, u.count * size_of(u.dtype), device);
+  translate(u.grad, u.count * size_of(u.dtype), device);
+  for (std::byte** array : {&u.master, &u.first, &u.second}) {
+    translate(*array, u.count * size_of(state_dtype(u.dtype)), device);
+  }
   run_threads(kernels::goc10d_update_kernel, u);
 }
 
