@@ -11,5 +11,5 @@
 // [Unit] at a time, through [Model.Forward] and [Model.Backward].
 //
 // On the shm backend, either gives the bits of DDP with package optim, unless gradients are clipped,
-// accumulated by New, or sent as bfloat16. docs/guide.md helps to choose.
+// accumulated by New, or computed or sent as bfloat16. docs/guide.md helps to choose.
 package fsdp

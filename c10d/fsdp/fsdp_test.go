@@ -177,6 +177,9 @@ func TestOneRanksBadArgumentsReachTheWholeMeshAndChangeNothing(t *testing.T) {
 			{"optim.Adam", 1, func(a *arguments) { a.rule = optim.Adam{} }},
 			{"can only be bfloat16", 1, func(a *arguments) { a.cfg.Wire = tensor.Float16 }},
 			{"NoDecay true", 1, func(a *arguments) { a.cfg.NoDecay = func(string) bool { return true } }},
+			{"bfloat16", 1, func(a *arguments) { a.cfg.Compute = tensor.Float16 }},
+			{"Compute", 1, func(a *arguments) { a.cfg.Compute = tensor.BFloat16 }},
+			{`for "w"`, 2, func(a *arguments) { a.cfg.RuleFor = func(string) optim.Rule { return optim.SGD{LR: 2} } }},
 			{"LR is -1", 4, func(a *arguments) { a.rule = optim.SGD{LR: -1} }},
 			{"MaxNorm 1", 4, func(a *arguments) { a.cfg.MaxNorm = 1 }},
 			{`"w" as float32[`, 4, func(a *arguments) { a.param.Shape = []int{3} }},
@@ -216,6 +219,19 @@ func TestBadUnitsAreNamed(t *testing.T) {
 			_, err := fsdp.New(t.Context(), g, c.units, optim.SGD{}, fsdp.Config{})
 			assert.ErrorContains(t, err, c.want)
 		}
+	})
+}
+
+func TestWrapRefusesAnotherRuleForATiedName(t *testing.T) {
+	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
+		value, grad := tensor.Of([]float64{0}), tensor.Of([]float64{0})
+		module := ddp.Module{Params: []ddp.Param{{Name: "in", Value: value, Grad: grad}, {Name: "out", Value: value, Grad: grad}}}
+		rules := map[string]optim.Rule{"out": optim.SGD{LR: 2}}
+		cfg := fsdp.Config{RuleFor: func(name string) optim.Rule { return rules[name] }}
+		_, err := fsdp.Wrap(t.Context(), g, module, optim.SGD{LR: 1}, cfg)
+		assert.ErrorContains(t, err, `"out" is tied to "in"`)
+		rules["in"] = rules["out"]
+		assert.NoError(t, must(fsdp.Wrap(t.Context(), g, module, optim.SGD{LR: 1}, cfg)).Close())
 	})
 }
 

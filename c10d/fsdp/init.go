@@ -12,14 +12,19 @@ import (
 )
 
 // initialize has the first rank of each part fill one unit at a time, and hand out its rows.
-func (m *Model) initialize(ctx context.Context, units []Unit) error {
+// It does so in memory, in the parameters' own types.
+func (s *sharder) initialize(ctx context.Context, units []Unit, memory tensor.Tensor) error {
 	isFirst := func(g *c10d.Group) bool { return g == nil || g.Rank() == 0 }
 	isRoot := func(p *param) bool { return isFirst(p.shards) && isFirst(p.replicas) }
 	var failure error
 	next := 0 // the index of the first parameter that no unit has had yet
-	for i, u := range m.units {
-		if failure == nil && (isFirst(m.group) && isFirst(m.cfg.Replicas) || slices.ContainsFunc(u.params, isRoot)) {
-			failure = initUnit(i, units[i], tensorsOf(u.values[0]))
+	for i, u := range s.units {
+		values, err := u.viewsIn(memory, ownType)
+		if err != nil {
+			return s.abort("handing out the first values", err)
+		}
+		if failure == nil && (isFirst(s.group) && isFirst(s.cfg.Replicas) || slices.ContainsFunc(u.params, isRoot)) {
+			failure = initUnit(i, units[i], values)
 		}
 		for j, p := range u.params {
 			if p.index < next {
@@ -28,15 +33,15 @@ func (m *Model) initialize(ctx context.Context, units []Unit) error {
 			if next++; !isFirst(p.replicas) {
 				continue
 			}
-			if err := p.shards.ScatterList(ctx, p.value, u.values[0][j].rows, 0); err != nil {
-				return m.abort("handing out the first values", err)
+			if err := p.shards.ScatterList(ctx, p.value, s.partsOf(p.shards, values.wholes[j].part), 0); err != nil {
+				return s.abort("handing out the first values", err)
 			}
 		}
 	}
-	if err := m.agree(ctx, nil, failure); err != nil {
+	if err := s.agree(ctx, nil, failure); err != nil {
 		return err
 	}
-	return m.abort("broadcasting to the replicas", m.equalizeShards(ctx))
+	return s.abort("broadcasting to the replicas", s.equalizeShards(ctx))
 }
 
 func (m *Model) equalizeShards(ctx context.Context) error {
@@ -52,22 +57,13 @@ func (m *Model) equalizeShards(ctx context.Context) error {
 	return m.equalizeWholes(ctx, own.Wholes())
 }
 
-func initUnit(index int, u Unit, values []tensor.Tensor) error {
-	err := zeroAll(values)
+func initUnit(index int, u Unit, values views) error {
+	err := tensorutil.Zero(values.memory)
 	if err == nil && u.Init != nil {
-		err = u.Init(values)
+		err = u.Init(appendTensors(nil, values.wholes))
 	}
 	if err != nil {
 		return fmt.Errorf("the Init of unit %d (%q): %w", index, u.Name, err)
-	}
-	return nil
-}
-
-func zeroAll(ts []tensor.Tensor) error {
-	for _, t := range ts {
-		if err := tensorutil.Zero(t); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/c10d/checkpoint"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/c10d/optim"
@@ -25,7 +26,7 @@ type Model struct {
 	optimizer *optim.Optimizer
 	params    []*param          // once each
 	byName    map[string]*param // tied names too
-	units     []*unit
+	mode      mode
 
 	dividers         []*c10d.Group  // the groups of the Placements
 	outside          []*c10d.Group  // those of them that lie within neither group nor the Replicas
@@ -33,17 +34,35 @@ type Model struct {
 	steps            int
 	rate             module.Rate // in the optimiser's state
 
-	owned  []tensor.Tensor
-	closed bool
+	list    []tensor.Tensor                // room for the argument of one List call
+	scratch map[tensor.DType]tensor.Tensor // for add
+	owned   []tensor.Tensor
+	closed  bool
+}
 
-	wrapped module.Module // after Wrap
-	lender  *lender       // after New
+func newModel(g *c10d.Group, cfg Config) *Model {
+	return &Model{group: g, cfg: cfg, byName: map[string]*param{}, scratch: map[tensor.DType]tensor.Tensor{}}
+}
+
+// A mode is what differs between a model from Wrap, which has a [wrapper], and one from New, which has a [sharder].
+type mode interface {
+	// checkIdle refuses a Step or Close that is called from within one of the model's own methods.
+	checkIdle() error
+	// lacks reports whether this rank has no gradient of a parameter for the coming step.
+	lacks(p *param) bool
+	// step averages the gradients that are left, and updates the parameters that some rank has used.
+	step(ctx context.Context) error
+	// state returns the parameters and buffers.
+	state() map[string]checkpoint.Shard
+	// drain lets the collectives that run in the background end. The next collective reports a failure of theirs.
+	drain()
 }
 
 // A param is this rank's rows of a parameter. A scalar counts as one row.
 type param struct {
 	index            int // in the model
 	name             string
+	dtype            tensor.DType
 	shape            []int // that of all its rows
 	placement        mesh.Placement
 	shards, replicas *c10d.Group // the ranks with its other rows, and those with the same; the second may be nil
@@ -52,8 +71,8 @@ type param struct {
 
 	// These are since the last step.
 	hasGrad bool // grad holds an average
-	used    bool // this rank has added to that
-	skipped bool // it has nothing to add to the next
+	used    bool // this rank has computed a gradient
+	skipped bool // it has none in the next pass or step
 }
 
 func (p *param) rows() int {
@@ -63,18 +82,24 @@ func (p *param) rows() int {
 	return p.shape[0]
 }
 
+// shardShape returns the shape of this rank's rows.
+func (p *param) shardShape() []int {
+	_, rows := mesh.Chunk(p.rows(), p.shards.Size(), p.shards.Rank())
+	return append([]int{rows}, p.shape[min(1, len(p.shape)):]...)
+}
+
 // addParam adds a parameter that has no memory yet.
-func (m *Model) addParam(name string, shape []int, placement mesh.Placement, trains bool) *param {
+func (m *Model) addParam(name string, dtype tensor.DType, shape []int, placement mesh.Placement, trains bool) *param {
 	p := &param{
-		index: len(m.params), name: name, shape: slices.Clone(shape), trains: trains,
+		index: len(m.params), name: name, dtype: dtype, shape: slices.Clone(shape), trains: trains,
 		placement: placement, shards: m.shards.Of(placement), replicas: m.replicas.Of(placement),
 	}
 	m.params, m.byName[name] = append(m.params, p), p
 	return p
 }
 
-// makeOptimizer is collective.
-func (m *Model) makeOptimizer(ctx context.Context, rule optim.Rule) (err error) {
+// makeOptimizer is collective. The optimiser checks the names of other tensors too, against Tied and those of its state.
+func (m *Model) makeOptimizer(ctx context.Context, rule optim.Rule, otherNames []string) (err error) {
 	var shards []ddp.Param
 	beyondShards := module.Outside(m.dividers, m.group)
 	for _, p := range m.params {
@@ -85,14 +110,11 @@ func (m *Model) makeOptimizer(ctx context.Context, rule optim.Rule) (err error) 
 		}
 		shards = append(shards, shard)
 	}
-	// The optimiser checks the other names of a wrapped module too, against Tied and those of its state.
-	for i := range len(m.wrapped.Params) + len(m.wrapped.Buffers) {
-		if name := m.wrapped.Name(i); m.byName[name] == nil {
-			shards = append(shards, ddp.Param{Name: name, Value: tensor.Of([]bool{})})
-		}
+	for _, name := range otherNames {
+		shards = append(shards, ddp.Param{Name: name, Value: tensor.Of([]bool{})})
 	}
 	m.optimizer, err = optim.NewWithConfig(ctx, shards, rule, optim.Config{
-		NoDecay: m.cfg.NoDecay, MaxNorm: m.cfg.MaxNorm, SkipNonFinite: m.cfg.SkipNonFinite,
+		NoDecay: m.cfg.NoDecay, RuleFor: m.cfg.RuleFor, MaxNorm: m.cfg.MaxNorm, SkipNonFinite: m.cfg.SkipNonFinite,
 		Shards: m.group, Stages: m.cfg.Stages, Tied: m.cfg.Tied,
 	})
 	if m.cfg.Replicas != nil {
@@ -141,10 +163,12 @@ func (m *Model) find(name string) (*param, error) {
 // Close frees the model's memory, with the tensors that State has returned for it, and leaves the groups open.
 // It may be repeated. Later calls return [c10d.ErrClosed].
 func (m *Model) Close() (err error) {
-	if m.lender.isBusy() {
-		return errInsidePass
+	if m.closed {
+		return nil
+	} else if err := m.mode.checkIdle(); err != nil {
+		return err
 	}
-	m.lender.drain()
+	m.mode.drain()
 	if m.optimizer != nil {
 		err = m.optimizer.Close()
 	}
@@ -154,9 +178,8 @@ func (m *Model) Close() (err error) {
 }
 
 var (
-	errClosed     = fault.Newf(c10d.ErrClosed, "fsdp: used after Close")
-	errNilGroup   = invalid("the group is nil")
-	errInsidePass = invalid("a pass cannot call Forward, Backward, Step or Close: list a parameter in each unit that needs it")
+	errClosed   = fault.Newf(c10d.ErrClosed, "fsdp: used after Close")
+	errNilGroup = invalid("the group is nil")
 )
 
 func invalid(format string, args ...any) error {

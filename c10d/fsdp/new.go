@@ -18,7 +18,7 @@ import (
 type Unit struct {
 	Name   string // for errors
 	Params []Param
-	// Init fills the whole parameters, which start as zeros. Only the first rank calls it, and the first
+	// Init fills the whole parameters, which start as zeros of their own types. Only the first rank calls it, and the first
 	// that holds each part, for one unit at a time. Without it they stay zero, as for a model that is to be loaded.
 	Init func(values []tensor.Tensor) error
 }
@@ -27,7 +27,7 @@ type Unit struct {
 // parameter, whose gradients add up. It has the value from the first of those units.
 type Param struct {
 	Name   string
-	DType  tensor.DType // float32 or float64, unless it is frozen
+	DType  tensor.DType // a float type, unless it is frozen
 	Shape  []int
 	Frozen bool
 	// Placement says that Shape is that of this rank's part of a larger tensor. Passes borrow the part, and
@@ -36,16 +36,18 @@ type Param struct {
 }
 
 // New shards parameters, gradients and the optimiser's state, as stage 3 of ZeRO does. Beside its
-// rows of those, a rank holds three buffers of the size of the largest unit: for the parameters in
-// use, for their gradients, and for the next unit, which is fetched meanwhile. Small tensors, and all
-// under [Config.Wire], need memory in which to travel too.
+// rows of those, a rank holds buffers of the size of the largest unit: for the parameters in use, for
+// their gradients, and for the next unit, which is fetched meanwhile. Shards on the CPUs of one host do without
+// the third. Small tensors, and those that change their type to travel, need memory in which to do so too.
 //
 // New is collective. If a rank's arguments are bad, or if ranks differ, every rank gets an error and the groups stay usable.
 func New(ctx context.Context, g *c10d.Group, units []Unit, rule optim.Rule, cfg Config) (*Model, error) {
 	if g == nil {
 		return nil, errNilGroup
 	}
-	m := &Model{group: g, cfg: cfg, byName: map[string]*param{}, lender: newLender()}
+	m := newModel(g, cfg)
+	s := &sharder{Model: m}
+	m.mode = s
 	var names []string
 	for _, u := range units {
 		for _, p := range u.Params {
@@ -54,18 +56,69 @@ func New(ctx context.Context, g *c10d.Group, units []Unit, rule optim.Rule, cfg 
 	}
 	err := m.formGroups(ctx, append(m.describeUnits(units), cfg.describe(rule, names)...), cmp.Or(cfg.validate(), checkUnits(units)))
 	if err == nil {
-		err = m.agree(ctx, nil, m.allocateUnits(units))
+		err = s.choosePrefetching(ctx)
+	}
+	var memory tensor.Tensor
+	if err == nil {
+		memory, err = s.allocateUnits(units)
+		err = m.agree(ctx, nil, err)
 	}
 	if err == nil {
-		err = m.initialize(ctx, units)
+		err = s.initialize(ctx, units, memory)
 	}
 	if err == nil {
-		err = m.makeOptimizer(ctx, rule)
+		err = m.makeOptimizer(ctx, rule, nil)
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
+}
+
+// A sharder is the mode of a model from New.
+type sharder struct {
+	*Model
+	prefetcher
+	units []*lentUnit
+
+	inPass bool
+	lent   [2][]tensor.Tensor // room for the arguments of a pass
+	noSync map[call]bool      // inside NoSync, the calls that the ranks have agreed on so far; else nil
+}
+
+// A lentUnit is a unit of a model from New.
+type lentUnit struct {
+	unit
+	name    string
+	buffers []views // its values in each of the buffers that all units share
+	grads   views   // in the buffer that all units share
+	current *views  // where its whole values are, or are on their way to; nil if nowhere
+
+	// These get memory of their own once NoSync needs them.
+	kept, sums views
+	hasSums    bool // sums holds gradients that are yet to be sent
+}
+
+func (s *sharder) checkIdle() error {
+	switch {
+	case s.inPass:
+		return errInsidePass
+	case s.noSync != nil:
+		return invalid("Step and Close cannot be called inside NoSync: call them once it has returned")
+	}
+	return nil
+}
+
+func (s *sharder) lacks(p *param) bool { return !p.used }
+
+func (s *sharder) step(ctx context.Context) error {
+	s.endStep()
+	for _, u := range s.units {
+		if err := s.sendSums(ctx, u); err != nil {
+			return err
+		}
+	}
+	return s.updateShards(ctx)
 }
 
 func (p Param) describe() string {
@@ -117,68 +170,70 @@ func (m *Model) describeUnits(units []Unit) (lines []string) {
 	return append(lines, "no more units")
 }
 
-func (m *Model) allocateUnits(units []Unit) (err error) {
-	largest := 0
-	for _, u := range units {
-		total := 1 // so that an empty tensor does not point past the end
-		for _, p := range u.Params {
-			bytes, _ := p.bytes()
-			total += aligned(bytes)
-		}
-		largest = max(largest, total)
-	}
-	var buffers [3]tensor.Tensor // the gradients, and twice the values
-	for i := range min(len(buffers), 1+len(units)) {
-		if buffers[i], err = m.allocate(m.cfg.Device, tensor.Uint8, largest); err != nil {
-			return fmt.Errorf("a buffer for the largest unit: %w", err)
-		}
-	}
+// allocateUnits returns the memory of the buffers, which also has room for any unit in its own types.
+func (s *sharder) allocateUnits(units []Unit) (memory tensor.Tensor, err error) {
+	lentBytes, ownBytes := 0, 0
 	for _, given := range units {
-		u := &unit{name: given.Name}
-		if u.grads, err = m.viewsIn(buffers[0], given.Params); err != nil {
+		u := &lentUnit{name: given.Name}
+		for _, described := range given.Params {
+			if s.byName[described.Name] == nil { // so tied memory has one owner
+				s.addParam(described.Name, described.DType, described.Shape, described.Placement, !described.Frozen)
+			}
+			u.params = append(u.params, s.byName[described.Name])
+		}
+		s.units = append(s.units, u)
+		lentBytes, ownBytes = max(lentBytes, u.bytes(s.valueType)), max(ownBytes, u.bytes(ownType))
+	}
+	if s.holders = make([]*lentUnit, 1); s.prefetches && len(units) > 1 {
+		s.holders = append(s.holders, nil)
+	}
+	if memory, err = s.allocate(s.cfg.Device, tensor.Uint8, max(ownBytes, (1+len(s.holders))*lentBytes)); err != nil {
+		return memory, fmt.Errorf("the buffers for the largest unit: %w", err)
+	}
+	var plain []*unit
+	for _, u := range s.units {
+		if err := s.placeUnit(u, memory, lentBytes); err != nil {
+			return memory, err
+		}
+		plain = append(plain, &u.unit)
+	}
+	return memory, cmp.Or(s.allocateShards(), s.placeBuckets(plain, s.prefetches))
+}
+
+// placeUnit makes a unit's views of the buffers, which follow each other in memory, and its buckets.
+func (s *sharder) placeUnit(u *lentUnit, memory tensor.Tensor, bufferBytes int) (err error) {
+	memory = flat(memory)
+	if u.grads, err = u.viewsIn(memory, s.gradType); err != nil {
+		return err
+	}
+	u.buffers = make([]views, len(s.holders))
+	for i := range u.buffers {
+		if u.buffers[i], err = u.viewsIn(elements(memory, (1+i)*bufferBytes, bufferBytes), s.valueType); err != nil {
 			return err
 		}
-		for i := range min(len(u.values), len(units)) {
-			if u.values[i], err = m.viewsIn(buffers[1+i], given.Params); err != nil {
-				return err
-			}
-		}
-		for i, described := range given.Params {
-			p, err := m.shardOf(described)
-			if err != nil {
-				return fmt.Errorf("parameter %q: %w", described.Name, err)
-			}
-			if u.params = append(u.params, p); !p.trains {
-				u.grads[i] = whole{}
-			}
-		}
-		m.units = append(m.units, u)
 	}
-	return m.makeBuckets()
+	return s.assignBuckets(&u.unit, u.buffers[0].wholes, u.grads.wholes, s.cfg.Wire)
 }
 
-func (m *Model) viewsIn(buffer tensor.Tensor, params []Param) (views []whole, _ error) {
-	at := 0
-	for _, p := range params {
-		view, err := viewAt(buffer, at, p.DType, p.Shape...)
+// These give the type in which a parameter's value or gradient is held, or 0 for none.
+func ownType(p *param) tensor.DType                { return p.dtype }
+func (s *sharder) valueType(p *param) tensor.DType { return narrowed(p.dtype, s.cfg.Compute) }
+
+func (s *sharder) gradType(p *param) tensor.DType {
+	if !p.trains {
+		return 0
+	}
+	return s.valueType(p)
+}
+
+func (s *sharder) allocateShards() (err error) {
+	for _, p := range s.params {
+		if p.value, err = s.allocate(s.cfg.Device, p.dtype, p.shardShape()...); err == nil && p.trains {
+			p.grad, err = s.allocate(s.cfg.Device, p.dtype, p.shardShape()...)
+		}
 		if err != nil {
-			return nil, err
+			return fmt.Errorf("parameter %q: %w", p.name, err)
 		}
-		views, at = append(views, cut(m.shards.Of(p.Placement), view)), at+aligned(view.Bytes())
 	}
-	return views, nil
-}
-
-// shardOf allocates a parameter's shards when it first meets its name, so tied memory has one owner.
-func (m *Model) shardOf(described Param) (p *param, err error) {
-	if p = m.byName[described.Name]; p != nil {
-		return p, nil
-	}
-	p = m.addParam(described.Name, described.Shape, described.Placement, !described.Frozen)
-	_, rows := mesh.Chunk(p.rows(), p.shards.Size(), p.shards.Rank())
-	shape := append([]int{rows}, p.shape[min(1, len(p.shape)):]...)
-	if p.value, err = m.allocate(m.cfg.Device, described.DType, shape...); err == nil && p.trains {
-		p.grad, err = m.allocate(m.cfg.Device, described.DType, shape...)
-	}
-	return p, err
+	return nil
 }

@@ -6,110 +6,134 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/tensor"
 )
 
 // maxHistory bounds the calls that are remembered, for a model that only ever makes forward passes.
 const maxHistory = 1 << 16
 
-// A lender keeps track of the two buffers for whole values. All ranks make the same
+// A prefetcher keeps track of the buffers for whole values. All ranks make the same
 // calls, so they also expect the same, and their gathers match.
-type lender struct {
-	busy bool // a pass is running
+type prefetcher struct {
+	prefetches bool
+	holders    []*lentUnit // the unit that last went into each buffer
+	inUse      int         // the buffer that a pass has borrowed last
 
-	expected call // whose unit is in the buffer, or on its way there
-	buffer   int
-	pending  []*c10d.Work // for each of that unit's gathers
+	coming   *lentUnit    // whose gathers have been started, and not yet unpacked
+	pending  []*c10d.Work // for each of those
 	outdated atomic.Bool  // on this rank, the shards may have been loaded since
 
 	history, lastStep []call
 }
 
-var noCall = call{method: step}
+// choosePrefetching is collective. Through shared memory, a gather is a copy by the same cores that
+// compute, so making it early would cost a buffer and gain next to nothing.
+func (s *sharder) choosePrefetching(ctx context.Context) (err error) {
+	sharesMemory := s.group.Backend() == "shm" || s.group.Backend() == "threaded"
+	s.prefetches, err = agree.Any(ctx, s.group, !sharesMemory || s.cfg.Device != tensor.CPU)
+	return s.abort("comparing the devices", err)
+}
 
-func newLender() *lender { return &lender{expected: noCall} }
+func (s *sharder) drain() { _ = c10d.WaitAll(s.pending...) }
 
-// isBusy and drain take a nil lender too.
-func (l *lender) isBusy() bool { return l != nil && l.busy }
-
-// drain lets the pending gathers end. The next collective reports a failure of theirs.
-func (l *lender) drain() {
-	if l != nil {
-		_ = c10d.WaitAll(l.pending...)
+// forget drops all whole values, since the shards have changed or are about to.
+func (s *sharder) forget() {
+	s.drain()
+	s.coming, s.pending = nil, nil
+	for _, u := range s.units {
+		u.current = nil
 	}
 }
 
-// endStep forgets what was fetched, since the values are about to change.
-func (l *lender) endStep() {
-	l.drain()
-	l.expected, l.pending = noCall, nil
-	l.history, l.lastStep = l.lastStep[:0], l.history
+func (s *sharder) endStep() {
+	s.forget()
+	s.history, s.lastStep = s.lastStep[:0], s.history
 }
 
-// next records c, and guesses the call that follows it.
-func (l *lender) next(c call, units int) call {
-	at := len(l.history)
+// next records c, and guesses the unit of the call that follows it. Where none does, that is c's own.
+func (p *prefetcher) next(c call, units int) int {
+	at := len(p.history)
 	if at < maxHistory {
-		l.history = append(l.history, c)
+		p.history = append(p.history, c)
 	}
-	switch repeats := at < len(l.lastStep) && l.lastStep[at] == c; {
-	case repeats && at+1 < len(l.lastStep):
-		return l.lastStep[at+1]
-	case repeats, c.method == backward && c.unit == 0:
-		return noCall
+	switch repeats := at < len(p.lastStep) && p.lastStep[at] == c; {
+	case repeats && at+1 < len(p.lastStep):
+		return p.lastStep[at+1].unit
+	case repeats:
+		return c.unit
 	case c.method == backward:
-		return call{backward, c.unit - 1}
-	case c.unit+1 < units:
-		return call{forward, c.unit + 1}
+		return max(c.unit-1, 0)
 	}
-	return call{backward, c.unit}
-}
-
-// fetched is a unit whose whole values are in one of the buffers.
-type fetched struct {
-	*unit
-	values []whole
+	return min(c.unit+1, units-1)
 }
 
 // fetch completes the values for c, and starts on those for the call that it expects next.
-func (m *Model) fetch(ctx context.Context, c call) (*fetched, error) {
-	l, u := m.lender, m.units[c.unit]
-	outdated, err := agree.Any(ctx, m.group, l.outdated.Swap(false))
-	if err != nil {
-		return nil, err
+func (s *sharder) fetch(ctx context.Context, c call) error {
+	if err := s.finishGathers(); err != nil {
+		return err
 	}
-	if outdated || c != l.expected {
-		l.drain()
-		if err := m.startGathers(ctx, u); err != nil {
-			return nil, err
+	u := s.units[c.unit]
+	if u.current == nil {
+		if err := s.makeRoom(u); err != nil {
+			return err
+		}
+		if err := s.gather(ctx, &u.unit, u.gathers, u.current.wholes); err != nil {
+			return err
 		}
 	}
-	values := u.values[l.buffer]
-	for i, work := range l.pending {
-		if err := finishGather(work, u.gathers[i], values); err != nil {
-			l.drain()
-			return nil, err
+	for i := range u.buffers {
+		if u.current == &u.buffers[i] {
+			s.inUse = i
 		}
 	}
-	l.pending, l.expected = nil, l.next(c, len(m.units))
-	if l.expected != noCall && l.expected.unit != c.unit {
-		// These outlast the call. The context of the next governs them, as its own collectives wait behind them.
-		l.buffer = 1 - l.buffer
-		if err := m.startGathers(context.WithoutCancel(ctx), m.units[l.expected.unit]); err != nil {
-			return nil, err
-		}
+	if !s.prefetches {
+		return nil
 	}
-	return &fetched{u, values}, nil
+	// These outlast the call. The context of the next governs them, as its own collectives wait behind them.
+	return s.startGathers(context.WithoutCancel(ctx), s.units[s.next(c, len(s.units))])
 }
 
-func (m *Model) startGathers(ctx context.Context, u *unit) error {
-	l := m.lender
-	l.pending = nil
+// makeRoom chooses where a unit's values go. Inside NoSync they displace no others.
+func (s *sharder) makeRoom(u *lentUnit) error {
+	if s.noSync != nil {
+		if err := s.allocateViews(&u.kept, u, s.valueType); err != nil {
+			return err
+		}
+		u.current = &u.kept
+		return nil
+	}
+	i := (s.inUse + 1) % len(s.holders)
+	if old := s.holders[i]; old != nil && old.current == &old.buffers[i] {
+		old.current = nil
+	}
+	s.holders[i], u.current = u, &u.buffers[i]
+	return nil
+}
+
+// startGathers does nothing for a unit whose values are still there.
+func (s *sharder) startGathers(ctx context.Context, u *lentUnit) error {
+	if u.current != nil {
+		return nil
+	}
+	if err := s.makeRoom(u); err != nil {
+		return err
+	}
+	s.coming = u
 	for _, b := range u.gathers {
-		work, err := m.startGather(ctx, u, b, u.values[l.buffer])
+		work, err := s.startGather(ctx, &u.unit, b, u.current.wholes)
 		if err != nil {
 			return err
 		}
-		l.pending = append(l.pending, work)
+		s.pending = append(s.pending, work)
 	}
 	return nil
+}
+
+func (s *sharder) finishGathers() error {
+	err := c10d.WaitAll(s.pending...)
+	for i := 0; i < len(s.pending) && err == nil; i++ {
+		err = s.coming.gathers[i].unpack(s.coming.current.wholes)
+	}
+	s.coming, s.pending = nil, s.pending[:0]
+	return err
 }

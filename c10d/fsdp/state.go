@@ -20,27 +20,35 @@ func (m *Model) State() map[string]checkpoint.Shard {
 	if m.closed {
 		return map[string]checkpoint.Shard{}
 	}
-	var wrapped ddp.Module
-	for _, p := range m.wrapped.Params {
-		wrapped.Params = append(wrapped.Params, p)
-	}
-	for _, b := range m.wrapped.Buffers {
-		wrapped.Buffers = append(wrapped.Buffers, b)
-	}
-	state, _ := wrapped.Shards() // Wrap has checked the module
-	if m.lender != nil {
-		m.lender.drain()
-		m.lender.outdated.Store(true)
-		for _, p := range m.params {
-			p.addShard(state, p.name, tensor.Tensor(raw.Tensor(p.value).Watch(&m.lender.outdated)))
-		}
-	}
+	state := m.mode.state()
 	for name, t := range m.optimizer.State() {
 		if dot := strings.LastIndexByte(name, '.'); len(t.Shape()) > 0 {
 			m.byName[name[:dot]].addShard(state, name, t)
 		} else {
 			state[name] = checkpoint.Shard{Tensor: t} // a count of steps or a rate, which every rank has
 		}
+	}
+	return state
+}
+
+func (w *wrapper) state() map[string]checkpoint.Shard {
+	var given ddp.Module
+	for _, p := range w.module.Params {
+		given.Params = append(given.Params, p)
+	}
+	for _, b := range w.module.Buffers {
+		given.Buffers = append(given.Buffers, b)
+	}
+	state, _ := given.Shards() // Wrap has checked the module
+	return state
+}
+
+func (s *sharder) state() map[string]checkpoint.Shard {
+	s.drain()
+	s.outdated.Store(true)
+	state := map[string]checkpoint.Shard{}
+	for _, p := range s.params {
+		p.addShard(state, p.name, tensor.Tensor(raw.Tensor(p.value).Watch(&s.outdated)))
 	}
 	return state
 }

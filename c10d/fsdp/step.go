@@ -1,10 +1,10 @@
 package fsdp
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/optim"
@@ -25,13 +25,17 @@ import (
 func (m *Model) Step(ctx context.Context) error {
 	if m.closed {
 		return errClosed
-	} else if m.lender.isBusy() {
-		return errInsidePass
-	}
-	if err := m.agreeOnCall(ctx, call{method: step}); err != nil {
+	} else if err := m.mode.checkIdle(); err != nil {
 		return err
 	}
-	err := m.step(ctx)
+	lacks := slices.ContainsFunc(m.params, func(p *param) bool { return p.trains && m.mode.lacks(p) })
+	anyLacks, err := m.agreeOnCall(ctx, agree.Mix(stepNumber, m.rate.Digest()), lacks, func() []string {
+		return append([]string{"called Step"}, m.rate.Describe()...)
+	})
+	if err != nil {
+		return err
+	}
+	err = m.stepAgreed(ctx, anyLacks)
 	for _, p := range m.params {
 		p.hasGrad, p.used, p.skipped = false, false, false
 	}
@@ -41,28 +45,31 @@ func (m *Model) Step(ctx context.Context) error {
 	return m.abort("stepping", err)
 }
 
-func (m *Model) step(ctx context.Context) error {
+// stepAgreed is told whether any of the shards lacks a gradient. While none does, no list of the unused parameters travels.
+func (m *Model) stepAgreed(ctx context.Context, anyLacks bool) (err error) {
+	var voters []*c10d.Group
+	if anyLacks {
+		voters = append(voters, m.group)
+	}
+	if m.steps++; m.cfg.Replicas != nil {
+		if anyLacks, err = agree.SameDigestAndAny(ctx, m.cfg.Replicas, m.rate.Digest(), m.rate.Describe, anyLacks); err != nil {
+			return fmt.Errorf("among the Replicas: %w", err)
+		}
+		if anyLacks {
+			voters = append(voters, m.cfg.Replicas)
+		}
+	}
 	if err := m.compareReplicas(ctx); err != nil {
 		return err
 	}
-	if m.lender == nil {
-		return m.stepWrapped(ctx)
-	}
-	m.lender.endStep()
-	if err := m.skipUnused(ctx); err != nil {
+	if err := m.skipUnused(ctx, voters); err != nil {
 		return err
 	}
-	return m.updateShards(ctx)
+	return m.mode.step(ctx)
 }
 
-// compareReplicas compares their rates, and now and then a sample of their rows.
+// compareReplicas compares a sample of their rows now and then.
 func (m *Model) compareReplicas(ctx context.Context) error {
-	if m.steps++; m.cfg.Replicas == nil {
-		return nil
-	}
-	if err := agree.SameDigest(ctx, m.cfg.Replicas, m.rate.Digest(), m.rate.Describe, nil); err != nil {
-		return fmt.Errorf("among the Replicas: %w", err)
-	}
 	if !module.IsSampled(m.steps) {
 		return nil
 	}
@@ -80,60 +87,16 @@ func (m *Model) compareReplicas(ctx context.Context) error {
 	return nil
 }
 
-func (m *Model) stepWrapped(ctx context.Context) error {
-	u, cfg := m.units[0], m.cfg
-	err := cmp.Or(u.noteUse(), m.skipUnused(ctx))
-	switch {
-	case err != nil:
-	case cfg.MaxNorm == 0 && !cfg.SkipNonFinite && len(cfg.Tied) == 0 && cfg.Replicas == nil && cfg.Wire == 0 && len(m.dividers) == 0:
-		err = m.stepByBucket(ctx, u)
-	default:
-		err = m.stepWhole(ctx, u)
+// skipUnused tells the optimiser of the parameters that no rank of the groups has used, and marks the others as used on all.
+func (m *Model) skipUnused(ctx context.Context, voters []*c10d.Group) error {
+	if len(voters) == 0 {
+		return nil
 	}
-	if err != nil {
-		return err
-	}
-	return m.broadcastBuffers(ctx)
-}
-
-// stepByBucket averages, updates and gathers each bucket while it is in the cache. Without
-// Wire, the gathers have the same buckets as the reductions.
-func (m *Model) stepByBucket(ctx context.Context, u *unit) error {
-	for i, b := range u.reduces {
-		err := m.reduceBucket(ctx, u, b)
-		for j := 0; j < len(b.members) && err == nil; j++ {
-			err = m.optimizer.Update(u.params[b.members[j]].name)
-		}
-		if err == nil {
-			err = m.gatherWrapped(ctx, u.gathers[i:][:1])
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return m.optimizer.Step(ctx)
-}
-
-func (m *Model) stepWhole(ctx context.Context, u *unit) error {
-	if err := m.reduce(ctx, u); err != nil {
-		return err
-	}
-	if err := m.updateShards(ctx); err != nil {
-		return err
-	}
-	return m.gatherWrapped(ctx, u.gathers)
-}
-
-// skipUnused tells the optimiser of the parameters that no rank has used, and marks the others as used on all.
-func (m *Model) skipUnused(ctx context.Context) error {
 	used := make([]bool, len(m.params))
 	for i, p := range m.params {
-		used[i] = p.used
+		used[i] = !m.mode.lacks(p)
 	}
-	for _, g := range []*c10d.Group{m.group, m.cfg.Replicas} {
-		if g == nil {
-			continue
-		}
+	for _, g := range voters {
 		if err := agree.AnyEach(ctx, g, used); err != nil {
 			return err
 		}
@@ -152,7 +115,7 @@ func (m *Model) skipUnused(ctx context.Context) error {
 func (m *Model) updateShards(ctx context.Context) error {
 	grads := map[*c10d.Group][]tensor.Tensor{}
 	for _, p := range m.params {
-		if !p.trains || !p.used {
+		if !p.trains || !p.used || p.replicas == nil {
 			continue
 		}
 		if grads[p.replicas] = append(grads[p.replicas], p.grad); !p.hasGrad { // only another replica has run its unit

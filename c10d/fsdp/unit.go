@@ -1,74 +1,79 @@
 package fsdp
 
 import (
-	"cmp"
 	"context"
-	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/internal/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// A unit is parameters whose whole tensors exist at the same time. A wrapped module is one unit.
+// A unit is parameters whose whole tensors exist at the same time, and the buckets in which those travel.
 type unit struct {
-	name   string
-	params []*param
-	values [2][]whole // New has them in either of two buffers
-	grads  []whole    // unset for a frozen parameter
-
+	params           []*param
 	gathers, reduces []*bucket
 }
 
-// makeBuckets assigns the buckets of every unit, and allocates for those that are packed.
-func (m *Model) makeBuckets() (err error) {
-	gatherWire := m.cfg.Wire
-	if m.lender == nil {
-		gatherWire = 0 // the whole values are the only ones, and must not be rounded
+// partsOf returns the argument of a List call, which lasts until the next. An Async call keeps a copy.
+func (m *Model) partsOf(g *c10d.Group, part func(rank int) tensor.Tensor) []tensor.Tensor {
+	m.list = m.list[:0]
+	for rank := range g.Size() {
+		m.list = append(m.list, part(rank))
 	}
-	var gathers, reduces [][]*bucket
-	for _, u := range m.units {
-		if u.gathers, err = m.assignBuckets(u, u.values[0], gatherWire); err != nil {
-			return err
-		}
-		if u.reduces, err = m.assignBuckets(u, u.grads, m.cfg.Wire); err != nil {
-			return err
-		}
-		reduces = slices.AppendSeq(reduces, slices.Chunk(u.reduces, 1))
-		if m.lender != nil {
-			gathers = append(gathers, u.gathers) // a unit is fetched all at once
-		} else {
-			gathers = slices.AppendSeq(gathers, slices.Chunk(u.gathers, 1))
-		}
-	}
-	return cmp.Or(m.placeAll(gathers), m.placeAll(reduces))
+	return m.list
 }
 
-// startGather starts to fill in a bucket's members among wholes.
-func (m *Model) startGather(ctx context.Context, u *unit, b *bucket, wholes []whole) (*c10d.Work, error) {
-	rank, own := b.group.Rank(), u.params[b.members[0]].value
-	if b.isPacked() {
-		own = b.parts[rank]
+func (m *Model) listOf(b *bucket, wholes []whole) []tensor.Tensor {
+	return m.partsOf(b.group, func(rank int) tensor.Tensor { return b.part(wholes, rank) })
+}
+
+// ownValues returns this rank's part of a gather, which it first fills unless the shard itself will do.
+func (u *unit) ownValues(b *bucket, values []whole) (tensor.Tensor, error) {
+	if p := u.params[b.members[0]]; !b.isPacked() && p.dtype == b.dtype {
+		return p.value, nil
 	}
-	if err := b.pack(rank, func(i int) tensor.Tensor { return u.params[i].value }); err != nil {
+	own := b.group.Rank()
+	return b.part(values, own), b.eachSlot(values, own, func(i int, slot tensor.Tensor) error { return tensor.Convert(slot, u.params[i].value) })
+}
+
+// gather fills in the members of some of a unit's buckets among its whole values.
+func (m *Model) gather(ctx context.Context, u *unit, buckets []*bucket, values []whole) error {
+	for _, b := range buckets {
+		own, err := u.ownValues(b, values)
+		switch {
+		case err != nil:
+		case b.isFlat:
+			err = b.group.AllGather(ctx, b.all(values), own)
+		default:
+			err = b.group.AllGatherList(ctx, m.listOf(b, values), own)
+		}
+		if err == nil {
+			err = b.unpack(values)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// startGather leaves it to the caller to unpack the bucket.
+func (m *Model) startGather(ctx context.Context, u *unit, b *bucket, values []whole) (*c10d.Work, error) {
+	switch own, err := u.ownValues(b, values); {
+	case err != nil:
 		return nil, err
+	case b.isFlat:
+		return b.group.AllGatherAsync(ctx, b.all(values), own), nil
+	default:
+		return b.group.AllGatherListAsync(ctx, m.listOf(b, values), own), nil
 	}
-	return b.allGather(ctx, wholes, own), nil
-}
-
-func finishGather(work *c10d.Work, b *bucket, wholes []whole) error {
-	err := work.Wait()
-	for rank := 0; rank < len(b.parts) && err == nil; rank++ {
-		err = b.unpack(rank, func(i int) tensor.Tensor { return wholes[i].rows[rank] })
-	}
-	return err
 }
 
 // noteUse records which of a unit's whole gradients this rank has computed, and clears the others.
-func (u *unit) noteUse() error {
+func (u *unit) noteUse(grads []whole) error {
 	for i, p := range u.params {
 		if p.used = p.used || !p.skipped; p.skipped {
-			if err := tensorutil.Zero(u.grads[i].Tensor); err != nil {
+			if err := tensorutil.Zero(grads[i].Tensor); err != nil {
 				return err
 			}
 		}
@@ -77,44 +82,41 @@ func (u *unit) noteUse() error {
 	return nil
 }
 
-// reduce averages a unit's whole gradients, which it spoils, and adds this rank's rows of the result to its shards.
-func (m *Model) reduce(ctx context.Context, u *unit) error {
-	for _, b := range u.reduces {
-		if err := m.reduceBucket(ctx, u, b); err != nil {
+// reduce averages the whole gradients in some of a unit's buckets, which it spoils, and adds this rank's rows of the result to its shards.
+func (m *Model) reduce(ctx context.Context, u *unit, buckets []*bucket, grads []whole) error {
+	for _, b := range buckets {
+		if err := m.reduceBucket(ctx, u, b, grads); err != nil {
 			return err
 		}
-	}
-	for i, p := range u.params {
-		if p.hasGrad {
-			if err := tensorutil.Add(p.grad, u.grads[i].own()); err != nil {
-				return err
-			}
+		for _, i := range b.members {
+			u.params[i].hasGrad = true
 		}
-		p.hasGrad = p.trains
 	}
 	return nil
 }
 
-func (m *Model) reduceBucket(ctx context.Context, u *unit, b *bucket) error {
-	own := b.group.Rank()
-	// The first average of a step goes straight into the shard, and a later one waits to be added.
-	target := func(i int) tensor.Tensor {
-		if !u.params[i].hasGrad {
-			return u.params[i].grad
-		}
-		return u.grads[i].rows[own]
+func (m *Model) reduceBucket(ctx context.Context, u *unit, b *bucket, grads []whole) error {
+	own, first := b.group.Rank(), u.params[b.members[0]]
+	// The first average of a step can go straight into the shard.
+	dst, isDirect := first.grad, !b.isPacked() && !first.hasGrad && first.dtype == b.dtype
+	if !isDirect {
+		dst = b.part(grads, own)
 	}
-	for rank := range b.parts {
-		if err := b.pack(rank, func(i int) tensor.Tensor { return u.grads[i].rows[rank] }); err != nil {
-			return err
-		}
+	err := b.pack(grads)
+	switch {
+	case err != nil:
+	case b.isFlat:
+		err = b.group.ReduceScatter(ctx, dst, b.all(grads), c10d.Avg)
+	default:
+		err = b.group.ReduceScatterList(ctx, dst, m.listOf(b, grads), c10d.Avg)
 	}
-	dst := target(b.members[0])
-	if b.isPacked() {
-		dst = b.parts[own]
-	}
-	if err := b.reduceScatter(ctx, dst, u.grads); err != nil {
+	if err != nil || isDirect {
 		return err
 	}
-	return b.unpack(own, target)
+	return b.eachSlot(grads, own, func(i int, average tensor.Tensor) error {
+		if p := u.params[i]; p.hasGrad {
+			return m.add(p.grad, average)
+		}
+		return tensor.Convert(u.params[i].grad, average)
+	})
 }

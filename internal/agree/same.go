@@ -93,6 +93,22 @@ func SameDigest(ctx context.Context, g Group, digest int, lines func() []string,
 	return cmp.Or(err, fmt.Errorf("%w: the ranks have different digests", fault.ErrMismatch))
 }
 
+// SameDigestAndAny is [SameDigest] and [Any] in one collective. The vote takes the place of the digest's top bit.
+func SameDigestAndAny(ctx context.Context, g Group, digest int, lines func() []string, vote bool) (bool, error) {
+	number := digest << 1
+	if vote {
+		number++
+	}
+	numbers, err := Ints(ctx, g, number, nil)
+	if err != nil {
+		return false, err
+	}
+	if least, most := slices.Min(numbers), slices.Max(numbers); least>>1 == most>>1 {
+		return most&1 == 1, nil
+	}
+	return false, SameDigest(ctx, g, digest, lines, nil)
+}
+
 func broadcastLines(ctx context.Context, g Group, lines []string) (received []string, _ error) {
 	data := encode(lines)
 	lengths, err := Ints(ctx, g, len(data), nil)

@@ -62,6 +62,24 @@ func (t Tensor) AsReplica() Tensor {
 	return t
 }
 
+// Flat returns a contiguous tensor as one of a single dimension, whose length [Tensor.Range] can change.
+func (t Tensor) Flat() Tensor {
+	if t.Details().Shape == nil {
+		return t
+	}
+	d := *t.more
+	d.Layout = Layout{}
+	return t.With(d)
+}
+
+// Range returns count elements of a tensor from [Tensor.Flat], from the given byte on. It neither checks nor allocates.
+func (t Tensor) Range(firstByte, count int) Tensor {
+	if t.count = count; count > 0 { // an empty view could point past the end, which Go forbids
+		t.data = unsafe.Add(t.data, firstByte)
+	}
+	return t
+}
+
 // Data returns the address of the first element.
 func (t Tensor) Data() unsafe.Pointer { return t.data }
 

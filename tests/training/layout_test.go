@@ -23,6 +23,8 @@ type layout struct {
 	PartsIn string
 	// Divider lists the dimensions of the Placements' group.
 	Divider []string
+	// Under fsdp, the first InNoSync of a step's microbatches are inside NoSync.
+	Microbatches, InNoSync int
 }
 
 func drawLayout(rng *rand.Rand) layout {
@@ -32,6 +34,8 @@ func drawLayout(rng *rand.Rand) layout {
 			Stages: 1 + rng.IntN(3), Replicas: 1 + rng.IntN(2), Parts: 1 + rng.IntN(3), Shards: 1 + rng.IntN(3),
 			PartsIn: []string{"", "", "replicas", "shards"}[rng.IntN(4)], Divider: []string{"parts"},
 		}
+		l.Microbatches = 1 + rng.IntN(3)
+		l.InNoSync = rng.IntN(l.Microbatches + 1)
 		if l.PartsIn != "" {
 			l.Divider = [][]string{{"parts"}, {"replicas", "parts"}, {"parts", "shards"}, {"replicas", "parts", "shards"}}[rng.IntN(4)]
 		}

@@ -2,7 +2,10 @@
 
 package training
 
-import "github.com/goc10d/goc10d/c10d/mesh"
+import (
+	"github.com/goc10d/goc10d/c10d/mesh"
+	"github.com/goc10d/goc10d/c10d/optim"
+)
 
 // A mistake is one that a user's program might make.
 type mistake string
@@ -13,6 +16,7 @@ const (
 	noPlacements       mistake = "no part has a placement"
 	unlikeRate         mistake = "one rank sets another rate"
 	unlikeDecay        mistake = "one stage spares the tied parameter its decay"
+	unlikeRule         mistake = "one stage gives the tied parameter another rule"
 	droppedLayer       mistake = "the resumed model lacks a layer"
 )
 
@@ -26,6 +30,7 @@ var messages = map[mistake]string{
 	noPlacements:       partForWhole,
 	unlikeRate:         `learning rate 0.011|differ in step|with different values`,
 	unlikeDecay:        `NoDecay`,
+	unlikeRule:         `the rule`,
 	droppedLayer:       `"b.bias`,
 }
 
@@ -39,7 +44,7 @@ func (r run) allows(m mistake) bool {
 		return r.Parts > 1 && r.layers[1].shape[r.layers[1].dim] > 1 && (r.PartsIn == "" || r.from > 0)
 	case unlikeRate:
 		return r.size() > r.Stages || r.Stages > 1 && r.isTied
-	case unlikeDecay:
+	case unlikeDecay, unlikeRule:
 		return r.Stages > 1 && r.isTied
 	default:
 		return r.from > 0
@@ -59,6 +64,13 @@ func (x *rank) plantInPart(p *part) bool {
 
 func (x *rank) noDecay(name string) bool {
 	return !decays(name) || x.mistake == unlikeDecay && name == tiedName && x.stages.Rank() == 0
+}
+
+func (x *rank) ownRule(name string) optim.Rule {
+	if x.mistake == unlikeRule && name == tiedName && x.stages.Rank() == 0 {
+		return rule{x.ruleOf(name).algorithm, 7}.forLibrary()
+	}
+	return x.ruleFor[name].forLibrary()
 }
 
 func (x *rank) rateBefore(step int) (float64, bool) {

@@ -3,6 +3,7 @@
 package training
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -28,16 +29,31 @@ type model struct {
 	layers   []weight
 	isTied   bool
 	maxNorm  float64
-	isAdam   bool
+	rule     rule
+	ruleFor  map[string]rule // for those with one of their own
 	rates    map[int]float64 // by the step before which each is set
 	saveStep int
 }
 
+// A rule is an algorithm, with its rate as a multiple of the scheduled one.
+type rule struct {
+	algorithm string
+	scale     float64
+}
+
+var algorithms = []string{"SGD", "AdamW", "RMSprop"}
+
+func (m model) ruleOf(name string) rule { return cmp.Or(m.ruleFor[name], m.rule) }
+
 func drawModel(rng *rand.Rand) model {
-	m := model{isTied: rng.IntN(2) == 0, isAdam: rng.IntN(2) == 0, maxNorm: []float64{0, 0.5}[rng.IntN(2)], saveStep: 2 + rng.IntN(3)}
+	m := model{isTied: rng.IntN(2) == 0, maxNorm: []float64{0, 0.5}[rng.IntN(2)], saveStep: 2 + rng.IntN(3)}
+	m.rule, m.ruleFor = rule{algorithms[rng.IntN(3)], 1}, map[string]rule{}
 	for i, name := range []string{tiedName, "a.weight", "a.bias", "b.weight", "b.bias", "head"} {
 		dim := []int{rng.IntN(3) - 1, rng.IntN(2), -1, rng.IntN(2), -1, rng.IntN(3) - 1}[i]
 		m.layers = append(m.layers, weight{name, [2]int{1 + rng.IntN(7), 1 + rng.IntN(7)}, dim, i})
+		if rng.IntN(4) == 0 {
+			m.ruleFor[name] = rule{algorithms[rng.IntN(3)], 0.25 + rng.Float64()}
+		}
 	}
 	if m.isTied {
 		m.layers[len(m.layers)-1] = m.layers[0]
@@ -83,7 +99,7 @@ func (m model) trainAlone() (values map[string][]float64, norms []float64) {
 		}
 		for name, grad := range grads {
 			for i, g := range grad {
-				m.update(&values[name][i], &first[name][i], &second[name][i], g*scale, rate, float64(step+1), decays(name))
+				m.ruleOf(name).update(&values[name][i], &first[name][i], &second[name][i], g*scale, rate, float64(step+1), decays(name))
 			}
 		}
 	}
@@ -110,17 +126,20 @@ func (m model) gradients(step int, values map[string][]float64) (grads map[strin
 	return grads, norm
 }
 
-// update is AdamW, or SGD with momentum.
-func (m model) update(value, first, second *float64, g, rate, step float64, decays bool) {
+func (r rule) update(value, first, second *float64, g, rate, step float64, decays bool) {
 	shrink := 0.0
 	if decays {
 		shrink = decay * *value
 	}
-	if !m.isAdam {
+	switch rate *= r.scale; r.algorithm {
+	case "SGD":
 		*first = momentum**first + g + shrink
 		*value -= rate * *first
-		return
+	case "AdamW":
+		*first, *second = beta1**first+(1-beta1)*g, beta2**second+(1-beta2)*g*g
+		*value -= rate * (shrink + *first/(1-math.Pow(beta1, step))/(math.Sqrt(*second/(1-math.Pow(beta2, step)))+eps))
+	default:
+		*second = beta1**second + (1-beta1)*g*g
+		*value -= rate * (shrink + g/(math.Sqrt(*second)+eps))
 	}
-	*first, *second = beta1**first+(1-beta1)*g, beta2**second+(1-beta2)*g*g
-	*value -= rate * (shrink + *first/(1-math.Pow(beta1, step))/(math.Sqrt(*second/(1-math.Pow(beta2, step)))+eps))
 }

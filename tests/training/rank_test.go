@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
@@ -120,12 +121,27 @@ func (x *rank) fill(p part, value tensor.Tensor) {
 	}
 }
 
-func (x *rank) start(ctx context.Context) (err error) {
-	var rule optim.Rule = optim.SGD{LR: firstRate, Momentum: momentum, WeightDecay: decay}
-	if x.isAdam {
-		rule = optim.AdamW{LR: firstRate, Beta1: beta1, Beta2: beta2, Eps: eps, WeightDecay: decay}
+// forLibrary returns nil for the zero rule.
+func (r rule) forLibrary() optim.Rule {
+	switch rate := firstRate * r.scale; r.algorithm {
+	case "SGD":
+		return optim.SGD{LR: rate, Momentum: momentum, WeightDecay: decay}
+	case "AdamW":
+		return optim.AdamW{LR: rate, Beta1: beta1, Beta2: beta2, Eps: eps, WeightDecay: decay}
+	case "RMSprop":
+		return optim.Elementwise{LR: rate, WeightDecay: decay, State: []string{"square_avg"}, Update: func(e optim.Elements) {
+			for i, g := range e.Grad {
+				e.State[0][i] += (1 - beta1) * (g*g - e.State[0][i])
+				e.Value[i] -= e.LR * g / (math.Sqrt(e.State[0][i]) + eps)
+			}
+		}}
 	}
-	cfg := fsdp.Config{NoDecay: x.noDecay, MaxNorm: x.maxNorm, Stages: x.stages, Replicas: x.replicas}
+	return nil
+}
+
+func (x *rank) start(ctx context.Context) (err error) {
+	rule := x.rule.forLibrary()
+	cfg := fsdp.Config{NoDecay: x.noDecay, RuleFor: x.ownRule, MaxNorm: x.maxNorm, Stages: x.stages, Replicas: x.replicas}
 	if x.isTied && x.Stages > 1 {
 		cfg.Tied = []string{tiedName}
 	}
@@ -149,7 +165,7 @@ func (x *rank) start(ctx context.Context) (err error) {
 	default:
 		if x.ddp, err = ddp.New(ctx, x.data, x.module, ddp.Config{BucketBytes: 100}); err == nil {
 			x.optimizer, err = optim.NewWithConfig(ctx, x.module.Params, rule,
-				optim.Config{NoDecay: cfg.NoDecay, MaxNorm: cfg.MaxNorm, Stages: cfg.Stages, Tied: cfg.Tied})
+				optim.Config{NoDecay: cfg.NoDecay, RuleFor: cfg.RuleFor, MaxNorm: cfg.MaxNorm, Stages: cfg.Stages, Tied: cfg.Tied})
 		}
 	}
 	return err
@@ -181,12 +197,31 @@ func (x *rank) state() (map[string]checkpoint.Shard, error) {
 	return state, err
 }
 
-func (p part) addGradient(step int, value, grad tensor.Tensor) {
+// addGradient adds that of one of so many microbatches.
+func (p part) addGradient(step, microbatch, microbatches int, value, grad tensor.Tensor) {
 	for i, index := range p.indices {
-		for _, row := range p.rows {
-			floats(grad)[i] += gradient(p.layer, step, row, index, floats(value)[i]) / float64(len(p.rows))
+		for at := microbatch; at < len(p.rows); at += microbatches {
+			floats(grad)[i] += gradient(p.layer, step, p.rows[at], index, floats(value)[i]) / float64(len(p.rows))
 		}
 	}
+}
+
+// backward makes the passes of the microbatches in a range.
+func (x *rank) backward(ctx context.Context, step, from, to int) (err error) {
+	for microbatch := from; microbatch < to; microbatch++ {
+		for unit, p := range slices.Backward(x.parts) {
+			if x.Way != shardtest.New {
+				given := x.module.Params[x.find(p.name)]
+				p.addGradient(step, microbatch, x.Microbatches, given.Value, given.Grad)
+			} else if err == nil {
+				err = x.sharded.Backward(ctx, unit, func(values, grads []tensor.Tensor) error {
+					p.addGradient(step, microbatch, x.Microbatches, values[0], grads[0])
+					return nil
+				})
+			}
+		}
+	}
+	return err
 }
 
 func (x *rank) step(ctx context.Context, step int) (_ optim.Stats, err error) {
@@ -204,16 +239,13 @@ func (x *rank) step(ctx context.Context, step int) (_ optim.Stats, err error) {
 	for _, p := range x.module.Params {
 		clear(floats(p.Grad))
 	}
-	for unit, p := range slices.Backward(x.parts) {
-		if x.Way != shardtest.New {
-			given := x.module.Params[x.find(p.name)]
-			p.addGradient(step, given.Value, given.Grad)
-		} else if err == nil {
-			err = x.sharded.Backward(ctx, unit, func(values, grads []tensor.Tensor) error {
-				p.addGradient(step, values[0], grads[0])
-				return nil
-			})
-		}
+	unsynced := 0
+	if x.sharded != nil && err == nil {
+		unsynced = x.InNoSync
+		err = x.sharded.NoSync(func() error { return x.backward(ctx, step, 0, unsynced) })
+	}
+	if err == nil {
+		err = x.backward(ctx, step, unsynced, x.Microbatches)
 	}
 	for i := len(x.module.Params) - 1; x.ddp != nil && i >= 0; i-- {
 		err = cmp.Or(err, x.ddp.Ready(i))

@@ -65,7 +65,7 @@ func Start(t testing.TB, g *c10d.Group, way Way, s Spec) *Trainer {
 		x.ddp, err = ddp.New(t.Context(), g, x.module(), ddp.Config{FindUnused: true})
 		require.NoError(t, err)
 		x.Optimizer, err = optim.NewWithConfig(t.Context(), x.params, s.Rule, optim.Config{
-			NoDecay: cfg.NoDecay, MaxNorm: cfg.MaxNorm, SkipNonFinite: cfg.SkipNonFinite, Stages: cfg.Stages, Tied: cfg.Tied,
+			NoDecay: cfg.NoDecay, RuleFor: cfg.RuleFor, MaxNorm: cfg.MaxNorm, SkipNonFinite: cfg.SkipNonFinite, Stages: cfg.Stages, Tied: cfg.Tied,
 		})
 	}
 	require.NoError(t, err)
