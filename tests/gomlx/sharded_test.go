@@ -6,8 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gomlx/compute/dtypes"
-	"github.com/gomlx/compute/shapes"
+	"github.com/gomlx/compute/dtypes/bfloat16"
 	"github.com/gomlx/gomlx/core/graph"
 	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/gomlx/gomlx/ml/model"
@@ -141,6 +140,23 @@ func TestShardedTakesTheHyperparameterAndSparesNoDecay(t *testing.T) {
 	})
 }
 
+// Each step is too small for bfloat16, so only a master adds them up.
+func TestShardedKeepsMastersAndRulesByName(t *testing.T) {
+	idle := func(scope *model.Scope, x *graph.Node) *graph.Node {
+		half, fast := scope.VariableWithValue("half", []bfloat16.BFloat16{bfloat16.FromFloat32(1)}), scope.VariableWithValue("fast", float32(1))
+		sum := graph.Add(graph.ReduceAllSum(graph.ConvertDType(half.NodeValue(x), x.DType())), fast.NodeValue(x))
+		return graph.Mul(graph.MulScalar(graph.ReduceAndKeep(x, graph.ReduceSum, 1), 0), sum)
+	}
+	onRanks(t, 2, func(r *rank) {
+		rules := map[string]optim.Rule{"/fast": optim.SGD{LR: 0.5, WeightDecay: 1}}
+		cfg := gomlxddp.Config{RuleFor: func(path string) optim.Rule { return rules[path] }}
+		require.NoError(t, r.trySharded(idle, optim.SGD{LR: 1.0 / 1024, WeightDecay: 1}, cfg, 0))
+		require.NoError(t, r.runSteps(4))
+		assert.Equal(t, []bfloat16.BFloat16{bfloat16.FromFloat32(1 - 1.0/256)}, r.store.GetVariable("/half").MustValue().Value())
+		assert.InDelta(t, 1.0/16, r.store.GetVariable("/fast").MustValue().Value(), 1e-7)
+	})
+}
+
 func TestShardedResumesExactly(t *testing.T) {
 	want, dir := trainSharded(t, 2, fixture.NoisyModel, t.TempDir(), 7), t.TempDir()
 	// A run without steps must pass on the state that it has not yet loaded, or the lack of one.
@@ -260,10 +276,6 @@ func TestShardedStateIsNeverDroppedInSilence(t *testing.T) {
 }
 
 func TestShardedNamesMisuse(t *testing.T) {
-	half := func(scope *model.Scope, x *graph.Node) *graph.Node {
-		w := scope.VariableWithValue("b", tensors.FromShape(shapes.Make(dtypes.BFloat16, 1, 1)))
-		return graph.Add(line(0)(scope, x), graph.ConvertDType(w.NodeValue(x), x.DType()))
-	}
 	nested := func(scope *model.Scope, x *graph.Node) *graph.Node {
 		cosineschedule.New(scope.In("model"), x.Graph(), x.DType()).LearningRate(0.05).PeriodSteps(100).Done()
 		return line(0)(scope, x)
@@ -280,7 +292,6 @@ func TestShardedNamesMisuse(t *testing.T) {
 		"Beta1 is 2":                           {fn: line(0), rule: optim.Adam{LR: 1, Beta1: 2}},
 		"Config.Hook":                          {fn: line(0), rule: adam, cfg: gomlxddp.Config{Hook: ddp.CompressBFloat16}},
 		`hyperparameter "/clip_step_by_value"`: {fn: line(0), rule: adam, params: map[string]any{optimizer.ParamClipStepByValue: 0.1}},
-		`"/b" is BFloat16`:                     {fn: half, rule: adam},
 		"give the schedule the root scope":     {fn: nested, rule: adam},
 	} {
 		onRanks(t, 2, func(r *rank) {
@@ -294,7 +305,9 @@ func TestShardedNamesMisuse(t *testing.T) {
 	}
 	onRanks(t, 1, func(r *rank) {
 		err := r.tryLoop(line(0), fixture.Adam(), gomlxddp.Config{NoDecay: func(string) bool { return true }}, 0)
-		assertFails(t, err, c10d.ErrInvalid, "NoDecay is for WrapSharded")
+		assertFails(t, err, c10d.ErrInvalid, "are for WrapSharded")
+		err = r.tryLoop(line(0), fixture.Adam(), gomlxddp.Config{RuleFor: func(string) optim.Rule { return nil }}, 0)
+		assertFails(t, err, c10d.ErrInvalid, "are for WrapSharded")
 
 		r.ddp = gomlxddp.WrapSharded(adam, gomlxddp.Config{})
 		r.ddp.State()

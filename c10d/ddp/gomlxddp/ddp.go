@@ -16,6 +16,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/elastic"
+	"github.com/goc10d/goc10d/c10d/optim"
 )
 
 // Config tunes a [DDP]. The zero value suits most models. All ranks pass the same.
@@ -30,6 +31,8 @@ type Config struct {
 	Hook ddp.Hook
 	// NoDecay reports, by their paths, the variables that weight decay leaves alone. It is for [WrapSharded].
 	NoDecay func(path string) bool
+	// RuleFor gives a variable a rule of its own, as in [optim.Config]. It is for [WrapSharded], whose rule then needs an LR.
+	RuleFor func(path string) optim.Rule
 }
 
 // A DDP is a GoMLX optimiser that applies the average of all ranks' gradients. It serves one trainer,
@@ -90,8 +93,8 @@ func (d *DDP) check(g *c10d.Group, trainer *train.Trainer) error {
 		return invalid("NewLoop needs a group and a trainer, and got nil")
 	case d.sharded != nil && d.sharded.check(d) != nil:
 		return d.sharded.check(d)
-	case d.sharded == nil && d.cfg.NoDecay != nil:
-		return invalid("Config.NoDecay is for WrapSharded, and GoMLX's optimisers would ignore it")
+	case d.sharded == nil && (d.cfg.NoDecay != nil || d.cfg.RuleFor != nil):
+		return invalid("Config.NoDecay and Config.RuleFor are for WrapSharded, and GoMLX's optimisers would ignore them")
 	case d.sharded == nil && !takesGradients:
 		return invalid("the optimiser %T cannot apply averaged gradients, as it lacks UpdateGraphWithGradients", d.inner)
 	case wrappedTwice:

@@ -22,7 +22,7 @@ import (
 )
 
 // WrapSharded is like [Wrap], but each rank keeps and updates only its share of the optimiser's state, as under
-// [fsdp.Wrap]. The trainable variables must be float32 or float64, and the same in every update.
+// [fsdp.Wrap]. The trainable variables must be the same in every update. Those of 16 bits get a float32 master.
 //
 // The learning rate is GoMLX's variable, so schedules work as with GoMLX's optimisers. It starts as the rule's
 // LR, or if that is zero as the hyperparameter "learning_rate". The other hyperparameters of GoMLX's optimisers are refused.
@@ -102,10 +102,6 @@ func (s *sharded) step(r *run, u *update, flats []tensor.Tensor) error {
 func (d *device) params(variables []*model.Variable, flats []tensor.Tensor) (params []ddp.Param, _ error) {
 	offsets := map[tensor.DType]int{}
 	for _, v := range variables {
-		if v.DType() != dtypes.Float32 && v.DType() != dtypes.Float64 {
-			return nil, invalid("WrapSharded needs float32 or float64 variables, and %q is %v: "+
-				"keep it as float32 and convert it in the graph, or use Wrap", v.Path(), v.DType())
-		}
 		if v.Shape().Size() == 0 {
 			continue
 		}
@@ -132,7 +128,7 @@ func (s *sharded) wrap(r *run, params []ddp.Param, mine error) error {
 	if err := agree.Error(r.ctx, r.group, cmp.Or(mine, checkHyperparameters(r.store))); err != nil {
 		return err
 	}
-	cfg := fsdp.Config{MaxNorm: r.ddp.cfg.ClipNorm, NoDecay: r.ddp.cfg.NoDecay}
+	cfg := fsdp.Config{MaxNorm: r.ddp.cfg.ClipNorm, NoDecay: r.ddp.cfg.NoDecay, RuleFor: r.ddp.cfg.RuleFor}
 	m, err := fsdp.Wrap(r.ctx, r.group, ddp.Module{Params: params}, s.rule, cfg)
 	if err != nil {
 		return err
