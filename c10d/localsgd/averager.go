@@ -80,7 +80,7 @@ func subtract(dst, x, y tensor.Tensor) error {
 	if err := tensor.Copy(dst, x); err != nil {
 		return err
 	}
-	return tensorutil.Update(bindings.Rule{GradScale: 1, StepSize: -1}, dst, y, tensor.Tensor{}, tensor.Tensor{})
+	return tensorutil.Update(bindings.Rule{GradScale: 1, StepSize: -1}, dst, y)
 }
 
 func (a *Averager) beginRound() error {

@@ -39,6 +39,8 @@ func (c Config) validate() error {
 		lr = rule.LR
 	case optim.AdamW:
 		lr = rule.LR
+	case optim.Elementwise:
+		lr = rule.LR
 	}
 	if lr == 0 {
 		return errors.New("the outer rule has an LR of 0, which would undo every round")

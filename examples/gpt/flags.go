@@ -12,6 +12,9 @@ type job struct {
 	replicas, shards, stages, tensor int
 	width, blocks, length            int
 	batch, steps, sampleLength       int
+	every                            int // the steps in a round of local SGD
+	diloco, compress, bf16, noSync   bool
+	lr, embeddingLR                  float64
 	seed                             uint64
 	text                             text
 	checkpoint                       string // empty for none
@@ -40,6 +43,13 @@ func parseJob() (j job) {
 	count(&j.batch, "batch", 24, 1<<16, "`sequences` in a step, over all ranks")
 	count(&j.steps, "steps", 400, 1<<30, "`steps` to train for, in all")
 	count(&j.sampleLength, "sample", 300, 1<<20, "`characters` to print at the end")
+	count(&j.every, "every", 1, 1<<20, "average the replicas only after so many `steps`, as local SGD does")
+	flag.BoolVar(&j.diloco, "diloco", false, "apply DiLoCo's outer rule to what -every averages")
+	flag.BoolVar(&j.compress, "int8", false, "send 8-bit integers between the replicas")
+	flag.Float64Var(&j.lr, "lr", 0.005, "the learning `rate` after the warm-up")
+	flag.Float64Var(&j.embeddingLR, "embedding-lr", 0, "that `rate` for the embeddings (default: the same)")
+	flag.BoolVar(&j.bf16, "bf16", false, "lend the weights and their gradients to the passes as bfloat16")
+	flag.BoolVar(&j.noSync, "nosync", false, "keep whole weights and gradients between a step's microbatches, to send less")
 	flag.Uint64Var(&j.seed, "seed", 1, "draw the first weights and the batches from this `number`")
 	flag.StringVar(&j.checkpoint, "checkpoint", "", "save shards to this `folder` every 100 steps and on SIGTERM, and resume from it")
 	path := flag.String("text", "", "the `file` to learn from (default: the source of Go's HTTP server)")
@@ -53,6 +63,8 @@ func parseJob() (j job) {
 		log.Fatal(err)
 	case len(j.text.tokens) <= j.length:
 		log.Fatalf("the text has %d characters, and needs more than the -length of %d", len(j.text.tokens), j.length)
+	case j.diloco && j.every == 1:
+		log.Fatal("-diloco needs rounds of several steps: set -every")
 	case j.width%headWidth != 0:
 		log.Fatalf("-width %d is no multiple of %d", j.width, headWidth)
 	case j.width/headWidth%j.tensor != 0:

@@ -4,22 +4,21 @@
 //	go run ./examples/gpt
 //	go run ./examples/gpt -text book.txt -shards 2 -stages 2 -checkpoint run
 //	go run ./examples/gpt -stages 2 -replicas 2 -shards 2 -tensor 2 -batch 32
+//	go run ./examples/gpt -replicas 2 -shards 1 -every 50 -int8
+//	go run ./examples/gpt -bf16 -nosync -embedding-lr 0.01
 package main
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
-	"strconv"
 	"time"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/c10d/checkpoint"
 	"github.com/goc10d/goc10d/c10d/fsdp"
 	"github.com/goc10d/goc10d/c10d/launch"
+	"github.com/goc10d/goc10d/c10d/localsgd"
 	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/c10d/pipeline"
@@ -45,7 +44,8 @@ type run struct {
 	job
 	stage
 	world, stageGroup *c10d.Group
-	dataRank          int // among the replicas and shards, each of which has its own sequences
+	dataRank          int                // among the replicas and shards, each of which has its own sequences
+	averager          *localsgd.Averager // nil if the replicas average at every step
 }
 
 func newRun(ctx context.Context, g *c10d.Group, j job) (*run, error) {
@@ -63,12 +63,33 @@ func newRun(ctx context.Context, g *c10d.Group, j job) (*run, error) {
 	}
 	layers, units := describe(j, parts)
 	first, end := len(units)*stages.Rank()/j.stages, len(units)*(stages.Rank()+1)/j.stages
-	model, err := fsdp.New(ctx, shards, units[first:end], optim.AdamW{Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.1}, fsdp.Config{
-		Replicas: replicas, Stages: stages, Tied: []string{tiedName},
-		MaxNorm: 1, NoDecay: func(name string) bool { return name == "positions" },
-	})
-	s := stage{layers: layers[first:end], units: units[first:end], model: model, taped: map[int]tape{}}
-	return &run{j, s, g, stages, replicas.Rank()*j.shards + shards.Rank()}, err
+	r := &run{job: j, world: g, stageGroup: stages, dataRank: replicas.Rank()*j.shards + shards.Rank()}
+	r.stage = stage{layers: layers[first:end], units: units[first:end], taped: map[int]tape{}}
+	cfg := fsdp.Config{Stages: stages, Tied: []string{tiedName}, MaxNorm: 1, RuleFor: j.ruleFor}
+	if j.bf16 {
+		cfg.Compute = tensor.BFloat16
+	}
+	if j.every == 1 && j.compress {
+		r.int8Replicas = replicas
+	} else if j.every == 1 {
+		cfg.Replicas = replicas
+	}
+	if r.model, err = fsdp.New(ctx, shards, r.units, j.ruleFor(""), cfg); err == nil && j.every > 1 {
+		r.averager, err = r.newAverager(ctx, replicas)
+	}
+	return r, err
+}
+
+// ruleFor gives the embeddings a rate of their own, and spares that of the positions its decay.
+func (j job) ruleFor(name string) optim.Rule {
+	rule := optim.AdamW{LR: j.lr, Beta1: 0.9, Beta2: 0.99, WeightDecay: 0.1}
+	if name == tiedName || name == "positions" {
+		rule.LR = cmp.Or(j.embeddingLR, j.lr)
+	}
+	if name == "positions" {
+		rule.WeightDecay = 0
+	}
+	return rule
 }
 
 func (r *run) printf(format string, args ...any) {
@@ -79,7 +100,7 @@ func (r *run) printf(format string, args ...any) {
 
 // train reports whether it reached the last step, which a signal prevents.
 func (r *run) train(ctx context.Context) (finished bool, _ error) {
-	const peakLR, warmUpSteps, saveEvery = 0.005, 20, 100
+	const warmUpSteps, saveEvery = 20, 100
 	step, err := r.resume(ctx)
 	if err != nil {
 		return false, err
@@ -91,7 +112,7 @@ func (r *run) train(ctx context.Context) (finished bool, _ error) {
 		return false, err
 	}
 	defer p.Close()
-	loss := []float64{0}
+	loss, printed := []float64{0}, step // the sum since that step
 	r.output = func(b microbatch, probabilities matrix) {
 		// The model averages over the ranks, but only adds over the microbatches.
 		loss[0] += crossEntropy(probabilities, b.targets, 1/float32(count)) / float64(dataRanks*r.tensor)
@@ -100,26 +121,24 @@ func (r *run) train(ctx context.Context) (finished bool, _ error) {
 	for start, stop := time.Now(), false; step < r.steps && !stop; {
 		// All ranks draw the whole batch, and keep their part.
 		all := r.text.draw(rand.New(rand.NewPCG(^r.seed, uint64(step))), dataRanks*count, sequences, r.length)
-		r.data, loss[0] = all[r.dataRank*count:], 0
+		r.data = all[r.dataRank*count:]
 		step++
-		if err := r.model.SetLR(peakLR * min(1, float64(step)/warmUpSteps)); err != nil {
+		if err := r.model.SetLR(r.lr * min(1, float64(step)/warmUpSteps)); err != nil {
 			return false, err
 		}
-		if err := p.Step(ctx); err != nil {
+		if err := r.step(ctx, p); err != nil {
 			return false, err
 		}
-		if err := r.model.Step(ctx); err != nil {
-			return false, err
+		if step%r.every == 0 { // Within a round, no replica waits for another.
+			stop, err = launch.StopRequested(ctx, r.world)
 		}
-		if stop, err = launch.StopRequested(ctx, r.world); err != nil {
-			return false, err
-		}
-		if stop || step == r.steps || step%saveEvery == 0 {
+		if err == nil && (stop || step == r.steps || step%saveEvery == 0) {
 			err = r.save(ctx, step)
 		}
 		if err == nil && (stop || step == r.steps || step%max(1, min(r.steps/20, saveEvery)) == 0) {
 			err = r.world.Reduce(ctx, tensor.Of(loss), c10d.Sum, 0)
-			r.printf("step %d/%d  loss %.5f  gradient norm %.4f  %.1fs\n", step, r.steps, loss[0], r.model.Stats().GradNorm, time.Since(start).Seconds())
+			r.printf("step %d/%d  loss %.5f  gradient norm %.4f  %.2fs\n", step, r.steps, loss[0]/float64(step-printed), r.model.Stats().GradNorm, time.Since(start).Seconds())
+			loss[0], printed = 0, step
 		}
 		if err != nil {
 			return false, err
@@ -128,34 +147,19 @@ func (r *run) train(ctx context.Context) (finished bool, _ error) {
 	return step >= r.steps, nil
 }
 
-func (r *run) save(ctx context.Context, step int) error {
-	if r.checkpoint == "" {
-		return nil
+func (r *run) step(ctx context.Context, p *pipeline.Pipeline) (err error) {
+	if r.noSync {
+		err = r.model.NoSync(func() error { return p.Step(ctx) })
+	} else {
+		err = p.Step(ctx)
 	}
-	metadata := map[string]string{"step": strconv.Itoa(step), "model": r.architecture()}
-	return checkpoint.SaveSharded(ctx, r.world, r.checkpoint, r.model.State(), metadata)
-}
-
-// resume returns the number of steps that are done.
-func (r *run) resume(ctx context.Context) (int, error) {
-	r.printf("%d characters, %d different ones; %d stage(s) x %d replica(s) x %d shard(s) x %d tensor part(s)\n",
-		len(r.text.tokens), len(r.text.alphabet), r.stages, r.replicas, r.shards, r.tensor)
-	if r.checkpoint == "" {
-		return 0, nil
+	if err == nil {
+		err = r.model.Step(ctx)
 	}
-	metadata, err := checkpoint.LoadSharded(ctx, r.world, r.checkpoint, r.model.State())
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return 0, r.save(ctx, 0) // fails now, and not much later, if the folder is no good
-	case errors.Is(err, c10d.ErrMismatch):
-		return 0, fmt.Errorf("%s is from another -blocks, -width, -length or text: %w", r.checkpoint, err)
-	case err != nil:
-		return 0, err
-	case metadata["model"] != r.architecture():
-		return 0, fmt.Errorf("%s is from another -blocks, or a text with other characters", r.checkpoint)
+	if err == nil && r.averager != nil {
+		err = r.averager.Step(ctx)
 	}
-	r.printf("resuming after step %s\n", metadata["step"])
-	return strconv.Atoi(metadata["step"])
+	return err
 }
 
 // sample prints what the model makes of the start of the text.

@@ -46,6 +46,7 @@ func TestEveryLayoutFollowsOneProcess(t *testing.T) {
 	assert.Less(t, want[22], want[0]-0.1)
 	for _, layout := range []string{
 		"-replicas 4 -shards 1", "-shards 4", "-stages 4 -shards 1", "-replicas 2 -shards 2", "-stages 2 -shards 2", "-stages 2 -replicas 2 -shards 1",
+		"-stages 2 -shards 2 -nosync",
 	} {
 		assert.InDeltaSlice(t, want, curve(t, layout), 2e-4, layout)
 	}
@@ -55,6 +56,17 @@ func TestEveryLayoutFollowsOneProcess(t *testing.T) {
 		require.Len(t, resumed, len(want))
 		assert.InDeltaSlice(t, want, resumed, 2e-4, layout)
 		assert.Contains(t, gpt(t, "-blocks 1"+dir).Stderr, "is from another -blocks")
+	}
+}
+
+func TestEachSettingChangesTheCurveALittleAndResumesExactly(t *testing.T) {
+	const layout = "-stages 2 -replicas 2 -shards 2 -batch 16 "
+	plain := curve(t, layout)
+	for _, flags := range []string{"-bf16", "-int8", "-embedding-lr 0.004", "-every 3", "-every 3 -diloco -int8 -bf16 -nosync"} {
+		got, dir := curve(t, layout+flags), " -checkpoint "+t.TempDir()
+		assert.NotEqual(t, plain, got, flags)
+		assert.InDelta(t, plain[22], got[22], 0.1, flags)
+		assert.Equal(t, got, append(curve(t, layout+flags+" -steps 5"+dir), curve(t, layout+flags+dir)...), flags)
 	}
 }
 

@@ -63,11 +63,15 @@ func randomize(rng *rand.Rand, w matrix, p mesh.Placement) {
 }
 
 // matrices views tensors as matrices. A stage at either end lacks some tensors, which stay empty.
+// The layers compute in float32, so they get copies of bfloat16 tensors.
 func matrices(ts ...tensor.Tensor) []matrix {
 	ms := make([]matrix, len(ts))
 	for i, t := range ts {
 		if data, err := tensor.Data[float32](t); err == nil {
 			ms[i] = wrap(data, t.Shape()[1])
+		} else if t.DType() == tensor.BFloat16 {
+			ms[i] = zeros(t.Shape()[0], t.Shape()[1])
+			_ = tensor.Convert(tensor.Of(ms[i].Data), t) // They have one length.
 		}
 	}
 	return ms

@@ -15,6 +15,8 @@ type stage struct {
 	layers []layer
 	units  []fsdp.Unit
 	model  *fsdp.Model
+	// If the model does not know the replicas, backward can average over them as 8-bit integers.
+	int8Replicas *c10d.Group
 
 	data  []microbatch
 	taped map[int]tape // by slot
@@ -55,8 +57,12 @@ func (s *stage) backward(ctx context.Context, p pipeline.Pass) error {
 	}
 	for i, back := range slices.Backward(kept.backs) {
 		if err := s.model.Backward(ctx, i, func(values, grads []tensor.Tensor) error {
-			grad = back(matrices(values...), matrices(grads...), grad)
-			return nil
+			dw := matrices(grads...)
+			grad = back(matrices(values...), dw, grad)
+			for i := 0; i < len(grads) && grads[i].DType() == tensor.BFloat16; i++ {
+				_ = tensor.Convert(grads[i], tensor.Of(dw[i].Data)) // They have one length.
+			}
+			return s.averageAsInt8(ctx, grads)
 		}); err != nil {
 			return err
 		}

@@ -1,8 +1,10 @@
 #!/bin/sh
 # Usage: two_hosts.sh LINK LAUNCHER RANKS_PER_HOST [ARGUMENT]...
-# Runs a job on two network namespaces, which end with it. LINK is "veth", or the program in the
-# folder delay. LAUNCHER is c10d, or Open MPI's mpirun.
+# Runs a job on two network namespaces, which end with it. LINK is "veth", a rate such as
+# "100mbit" for each direction, or the program in the folder delay. LAUNCHER
+# is c10d, or Open MPI's mpirun.
 set -eu
+rate=
 
 # The script enters each namespace in turn. Descriptor 3 keeps the first one alive.
 case $1 in
@@ -17,7 +19,11 @@ case $1 in
   --in-second)
     link=$2
     shift 2
-    [ "$link" = veth ] || exec "$link" near far "$0" --linked "$@"
+    case $link in
+      veth) ;;
+      *bit) rate=$link ;;
+      *) exec "$link" near far "$0" --linked "$@" ;;
+    esac
     ip link add near type veth peer name far
     ;;
   --linked) shift ;;
@@ -33,6 +39,12 @@ bring_up() { printf 'link set lo up\naddress add %s/24 dev %s\nlink set %s up\n'
 ip link set far netns "$FIRST"
 bring_up far 192.0.2.1 | nsenter --net="$FIRST" ip -batch -
 bring_up near 192.0.2.2 | ip -batch -
+if [ -n "$rate" ]; then
+  # The bucket holds only two frames, so an idle link saves up next to nothing.
+  shape() { echo "qdisc add dev $1 root tbf rate $rate burst 3200 limit 4mb"; }
+  shape far | nsenter --net="$FIRST" tc -batch -
+  shape near | tc -batch -
+fi
 
 case $launcher in
   *mpirun*)
