@@ -13,8 +13,8 @@ namespace goc10d::kernels {
 
 // Reduces bytes [begin, end) of the arrays.
 using Kernel = void (*)(const Reduction& reduction, size_t begin, size_t end);
-// Converts as many elements as fill whole lines with 16-bit floats.
-using Converter = void (*)(std::byte* dst, const std::byte* src, size_t count);
+// Converts as many elements as fill whole lines with 16-bit floats. To stream, dst is aligned.
+using Converter = void (*)(std::byte* dst, const std::byte* src, size_t count, Stores stores);
 // Copies whole lines to an aligned destination.
 using Copier = void (*)(std::byte* dst, const std::byte* src, size_t bytes);
 // Updates as many elements as fill whole lines.
@@ -64,6 +64,9 @@ double sum_of_squares_with(const KernelTable& lines, const std::byte* data, DTyp
 
 // As reduce(), with the given kernels.
 void reduce_with(const KernelTable& lines, const Reduction& reduction);
+
+// As convert(), with the given kernels.
+bool convert_with(const KernelTable& lines, const Conversion& conversion, Stores stores);
 
 // As copy_long(), with the given kernels.
 void copy_with(const KernelTable& lines, std::byte* dst, const std::byte* src, size_t bytes,

@@ -197,7 +197,40 @@ class EdgeLoop {
   }
 };
 
-// The Converters between a 16-bit format and Wide, which is float or double.
+// The Converter that runs kConvert with either kind of stores. To stream, it converts as many
+// elements at a time as fill a vector with 16-bit floats, and its offsets are those of such floats.
+template <typename Isa, size_t kToBytes, size_t kFromBytes,
+          void (*kConvert)(std::byte* dst, const std::byte* src, size_t count)>
+class StoreLoop {
+ public:
+  static void run(std::byte* dst, const std::byte* src, size_t count, Stores stores) {
+    if (stores == Stores::kCached) return kConvert(dst, src, count);
+    for_each_vector<Isa, 2>(0, 2 * count, Streaming{dst, src});
+    Isa::fence();
+  }
+
+ private:
+  struct Streaming {
+    using Group = Values<long long, Isa::kBytes, kToBytes / 2>;
+
+    GOC10D_INLINE Group load(size_t at) const {
+      Group group;
+      kConvert(reinterpret_cast<std::byte*>(&group), src + at * (kFromBytes / 2), Isa::kBytes / 2);
+      return group;
+    }
+    GOC10D_INLINE void store(size_t at, const Group& group) const {
+#pragma GCC unroll 4
+      for (size_t i = 0; i < Group::kParts; ++i) {
+        Isa::stream(dst + at * Group::kParts + i * Isa::kBytes, group.parts[i]);
+      }
+    }
+
+    std::byte* dst;
+    const std::byte* src;
+  };
+};
+
+// The conversions between a 16-bit format and Wide, which is float or double.
 template <typename Isa, typename Format, typename Wide,
           typename Lanes = std::make_index_sequence<Isa::kBytes / sizeof(float)>>
 struct ConvertLoop;
@@ -208,12 +241,12 @@ struct ConvertLoop<Isa, Format, Wide, std::index_sequence<kLane...>> {
   using Floats = Vector<float, Isa::kBytes>;
   using Wides = Vector<Wide, kLanes * sizeof(Wide)>;
 
-  static void widen(std::byte* dst, const std::byte* src, size_t count) {
+  static GOC10D_INLINE void widen(std::byte* dst, const std::byte* src, size_t count) {
     for (size_t i = 0; i < count; i += 2 * kLanes) {
       auto x = Format::load(src + 2 * i);
       if constexpr (Format::kInterleaved) {
-        x = {{Floats{x.parts[kLane % 2][kLane / 2]...},
-              Floats{x.parts[kLane % 2][(kLanes + kLane) / 2]...}}};
+        x = {{shuffle<(kLane % 2 * kLanes + kLane / 2)...>(x.parts[0], x.parts[1]),
+              shuffle<(kLane % 2 * kLanes + (kLanes + kLane) / 2)...>(x.parts[0], x.parts[1])}};
       }
       const Wides low = __builtin_convertvector(x.parts[0], Wides);
       const Wides high = __builtin_convertvector(x.parts[1], Wides);
@@ -222,13 +255,13 @@ struct ConvertLoop<Isa, Format, Wide, std::index_sequence<kLane...>> {
     }
   }
 
-  static void narrow(std::byte* dst, const std::byte* src, size_t count) {
+  static GOC10D_INLINE void narrow(std::byte* dst, const std::byte* src, size_t count) {
     for (size_t i = 0; i < count; i += 2 * kLanes) {
       typename Format::Loaded x{
           {load(src + i * sizeof(Wide)), load(src + (i + kLanes) * sizeof(Wide))}};
       if constexpr (Format::kInterleaved) {
-        x = {{Floats{x.parts[2 * kLane / kLanes][2 * kLane % kLanes]...},
-              Floats{x.parts[2 * kLane / kLanes][2 * kLane % kLanes + 1]...}}};
+        x = {{shuffle<(2 * kLane)...>(x.parts[0], x.parts[1]),
+              shuffle<(2 * kLane + 1)...>(x.parts[0], x.parts[1])}};
       }
       store_unaligned(dst + 2 * i, Format::encode(x));
     }
@@ -252,12 +285,13 @@ struct ConvertLoop<Isa, Format, Wide, std::index_sequence<kLane...>> {
   }
 };
 
-// The Converter between float and double.
+// The conversion between float and double.
 template <typename Isa, typename To, typename From>
 struct CastLoop {
   static constexpr size_t kLanes = Isa::kBytes / sizeof(double);
 
-  static void run(std::byte* dst, const std::byte* src, size_t count) {
+  static GOC10D_INLINE void run(std::byte* dst, const std::byte* src, size_t count) {
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; i += kLanes) {
       Vector<From, kLanes * sizeof(From)> from;
       __builtin_memcpy(&from, src + i * sizeof(From), sizeof from);

@@ -33,6 +33,32 @@ size_t bytes_to_align(const Reduction& reduction) {
   return (gap & (size_of(reduction.dtype) - 1)) == 0 ? gap : 0;
 }
 
+// The elements that a Converter takes at a time.
+constexpr size_t kPerLine = kLineBytes / 2;
+
+Conversion part_of(const Conversion& c, size_t first, size_t count) {
+  return {c.dst + first * size_of(c.to), c.to, c.src + first * size_of(c.from), c.from, count};
+}
+
+// Converts fewer elements than a Converter takes.
+void convert_edge(Converter converter, const Conversion& c) {
+  if (c.count == 0) return;
+  std::array<std::byte, kPerLine * sizeof(double)> in{}, out{};
+  std::memcpy(in.data(), c.src, c.count * size_of(c.from));
+  converter(out.data(), in.data(), kPerLine, Stores::kCached);
+  std::memcpy(c.dst, out.data(), c.count * size_of(c.to));
+}
+
+void convert_by(Converter converter, const Conversion& c, Stores stores) {
+  const size_t size = size_of(c.to), gap = -reinterpret_cast<uintptr_t>(c.dst) % kLineBytes;
+  const bool aligns = gap == 0 || (gap % size == 0 && c.count * size >= kAlignFromBytes);
+  const size_t begin = aligns ? gap / size : 0, end = c.count - (c.count - begin) % kPerLine;
+  const Conversion lines = part_of(c, begin, end - begin);
+  convert_edge(converter, part_of(c, 0, begin));
+  converter(lines.dst, lines.src, lines.count, aligns ? stores : Stores::kCached);
+  convert_edge(converter, part_of(c, end, c.count - end));
+}
+
 }  // namespace
 
 const KernelTable* kernels_for(InstructionSet set) {
@@ -66,6 +92,29 @@ void reduce_with(const KernelTable& lines, const Reduction& reduction) {
   if (end < bytes) edge(reduction, end, bytes);
 }
 
+bool convert_with(const KernelTable& lines, const Conversion& c, Stores stores) {
+  const auto between = [&](DType to, DType from) {
+    return lines.converters[static_cast<size_t>(to)][static_cast<size_t>(from)];
+  };
+  if (const Converter converter = between(c.to, c.from)) {
+    convert_by(converter, c, stores);
+    return true;
+  }
+  // One 16-bit format reaches the other through float32, which holds both exactly.
+  const Converter widen = between(DType::kFloat32, c.from), narrow = between(c.to, DType::kFloat32);
+  if (widen == nullptr || narrow == nullptr) return false;
+  constexpr size_t kBatch = 1024;
+  alignas(kLineBytes) std::array<std::byte, kBatch * sizeof(float)> floats{};
+  for (size_t at = 0; at < c.count; at += kBatch) {
+    const Conversion batch = part_of(c, at, std::min(kBatch, c.count - at));
+    convert_by(widen, {floats.data(), DType::kFloat32, batch.src, c.from, batch.count},
+               Stores::kCached);
+    convert_by(narrow, {batch.dst, c.to, floats.data(), DType::kFloat32, batch.count},
+               Stores::kCached);
+  }
+  return true;
+}
+
 // The first and the last line are copied apart, since dst may hold only a part of each.
 void copy_with(const KernelTable& lines, std::byte* dst, const std::byte* src, size_t bytes,
                Stores stores) {
@@ -88,44 +137,13 @@ void reduce(const Reduction& reduction) {
   kernels::reduce_with(best, reduction);
 }
 
-namespace {
-
-kernels::Converter converter_between(DType to, DType from) {
-  static const kernels::KernelTable& best = kernels::best_kernels();
-  return best.converters[static_cast<size_t>(to)][static_cast<size_t>(from)];
-}
-
-void convert_by(kernels::Converter converter, std::byte* dst, DType to, const std::byte* src,
-                DType from, size_t count) {
-  constexpr size_t kPerLine = kernels::kLineBytes / 2;
-  const size_t rest = count % kPerLine, whole = count - rest;
-  converter(dst, src, whole);
-  if (rest == 0) return;
-  std::array<std::byte, kPerLine * sizeof(double)> in{}, out{};
-  std::memcpy(in.data(), src + whole * size_of(from), rest * size_of(from));
-  converter(out.data(), in.data(), kPerLine);
-  std::memcpy(dst + whole * size_of(to), out.data(), rest * size_of(to));
-}
-
-}  // namespace
-
 bool convert(std::byte* dst, DType to, const std::byte* src, DType from, size_t count) {
-  if (kernels::Converter converter = converter_between(to, from)) {
-    convert_by(converter, dst, to, src, from, count);
-    return true;
-  }
-  // One 16-bit format reaches the other through float32, which holds both exactly.
-  kernels::Converter widen = converter_between(DType::kFloat32, from);
-  kernels::Converter narrow = converter_between(to, DType::kFloat32);
-  if (widen == nullptr || narrow == nullptr) return false;
-  constexpr size_t kBatch = 1024;
-  std::array<std::byte, kBatch * sizeof(float)> floats{};
-  for (size_t at = 0; at < count; at += kBatch) {
-    const size_t batch = std::min(kBatch, count - at);
-    convert_by(widen, floats.data(), DType::kFloat32, src + at * size_of(from), from, batch);
-    convert_by(narrow, dst + at * size_of(to), to, floats.data(), DType::kFloat32, batch);
-  }
-  return true;
+  static const kernels::KernelTable& best = kernels::best_kernels();
+  // While both arrays fit the last cache, streaming takes up to half as long again.
+  constexpr size_t kStreamFromBytes = size_t{40} << 20;
+  const bool streams = count * (size_of(to) + size_of(from)) >= kStreamFromBytes;
+  return kernels::convert_with(best, {dst, to, src, from, count},
+                               streams ? Stores::kStreaming : Stores::kCached);
 }
 
 }  // namespace goc10d

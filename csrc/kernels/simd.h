@@ -29,6 +29,16 @@ GOC10D_INLINE Vector<T, sizeof(V)> lanes_of(V vector) {
   return reinterpret_cast<Vector<T, sizeof(V)>>(vector);
 }
 
+// The given 32-bit lanes of a followed by b. GCC moves lanes one by one unless it is told so.
+template <size_t... kLane, typename V>
+GOC10D_INLINE V shuffle(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, kLane...);
+#else
+  return __builtin_shuffle(a, b, Vector<uint32_t, sizeof(V)>{kLane...});
+#endif
+}
+
 template <typename T>
 GOC10D_INLINE T load_unaligned(const void* from) {
   T value;

@@ -37,8 +37,10 @@ class TableBuilder {
     builder.add_converters<Float16<Isa>, double>(DType::kFloat16, DType::kFloat64);
     builder.add_converters<BFloat16<Isa>, float>(DType::kBFloat16, DType::kFloat32);
     builder.add_converters<BFloat16<Isa>, double>(DType::kBFloat16, DType::kFloat64);
-    builder.add_converter(DType::kFloat32, DType::kFloat64, &CastLoop<Isa, float, double>::run);
-    builder.add_converter(DType::kFloat64, DType::kFloat32, &CastLoop<Isa, double, float>::run);
+    builder.add_converter(DType::kFloat32, DType::kFloat64,
+                          &StoreLoop<Isa, 4, 8, CastLoop<Isa, float, double>::run>::run);
+    builder.add_converter(DType::kFloat64, DType::kFloat32,
+                          &StoreLoop<Isa, 8, 4, CastLoop<Isa, double, float>::run>::run);
     builder.add_optimizer<float>(DType::kFloat32);
     builder.add_optimizer<double>(DType::kFloat64);
     builder.add_master<Float16<Isa>>(DType::kFloat16);
@@ -108,8 +110,8 @@ class TableBuilder {
   template <typename Format, typename Wide>
   constexpr void add_converters(DType half, DType wide) {
     using Convert = ConvertLoop<Isa, Format, Wide>;
-    add_converter(half, wide, &Convert::narrow);
-    add_converter(wide, half, &Convert::widen);
+    add_converter(half, wide, &StoreLoop<Isa, 2, sizeof(Wide), Convert::narrow>::run);
+    add_converter(wide, half, &StoreLoop<Isa, sizeof(Wide), 2, Convert::widen>::run);
   }
 
   template <typename T>

@@ -257,6 +257,46 @@ TEST(Kernels, IntegersWrapAndBoolsStayZeroOrOne) {
   EXPECT_EQ(reduce_scalars<uint8_t>(DType::kBool, ReduceOp::kBitXor, {1, 2}), 0);
 }
 
+// The Go tests check the values of single elements, so these serve as the reference here.
+void expect_conversion(DType to, DType from, const Bytes& src, size_t count, size_t offset) {
+  Bytes want(offset + count * size_of(to) + 64, std::byte{0xa5});
+  const Bytes before = want;
+  for (size_t i = 0; i < count; ++i) {
+    ASSERT_TRUE(convert(&want[offset + i * size_of(to)], to, &src[i * size_of(from)], from, 1));
+  }
+  for (const auto set :
+       {InstructionSet::kPortable, InstructionSet::kAvx2, InstructionSet::kAvx512}) {
+    const kernels::KernelTable* table = kernels::kernels_for(set);
+    if (table == nullptr) continue;
+    for (const Stores stores : {Stores::kCached, Stores::kStreaming}) {
+      Bytes got = before;
+      ASSERT_TRUE(
+          kernels::convert_with(*table, {&got[offset], to, src.data(), from, count}, stores));
+      ASSERT_TRUE(got == want) << count << " x " << name_of(from) << " to " << name_of(to) << " at "
+                               << offset << ", set " << static_cast<int>(set);
+    }
+  }
+}
+
+TEST(Kernels, ConversionsHaveTheSameBitsAtAnyAddressAndWithEitherStores) {
+  constexpr size_t kLongest = 2203;
+  std::mt19937 random(1);
+  Bytes src(kLongest * sizeof(double));
+  // No element is a NaN, whose payload a widening may keep.
+  for (std::byte& byte : src) byte = static_cast<std::byte>(random() & 0xbf);
+  const auto floats = {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64};
+  for (const DType to : floats) {
+    for (const DType from : floats) {
+      if (to == from) continue;
+      for (const size_t offset : {0, 1, 8, 16, 32, 48}) {
+        for (const size_t count : {size_t{0}, size_t{31}, size_t{96}, kLongest}) {
+          expect_conversion(to, from, src, count, offset);
+        }
+      }
+    }
+  }
+}
+
 TEST(Kernels, SupportedOps) {
   for (const DType dtype : all_dtypes()) {
     std::string ops;
