@@ -3,6 +3,7 @@
 Usage: torchrun --nproc-per-node 2 torch_checkpoint_bench.py
 """
 
+import os
 import shutil
 import statistics
 import tempfile
@@ -13,11 +14,11 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from safetensors import safe_open
+from safetensors.torch import save_file
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
 from torch_fsdp_bench import BYTES, LENGTHS, measure, report
 
-CONVERTED_LEN = 10_000_019
 
 
 def time_background_save(state: dict[str, DTensor], root: str) -> None:
@@ -35,22 +36,32 @@ def time_background_save(state: dict[str, DTensor], root: str) -> None:
     report("background_save", 3 * BYTES, us=statistics.median(slowest.tolist()) * 1e6)
 
 
-def time_read(state: dict[str, DTensor], folder: Path) -> None:
+def time_read(op: str, lengths: list[int], root: str) -> None:
     """The reference library copies from the rank's own file, and has no checksums to verify."""
-    path = sorted(folder.glob("*.safetensors"))[dist.get_rank()]
-    halves = {name: tensor.to_local() for name, tensor in state.items()}
+    path = Path(root, f"{op}-{dist.get_rank()}.safetensors")
+    halves = {str(i): torch.randn(n // dist.get_world_size()) for i, n in enumerate(lengths)}
+    save_file(halves, path)
+    os.sync()
 
     def read() -> None:
         with safe_open(path, framework="pt") as file:
             for name, half in halves.items():
                 half.copy_(file.get_tensor(name))
 
-    report("read", 3 * BYTES, **measure(read, 1, 5))
+    report(op, 4 * sum(lengths), **measure(read, 3, 9))
 
 
-def time_small_calls() -> None:
-    floats, brains = torch.ones(CONVERTED_LEN), torch.zeros(CONVERTED_LEN, dtype=torch.bfloat16)
-    report("convert", floats.nbytes, **measure(lambda: floats.copy_(brains.copy_(floats)), 3, 9))
+def time_convert(length: int, calls: int) -> None:
+    floats, brains = torch.ones(length), torch.zeros(length, dtype=torch.bfloat16)
+
+    def convert() -> None:
+        for _ in range(calls):
+            floats.copy_(brains.copy_(floats))
+
+    report("convert", floats.nbytes, us=measure(convert, 3, 9)["us"] / calls)
+
+
+def time_vote() -> None:
     vote = torch.zeros(1, dtype=torch.int32)
     report("stop_requested", 4, **measure(lambda: dist.all_reduce(vote, dist.ReduceOp.MAX), 9, 99))
 
@@ -67,8 +78,12 @@ def main() -> None:
     root = [tempfile.mkdtemp() if dist.get_rank() == 0 else ""]
     dist.broadcast_object_list(root)
     time_background_save(state, root[0])
-    time_read(state, Path(root[0], "0"))
-    time_small_calls()
+    time_read("read", 3 * LENGTHS, root[0])
+    time_read("read_small", 4096 * [1024], root[0])
+    time_read("read_large", 3 * [20_000_000], root[0])
+    for length, calls in (1024, 1000), (250_007, 100), (10_000_019, 5):
+        time_convert(length, calls)
+    time_vote()
     if dist.get_rank() == 0:
         shutil.rmtree(root[0])
     dist.destroy_process_group()

@@ -17,8 +17,12 @@ import (
 
 // shardedState returns this rank's half of the model and of two moments, each tensor scale times as long.
 func shardedState(g *c10d.Group, scale int) (state map[string]checkpoint.Shard, bytes int) {
+	return halvesOf(g, slices.Repeat(lengths, 3), scale)
+}
+
+func halvesOf(g *c10d.Group, lengths []int, scale int) (state map[string]checkpoint.Shard, bytes int) {
 	state = map[string]checkpoint.Shard{}
-	for i, length := range slices.Repeat(lengths, 3) {
+	for i, length := range lengths {
 		half := make([]float32, length*scale/g.Size())
 		for j := range half {
 			half[j] = float32(i + j)
@@ -59,18 +63,30 @@ func readAll(path string, state map[string]checkpoint.Shard) error {
 	return nil
 }
 
+func conversion(length, calls int) turns.Case {
+	floats, brains := tensor.Of(slices.Repeat([]float32{1}, length)), tensor.Of(make([]tensor.BF16, length))
+	return turns.Case{Name: "convert", Bytes: floats.Bytes(), Calls: calls, Run: func() error {
+		return cmp.Or(tensor.Convert(brains, floats), tensor.Convert(floats, brains))
+	}}
+}
+
 // timeCheckpoints does as the peers do: it saves into a new folder, and loads from the page cache.
 func timeCheckpoints(ctx context.Context, g *c10d.Group) error {
 	state, bytes := shardedState(g, 1)
-	const convertedLen = 10_000_019
-	floats, brains := tensor.Of(slices.Repeat([]float32{1}, convertedLen)), tensor.Of(make([]tensor.BF16, convertedLen))
 	saver, err := checkpoint.NewSaver(ctx, g)
 	if err != nil {
 		return err
 	}
 	return inTempDir(ctx, g, func(dir string) error {
-		dir = filepath.Join(dir, "step")
 		var failure error
+		read := func(name string, lengths []int) turns.Case {
+			state, bytes := halvesOf(g, lengths, 1)
+			path := filepath.Join(dir, name)
+			failure = cmp.Or(failure, checkpoint.SaveSharded(ctx, g, path, state, nil))
+			return turns.Case{Name: name, Bytes: bytes, Calls: 1, Run: func() error { return readAll(path, state) }}
+		}
+		small, large := read("read_small", slices.Repeat([]int{1024}, 4096)), read("read_large", slices.Repeat([]int{20_000_000}, 3))
+		dir = filepath.Join(dir, "step")
 		removeLast := func() {
 			if failure = cmp.Or(failure, saver.Wait(ctx), g.Barrier(ctx)); g.Rank() == 0 {
 				failure = cmp.Or(failure, os.RemoveAll(dir))
@@ -81,7 +97,7 @@ func timeCheckpoints(ctx context.Context, g *c10d.Group) error {
 			turns.Case{Name: "save", Bytes: bytes, Calls: 1, Prepare: removeLast, Run: func() error { return checkpoint.SaveSharded(ctx, g, dir, state, nil) }},
 			turns.Case{Name: "load", Bytes: bytes, Calls: 1, Run: func() error { _, err := checkpoint.LoadSharded(ctx, g, dir, state); return err }},
 			turns.Case{Name: "read", Bytes: bytes, Calls: 1, Run: func() error { return readAll(dir, state) }},
-			turns.Case{Name: "convert", Bytes: floats.Bytes(), Calls: 5, Run: func() error { return cmp.Or(tensor.Convert(brains, floats), tensor.Convert(floats, brains)) }},
+			small, large, conversion(1024, 1000), conversion(250_007, 100), conversion(10_000_019, 5),
 			turns.Case{Name: "stop_requested", Bytes: 4, Calls: 1000, Run: func() error { _, err := launch.StopRequested(ctx, g); return err }},
 		)
 		return cmp.Or(err, failure, saver.Close())
