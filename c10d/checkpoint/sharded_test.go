@@ -15,6 +15,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/safetensors"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -143,7 +144,7 @@ func TestRandomCutsLoadAsOtherCuts(t *testing.T) {
 			require.NoError(t, SaveSharded(t.Context(), g, dir, state, metadata), "seed %d", seed)
 		})
 		merged := filepath.Join(t.TempDir(), "merged")
-		require.NoError(t, open(t, dir).checkpoint.Merge(t.Context(), merged))
+		require.NoError(t, open(t, dir).checkpoint.Merge(t.Context(), merged, safetensors.MergeOptions{}))
 		for _, path := range []string{dir, merged} {
 			run(func(t testing.TB, g *c10d.Group, rng *rand.Rand, own map[string]box) {
 				state := map[string]Shard{}

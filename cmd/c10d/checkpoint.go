@@ -28,8 +28,8 @@ that goc10d, Hugging Face or PyTorch's HuggingFaceStorageWriter has written.`,
 			return cmd.Help()
 		},
 	}
-	add := func(use, short string, args int, run func(*cobra.Command, *safetensors.Checkpoint, []string) error) {
-		cmd.AddCommand(&cobra.Command{Use: use, Short: short, RunE: func(cmd *cobra.Command, given []string) error {
+	add := func(use, short string, args int, run func(*cobra.Command, *safetensors.Checkpoint, []string) error) *cobra.Command {
+		sub := &cobra.Command{Use: use, Short: short, RunE: func(cmd *cobra.Command, given []string) error {
 			if len(given) != args {
 				return fmt.Errorf("write c10d checkpoint %s", use)
 			}
@@ -39,11 +39,14 @@ that goc10d, Hugging Face or PyTorch's HuggingFaceStorageWriter has written.`,
 			}
 			defer c.Close()
 			return run(cmd, c, given)
-		}})
+		}}
+		cmd.AddCommand(sub)
+		return sub
 	}
 	add("list PATH", "List the tensors and the metadata", 1, listCheckpoint)
 	add("verify PATH", "Read every element, and check it if there are checksums", 1, verifyCheckpoint)
-	add("merge PATH FILE", "Write all the tensors, whole, into one file", 2, mergeCheckpoint)
+	var merge mergeFlags
+	merge.addTo(add("merge PATH TARGET", "Write the tensors whole, into one file or for Hugging Face", 2, merge.run))
 	return cmd
 }
 
@@ -101,12 +104,4 @@ func reservations(c *safetensors.Checkpoint) string {
 		fmt.Fprintf(&text, "not read, as it is no part of this checkpoint: %s\n", printable(name))
 	}
 	return text.String()
-}
-
-func mergeCheckpoint(cmd *cobra.Command, c *safetensors.Checkpoint, args []string) error {
-	if err := c.Merge(cmd.Context(), args[1]); err != nil {
-		return fmt.Errorf("%s: %w", args[1], err)
-	}
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), "merged %s into %s\n%s", summarize(c), args[1], reservations(c))
-	return err
 }

@@ -45,7 +45,7 @@ func TestCheckpointListsVerifiesAndMerges(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join("shards", shard), content, 0o600))
 	for args, want := range map[string]string{
 		"verify shards": `tensor "w" in ` + shard + ": a checksum fails", "merge shards other": "a checksum fails",
-		"list nothing": "no such file", "merge shards": "merge PATH FILE", "shards": "is not list, verify or merge",
+		"list nothing": "no such file", "merge shards": "merge PATH TARGET", "shards": "is not list, verify or merge",
 	} {
 		got := run(args)
 		assert.Equal(t, 1, got.Code, args)

@@ -18,7 +18,7 @@ func TestEveryChangedBitOfAFileIsNoticed(t *testing.T) {
 	dir := t.TempDir()
 	saved, merged := filepath.Join(dir, "saved"), filepath.Join(dir, "merged")
 	require.NoError(t, saveFile(t, saved, 1, map[string]string{"step": "100"}))
-	require.NoError(t, opened(t, tree{"model.safetensors": foreign("a", 1)}.make(t)).Merge(t.Context(), merged))
+	require.NoError(t, opened(t, tree{"model.safetensors": foreign("a", 1)}.make(t)).Merge(t.Context(), merged, MergeOptions{}))
 	require.NoError(t, saveFolder(t, dir+"/shards", 1))
 	for _, path := range []string{saved, merged, filepath.Join(dir, "shards", shard1)} {
 		require.NoError(t, verify(t, path))
@@ -54,7 +54,7 @@ func TestFilesHaveAFormatAndGiveBackTheMetadataThatWasSaved(t *testing.T) {
 		keys := len(c.metadata)
 		require.NoError(t, saveFile(t, dir+"/model.safetensors", 1, c.metadata))
 		require.Len(t, c.metadata, keys, "the caller's map stays as it is")
-		require.NoError(t, opened(t, dir+"/model.safetensors").Merge(t.Context(), dir+"/merged"))
+		require.NoError(t, opened(t, dir+"/model.safetensors").Merge(t.Context(), dir+"/merged", MergeOptions{}))
 		for _, path := range []string{dir + "/model.safetensors", dir + "/merged"} {
 			h, _, err := parse(must(os.ReadFile(path)))
 			require.NoError(t, err)

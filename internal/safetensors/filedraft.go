@@ -35,22 +35,6 @@ func WriteFile(ctx context.Context, tag generation.Tag, path string, tensors map
 	return writeDraft(ctx, tag, path, sources, metadata)
 }
 
-// Merge writes the whole checkpoint as one file.
-func (c *Checkpoint) Merge(ctx context.Context, path string) error {
-	if target, err := resolve(path); err == nil && c.dir != "" && isSameFile(c.dir, filepath.Dir(target)) {
-		return fmt.Errorf("%w: readers would take it for a part of the checkpoint: write it to another folder", fault.ErrInvalid)
-	}
-	var sources []source
-	for _, t := range c.Tensors {
-		sources = append(sources, source{t.Name, t.DTypeName, t.Shape, t.Bytes(), t.writeTo})
-	}
-	d, err := writeDraft(ctx, generation.Tag{}, path, sources, c.Metadata)
-	if err != nil {
-		return err
-	}
-	return d.Commit()
-}
-
 // writeDraft keeps a symbolic link to the old file, and that file's permissions.
 func writeDraft(ctx context.Context, tag generation.Tag, path string, sources []source, metadata map[string]string) (*FileDraft, error) {
 	c, err := newContents(sources, metadata, nil, maxHeaderBytes)

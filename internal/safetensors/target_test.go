@@ -20,7 +20,7 @@ func TestAProtectedFileIsNotReplaced(t *testing.T) {
 	require.NoError(t, os.Chmod(dir+"/protected", 0o444))
 	for path, want := range map[string]string{"protected": "write-protected", "link": "write-protected", "hub/snapshots/1/" + single: "Hugging Face's cache"} {
 		path = filepath.Join(dir, path)
-		for _, err := range []error{saveFile(t, path, 2, nil), opened(t, dir+"/source").Merge(t.Context(), path)} {
+		for _, err := range []error{saveFile(t, path, 2, nil), opened(t, dir+"/source").Merge(t.Context(), path, MergeOptions{})} {
 			assert.ErrorIs(t, err, fs.ErrPermission)
 			assert.ErrorContains(t, err, want)
 		}
@@ -51,7 +51,7 @@ func TestAFileDoesNotSpoilAShardedFolder(t *testing.T) {
 		indexed + "/y", indexed + "/" + single, indexed + "/" + itsIndex, numbered + "/" + single,
 	} {
 		assert.ErrorIs(t, saveFile(t, path, 9, nil), fault.ErrInvalid, path)
-		assert.ErrorIs(t, opened(t, elsewhere+"/source").Merge(t.Context(), path), fault.ErrInvalid, path)
+		assert.ErrorIs(t, opened(t, elsewhere+"/source").Merge(t.Context(), path, MergeOptions{}), fault.ErrInvalid, path)
 	}
 	for _, path := range []string{ours + "/rng.state", indexed + "/rng.safetensors", numbered + "/rng.safetensors", indexed + "/x"} {
 		require.NoError(t, saveFile(t, path, 1, nil))
