@@ -60,7 +60,7 @@ var (
 func comparisons(seed uint64) []comparison {
 	all := slices.Concat([]comparison{allReduce()}, crowded(seed), scaling(seed), overTCP(seed), onThreads(seed), values(seed), []comparison{
 		gloo(), mpi(), halves(), hosts(), calls("calls", "AllReduce"), calls("send-calls", "Send or Recv"),
-		start(), wait("wait", "AllReduce"), wait("recv-wait", "Recv"), pending(), scale(), ddpSync(), coalesced(), trainingStep(),
+		start(), wait("wait", "AllReduce"), wait("recv-wait", "Recv"), pending(), scale(), ddpSync(), coalesced(), trainingStep(), slowLink(),
 	}, checkpoints(), sharding(), elastic(), gomlx())
 	for i := range all {
 		all[i].sizes = all[i].fit(all[i].sizes, all[i].sizes)

@@ -30,10 +30,11 @@ type contender struct {
 	version   []string // prints it as the first number of its output
 	takes     func(size int) bool
 	keeps     func(sample) bool
-	isLibrary bool // and so counts only where it is the fastest of them
-	wallClock bool // it prints nothing, and its whole run is timed
-	once      bool // its result does not drift
-	namespace bool // it needs the right to make network namespaces
+	parseAs   func(output []byte) ([]sample, error) // if it prints no JSON
+	isLibrary bool                                  // and so counts only where it is the fastest of them
+	wallClock bool                                  // it prints nothing, and its whole run is timed
+	once      bool                                  // its result does not drift
+	namespace bool                                  // it needs the right to make network namespaces
 }
 
 func wholeRun(c contender) contender {

@@ -26,6 +26,8 @@ type sample struct {
 
 	// From the probe.
 	CgoCalls, BusyPercent, GrownBytes float64
+
+	curve []progress // of examples/gpt
 }
 
 // An entry is a contender at a task. Comparisons that have one in common share its samples.
@@ -167,6 +169,9 @@ func (e *entry) measure(runs outputs, wrapper []string) error {
 }
 
 func (c contender) parse(text []byte, want []int) ([]sample, error) {
+	if c.parseAs != nil {
+		return c.parseAs(text)
+	}
 	var samples []sample
 	var sizes []int
 	for line := range bytes.Lines(text) {

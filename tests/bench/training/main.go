@@ -18,7 +18,7 @@ import (
 )
 
 func main() {
-	const usage = "usage: training sync | checkpoint | checkpoint-memory SCALE | sharding | " +
+	const usage = "usage: training sync | checkpoint | checkpoint-memory SCALE | sharding large|small | pipeline | " +
 		"sharding-memory ddp|wrap|new RANKS UNITS SCALE | step FASHION_MNIST_DIR | elastic-step FASHION_MNIST_DIR | recovery"
 	args := os.Args[1:]
 	is := func(mode string, more int) bool { return len(args) == 1+more && args[0] == mode }
@@ -36,8 +36,10 @@ func main() {
 		launch.Main(2, timeCheckpoints)
 	case is("checkpoint-memory", 1):
 		launch.Main(2, func(ctx context.Context, g *c10d.Group) error { return measureCheckpointMemory(ctx, g, number(1)) })
-	case is("sharding", 0):
-		launch.Main(2, timeSharding)
+	case is("sharding", 1) && models[args[1]] != nil:
+		launch.Main(2, func(ctx context.Context, g *c10d.Group) error { return timeSharding(ctx, g, models[args[1]]) })
+	case is("pipeline", 0):
+		launch.Main(2, timePipeline)
 	case is("sharding-memory", 4):
 		launch.Main(number(2), func(ctx context.Context, g *c10d.Group) error {
 			return measureShardingMemory(ctx, g, args[1], number(3), number(4))
