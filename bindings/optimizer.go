@@ -17,6 +17,11 @@ static goc10d_error* update(update_call call, size_t len, char* value, char* gra
 	call.tensors[4].data = state2;
 	return goc10d_update(&call.rule, call.tensors, len);
 }
+
+// cgo would search the object behind a void* for pointers, and a tensor may lie in a struct that has some.
+static goc10d_error* sum_of_squares(int32_t dtype, int64_t count, char* data, double* sum) {
+	return goc10d_sum_of_squares(dtype, count, data, sum);
+}
 */
 import "C"
 
@@ -46,7 +51,7 @@ func Update(r Rule, ts *[5]Tensor, n int) error {
 // SumOfSquares takes a contiguous host array.
 func SumOfSquares(dtype uint8, count int, data unsafe.Pointer) (float64, error) {
 	var sum C.double
-	err := takeError(C.goc10d_sum_of_squares(C.int32_t(dtype), C.int64_t(count), data, &sum))
+	err := takeError(C.sum_of_squares(C.int32_t(dtype), C.int64_t(count), (*C.char)(data), &sum))
 	return float64(sum), err
 }
 

@@ -131,3 +131,17 @@ func TestALoadedRateAlsoServesAParameterThatHadNone(t *testing.T) {
 	require.NoError(t, errors.Join(err, tensor.Copy(o.State()["loaded.scheduled_lr"], tensor.Of([]float64{0.5})), o.Step(t.Context())))
 	assert.Equal(t, []float64{-0.5, -0.5}, []float64{fresh[0], loaded[0]})
 }
+
+// cgo refuses an untyped pointer into an object that also holds pointers.
+func TestTensorsMayLieInAStructWithPointers(t *testing.T) {
+	layer := &struct {
+		value, grad [2]tensor.BF16
+		next        *int
+	}{next: new(int)}
+	value, grad := tensor.Of(layer.value[:]), tensor.Of(layer.grad[:])
+	require.NoError(t, tensor.Convert(grad, tensor.Of([]float32{3, 4})))
+	o, err := optim.NewWithConfig(t.Context(), []ddp.Param{{Name: "w", Value: value, Grad: grad}}, optim.SGD{LR: 1}, optim.Config{MaxNorm: 10})
+	require.NoError(t, err)
+	require.NoError(t, o.Step(t.Context()))
+	assert.Equal(t, []any{5.0, float32(-4)}, []any{o.Stats().GradNorm, layer.value[1].Float32()})
+}
