@@ -26,6 +26,12 @@ func SumOfSquares(uint8, int, unsafe.Pointer) (float64, error) { return 0, errNo
 // TensorSumOfSquares needs cgo.
 func TensorSumOfSquares(Tensor) (float64, error) { return 0, errNoCgo }
 
+// Convert needs cgo.
+func Convert(unsafe.Pointer, uint8, unsafe.Pointer, uint8, int) error { return errNoCgo }
+
+// AdvanceCRC32C takes no data without cgo.
+func AdvanceCRC32C(crc uint32, data []byte) (uint32, []byte) { return crc, data }
+
 // Quantize needs cgo.
 func Quantize([]QuantizedBlock, []float32) error { return errNoCgo }
 

@@ -42,6 +42,8 @@ func copyOrConvert(dst, src Tensor, converts bool) error {
 	case dstPlain && srcPlain && !converts:
 		copy(unsafe.Slice((*byte)(dst.UnsafePointer()), dst.Bytes()), unsafe.Slice((*byte)(src.UnsafePointer()), src.Bytes()))
 		return nil
+	case dstPlain && srcPlain && !dst.Overlaps(src):
+		return fault.FromLibrary(bindings.Convert(dst.UnsafePointer(), uint8(dst.DType()), src.UnsafePointer(), uint8(src.DType()), dst.Len()))
 	case converts && !dst.Overlaps(src) && raw.HasKernels(raw.Tensor(dst), raw.Tensor(src)):
 	case converts && !srcPlain, dst.Overlaps(src):
 		return throughHost(dst, src, src.DType())

@@ -148,6 +148,14 @@ GOC10D_API goc10d_error* goc10d_sum_of_squares(int32_t dtype, int64_t count, con
 /* Gives the same bits for a tensor that has kernels, on any device. */
 GOC10D_API goc10d_error* goc10d_tensor_sum_of_squares(const goc10d_tensor* tensor, double* sum);
 
+/* The same conversion as in goc10d_copy, between host arrays that do not overlap. */
+GOC10D_API goc10d_error* goc10d_convert(uint8_t* dst, int32_t to, const uint8_t* src, int32_t from,
+                                        size_t count);
+
+/* Adds to a CRC-32C as many of the first bytes as this processor can take faster than with its CRC
+ * instruction, and returns their number, which may be 0. */
+GOC10D_API size_t goc10d_advance_crc32c(uint32_t* crc, const uint8_t* data, size_t bytes);
+
 /* Floats as 8-bit integers, in host arrays that do not overlap. A block holds a scale and 256
  * elements, which may be infinite or NaN. It is for sending, and its layout may change. */
 typedef struct goc10d_quantized_block {

@@ -99,11 +99,11 @@ func (c *Checkpoint) add(f *file, index int, offset []int) error {
 // finish checks that every tensor is complete.
 func (c *Checkpoint) finish() error {
 	slices.SortFunc(c.Tensors, func(a, b *Tensor) int { return cmp.Compare(a.Name, b.Name) })
+	var boxes []Box
 	for _, t := range c.Tensors {
-		t.chunks = slices.DeleteFunc(t.chunks, func(c chunk) bool { return c.Len() == 0 })
-		boxes := make([]Box, len(t.chunks))
-		for i, c := range t.chunks {
-			boxes[i] = c.Box
+		t.chunks, boxes = slices.DeleteFunc(t.chunks, func(c chunk) bool { return c.Len() == 0 }), boxes[:0]
+		for _, c := range t.chunks {
+			boxes = append(boxes, c.Box)
 		}
 		if err := CheckCover(t.Shape, boxes, func(i int) string { return t.chunks[i].file.name }); err != nil {
 			return damaged("a file is missing or left from another save: tensor %q: %v", t.Name, err)

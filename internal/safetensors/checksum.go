@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"hash/crc32"
 	"strconv"
+
+	"github.com/goc10d/goc10d/bindings"
 )
 
 // Each entry has a checksum for every block of its elements, so that a part of it can be
@@ -18,7 +20,15 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+func checksum(data []byte) uint32 { return updateChecksum(0, data) }
+
+func updateChecksum(sum uint32, data []byte) uint32 {
+	const worthACall = 4 << 10
+	if len(data) >= worthACall {
+		sum, data = bindings.AdvanceCRC32C(sum, data)
+	}
+	return crc32.Update(sum, castagnoli, data)
+}
 
 func (e entry) blocks(block int64) int { return int((e.bytes() + block - 1) / block) }
 
@@ -65,7 +75,7 @@ type checksumWriter struct {
 func (w *checksumWriter) Write(data []byte) (int, error) {
 	for rest := data; len(rest) > 0; {
 		n := min(len(rest), w.block-w.filled)
-		w.sum, rest = crc32.Update(w.sum, castagnoli, rest[:n]), rest[n:]
+		w.sum, rest = updateChecksum(w.sum, rest[:n]), rest[n:]
 		if w.filled += n; w.filled == w.block {
 			w.endBlock()
 		}

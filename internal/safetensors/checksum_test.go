@@ -2,6 +2,8 @@ package safetensors
 
 import (
 	"encoding/json"
+	"hash/crc32"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -106,4 +108,15 @@ func TestBlocksGrowUntilTheChecksumsFitTheHeader(t *testing.T) {
 	require.NoError(t, saved.Verify(t.Context()))
 	must(f.WriteAt([]byte{255}, maxBlockBytes))
 	assert.ErrorContains(t, saved.Verify(t.Context()), "a checksum fails")
+}
+
+func TestChecksumsAreThoseOfTheStandardLibrary(t *testing.T) {
+	data := make([]byte, 2*blockBytes)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	for _, length := range []int{0, 4095, 4096, 4097, 4352, 5003, blockBytes} {
+		for start := range 3 {
+			first := uint32(start) * 0x7654321
+			assert.Equal(t, crc32.Update(first, castagnoli, data[start:][:length]), updateChecksum(first, data[start:][:length]), length)
+		}
+	}
 }

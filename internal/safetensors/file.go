@@ -3,7 +3,6 @@ package safetensors
 import (
 	"context"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
 
@@ -72,7 +71,7 @@ func (f *file) fingerprint() (uint32, error) {
 		if _, err := f.ReadAt(sample, f.dataStart+(size-int64(len(sample)))*i/(samples-1)); err != nil {
 			return 0, fmt.Errorf("%s: %w", f.name, err)
 		}
-		sum = crc32.Update(sum, castagnoli, sample)
+		sum = updateChecksum(sum, sample)
 	}
 	return sum, nil
 }

@@ -10,7 +10,9 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"unicode/utf8"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -36,14 +38,15 @@ var dtypeNames = map[tensor.DType]string{
 func DTypeName(dtype tensor.DType) string { return dtypeNames[dtype] }
 
 // dtypeOf returns 0 for a dtype that package tensor lacks.
-func dtypeOf(name string) tensor.DType {
-	for dtype, known := range dtypeNames {
-		if known == name {
-			return dtype
-		}
+func dtypeOf(name string) tensor.DType { return dtypesByName[name] }
+
+var dtypesByName = func() map[string]tensor.DType {
+	dtypes := map[string]tensor.DType{}
+	for dtype, name := range dtypeNames {
+		dtypes[name] = dtype
 	}
-	return 0
-}
+	return dtypes
+}()
 
 // elementBytes returns 0 if that is unknown or no whole number.
 func elementBytes(dtypeName string) int {
@@ -122,37 +125,41 @@ func readHeader(file io.ReaderAt, size int64) (h header, dataStart int64, err er
 	return h, dataStart, nil
 }
 
-// parseHeader goes member by member, as decoding into a map would hide a repeated name.
+// parseHeader goes member by member, since the metadata is no entry. It takes most of the time of an
+// Open, and the second version of the JSON package is twice as fast as the first.
 func parseHeader(text []byte) (h header, err error) {
-	if !utf8.Valid(text) || !json.Valid(text) {
-		return h, errors.New("its header is not JSON")
-	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	if first, err := decoder.Token(); err != nil || first != json.Delim('{') {
+	errNotJSON := errors.New("its header is not JSON")
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(text))
+	if first, err := decoder.ReadToken(); err != nil {
+		return h, errNotJSON
+	} else if first.Kind() != '{' {
 		return h, errors.New("its header is not a JSON object")
 	}
-	seen := map[string]bool{}
-	for decoder.More() {
-		token, err := decoder.Token()
-		if err != nil {
-			return h, err
-		}
-		name, _ := token.(string)
+	h.Entries = slices.Grow(h.Entries, bytes.Count(text, []byte(`"data_offsets"`)))
+	for decoder.PeekKind() != '}' {
+		token, err := decoder.ReadToken()
+		name := token.String()
 		switch {
-		case seen[name]:
-			err = errors.New("it is listed twice")
+		case err != nil:
 		case name == metadataKey:
-			err = decoder.Decode(&h.Metadata)
+			err = jsonv2.UnmarshalDecode(decoder, &h.Metadata)
 		default:
-			e := entry{Name: name}
-			if err = decoder.Decode(&e); err == nil {
-				h.Entries, err = append(h.Entries, e), e.check()
+			h.Entries = append(h.Entries, entry{Name: name})
+			e := &h.Entries[len(h.Entries)-1]
+			if err = jsonv2.UnmarshalDecode(decoder, e); err == nil {
+				err = e.check()
 			}
 		}
-		if err != nil {
+		if syntax, isSyntax := errors.AsType[*jsontext.SyntacticError](err); errors.Is(err, jsontext.ErrDuplicateName) {
+			return h, fmt.Errorf("%q is listed twice", syntax.JSONPointer.LastToken())
+		} else if isSyntax {
+			return h, errNotJSON
+		} else if err != nil {
 			return h, fmt.Errorf("entry %q: %w", name, err)
 		}
-		seen[name] = true
+	}
+	if string(bytes.Trim(text[decoder.InputOffset():], " \t\r\n")) != "}" {
+		return h, errNotJSON
 	}
 	slices.SortFunc(h.Entries, func(a, b entry) int {
 		return cmp.Or(slices.Compare(a.Offsets, b.Offsets), cmp.Compare(a.Name, b.Name))

@@ -33,7 +33,7 @@ var (
 		"is not JSON":                 encoded("{" + strings.Repeat(`"a":{`, 100)),
 		"its header is not JSON":      encoded("{} {}"),
 		"not a JSON object":           encoded(" []"),
-		"cannot unmarshal number":     encoded(`{"__metadata__":{"k":1}}`),
+		"unmarshal JSON number":       encoded(`{"__metadata__":{"k":1}}`),
 		"listed twice":                encoded("{"+oneByte("[1]", "[0,1]")+","+oneByte("[1]", "[1,2]")+"}", 1, 2),
 		"needs a dtype":               encoded(`{"a":null}`),
 		"two rising offsets":          encoded("{"+oneByte("[1]", "[1,0]")+"}", 1),

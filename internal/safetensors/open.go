@@ -2,13 +2,14 @@ package safetensors
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
+
+	jsonv2 "github.com/go-json-experiment/json"
 )
 
 const fileSuffix = ".safetensors"
@@ -135,8 +136,12 @@ func (c *Checkpoint) openMember(dir, name string) (*file, error) {
 func (c *Checkpoint) addChunks(f *file, fileOf index) error {
 	var places sharding
 	text, isSharded := f.Metadata[shardingKey]
+	if len(c.byName) == 0 {
+		c.byName = make(map[string]*Tensor, len(f.Entries))
+	}
 	if isSharded {
-		if err := json.Unmarshal([]byte(text), &places); err != nil {
+		places = make(sharding, len(f.Entries))
+		if err := jsonv2.Unmarshal([]byte(text), &places); err != nil {
 			return damaged("%s: its %s is malformed: %v", f.name, shardingKey, err)
 		}
 	}

@@ -63,8 +63,11 @@ func (t *Tensor) Read(ctx context.Context, dst tensor.Tensor, offset []int) erro
 	b := bufferPool.Get().(*buffers)
 	defer bufferPool.Put(b)
 
-	needed := t.within(box)
-	for tile := range box.tiles(tileBytes / max(t.DType.Size(), dst.DType().Size())) {
+	needed, tileLen := t, tileBytes/max(t.DType.Size(), dst.DType().Size())
+	if box.Len() > tileLen { // Otherwise each tile would look at every chunk.
+		needed = t.within(box)
+	}
+	for tile := range box.tiles(tileLen) {
 		part, err := narrow(dst, box, tile)
 		if err == nil {
 			err = needed.readTile(ctx, part, tile, b)

@@ -37,6 +37,7 @@ func checkpoints() []comparison {
 		compare("load-sharded", "LoadSharded, 480 tensors", "load", stateBytes, 2, bothFormats("load")...),
 		compare("saver", "The pause for Saver.Save, 480 tensors", "background_save", stateBytes, 1),
 		compare("read", "Open, and Read of each rank's half, 480 tensors", "read", stateBytes, 1),
+		compare("read-plain", "The same from a file like the peer's, without checksums", "read_plain", stateBytes, 1),
 		compare("read-small", "Open and Read, 4096 small tensors", "read_small", smallStateBytes, 1),
 		compare("read-large", "Open and Read, 3 large tensors", "read_large", largeStateBytes, 1),
 		convert,

@@ -79,6 +79,7 @@ def main() -> None:
     dist.broadcast_object_list(root)
     time_background_save(state, root[0])
     time_read("read", 3 * LENGTHS, root[0])
+    time_read("read_plain", 3 * LENGTHS, root[0])
     time_read("read_small", 4096 * [1024], root[0])
     time_read("read_large", 3 * [20_000_000], root[0])
     for length, calls in (1024, 1000), (250_007, 100), (10_000_019, 5):

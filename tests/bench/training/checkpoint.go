@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -63,6 +65,18 @@ func readAll(path string, state map[string]checkpoint.Shard) error {
 	return nil
 }
 
+// writePlain writes what the peer reads: a file with only this rank's halves, and no checksums. It returns them as whole tensors.
+func writePlain(path string, state map[string]checkpoint.Shard) (map[string]checkpoint.Shard, error) {
+	wholes, entries, data := map[string]checkpoint.Shard{}, map[string]any{}, []byte{}
+	for name, s := range state {
+		wholes[name] = checkpoint.Shard{Tensor: s.Tensor}
+		entries[name] = map[string]any{"dtype": "F32", "shape": s.Tensor.Shape(), "data_offsets": []int{len(data), len(data) + s.Tensor.Bytes()}}
+		data = append(data, bytesOf(s.Tensor)...)
+	}
+	header, err := json.Marshal(entries)
+	return wholes, cmp.Or(err, os.WriteFile(path, slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header, data), 0o600))
+}
+
 func conversion(length, calls int) turns.Case {
 	floats, brains := tensor.Of(slices.Repeat([]float32{1}, length)), tensor.Of(make([]tensor.BF16, length))
 	return turns.Case{Name: "convert", Bytes: floats.Bytes(), Calls: calls, Run: func() error {
@@ -86,17 +100,23 @@ func timeCheckpoints(ctx context.Context, g *c10d.Group) error {
 			return turns.Case{Name: name, Bytes: bytes, Calls: 1, Run: func() error { return readAll(path, state) }}
 		}
 		small, large := read("read_small", slices.Repeat([]int{1024}, 4096)), read("read_large", slices.Repeat([]int{20_000_000}, 3))
+		plain := filepath.Join(dir, fmt.Sprint("plain", g.Rank()))
+		wholes, err := writePlain(plain, state)
+		if err != nil {
+			return err
+		}
 		dir = filepath.Join(dir, "step")
 		removeLast := func() {
 			if failure = cmp.Or(failure, saver.Wait(ctx), g.Barrier(ctx)); g.Rank() == 0 {
 				failure = cmp.Or(failure, os.RemoveAll(dir))
 			}
 		}
-		err := turns.Time(ctx, g,
+		err = turns.Time(ctx, g,
 			turns.Case{Name: "background_save", Bytes: bytes, Calls: 1, Prepare: removeLast, Run: func() error { return saver.Save(ctx, dir, state, nil) }},
 			turns.Case{Name: "save", Bytes: bytes, Calls: 1, Prepare: removeLast, Run: func() error { return checkpoint.SaveSharded(ctx, g, dir, state, nil) }},
 			turns.Case{Name: "load", Bytes: bytes, Calls: 1, Run: func() error { _, err := checkpoint.LoadSharded(ctx, g, dir, state); return err }},
 			turns.Case{Name: "read", Bytes: bytes, Calls: 1, Run: func() error { return readAll(dir, state) }},
+			turns.Case{Name: "read_plain", Bytes: bytes, Calls: 1, Run: func() error { return readAll(plain, wholes) }},
 			small, large, conversion(1024, 1000), conversion(250_007, 100), conversion(10_000_019, 5),
 			turns.Case{Name: "stop_requested", Bytes: 4, Calls: 1000, Run: func() error { _, err := launch.StopRequested(ctx, g); return err }},
 		)

@@ -35,8 +35,9 @@ var halves = map[tensor.DType]tensor.Tensor{
 
 const patternLen = 4096
 
+func bytesOf(t tensor.Tensor) []byte { return unsafe.Slice((*byte)(t.UnsafePointer()), t.Bytes()) }
+
 func backwardPass(_, grads []tensor.Tensor) error {
-	bytesOf := func(t tensor.Tensor) []byte { return unsafe.Slice((*byte)(t.UnsafePointer()), t.Bytes()) }
 	for _, t := range grads {
 		for grad, pattern := bytesOf(t), bytesOf(halves[t.DType()]); len(grad) > 0; {
 			grad = grad[copy(grad, pattern):]

@@ -1,9 +1,22 @@
 package bindings
 
+// #cgo noescape goc10d_advance_crc32c
+// #cgo nocallback goc10d_advance_crc32c
 // #include <goc10d.h>
 import "C"
 
 import "unsafe"
+
+// Convert is [Copy] for two contiguous tensors in host memory with different float types, and costs less.
+func Convert(dst unsafe.Pointer, to uint8, src unsafe.Pointer, from uint8, count int) error {
+	return takeError(C.goc10d_convert((*C.uint8_t)(dst), C.int32_t(to), (*C.uint8_t)(src), C.int32_t(from), C.size_t(count)))
+}
+
+// AdvanceCRC32C returns the CRC after some of the data, and the rest, as goc10d_advance_crc32c does.
+func AdvanceCRC32C(crc uint32, data []byte) (uint32, []byte) {
+	taken := C.goc10d_advance_crc32c((*C.uint32_t)(&crc), (*C.uint8_t)(unsafe.SliceData(data)), C.size_t(len(data)))
+	return crc, data[taken:]
+}
 
 // Quantize fills the first blocks of dst, as goc10d_quantize does.
 func Quantize(dst []QuantizedBlock, src []float32) error {
