@@ -30,7 +30,10 @@ def main() -> None:
     dtype = getattr(torch, sys.argv[1])
     torch.manual_seed(1)
     masters = {name: torch.randn(n).to(dtype).float() for name, n in SIZES.items()}
-    groups = [{"params": [masters["body"]]}, {"params": [masters["head"]], "lr": 1e-4, "weight_decay": 0}]
+    groups = [
+        {"params": [masters["body"]]},
+        {"params": [masters["head"]], "lr": 1e-4, "weight_decay": 0},
+    ]
     optimizers = [
         torch.optim.AdamW(groups, lr=1e-3, weight_decay=0.1),
         torch.optim.SGD([masters["bias"]], lr=1e-2, momentum=0.9),
@@ -42,7 +45,10 @@ def main() -> None:
     for _ in range(25):
         for master in masters.values():
             master.grad = torch.randn(master.shape).to(dtype).float()
-        step = {"LR": schedules[0].get_last_lr()[0], "Grads": [m.grad.tolist() for m in masters.values()]}
+        step = {
+            "LR": schedules[0].get_last_lr()[0],
+            "Grads": [m.grad.tolist() for m in masters.values()],
+        }
         step["Norm"] = torch.nn.utils.clip_grad_norm_(masters.values(), 12).item()
         for optimizer, schedule in zip(optimizers, schedules, strict=True):
             optimizer.step()

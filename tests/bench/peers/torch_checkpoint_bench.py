@@ -20,7 +20,6 @@ from torch.distributed.tensor import DTensor, Shard
 from torch_fsdp_bench import BYTES, LENGTHS, measure, report
 
 
-
 def time_background_save(state: dict[str, DTensor], root: str) -> None:
     """Only the call counts, and not the writing that follows it."""
     pauses = []
