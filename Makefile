@@ -103,7 +103,8 @@ test-darwin: ## Compile and link the README's programs for darwin/arm64, without
 # `make test` has these, which are long and test what lies above the backends.
 ABOVE_BACKENDS := BitsOfTheReference|OracleBuckets|DevicesConform/(mpi|auto)
 
-# In a user namespace the tests can make network namespaces, which are their hosts.
+# In a user namespace the tests can make network namespaces, which are their hosts. They cannot
+# become another user there, so `make test` has the test that does.
 test-backends: ## Test fabric, gloo, mpi and auto across hosts; ARGS go to go test
 	@scripts/install-packages.sh libgloo-dev iproute2 nftables hostname
 	@scripts/install-mpi.sh
@@ -112,7 +113,7 @@ test-backends: ## Test fabric, gloo, mpi and auto across hosts; ARGS go to go te
 	tests/fabric/run.sh
 	GOC10D_TEST_NO_SKIPS=1 $(MAKE) test-cpp
 	GOC10D_TEST_NO_SKIPS=1 PATH="$$PATH:/usr/sbin" go test -count=1 -timeout 30m -tags backends,gloo \
-		-exec 'unshare --map-root-user' -skip '$(ABOVE_BACKENDS)' ./tests/integration $(ARGS)
+		-exec 'unshare --map-root-user' -skip '$(ABOVE_BACKENDS)|OfAnotherUser' ./tests/integration ./internal/membership/rendezvous $(ARGS)
 
 # The tests have no network, so the modules of the programs that they build must be here already.
 test-schedulers: ## Test on a real SLURM, and check the docs' manifests on a Kubernetes API server
@@ -157,7 +158,7 @@ test-elastic: ## Test elastic jobs in a simulation, on etcd, and in JOBS jobs wi
 	@scripts/install-packages.sh libgloo-dev iproute2 nftables
 	@scripts/install-libfabric.sh
 	@scripts/install-kubernetes.sh
-	go test ./internal/generation -seeds 10000
+	go test ./internal/membership/generation -seeds 10000
 	GOFLAGS=-tags=gloo PATH="$$PATH:/usr/sbin" go -C tests/elastic test -timeout 0 \
 		-exec 'unshare --map-root-user' -soak.jobs $(JOBS) -soak.seed $(SEED)
 

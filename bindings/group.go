@@ -96,6 +96,15 @@ func (g *Group) Disconnect(peer int, reason string) error {
 	return takeError(C.goc10d_group_disconnect(g.c, C.int32_t(peer), text))
 }
 
+// Features returns those of the backend in use.
+func (g *Group) Features() Features {
+	has := func(feature C.uint32_t) bool { return C.goc10d_group_features(g.c)&feature != 0 }
+	return Features{
+		Withdraws: has(C.GOC10D_WITHDRAWS), HasTags: has(C.GOC10D_HAS_TAGS), SharesMemory: has(C.GOC10D_SHARES_MEMORY),
+		OneAddressSpace: has(C.GOC10D_ONE_ADDRESS_SPACE), UsesMPI: has(C.GOC10D_USES_MPI),
+	}
+}
+
 // AloneBytes is the size from which a collective of its own costs a tensor less than being packed with others.
 func (g *Group) AloneBytes(onHost bool) int {
 	return int(C.goc10d_group_alone_bytes(g.c, flag(onHost)))

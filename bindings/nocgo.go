@@ -136,8 +136,8 @@ func (*Group) OnCompletion(func(id uint64, peer int)) {}
 // SendRecv needs cgo.
 func (*Group) SendRecv(Interrupt, []Transfer) (from int, err error) { return 0, errNoCgo }
 
-// CanWithdraw needs cgo.
-func (*Group) CanWithdraw() bool { return false }
+// Features needs cgo.
+func (*Group) Features() Features { return Features{} }
 
 // Withdraw needs cgo.
 func (*Group) Withdraw(uint64) error { return errNoCgo }

@@ -146,9 +146,6 @@ func (g *Group) SendRecv(interrupt Interrupt, transfers []Transfer) (from int, e
 	return int(s.c.call.source), takeError(s.c.failure)
 }
 
-// CanWithdraw reports whether the backend has Withdraw.
-func (g *Group) CanWithdraw() bool { return C.goc10d_group_can_withdraw(g.c) != 0 }
-
 // Withdraw asks to take back a transfer, which then completes with the peer [Withdrawn]. One that
 // a peer has seen or matched goes on. Any goroutine may call it.
 func (g *Group) Withdraw(id uint64) error {

@@ -101,3 +101,6 @@ type QuantizedBlock [65]uint32
 
 // QuantizedBlockLen is the number of elements that share a scale.
 const QuantizedBlockLen = 256
+
+// Features are those of goc10d_feature.
+type Features struct{ Withdraws, HasTags, SharesMemory, OneAddressSpace, UsesMPI bool }

@@ -28,10 +28,10 @@ type adapter interface {
 
 // traits are what a Group must know of its backend.
 type traits struct {
+	bindings.Features
 	aloneOnHost, aloneOnDevices int // see [groupext.Group.AloneBytes]
 
 	knowsPresence      bool // checkPresent notices a death
-	withdraws          bool // it can take back a transfer that it has been given
 	waitsForEvents     bool // a call waits for its events, in place of its tensors' streams
 	closesConcurrently bool // several groups may end at once
 }
@@ -73,7 +73,7 @@ func (c custom) String() string {
 // Nothing is known of the cost of a call, so it is taken for that of the library's slowest.
 func (c custom) traits() traits {
 	_, withdraws := c.backend.(withdrawer)
-	return traits{aloneOnHost: 4 << 20, aloneOnDevices: 4 << 20, withdraws: withdraws}
+	return traits{aloneOnHost: 4 << 20, aloneOnDevices: 4 << 20, Features: bindings.Features{Withdraws: withdraws, HasTags: true}}
 }
 
 func (c custom) run(ctx context.Context, _ bindings.Interrupt, call *Call) error {

@@ -10,25 +10,25 @@ import (
 // by the library for the call that waits in it, and by a timer for the calls that are pending.
 
 // Err lets the library end the running call itself, since only it can name the ranks that are late.
-func (p *progress) Err() error {
-	if p.running == nil {
+func (d *driver) Err() error {
+	if d.running == nil {
 		return nil
 	}
-	return p.running.Err()
+	return d.running.Err()
 }
 
 // tickByTimer asks the contexts of the pending calls for as long as there are any.
-func (p *progress) tickByTimer() {
-	if p.ticking {
+func (d *driver) tickByTimer() {
+	if d.ticking {
 		return
 	}
-	p.ticking = true
+	d.ticking = true
 	time.AfterFunc(timeouts.Tick, func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.ticking = false
-		if p.running != nil && p.running.Err() != nil || p.engine.checkContexts() {
-			p.tickByTimer()
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.ticking = false
+		if d.running != nil && d.running.Err() != nil || d.engine.checkContexts() {
+			d.tickByTimer()
 		}
 	})
 }

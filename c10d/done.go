@@ -48,7 +48,7 @@ func (g *Group) watchPeers() {
 		}
 	}
 	// A running call may yet finish with what the peer gave, or report the failure under its own name.
-	if (g.queue.hasDriver() || g.transfers.hasDriver()) && g.endsBefore(time.After(timeouts.RootCause)) {
+	if (g.queue.isDriving() || g.transfers.isDriving()) && g.endsBefore(time.After(timeouts.RootCause)) {
 		return
 	}
 	_ = g.fail(doneOp, err) // Err reports it
@@ -63,9 +63,9 @@ func (g *Group) endsBefore(tick <-chan time.Time) bool {
 	}
 }
 
-// hasDriver takes the lock itself.
-func (p *progress) hasDriver() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.driving
+// isDriving takes the lock itself.
+func (d *driver) isDriving() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.driving
 }

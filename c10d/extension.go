@@ -7,8 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/groupext"
+	"github.com/goc10d/goc10d/bindings"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
+	"github.com/goc10d/goc10d/internal/membership/generation"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -26,6 +27,8 @@ func (e extension) SetGeneration(tag generation.Tag) {
 	e.g.world.generation = tag
 	e.g.world.inspector.show(tag.Job, &tag.Number)
 }
+
+func (e extension) Features() bindings.Features { return e.g.traits.Features }
 
 func (e extension) AloneBytes(onHost bool) int {
 	if onHost {

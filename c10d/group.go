@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/goc10d/goc10d/internal/facade/groupext"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/groupext"
 	"github.com/goc10d/goc10d/internal/membership"
 )
 

@@ -7,13 +7,12 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/liveness"
+	"github.com/goc10d/goc10d/internal/membership/liveness"
 )
 
 // hosts makes the ranks of a vanished host count as dead in all of a world's groups.
@@ -50,7 +49,7 @@ func (w *world) watchHosts(ctx context.Context, m Membership, backend adapter) (
 		OnGuest: w.inspector.answerGuest,
 	}
 	// MPI does not tell which network it uses, and a firewall may admit only its ports.
-	if strings.HasSuffix(library.name, "mpi") || library.name == "nccl" && w.plan.UnderMPI() {
+	if library.traits().UsesMPI {
 		cfg.OnUnreachable = func(err error) {
 			w.tracer.log(slog.LevelWarn, "cannot watch a host", worldName, m.Rank, "error", err)
 		}

@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/flight"
-	"github.com/goc10d/goc10d/internal/inspect"
+	"github.com/goc10d/goc10d/internal/facade/flight"
+	"github.com/goc10d/goc10d/internal/facade/inspect"
 )
 
 // inspector answers c10d top for a world. It implements [inspect.Source].

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/internal/membership"
-	"github.com/goc10d/goc10d/internal/msgstore"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/msgstore"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 )
 
 // checkStore refuses a plan that has no address, unless the ranks can do without one.

@@ -4,17 +4,13 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/singleflight"
 
 	"github.com/goc10d/goc10d/bindings"
-	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/raw"
-	"github.com/goc10d/goc10d/internal/sysmon"
+	"github.com/goc10d/goc10d/internal/facade/sysmon"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -33,50 +29,12 @@ type native struct {
 	callsGuard, transfersGuard *sysmon.Guard
 }
 
-// library holds a world's settings for the C++ library.
-type library struct {
-	backend, address string
-	skipCallCheck    bool
-	hostTimeout      time.Duration
-	usedMPI          atomic.Bool
-}
-
-func (l *library) join(ctx context.Context, m Membership) (adapter, error) {
-	group, err := bindings.NewGroup(ctx, bindings.Config{
-		Backend: l.backend, Rank: m.Rank, Size: m.Size, Timeout: m.Timeout, Store: m.Store,
-		Address: l.address, SkipCallCheck: l.skipCallCheck, HostTimeout: l.hostTimeout,
-	})
-	name := l.backend
-	if err == nil {
-		name = group.Backend()
-	}
-	// If auto has failed, and under nccl, the name does not say whether MPI was started.
-	if strings.HasSuffix(name, "mpi") || name == "auto" || name == "nccl" {
-		l.usedMPI.Store(true)
-	}
-	if err != nil {
-		return nil, fromLibrary(err)
-	}
-	n := &native{name: name, group: group}
-	if name != "shm" && name != "threaded" {
-		n.callsGuard, n.transfersGuard = sysmon.NewGuard(), sysmon.NewGuard()
-	}
-	return n, nil
-}
-
-func fromLibrary(err error) error {
-	if e, ok := errors.AsType[*bindings.Error](err); ok {
-		return fault.Blame(e.Peer, fault.FromLibrary(err))
-	}
-	return err
-}
-
 func (n *native) String() string { return n.name }
 
 func (n *native) traits() traits {
 	return traits{
 		aloneOnHost: n.group.AloneBytes(true), aloneOnDevices: n.group.AloneBytes(false),
-		knowsPresence: true, waitsForEvents: true, closesConcurrently: true, withdraws: n.group.CanWithdraw(),
+		knowsPresence: true, waitsForEvents: true, closesConcurrently: true, Features: n.group.Features(),
 	}
 }
 
@@ -189,24 +147,4 @@ func (n *native) end(cause error, awaitDrivers func()) (err error) {
 	n.callsGuard.Close()
 	n.transfersGuard.Close()
 	return err
-}
-
-// toLibrary words a failure for the peers. The library already knows of those that it met itself.
-func toLibrary(cause error) (code bindings.Code, peer int, message string) {
-	failure, ok := errors.AsType[*OpError](cause)
-	if !ok {
-		return bindings.Closed, noRank, "this rank closed the group"
-	}
-	ended, ok := failure.Err.(*interruption) //nolint:errorlint // a wrapped one is another group's
-	switch {
-	case failure.Op == doneOp: // the library has seen it, and knows which rank met it first
-		return bindings.OK, failure.Peer, failure.Err.Error()
-	case failure.Op != "Abort" && errors.Is(failure.Err, ErrPeerLost): // met while forming a subgroup
-		return bindings.PeerLost, failure.Peer, strings.TrimPrefix(failure.Err.Error(), ErrPeerLost.Error()+": ")
-	case !ok:
-		return bindings.Aborted, noRank, failure.Err.Error()
-	case errors.Is(ended, context.DeadlineExceeded):
-		return bindings.Deadline, failure.Peer, ended.while
-	}
-	return bindings.Cancelled, failure.Peer, ended.while
 }

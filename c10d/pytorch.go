@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 )
 
 // pytorchBackend is the library's name for the backend that talks to that PyTorch.

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// queue keeps a group's collectives in order, and is the engine of their progress.
+// queue keeps a group's collectives in order, and is the engine of their driver.
 type queue struct {
-	progress
+	driver
 	g        *Group
 	sequence uint32
 	waiting  []*queued
@@ -59,7 +59,7 @@ func (q *queue) perform(ctx context.Context, call *Call) (err error) {
 	q.running = ctx
 	if g.usable() && ctx.Err() == nil {
 		q.enterLibrary()
-		err = runOn(ctx, g.backend, &q.progress, call)
+		err = runOn(ctx, g.backend, &q.driver, call)
 		q.leaveLibrary()
 		if err != nil {
 			q.mu.Unlock()
@@ -188,7 +188,7 @@ func (q *queue) enqueue(ctx context.Context, call *Call, e *flight.Entry) *Work 
 	if q.spare = nil; next == nil {
 		next = new(queued)
 	}
-	next.work, next.ctx, next.call = &Work{progress: &q.progress, source: noRank, sequence: call.Sequence}, ctx, *call
+	next.work, next.ctx, next.call = &Work{driver: &q.driver, source: noRank, sequence: call.Sequence}, ctx, *call
 	next.call.DstList, next.call.SrcList = slices.Clone(call.DstList), slices.Clone(call.SrcList)
 	next.long = e.Count*max(tensor.DType(e.DType).Size(), 1) >= longBytes
 	q.tickByTimer()

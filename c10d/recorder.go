@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/bindings"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/flight"
 	"github.com/goc10d/goc10d/tensor"
 )
 

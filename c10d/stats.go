@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/bindings"
-	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 )
 
 // Stats says what one rank has done in one group since the group formed. No figure ever falls,

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/flight"
-	"github.com/goc10d/goc10d/internal/groupext"
+	"github.com/goc10d/goc10d/internal/facade/flight"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
 	"github.com/goc10d/goc10d/tensor"
 )
 

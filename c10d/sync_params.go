@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/goc10d/goc10d/internal/raw"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/raw"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 

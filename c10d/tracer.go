@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

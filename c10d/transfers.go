@@ -6,13 +6,13 @@ import (
 	"runtime"
 
 	"github.com/goc10d/goc10d/bindings"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/flight"
 )
 
-// transfers holds a group's unfinished sends and receives, and is the engine of their progress.
+// transfers holds a group's unfinished sends and receives, and is the engine of their driver.
 type transfers struct {
-	progress
+	driver
 	g        *Group
 	library  *native // whose transfers need a driver; nil for a custom backend
 	sequence uint32
@@ -41,7 +41,7 @@ type posted struct {
 }
 
 func (ts *transfers) init(g *Group) {
-	ts.g, ts.engine, ts.withdraws, ts.blocking.id = g, ts, g.traits.withdraws, bindings.SendRecvID
+	ts.g, ts.engine, ts.withdraws, ts.blocking.id = g, ts, g.traits.Withdraws, bindings.SendRecvID
 	if ts.library, _ = g.backend.(*native); ts.library != nil {
 		ts.library.group.OnCompletion(ts.completeInSendRecv)
 	}
@@ -60,7 +60,7 @@ func (ts *transfers) step() {
 	if ts.g.usable() {
 		ts.enterLibrary()
 		ts.library.transfersGuard.Yield()
-		id, peer, failure := ts.library.group.Await(&ts.progress)
+		id, peer, failure := ts.library.group.Await(&ts.driver)
 		ts.leaveLibrary()
 		if err = failure; err == nil {
 			ts.complete(int(id), peer, nil)
@@ -186,7 +186,7 @@ func (ts *transfers) post(ctx context.Context, op string, t *transfer, refusal e
 		return finishedWork(refusal)
 	}
 	ts.calls.Detach()
-	w := &Work{progress: &ts.progress, source: noRank, sequence: t.sequence}
+	w := &Work{driver: &ts.driver, source: noRank, sequence: t.sequence}
 	ts.postToBackend(ctx, t, w)
 	return w
 }

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/codec"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/facade/codec"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )

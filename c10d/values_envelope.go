@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/goc10d/goc10d/internal/codec"
+	"github.com/goc10d/goc10d/internal/facade/codec"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/goc10d/goc10d/internal/codec"
+	"github.com/goc10d/goc10d/internal/facade/codec"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/timeouts"
 	"github.com/goc10d/goc10d/tensor"
@@ -30,7 +30,7 @@ func SendValue[T any](ctx context.Context, g *Group, v T, to, tag int) error {
 	if err != nil {
 		return g.opError(op, err)
 	}
-	if g.hasTags() {
+	if g.traits.HasTags {
 		e.argument = newBodyTag()
 	}
 	unlock, err := g.lockUntagged(ctx, op, KindSend, to)
@@ -101,12 +101,10 @@ func (g *Group) moveBody(ctx context.Context, op string, envelopeTag int, t tran
 	return g.opError(op, cause)
 }
 
-func (g *Group) hasTags() bool { return g.Backend() != "nccl" }
-
 // lockUntagged makes value calls take turns on a backend without tags, where
 // only its place right behind the envelope tells whose a body is.
 func (g *Group) lockUntagged(ctx context.Context, op string, kind Kind, peer int) (unlock func(), err error) {
-	if g.hasTags() || ctx == nil { // the transfer refuses a nil context
+	if g.traits.HasTags || ctx == nil { // the transfer refuses a nil context
 		return func() {}, nil
 	}
 	entry, _ := g.untagged.LoadOrStore([2]int{int(kind), peer}, make(chan struct{}, 1))

@@ -15,7 +15,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 	"github.com/goc10d/goc10d/internal/testing/mocks"
 	"github.com/goc10d/goc10d/tensor"
 )

@@ -4,7 +4,7 @@ import "sync/atomic"
 
 // Work is an Async call. It completes by itself, whether or not anyone waits for it.
 type Work struct {
-	progress *progress // whose lock guards done and waiters; nil for a refused call
+	driver   *driver // whose lock guards done and waiters; nil for a refused call
 	done     chan struct{}
 	waiters  int32 // goroutines that are blocked in Wait
 	finished atomic.Bool
@@ -29,7 +29,7 @@ func finishedWork(err error) *Work {
 // Wait returns the call's result once it is done. The call's own context bounds the wait.
 func (w *Work) Wait() error {
 	if !w.finished.Load() {
-		w.progress.wait(w)
+		w.driver.wait(w)
 	}
 	return w.err
 }
@@ -39,10 +39,10 @@ func (w *Work) Done() <-chan struct{} {
 	if w.finished.Load() {
 		return closedChannel
 	}
-	w.progress.mu.Lock()
-	defer w.progress.mu.Unlock()
-	w.progress.engine.recordAwait(w)
-	w.progress.request(true)
+	w.driver.mu.Lock()
+	defer w.driver.mu.Unlock()
+	w.driver.engine.recordAwait(w)
+	w.driver.request(true)
 	return w.channel()
 }
 

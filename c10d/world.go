@@ -14,9 +14,9 @@ import (
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/membership"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

@@ -18,5 +18,5 @@ go build ./...
 
 ctest --test-dir "$build" --output-on-failure --no-tests=error --progress -j "$(nproc)"
 # An emulated test cannot start an arm64 process, so only those whose ranks are goroutines run.
-go test -exec qemu-aarch64 ./tensor ./internal/tensorutil
+go test -exec qemu-aarch64 ./tensor ./internal/memory/tensorutil
 go test -exec qemu-aarch64 -run '^Test(Conformance|OracleCollectives)$/^threaded$' ./tests/integration

@@ -5,7 +5,7 @@ import (
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 )
 
 // Copy copies the elements of src to dst in row-major order. They must have one

@@ -9,7 +9,7 @@ import (
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 )
 
 // Device says where a tensor's memory is. The zero value is [CPU].

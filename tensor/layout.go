@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 
 	"github.com/goc10d/goc10d/bindings"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 )
 
 // New returns a tensor of zeros. Release it with [Tensor.Free].

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 )
 
 // Aliases reports whether t and u view the same elements in the same order, whatever their shapes.

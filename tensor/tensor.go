@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 )
 
 // Tensor is a view of memory. Copies of it share the elements.

@@ -3,7 +3,7 @@ package tensor
 import (
 	"unsafe"
 
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 )
 
 // view returns the elements of t from offset on, in another layout.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/groupext"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

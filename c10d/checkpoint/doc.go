@@ -11,7 +11,7 @@
 // A save refuses state that it could not keep whole, and a load uses all of a checkpoint or says what it left.
 package checkpoint
 
-import "github.com/goc10d/goc10d/internal/safetensors"
+import "github.com/goc10d/goc10d/internal/training/safetensors"
 
 // ErrFormat reports a checkpoint that is cut off, changed, incomplete or not in the safetensors format.
 var ErrFormat = safetensors.ErrFormat

@@ -10,9 +10,9 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
-	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/groupext"
-	"github.com/goc10d/goc10d/internal/safetensors"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/training/safetensors"
 	"github.com/goc10d/goc10d/tensor"
 )
 

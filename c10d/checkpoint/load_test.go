@@ -13,9 +13,9 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
-	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/safetensors"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/training/module"
+	"github.com/goc10d/goc10d/internal/training/safetensors"
 	"github.com/goc10d/goc10d/tensor"
 )
 

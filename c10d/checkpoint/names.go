@@ -6,9 +6,9 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/safetensors"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
+	"github.com/goc10d/goc10d/internal/training/module"
+	"github.com/goc10d/goc10d/internal/training/safetensors"
 	"github.com/goc10d/goc10d/tensor"
 )
 

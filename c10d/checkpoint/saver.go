@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/groupext"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/internal/timeouts"
 	"github.com/goc10d/goc10d/tensor"
 )

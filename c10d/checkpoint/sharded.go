@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/groupext"
-	"github.com/goc10d/goc10d/internal/raw"
-	"github.com/goc10d/goc10d/internal/safetensors"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
+	"github.com/goc10d/goc10d/internal/memory/raw"
+	"github.com/goc10d/goc10d/internal/training/safetensors"
 	"github.com/goc10d/goc10d/tensor"
 )
 

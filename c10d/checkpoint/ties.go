@@ -6,7 +6,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -7,8 +7,9 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/raw"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
+	"github.com/goc10d/goc10d/internal/memory/raw"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -109,7 +110,8 @@ const maxStagedBytes = 64 << 20
 // On shm, two copies cost less than the hundreds of waits in which private memory would travel.
 func (d *DDP) needsMemory(b *bucket) bool {
 	first := b.slots[0].grad
-	staged := b.group.Backend() == "shm" && b.group.Size() > 1 && d.onHost &&
+	backend := groupext.Of(b.group).Features()
+	staged := backend.SharesMemory && !backend.OneAddressSpace && b.group.Size() > 1 && d.onHost &&
 		b.length*first.DType().Size() <= maxStagedBytes
 	return staged || d.cfg.BucketViews || d.cfg.Hook != nil
 }

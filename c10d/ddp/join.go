@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 )
 
 // A nextOp is what a rank is about to do. With uneven inputs the ranks exchange theirs before
@@ -108,7 +108,7 @@ func (d *DDP) shadowStep(ctx context.Context, t joinState) error {
 	if err := forEach(d.order, (*slot).zero); err != nil {
 		return err
 	}
-	if err := d.reduceRest(ctx, &progress{join: t}); err != nil {
+	if err := d.reduceRest(ctx, &stepState{join: t}); err != nil {
 		return err
 	}
 	return forEach(d.order, (*slot).restore)

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/memory/raw"
+	"github.com/goc10d/goc10d/internal/training/module"
 	"github.com/goc10d/goc10d/tensor"
 )
 

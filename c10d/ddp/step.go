@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 )
 
 // A step is what has happened since the last Sync.
@@ -121,7 +121,7 @@ func (d *DDP) Sync(ctx context.Context) error {
 	return nil
 }
 
-func (d *DDP) finishStep(ctx context.Context) (p progress, err error) {
+func (d *DDP) finishStep(ctx context.Context) (p stepState, err error) {
 	if w := d.step.worker; w != nil {
 		p, err = w.finish(ctx)
 	} else {
@@ -149,7 +149,7 @@ func (d *DDP) saveSkipped() error {
 }
 
 // reduceRest does the part of a step that the worker was not given.
-func (d *DDP) reduceRest(ctx context.Context, p *progress) error {
+func (d *DDP) reduceRest(ctx context.Context, p *stepState) error {
 	for _, b := range d.buckets[d.step.started:] {
 		b.recordEvents()
 		if err := d.reduce(ctx, b, p.join.divisor, &p.stats); err != nil {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
-	"github.com/goc10d/goc10d/internal/groupext"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 )
 
-// progress is what a step has learnt and spent so far.
-type progress struct {
+// stepState is what a step has learnt and spent so far.
+type stepState struct {
 	join  joinState
 	stats Stats
 }
@@ -20,7 +20,7 @@ type worker struct {
 	cancel  context.CancelCauseFunc
 	await   func() // tells the flight recorder that the backward pass is over
 	done    chan struct{}
-	progress
+	stepState
 	err error
 }
 
@@ -48,7 +48,7 @@ func (w *worker) run(ctx context.Context, d *DDP) (err error) {
 }
 
 // finish waits for the buckets that the worker was given, which ctx now governs.
-func (w *worker) finish(ctx context.Context) (progress, error) {
+func (w *worker) finish(ctx context.Context) (stepState, error) {
 	w.await()
 	close(w.buckets)
 	select {
@@ -62,7 +62,7 @@ func (w *worker) finish(ctx context.Context) (progress, error) {
 		<-w.done
 	}
 	w.cancel(nil)
-	return w.progress, w.err
+	return w.stepState, w.err
 }
 
 // A syncContext ends for the reason that the context of Sync did, although the buckets started

@@ -14,7 +14,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/membership/generation"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -53,7 +53,7 @@ func startAgent(caller context.Context, m *member) *agent {
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer close(a.assignments)
-		a.watches.start(ctx, m.Registry, m.copy)
+		a.watches.start(ctx, m.Registry, m.launcherRegistry)
 		a.err = a.run(ctx, caller)
 		a.revoke()
 		a.watches.stop(a.record)

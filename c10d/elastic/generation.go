@@ -7,16 +7,15 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/groupext"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -52,8 +51,8 @@ type assignment struct {
 	ctx context.Context //nolint:containedctx // it lasts as long as the assignment
 }
 
-// take runs this process's part in a generation, and leaves its group.
-func (m *member) take(a assignment, fn func(context.Context, *Generation) error) (result generation.Result, err error) {
+// runGeneration runs this process's part in a generation, and leaves its group.
+func (m *member) runGeneration(a assignment, fn func(context.Context, *Generation) error) (result generation.Result, err error) {
 	ctx, interrupt := context.WithCancelCause(a.ctx)
 	defer interrupt(nil)
 	m.watchdog.begin()
@@ -97,7 +96,7 @@ func (m *member) take(a assignment, fn func(context.Context, *Generation) error)
 		}
 		leave()
 	}()
-	if strings.HasSuffix(g.Backend(), "mpi") {
+	if groupext.Of(g).Features().UsesMPI {
 		return result, errMPI
 	}
 

@@ -15,7 +15,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/elastic"
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/membership/generation"
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tensor"
 )

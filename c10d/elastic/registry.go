@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 )
 
 // A Registry is where the members of one run of a job find each other. It holds one record, whose

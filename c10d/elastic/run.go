@@ -13,10 +13,10 @@ import (
 	"syscall"
 
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/rendezvous"
-	"github.com/goc10d/goc10d/internal/tcpstore"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -77,7 +77,7 @@ func Run(ctx context.Context, cfg Config, state *State, fn func(context.Context,
 	for assigned, ok := a.next(); ok; assigned, ok = a.next() {
 		var result generation.Result
 		inGeneration = true
-		result, last = m.take(assigned, fn)
+		result, last = m.runGeneration(assigned, fn)
 		inGeneration = false
 		a.results <- result
 	}
@@ -98,8 +98,8 @@ type member struct {
 	localRank *int
 	// server is for the generations in which it falls to this member to serve the group's store.
 	server *tcpstore.Server
-	// copy is the launcher's store, if the launcher of an elastic job cannot read the registry.
-	copy Registry
+	// launcherRegistry is the launcher's store, if the launcher of an elastic job cannot read the registry.
+	launcherRegistry Registry
 	// isLaunchersJob says that the registry is the launcher's store, whose token all members therefore hold.
 	isLaunchersJob bool
 	// hasNewcomer is for [Generation.CheckMembers], which must not wait for the registry.
@@ -159,7 +159,7 @@ func (m *member) connect(ctx context.Context) (disconnect func(), _ error) {
 		case err == nil && m.Registry == nil:
 			m.Registry, hangUp = StoreRegistry(client, m.launcher.Job), client.Close
 		case err == nil:
-			m.copy, hangUp = StoreRegistry(client, m.launcher.Job), client.Close
+			m.launcherRegistry, hangUp = StoreRegistry(client, m.launcher.Job), client.Close
 		case m.Registry == nil:
 			return nil, fmt.Errorf("reaching the launcher's store: %w", err)
 		}

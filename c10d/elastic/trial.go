@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/membership/generation"
 	"github.com/goc10d/goc10d/internal/timeouts"
 	"github.com/goc10d/goc10d/tensor"
 )

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/membership/generation"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 
@@ -23,23 +23,23 @@ type watches struct {
 	// sawJobRun keeps the launcher from taking the end of an earlier run, under the same name, for that of its own.
 	sawJobRun atomic.Bool
 
-	ctx      context.Context //nolint:containedctx // it lasts from start to stop
-	cancel   context.CancelFunc
-	running  sync.WaitGroup
-	registry Registry
-	copy     Registry // the launcher's, if it needs one
-	tasks    map[string]context.CancelFunc
+	ctx              context.Context //nolint:containedctx // it lasts from start to stop
+	cancel           context.CancelFunc
+	running          sync.WaitGroup
+	registry         Registry
+	launcherRegistry Registry // the launcher's, if it needs one
+	tasks            map[string]context.CancelFunc
 }
 
 func (w *watches) start(ctx context.Context, registry, launchers Registry) {
 	w.ctx, w.cancel = context.WithCancel(ctx)
 	w.records, w.expired, w.failed = make(chan []byte), make(chan string), make(chan error)
 	w.dead, w.tried = make(chan string), make(chan trialResult)
-	w.registry, w.copy, w.tasks = registry, launchers, map[string]context.CancelFunc{}
+	w.registry, w.launcherRegistry, w.tasks = registry, launchers, map[string]context.CancelFunc{}
 	w.running.Go(func() {
 		send(w.ctx, w.failed, w.eachRecord(func(record []byte) { send(w.ctx, w.records, record) }))
 	})
-	if w.copy != nil {
+	if w.launcherRegistry != nil {
 		w.running.Go(func() { _ = w.eachRecord(func(record []byte) { w.tellLauncher(w.ctx, record) }) }) // the other watch reports it
 	}
 }
@@ -97,7 +97,7 @@ func (w *watches) awaitDeath(ctx context.Context, m generation.Member) {
 func (w *watches) stop(last generation.Record) {
 	w.cancel()
 	w.running.Wait()
-	if w.copy != nil {
+	if w.launcherRegistry != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), timeouts.Leave)
 		defer cancel()
 		w.tellLauncher(ctx, last.Encode())
@@ -112,7 +112,7 @@ func (w *watches) tellLauncher(ctx context.Context, encoded []byte) {
 	}
 	var held []byte
 	for older := (generation.Record{}); err == nil && older.Version < record.Version; {
-		if held, err = w.copy.CompareAndSet(ctx, held, encoded); err == nil {
+		if held, err = w.launcherRegistry.CompareAndSet(ctx, held, encoded); err == nil {
 			older, err = generation.Decode(held)
 		}
 	}

@@ -1,7 +1,7 @@
 package fsdp
 
 import (
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 

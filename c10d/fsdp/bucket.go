@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/groupext"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -36,7 +36,7 @@ type bucket struct {
 
 // assignBuckets makes those of a unit. The layout is fixed, whichever tensors a rank has used.
 // Frozen tensors do not travel as gatherWire, which would round them for good.
-func (m *Model) assignBuckets(u *unit, values, grads []whole, gatherWire tensor.DType) (err error) {
+func (m *Model) assignBuckets(u *unit, values, grads []fullTensor, gatherWire tensor.DType) (err error) {
 	u.gathers, err = m.makeBuckets(u, values, func(i int) tensor.DType {
 		if !u.params[i].trains {
 			return values[i].DType()
@@ -49,12 +49,12 @@ func (m *Model) assignBuckets(u *unit, values, grads []whole, gatherWire tensor.
 	return err
 }
 
-// makeBuckets leaves out the wholes that are empty or unset.
-func (m *Model) makeBuckets(u *unit, wholes []whole, wireOf func(i int) tensor.DType) (buckets []*bucket, _ error) {
+// makeBuckets leaves out the tensors that are empty or unset.
+func (m *Model) makeBuckets(u *unit, fulls []fullTensor, wireOf func(i int) tensor.DType) (buckets []*bucket, _ error) {
 	for _, g := range m.shards.Groups {
 		var wires []tensor.DType
 		small := map[tensor.DType][]int{}
-		for i, w := range wholes {
+		for i, w := range fulls {
 			switch wire := wireOf(i); {
 			case w.Len() == 0 || u.params[i].shards != g:
 			case wire == w.DType() && w.Bytes() >= groupext.Of(g).AloneBytes(true): // ranks may differ in their devices
@@ -66,7 +66,7 @@ func (m *Model) makeBuckets(u *unit, wholes []whole, wireOf func(i int) tensor.D
 			}
 		}
 		for _, wire := range wires {
-			packed, err := packedBuckets(g, wholes, small[wire], wire)
+			packed, err := packedBuckets(g, fulls, small[wire], wire)
 			if err != nil {
 				return nil, err
 			}
@@ -77,16 +77,16 @@ func (m *Model) makeBuckets(u *unit, wholes []whole, wireOf func(i int) tensor.D
 }
 
 // packedBuckets pads a bucket to make it flat if that costs little. Rank 0 has the most rows of every tensor.
-func packedBuckets(g *c10d.Group, wholes []whole, indices []int, wire tensor.DType) (buckets []*bucket, _ error) {
+func packedBuckets(g *c10d.Group, fulls []fullTensor, indices []int, wire tensor.DType) (buckets []*bucket, _ error) {
 	ts := make([]tensor.Tensor, len(indices))
 	for i, index := range indices {
-		ts[i] = wholes[index].Tensor
+		ts[i] = fulls[index].Tensor
 	}
 	assignment, err := tensorutil.AssignBuckets(ts, bucketBytes)
 	for _, members := range assignment {
 		b, padded := &bucket{group: g, device: ts[members[0]].Device(), dtype: wire}, 0
 		for _, i := range members {
-			b.members, b.length, padded = append(b.members, indices[i]), b.length+ts[i].Len(), padded+wholes[indices[i]].each*g.Size()
+			b.members, b.length, padded = append(b.members, indices[i]), b.length+ts[i].Len(), padded+fulls[indices[i]].each*g.Size()
 		}
 		if b.isFlat = (padded-b.length)*wire.Size() <= freePaddingBytes+b.bytes()/bytesPerPadding; b.isFlat {
 			b.length = padded
@@ -101,17 +101,17 @@ func (b *bucket) isPacked() bool { return b.length > 0 }
 func (b *bucket) bytes() int { return b.length * b.dtype.Size() }
 
 // all returns what travels.
-func (b *bucket) all(wholes []whole) tensor.Tensor {
+func (b *bucket) all(fulls []fullTensor) tensor.Tensor {
 	if b.isPacked() {
 		return b.memory
 	}
-	return wholes[b.members[0]].Tensor
+	return fulls[b.members[0]].Tensor
 }
 
 // part returns a rank's part of what travels.
-func (b *bucket) part(wholes []whole, rank int) tensor.Tensor {
+func (b *bucket) part(fulls []fullTensor, rank int) tensor.Tensor {
 	if !b.isPacked() {
-		return wholes[b.members[0]].part(rank)
+		return fulls[b.members[0]].part(rank)
 	}
 	if b.isFlat {
 		each := b.length / b.group.Size()
@@ -119,20 +119,20 @@ func (b *bucket) part(wholes []whole, rank int) tensor.Tensor {
 	}
 	start, length := 0, 0
 	for _, i := range b.members {
-		first, count := wholes[i].span(rank)
+		first, count := fulls[i].span(rank)
 		start, length = start+first, length+count
 	}
 	return elements(b.memory, start, length)
 }
 
 // eachSlot calls do with the place of each member's rows in a rank's part, unless the rank has none of them.
-func (b *bucket) eachSlot(wholes []whole, rank int, do func(member int, slot tensor.Tensor) error) error {
-	part, at := b.part(wholes, rank), 0
+func (b *bucket) eachSlot(fulls []fullTensor, rank int, do func(member int, slot tensor.Tensor) error) error {
+	part, at := b.part(fulls, rank), 0
 	if !b.isPacked() {
 		return do(b.members[0], part)
 	}
 	for _, i := range b.members {
-		if _, count := wholes[i].span(rank); count > 0 {
+		if _, count := fulls[i].span(rank); count > 0 {
 			if err := do(i, elements(part, at, count)); err != nil {
 				return err
 			}
@@ -143,16 +143,16 @@ func (b *bucket) eachSlot(wholes []whole, rank int, do func(member int, slot ten
 }
 
 // pack copies all the members' rows into a packed bucket, and does nothing for another. So does unpack.
-func (b *bucket) pack(wholes []whole) (err error) {
+func (b *bucket) pack(fulls []fullTensor) (err error) {
 	for rank := 0; b.isPacked() && rank < b.group.Size() && err == nil; rank++ {
-		err = b.eachSlot(wholes, rank, func(i int, slot tensor.Tensor) error { return tensor.Convert(slot, wholes[i].part(rank)) })
+		err = b.eachSlot(fulls, rank, func(i int, slot tensor.Tensor) error { return tensor.Convert(slot, fulls[i].part(rank)) })
 	}
 	return err
 }
 
-func (b *bucket) unpack(wholes []whole) (err error) {
+func (b *bucket) unpack(fulls []fullTensor) (err error) {
 	for rank := 0; b.isPacked() && rank < b.group.Size() && err == nil; rank++ {
-		err = b.eachSlot(wholes, rank, func(i int, slot tensor.Tensor) error { return tensor.Convert(wholes[i].part(rank), slot) })
+		err = b.eachSlot(fulls, rank, func(i int, slot tensor.Tensor) error { return tensor.Convert(fulls[i].part(rank), slot) })
 	}
 	return err
 }

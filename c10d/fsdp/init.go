@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
+	"github.com/goc10d/goc10d/internal/training/module"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -33,7 +33,7 @@ func (s *sharder) initialize(ctx context.Context, units []Unit, memory tensor.Te
 			if next++; !isFirst(p.replicas) {
 				continue
 			}
-			if err := p.shards.ScatterList(ctx, p.value, s.partsOf(p.shards, values.wholes[j].part), 0); err != nil {
+			if err := p.shards.ScatterList(ctx, p.value, s.partsOf(p.shards, values.fulls[j].part), 0); err != nil {
 				return s.abort("handing out the first values", err)
 			}
 		}
@@ -60,7 +60,7 @@ func (m *Model) equalizeShards(ctx context.Context) error {
 func initUnit(index int, u Unit, values views) error {
 	err := tensorutil.Zero(values.memory)
 	if err == nil && u.Init != nil {
-		err = u.Init(appendTensors(nil, values.wholes))
+		err = u.Init(appendTensors(nil, values.fulls))
 	}
 	if err != nil {
 		return fmt.Errorf("the Init of unit %d (%q): %w", index, u.Name, err)

@@ -10,7 +10,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/c10d/optim"
-	"github.com/goc10d/goc10d/internal/module"
+	"github.com/goc10d/goc10d/internal/training/module"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -212,7 +212,7 @@ func (s *sharder) placeUnit(u *lentUnit, memory tensor.Tensor, bufferBytes int) 
 			return err
 		}
 	}
-	return s.assignBuckets(&u.unit, u.buffers[0].wholes, u.grads.wholes, s.cfg.Wire)
+	return s.assignBuckets(&u.unit, u.buffers[0].fulls, u.grads.fulls, s.cfg.Wire)
 }
 
 // These give the type in which a parameter's value or gradient is held, or 0 for none.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -38,7 +38,7 @@ var errStateInNoSync = errors.New("the model's State was used inside NoSync, who
 
 // allocateViews gives a unit memory of its own, unless v has some.
 func (s *sharder) allocateViews(v *views, u *lentUnit, typeOf func(*param) tensor.DType) error {
-	if v.wholes != nil {
+	if v.fulls != nil {
 		return nil
 	}
 	memory, err := s.allocate(s.cfg.Device, tensor.Uint8, u.bytes(typeOf))
@@ -60,7 +60,7 @@ func sumType(p *param) tensor.DType {
 func (s *sharder) addToSums(u *lentUnit) error {
 	err := s.allocateViews(&u.sums, u, sumType)
 	for i := 0; i < len(u.params) && err == nil; i++ {
-		switch sum, grad := u.sums.wholes[i].flat, u.grads.wholes[i].flat; {
+		switch sum, grad := u.sums.fulls[i].flat, u.grads.fulls[i].flat; {
 		case !tensorutil.IsSet(grad):
 		case u.hasSums:
 			err = s.add(sum, grad)
@@ -79,13 +79,13 @@ func (s *sharder) sendSums(ctx context.Context, u *lentUnit) error {
 	}
 	u.hasSums = false
 	for i, b := range u.reduces {
-		from := u.sums.wholes
+		from := u.sums.fulls
 		// A tensor that travels alone has the bucket's type in the buffer of the passes.
 		if only := b.members[0]; !b.isPacked() && from[only].DType() != b.dtype {
-			if err := tensor.Convert(u.grads.wholes[only].Tensor, from[only].Tensor); err != nil {
+			if err := tensor.Convert(u.grads.fulls[only].Tensor, from[only].Tensor); err != nil {
 				return err
 			}
-			from = u.grads.wholes
+			from = u.grads.fulls
 		}
 		if err := s.reduce(ctx, &u.unit, u.reduces[i:][:1], from); err != nil {
 			return err

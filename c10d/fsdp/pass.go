@@ -5,8 +5,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -34,15 +34,15 @@ func (m *Model) Backward(ctx context.Context, unit int, pass func(values, grads 
 		if err := tensorutil.Zero(u.grads.memory); err != nil {
 			return err
 		}
-		s.lent[1] = appendTensors(s.lent[1][:0], u.grads.wholes)
+		s.lent[1] = appendTensors(s.lent[1][:0], u.grads.fulls)
 		if err := pass(s.lent[0], s.lent[1]); err != nil {
 			return err
 		}
-		if err := u.noteUse(u.grads.wholes); err != nil {
+		if err := u.noteUse(u.grads.fulls); err != nil {
 			return err
 		}
 		if s.noSync == nil && !u.hasSums {
-			return m.reduce(ctx, &u.unit, u.reduces, u.grads.wholes)
+			return m.reduce(ctx, &u.unit, u.reduces, u.grads.fulls)
 		}
 		if err := s.addToSums(u); err != nil || s.noSync != nil {
 			return err
@@ -147,7 +147,7 @@ func (m *Model) lend(ctx context.Context, method, unit int, use func(*sharder, *
 	if err == nil {
 		s.inPass = true
 		defer func() { s.inPass = false }()
-		s.lent[0] = appendTensors(s.lent[0][:0], u.current.wholes)
+		s.lent[0] = appendTensors(s.lent[0][:0], u.current.fulls)
 		err = use(s, u)
 	}
 	if err != nil {

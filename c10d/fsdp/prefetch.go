@@ -5,7 +5,8 @@ import (
 	"sync/atomic"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -29,8 +30,7 @@ type prefetcher struct {
 // choosePrefetching is collective. Through shared memory, a gather is a copy by the same cores that
 // compute, so making it early would cost a buffer and gain next to nothing.
 func (s *sharder) choosePrefetching(ctx context.Context) (err error) {
-	sharesMemory := s.group.Backend() == "shm" || s.group.Backend() == "threaded"
-	s.prefetches, err = agree.Any(ctx, s.group, !sharesMemory || s.cfg.Device != tensor.CPU)
+	s.prefetches, err = agree.Any(ctx, s.group, !groupext.Of(s.group).Features().SharesMemory || s.cfg.Device != tensor.CPU)
 	return s.abort("comparing the devices", err)
 }
 
@@ -77,7 +77,7 @@ func (s *sharder) fetch(ctx context.Context, c call) error {
 		if err := s.makeRoom(u); err != nil {
 			return err
 		}
-		if err := s.gather(ctx, &u.unit, u.gathers, u.current.wholes); err != nil {
+		if err := s.gather(ctx, &u.unit, u.gathers, u.current.fulls); err != nil {
 			return err
 		}
 	}
@@ -120,7 +120,7 @@ func (s *sharder) startGathers(ctx context.Context, u *lentUnit) error {
 	}
 	s.coming = u
 	for _, b := range u.gathers {
-		work, err := s.startGather(ctx, &u.unit, b, u.current.wholes)
+		work, err := s.startGather(ctx, &u.unit, b, u.current.fulls)
 		if err != nil {
 			return err
 		}
@@ -132,7 +132,7 @@ func (s *sharder) startGathers(ctx context.Context, u *lentUnit) error {
 func (s *sharder) finishGathers() error {
 	err := c10d.WaitAll(s.pending...)
 	for i := 0; i < len(s.pending) && err == nil; i++ {
-		err = s.coming.gathers[i].unpack(s.coming.current.wholes)
+		err = s.coming.gathers[i].unpack(s.coming.current.fulls)
 	}
 	s.coming, s.pending = nil, s.pending[:0]
 	return err

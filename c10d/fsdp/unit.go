@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -23,12 +23,12 @@ func (m *Model) partsOf(g *c10d.Group, part func(rank int) tensor.Tensor) []tens
 	return m.list
 }
 
-func (m *Model) listOf(b *bucket, wholes []whole) []tensor.Tensor {
-	return m.partsOf(b.group, func(rank int) tensor.Tensor { return b.part(wholes, rank) })
+func (m *Model) listOf(b *bucket, fulls []fullTensor) []tensor.Tensor {
+	return m.partsOf(b.group, func(rank int) tensor.Tensor { return b.part(fulls, rank) })
 }
 
 // ownValues returns this rank's part of a gather, which it first fills unless the shard itself will do.
-func (u *unit) ownValues(b *bucket, values []whole) (tensor.Tensor, error) {
+func (u *unit) ownValues(b *bucket, values []fullTensor) (tensor.Tensor, error) {
 	if p := u.params[b.members[0]]; !b.isPacked() && p.dtype == b.dtype {
 		return p.value, nil
 	}
@@ -37,7 +37,7 @@ func (u *unit) ownValues(b *bucket, values []whole) (tensor.Tensor, error) {
 }
 
 // gather fills in the members of some of a unit's buckets among its whole values.
-func (m *Model) gather(ctx context.Context, u *unit, buckets []*bucket, values []whole) error {
+func (m *Model) gather(ctx context.Context, u *unit, buckets []*bucket, values []fullTensor) error {
 	for _, b := range buckets {
 		own, err := u.ownValues(b, values)
 		switch {
@@ -58,7 +58,7 @@ func (m *Model) gather(ctx context.Context, u *unit, buckets []*bucket, values [
 }
 
 // startGather leaves it to the caller to unpack the bucket.
-func (m *Model) startGather(ctx context.Context, u *unit, b *bucket, values []whole) (*c10d.Work, error) {
+func (m *Model) startGather(ctx context.Context, u *unit, b *bucket, values []fullTensor) (*c10d.Work, error) {
 	switch own, err := u.ownValues(b, values); {
 	case err != nil:
 		return nil, err
@@ -70,7 +70,7 @@ func (m *Model) startGather(ctx context.Context, u *unit, b *bucket, values []wh
 }
 
 // noteUse records which of a unit's whole gradients this rank has computed, and clears the others.
-func (u *unit) noteUse(grads []whole) error {
+func (u *unit) noteUse(grads []fullTensor) error {
 	for i, p := range u.params {
 		if p.used = p.used || !p.skipped; p.skipped {
 			if err := tensorutil.Zero(grads[i].Tensor); err != nil {
@@ -83,7 +83,7 @@ func (u *unit) noteUse(grads []whole) error {
 }
 
 // reduce averages the whole gradients in some of a unit's buckets, which it spoils, and adds this rank's rows of the result to its shards.
-func (m *Model) reduce(ctx context.Context, u *unit, buckets []*bucket, grads []whole) error {
+func (m *Model) reduce(ctx context.Context, u *unit, buckets []*bucket, grads []fullTensor) error {
 	for _, b := range buckets {
 		if err := m.reduceBucket(ctx, u, b, grads); err != nil {
 			return err
@@ -95,7 +95,7 @@ func (m *Model) reduce(ctx context.Context, u *unit, buckets []*bucket, grads []
 	return nil
 }
 
-func (m *Model) reduceBucket(ctx context.Context, u *unit, b *bucket, grads []whole) error {
+func (m *Model) reduceBucket(ctx context.Context, u *unit, b *bucket, grads []fullTensor) error {
 	own, first := b.group.Rank(), u.params[b.members[0]]
 	// The first average of a step can go straight into the shard.
 	dst, isDirect := first.grad, !b.isPacked() && !first.hasGrad && first.dtype == b.dtype

@@ -10,9 +10,9 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/optim"
-	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/raw"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/raw"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
+	"github.com/goc10d/goc10d/internal/training/module"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -62,7 +62,7 @@ type wrapper struct {
 	*Model
 	module        module.Module
 	unit          unit
-	values, grads []whole
+	values, grads []fullTensor
 }
 
 func (w *wrapper) checkIdle() error    { return nil }

@@ -10,10 +10,10 @@ import (
 	"path/filepath"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/groupext"
+	"github.com/goc10d/goc10d/internal/facade/groupext"
 	"github.com/goc10d/goc10d/internal/launcher"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/facade/agree"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )

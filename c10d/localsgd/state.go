@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/goc10d/goc10d/c10d/checkpoint"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 

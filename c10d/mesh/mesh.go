@@ -19,7 +19,7 @@ import (
 	"sync"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/facade/agree"
 )
 
 // A Dim is one dimension of a mesh. One Size may be -1, for whatever the others leave.

@@ -12,9 +12,9 @@ import (
 	"unsafe"
 
 	"github.com/goc10d/goc10d/bindings"
-	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/raw"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/raw"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
+	"github.com/goc10d/goc10d/internal/training/module"
 	"github.com/goc10d/goc10d/tensor"
 )
 

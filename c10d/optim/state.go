@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/c10d/checkpoint"
-	"github.com/goc10d/goc10d/internal/module"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
+	"github.com/goc10d/goc10d/internal/training/module"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/agree"
-	"github.com/goc10d/goc10d/internal/module"
+	"github.com/goc10d/goc10d/internal/facade/agree"
+	"github.com/goc10d/goc10d/internal/training/module"
 )
 
 // joinStages compares the stages' names, and forms a group of those that hold each tied parameter.

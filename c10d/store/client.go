@@ -4,7 +4,7 @@ import (
 	"context"
 	"net"
 
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 )
 
 // Client is a [Store] that a [Server] or PyTorch's TCPStore holds.

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/membership/kv"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

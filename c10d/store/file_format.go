@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/membership/kv"
 )
 
 // A store file is a log in the format of PyTorch's FileStore. A record is a

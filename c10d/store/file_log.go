@@ -8,8 +8,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/flock"
-	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/membership/kv"
+	"github.com/goc10d/goc10d/internal/platform/flock"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

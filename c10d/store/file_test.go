@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/membership/kv"
 )
 
 // crash drops f's descriptors and writes nothing, as the death of its process would.

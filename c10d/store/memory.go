@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 
-	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/membership/kv"
 )
 
 // NewMemory returns an empty store for ranks that share a process.

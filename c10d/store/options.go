@@ -3,7 +3,7 @@ package store
 import (
 	"time"
 
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 )
 
 // An Option configures [Serve] or [Dial].

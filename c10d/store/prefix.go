@@ -3,8 +3,8 @@ package store
 import (
 	"context"
 
-	"github.com/goc10d/goc10d/internal/kv"
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/kv"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 )
 
 // Prefixed returns a view of s in which key stands for prefix + "/" + key,

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net"
 
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 )
 
 // Server holds a store for clients that connect with [Dial] or with PyTorch's

@@ -3,7 +3,7 @@ package store
 import (
 	"context"
 
-	"github.com/goc10d/goc10d/internal/kv"
+	"github.com/goc10d/goc10d/internal/membership/kv"
 )
 
 var (

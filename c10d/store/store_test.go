@@ -16,8 +16,8 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/goc10d/goc10d/internal/kv"
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/kv"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

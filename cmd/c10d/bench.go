@@ -13,9 +13,9 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/launch"
-	"github.com/goc10d/goc10d/internal/bench"
-	"github.com/goc10d/goc10d/internal/flagvalue"
 	"github.com/goc10d/goc10d/internal/launcher"
+	"github.com/goc10d/goc10d/internal/launcher/flagvalue"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 )
 
 func newBenchCommand() *cobra.Command {

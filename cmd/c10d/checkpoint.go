@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/goc10d/goc10d/internal/safetensors"
+	"github.com/goc10d/goc10d/internal/training/safetensors"
 )
 
 func newCheckpointCommand() *cobra.Command {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/flagvalue"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/launcher/flagvalue"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -9,10 +9,10 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/linkcheck"
 	"github.com/goc10d/goc10d/internal/membership"
-	"github.com/goc10d/goc10d/internal/msgstore"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/msgstore"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
+	"github.com/goc10d/goc10d/internal/programs/linkcheck"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

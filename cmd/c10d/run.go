@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/goc10d/goc10d/internal/flagvalue"
 	"github.com/goc10d/goc10d/internal/launcher"
+	"github.com/goc10d/goc10d/internal/launcher/flagvalue"
 )
 
 func newRunCommand() *cobra.Command {

@@ -17,9 +17,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/goc10d/goc10d/internal/facade/inspect"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/flagvalue"
-	"github.com/goc10d/goc10d/internal/inspect"
+	"github.com/goc10d/goc10d/internal/launcher/flagvalue"
 	"github.com/goc10d/goc10d/internal/platform"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/goc10d/goc10d/internal/inspect"
+	"github.com/goc10d/goc10d/internal/facade/inspect"
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 

@@ -10,8 +10,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/goc10d/goc10d/internal/facade/inspect"
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/inspect"
 )
 
 // A screen is measured in columns and lines.

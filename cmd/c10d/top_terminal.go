@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/goc10d/goc10d/internal/inspect"
+	"github.com/goc10d/goc10d/internal/facade/inspect"
 )
 
 // The control sequences of a terminal.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 )
 
 func newTraceCommand() *cobra.Command {

@@ -235,8 +235,13 @@ goc10d_error* goc10d_withdraw(goc10d_group* group, uint64_t id) {
   return guarded([&] { required(group, "group").group.withdraw(id); });
 }
 
-int32_t goc10d_group_can_withdraw(const goc10d_group* group) {
-  return group != nullptr && group->group.can_withdraw() ? 1 : 0;
+uint32_t goc10d_group_features(const goc10d_group* group) {
+  static_assert(int{GOC10D_WITHDRAWS} == goc10d::kWithdraws &&
+                int{GOC10D_HAS_TAGS} == goc10d::kHasTags &&
+                int{GOC10D_SHARES_MEMORY} == goc10d::kSharesMemory &&
+                int{GOC10D_ONE_ADDRESS_SPACE} == goc10d::kOneAddressSpace &&
+                int{GOC10D_USES_MPI} == goc10d::kUsesMpi);
+  return group != nullptr ? group->group.features() : 0;
 }
 
 goc10d_error* goc10d_group_explain_deadline(goc10d_group* group, int32_t peer,

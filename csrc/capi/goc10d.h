@@ -264,6 +264,17 @@ GOC10D_API goc10d_error* goc10d_group_create(const goc10d_config* config, goc10d
 /* The backend in use, never "auto". The string is static. */
 GOC10D_API const char* goc10d_group_backend(const goc10d_group* group);
 
+typedef enum goc10d_feature {
+  GOC10D_WITHDRAWS = 1 << 0,         /* goc10d_withdraw works */
+  GOC10D_HAS_TAGS = 1 << 1,          /* a transfer may have a tag other than 0 */
+  GOC10D_SHARES_MEMORY = 1 << 2,     /* all host data moves through shared memory */
+  GOC10D_ONE_ADDRESS_SPACE = 1 << 3, /* the ranks are threads of one process */
+  GOC10D_USES_MPI = 1 << 4
+} goc10d_feature;
+
+/* The features that the backend in use has, as bits. */
+GOC10D_API uint32_t goc10d_group_features(const goc10d_group* group);
+
 /* The size from which a collective of its own costs a tensor less than being packed with others,
  * for tensors on the host or on devices. GOC10D_COALESCED goes by it. It is equal on all ranks. */
 GOC10D_API size_t goc10d_group_alone_bytes(const goc10d_group* group, int32_t on_host);
@@ -457,9 +468,6 @@ GOC10D_API goc10d_error* goc10d_send_recv(goc10d_group* group, goc10d_send_recv_
  * only transfer of a goc10d_send_recv is UINT64_MAX, and the outcome is then in `source`. It does
  * not block, and may come from any thread or from an interrupt. */
 GOC10D_API goc10d_error* goc10d_withdraw(goc10d_group* group, uint64_t id);
-
-/* 0 if goc10d_withdraw is refused, as on "nccl" and in a group with PyTorch's ranks. */
-GOC10D_API int32_t goc10d_group_can_withdraw(const goc10d_group* group);
 
 /* Spends about half a second at most on finding whom `peer` waits for, and breaks nothing. Returns
  * the group's failure if there is one, and else GOC10D_DEADLINE with the rank at the end of the

@@ -126,7 +126,7 @@ void Group::run_transfers(Transfer* transfers, size_t count, Interrupt interrupt
 }
 
 void Group::withdraw(uint64_t id) {
-  require(can_withdraw(), "this backend cannot withdraw a transfer");
+  require((features() & kWithdraws) != 0, "this backend cannot withdraw a transfer");
   backend_->withdraw(id);
 }
 

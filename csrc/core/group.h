@@ -46,7 +46,7 @@ class Group {
                      const std::function<void(Completion)>& on_other);
   // See ProcessGroup's.
   void withdraw(uint64_t id);
-  bool can_withdraw() const { return backend_->can_withdraw(); }
+  uint32_t features() const { return backend_->features(); }
   // Throws a deadline whose peer is at the end of the chain of waits from `peer`. It breaks
   // nothing.
   [[noreturn]] void explain_deadline(int peer, const std::string& message);

@@ -11,123 +11,14 @@
 #include <memory>
 #include <string>
 
-#include "core/call.h"
 #include "core/errors.h"
 #include "core/published_word.h"
-#include "core/signature.h"
+#include "core/step.h"
 #include "core/store.h"
-#include "core/stream_events.h"
-#include "core/tensor.h"
-#include "core/text.h"
+#include "core/transfer.h"
 #include "core/wait.h"
-#include "kernels/copy.h"
 
 namespace goc10d {
-
-struct Span {
-  std::byte* data = nullptr;
-  size_t bytes = 0;
-  Device device{};
-
-  // The bytes from `at` on, cut to at most `most`.
-  Span cut(size_t at, size_t most) const {
-    return at < bytes ? Span{data + at, std::min(most, bytes - at), device} : Span{};
-  }
-};
-
-// The bytes that each rank reduces when P ranks share `bytes`: whole cache lines, and thus whole
-// elements.
-inline size_t shard_bytes(size_t bytes, int size) {
-  constexpr size_t kLine = 64;
-  return (bytes + size * kLine - 1) / (size * kLine) * kLine;
-}
-
-// One side of a step, indexed by peer: what goes to that rank, or what comes from it.
-class Parts {
- public:
-  Parts() = default;
-  // Equal parts `stride` bytes apart. With a stride of 0, one span serves every peer.
-  Parts(Span first, size_t stride) : first_(first), stride_(stride) {}
-  explicit Parts(const Span* list) : list_(list) {}
-
-  // Equal parts of host memory. Assigning a Parts that was just written would stall.
-  void assign(std::byte* data, size_t bytes, size_t stride) {
-    first_.data = data;
-    first_.bytes = bytes;
-    first_.device = {};
-    stride_ = stride;
-    list_ = nullptr;
-  }
-
-  bool listed() const { return list_ != nullptr; }
-  size_t stride() const { return stride_; }
-
-  Span operator[](int peer) const {
-    return list_ ? list_[peer] : Span{first_.data + peer * stride_, first_.bytes, first_.device};
-  }
-
- private:
-  Span first_;
-  size_t stride_ = 0;
-  const Span* list_ = nullptr;
-};
-
-// One collective on bounded memory. src[rank] may be dst[rank]; nothing else overlaps.
-struct Step {
-  Signature signature;  // of the call that this step is part of, whose kind may differ
-  Kind kind = Kind::kBarrier;
-  DType dtype = DType::kUint8;
-  ReduceOp op = ReduceOp::kSum;
-  int root = 0;
-  double factor = 1;                // this rank's, for kPreMulSum
-  size_t longest = 0;               // bytes in the longest part of any rank
-  Stores stores = Stores::kCached;  // for dst, by its length in the whole call
-  // That of the first span that is not on the host, if any. Nothing is pending on device memory
-  // when a step starts, and nothing may be when it ends.
-  Device device;
-  Parts dst;
-  Parts src;
-  Operands operands;  // of the whole call, for validate and choose
-
-  bool gives(int rank) const { return goc10d::gives(kind, root, rank); }
-  bool takes(int rank) const { return goc10d::takes(kind, root, rank); }
-};
-
-// No backend has a smaller step_bytes.
-constexpr size_t kAlwaysOneStep = 256 << 10;
-
-// No backend has a larger alone_bytes.
-constexpr size_t kMostAloneBytes = 4 << 20;
-
-constexpr int kAnySource = -1;
-
-// A send or a receive.
-struct Transfer {
-  uint64_t id;  // the caller's name for it
-  bool sending;
-  int peer;  // kAnySource is allowed when receiving
-  int64_t tag;
-  Tensor tensor;  // any view on any device, which a CopyEngine reaches
-};
-
-// A transfer that starts later, but must wait only for what its stream held when it was posted.
-struct PostedTransfer {
-  explicit PostedTransfer(const Transfer& transfer) : transfer(transfer) {
-    queued.record(transfer.tensor);
-  }
-
-  Transfer transfer;
-  StreamEvents queued;
-};
-
-// The error for giving up on a transfer, for the reason `why`.
-inline Error gave_up_on(const Transfer& transfer, Code why) {
-  std::string peer = transfer.peer == kAnySource ? "any rank" : text("rank ", transfer.peer);
-  return {why,
-          text("waiting for ", peer, transfer.sending ? " to receive" : " to send", " tag ",
-               transfer.tag),
-          transfer.peer};
-}
 
 // For ProcessGroup::close. Any other failure of a peer is that peer's to report.
 template <class Rethrow>
@@ -138,14 +29,6 @@ void throw_if_mismatch(Rethrow rethrow) {
     if (failure.code() == Code::kMismatch) throw;
   }
 }
-
-// The peer in the completion of a transfer that has been withdrawn.
-constexpr int kWithdrawn = -2;
-
-struct Completion {
-  uint64_t id;
-  int peer;
-};
 
 // What a backend needs to find its peers. It lasts only while the backend is being made.
 struct Membership {
@@ -158,6 +41,15 @@ struct Membership {
   Clock::duration host_timeout = timeouts::kHost;  // for a host to answer a connection
 };
 
+// What callers must know of a backend. The bits are those of goc10d_feature.
+enum Feature : uint8_t {
+  kWithdraws = 1 << 0,
+  kHasTags = 1 << 1,
+  kSharesMemory = 1 << 2,
+  kOneAddressSpace = 1 << 3,
+  kUsesMpi = 1 << 4,
+};
+
 // One thread at a time runs steps, and one at a time awaits transfers; post and abort may come
 // from any thread. When a method throws, no rank touches that call's memory again, and abort is
 // the only call that follows.
@@ -166,6 +58,7 @@ class ProcessGroup {
   virtual ~ProcessGroup() = default;
 
   virtual const char* name() const = 0;
+  virtual uint32_t features() const { return kHasTags; }
 
   // The most bytes that a step may have on one side, all parts together. Equal on all ranks.
   virtual size_t step_bytes() const = 0;
@@ -225,7 +118,6 @@ class ProcessGroup {
   // Asks to take back a receive that no sender has matched, or a send of which the peer has seen
   // nothing. Any other transfer goes on. It never waits, and may come from any thread.
   virtual void withdraw(uint64_t /*id*/) {}
-  virtual bool can_withdraw() const { return false; }
 
   // Follows a failed await. Returns once nothing touches the tensors of the transfers.
   virtual void drop_transfers() noexcept {}

@@ -36,7 +36,7 @@ class HybridGroup final : public ProcessGroup {
   void post(const Transfer& transfer) override { remote_->post(transfer); }
   Completion await(const WaitContext& ctx) override { return remote_->await(ctx); }
   void withdraw(uint64_t id) override { remote_->withdraw(id); }
-  bool can_withdraw() const override { return true; }
+  uint32_t features() const override { return remote_->features(); }
   void drop_transfers() noexcept override { remote_->drop_transfers(); }
   void check_present(int peer) override { remote_->check_present(peer); }
   std::string address() const override { return remote_->address(); }

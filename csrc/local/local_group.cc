@@ -119,7 +119,10 @@ class LocalGroup final : public ProcessGroup {
   void post(const Transfer& transfer) override { p2p_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return p2p_.await(ctx); }
   void withdraw(uint64_t id) override { p2p_.withdraw(id); }
-  bool can_withdraw() const override { return true; }
+  uint32_t features() const override {
+    return kWithdraws | kHasTags | kSharesMemory |
+           (peers_.host().one_address_space() ? kOneAddressSpace : 0);
+  }
   void drop_transfers() noexcept override { p2p_.drop(); }
 
   void check_present(int peer) override {

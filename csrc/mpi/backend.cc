@@ -32,6 +32,7 @@ constexpr remote::Transport::Traits traits() {
   traits.payload_bytes = Channel::kPayloadBytes;
   traits.short_bytes = kShortBytes;
   traits.blocking = true;
+  traits.uses_mpi = true;
   return traits;
 }
 

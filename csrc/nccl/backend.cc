@@ -72,7 +72,7 @@ class GpuGroup : public ProcessGroup {
   void post(const Transfer& transfer) override { host_->post(transfer); }
   Completion await(const WaitContext& ctx) override { return host_->await(ctx); }
   void withdraw(uint64_t id) override { host_->withdraw(id); }
-  bool can_withdraw() const override { return host_->can_withdraw(); }
+  uint32_t features() const override { return host_->features(); }
   void drop_transfers() noexcept override { host_->drop_transfers(); }
   void check_present(int peer) override { host_->check_present(peer); }
   std::string address() const override { return host_->address(); }
@@ -173,8 +173,8 @@ class NcclGroup final : public GpuGroup {
   bool try_receive(const Transfer& /*receive*/, bool /*spin*/) override { return false; }
   void post(const Transfer& transfer) override { transfers_.post(transfer); }
   Completion await(const WaitContext& ctx) override { return transfers_.await(ctx); }
-  // A queue's thread starts on a transfer at once, and the host knows it by another id.
-  bool can_withdraw() const override { return false; }
+  // No transfer can be withdrawn: a queue's thread starts on it at once, under another id.
+  uint32_t features() const override { return host_->features() & kUsesMpi; }
   void drop_transfers() noexcept override { transfers_.drop(); }
 
   void abort(const Error& cause) override {

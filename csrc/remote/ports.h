@@ -1,4 +1,5 @@
-// The ports on which a rank may listen. The Go side reads them in internal/rendezvous/ports.go.
+// The ports on which a rank may listen. The Go side reads them in
+// internal/membership/rendezvous/ports.go.
 #pragma once
 
 #include <functional>

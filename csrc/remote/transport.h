@@ -80,6 +80,7 @@ class Transport {
     bool blocking = false;         // see Request::block
     bool progress_thread = false;  // messages arrive even while nobody calls progress
     bool lazy = false;             // a peer is connected by the first message to it
+    bool uses_mpi = false;
   };
 
   explicit Transport(const Traits& traits) : traits_(traits) {}

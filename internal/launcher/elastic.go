@@ -10,9 +10,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 )
 
 // environment returns the launcher's environment plus what torchrun gives a worker.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/flagvalue"
+	"github.com/goc10d/goc10d/internal/launcher/flagvalue"
 )
 
 // A Flag is one of the flags of c10d run.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/generation"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
+	"github.com/goc10d/goc10d/internal/membership/generation"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

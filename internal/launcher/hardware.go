@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/goc10d/goc10d/bindings"
-	"github.com/goc10d/goc10d/internal/flagvalue"
+	"github.com/goc10d/goc10d/internal/launcher/flagvalue"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 )
 
 // Run runs this node's ranks to their end. Pass its result to [ExitCode].

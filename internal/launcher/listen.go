@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/rendezvous"
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

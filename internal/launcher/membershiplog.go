@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/generation"
+	"github.com/goc10d/goc10d/internal/membership/generation"
 )
 
 // A membershipLog words the changes of an elastic job.

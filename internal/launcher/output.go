@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/flagvalue"
+	"github.com/goc10d/goc10d/internal/launcher/flagvalue"
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
 )
 

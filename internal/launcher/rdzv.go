@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/flagvalue"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/launcher/flagvalue"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 )
 
 // These are torchrun's.

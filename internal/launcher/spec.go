@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/goc10d/goc10d/internal/generation"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/generation"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"github.com/goc10d/goc10d/internal/launcher/supervise"
-	"github.com/goc10d/goc10d/internal/rendezvous"
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 )
 
 var errCannotProve = errors.New("a rank keeps connecting to the store and cannot prove " + rendezvous.TokenVariable +

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

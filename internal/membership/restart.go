@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 )
 
 // A launcher may kill the members of a round at any point, and start them again on the

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/rendezvous"
+	"github.com/goc10d/goc10d/internal/membership/rendezvous"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
 

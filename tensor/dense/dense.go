@@ -13,7 +13,7 @@ import (
 	gt "gorgonia.org/tensor"
 
 	"github.com/goc10d/goc10d/internal/fault"
-	"github.com/goc10d/goc10d/internal/raw"
+	"github.com/goc10d/goc10d/internal/memory/raw"
 	"github.com/goc10d/goc10d/tensor"
 )
 

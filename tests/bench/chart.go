@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 )
 
 // The chart has a panel of bars for each size. Lengths are in pixels.

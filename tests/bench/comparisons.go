@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 )
 
 const (

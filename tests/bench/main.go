@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 )
 
 // summary returns a Markdown table of all targets.

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 )
 
 // A target bounds a figure, which is NaN if it was not measured.

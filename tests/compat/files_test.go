@@ -14,7 +14,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/c10d/checkpoint"
-	"github.com/goc10d/goc10d/internal/flight"
+	"github.com/goc10d/goc10d/internal/facade/flight"
 	"github.com/goc10d/goc10d/tensor"
 )
 

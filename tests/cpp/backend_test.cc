@@ -211,7 +211,7 @@ TEST_P(BackendTest, AWithdrawnReceiveLeavesItsMessageToTheNext) {
     Ints unused(3);
     Ints data = ramp(3, self.rank);
     goc10d_completion done{};
-    ASSERT_EQ(goc10d_group_can_withdraw(self.group), 1);
+    ASSERT_NE(goc10d_group_features(self.group) & GOC10D_WITHDRAWS, 0);
     if (self.rank == 0) {
       EXPECT_OK(self.post(7, false, view(unused), 1, 0));
       EXPECT_CODE(GOC10D_DEADLINE, goc10d_group_explain_deadline(self.group, 1, "waiting"));

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <memory>
 
 #include "local/peer_table.h"
@@ -45,6 +46,7 @@ bool leaves_core(Clock::time_point stalled_at) {
 // The scheduler may move the thread too, so this goes by the majority.
 TEST(SharedCoreTest, ATransferLeavesTheCoreOfAPeerThatIsStillPolling) {
   if (platform::current_core() < 0 || platform::usable_cores().count() < 2) {
+    ASSERT_EQ(std::getenv("GOC10D_TEST_NO_SKIPS"), nullptr) << "there are no two cores to choose";
     GTEST_SKIP() << "it takes a system on which a thread can choose between two cores";
   }
   constexpr int kTrials = 100;

@@ -21,7 +21,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/ddp/gomlxddp"
 	"github.com/goc10d/goc10d/c10d/optim"
-	"github.com/goc10d/goc10d/internal/safetensors"
+	"github.com/goc10d/goc10d/internal/training/safetensors"
 	"github.com/goc10d/goc10d/tests/gomlx/fixture"
 )
 

@@ -20,8 +20,8 @@ import (
 	"github.com/goc10d/goc10d/c10d/c10dtest"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/optim"
-	"github.com/goc10d/goc10d/internal/bench"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -10,26 +10,27 @@ import (
 )
 
 // layers is the table of ARCHITECTURE.md, from the bottom up. A name that ends in a slash
-// stands for all packages below that folder.
+// stands for all packages in and below that folder.
 var layers = []struct {
 	name     string
 	packages []string
 }{
-	{"core", []string{"csrc/", "third_party", "internal/platform"}},
+	{"core", []string{"csrc/", "third_party", "internal/platform/", "internal/timeouts"}},
 	{"bindings", []string{"bindings", "internal/fault"}},
-	{"memory", []string{"tensor", "internal/raw", "internal/tensorutil"}},
-	{"membership", []string{"c10d/store", "internal/rendezvous", "internal/flock", "internal/msgstore", "internal/tcpstore", "internal/kv", "internal/membership", "internal/liveness", "internal/keepalive", "internal/generation", "internal/timeouts"}},
-	{"facade", []string{"c10d", "internal/flight", "internal/inspect", "internal/agree", "internal/codec", "internal/groupext", "internal/sysmon"}},
-	{"training", []string{"c10d/ddp", "c10d/elastic", "c10d/fsdp", "c10d/localsgd", "c10d/mesh", "c10d/optim", "c10d/pipeline", "internal/module", "c10d/checkpoint", "c10d/launch", "internal/safetensors", "internal/flagvalue", "internal/launcher", "internal/launcher/"}},
+	{"memory", []string{"tensor", "internal/memory/"}},
+	{"membership", []string{"c10d/store", "internal/membership/"}},
+	{"facade", []string{"c10d", "internal/facade/"}},
+	{"training", []string{"c10d/ddp", "c10d/fsdp", "c10d/localsgd", "c10d/mesh", "c10d/optim", "c10d/pipeline", "c10d/checkpoint", "internal/training/"}},
+	{"jobs", []string{"c10d/elastic", "c10d/launch", "internal/launcher/"}},
 	{"adapters", []string{"c10d/ddp/gorgoniaddp", "tensor/dense"}},
-	{"programs", []string{"cmd/", "examples/", "internal/bench", "internal/linkcheck"}},
+	{"programs", []string{"cmd/", "examples/", "internal/programs/"}},
 	{"test tools", []string{"c10d/c10dtest", "c10d/elastic/elastictest", "internal/testing/", "tests/"}},
 }
 
 func layerOf(t *testing.T, folder string) int {
 	for i, layer := range layers {
 		if slices.ContainsFunc(layer.packages, func(name string) bool {
-			return name == folder || strings.HasSuffix(name, "/") && strings.HasPrefix(folder, name)
+			return name == folder || strings.HasSuffix(name, "/") && strings.HasPrefix(folder+"/", name)
 		}) {
 			return i
 		}

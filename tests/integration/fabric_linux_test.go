@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/internal/testing/scenario"
 	"github.com/goc10d/goc10d/tensor"
 )
@@ -241,7 +242,7 @@ func TestOneHostDoesNotLoadLibfabric(t *testing.T) {
 
 func TestTheProviderIsTheUsersChoice(t *testing.T) {
 	doctor := buildProgram(t, "cmd/c10d", "")
-	need(t, backendError("fabric"), "run scripts/install-libfabric.sh")
+	proctest.Need(t, backendError("fabric"), "run scripts/install-libfabric.sh")
 	for provider, want := range map[string]string{
 		"":        `ok +libfabric (1\.17, provider net|1\.(1[^7]|2\d), provider tcp)`,
 		"tcp":     `ok .*provider tcp`,

@@ -159,9 +159,7 @@ func TestShmRefusesARankOfAnotherUser(t *testing.T) {
 	const nobody = 65534
 	trial := exec.CommandContext(t.Context(), "true")
 	trial.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, NoSetGroups: true}}
-	if err := trial.Run(); err != nil {
-		t.Skip("only root, outside a user namespace, can become another user:", err)
-	}
+	proctest.Need(t, trial.Run(), "only root, outside a user namespace, can become another user")
 	shm.beforeInit(t, 2, nil, func(rank string) {
 		if rank == "1" {
 			require.NoError(t, syscall.Setuid(nobody))

@@ -21,6 +21,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -40,7 +41,7 @@ func (s addressHook) Get(ctx context.Context, key string) ([]byte, error) {
 }
 
 func needGlooOnLoopback(t *testing.T) {
-	need(t, glooError(), "")
+	proctest.Need(t, glooError(), "")
 	t.Setenv("GLOO_SOCKET_IFNAME", "lo")
 }
 

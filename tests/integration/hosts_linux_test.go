@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 	"github.com/goc10d/goc10d/tensor"
 )
 
@@ -59,7 +60,7 @@ func TestAutoPrefersFabricToGlooIfAllRanksHaveIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if !isRank() {
-				need(t, backendError("fabric"), "run scripts/install-libfabric.sh")
+				proctest.Need(t, backendError("fabric"), "run scripts/install-libfabric.sh")
 			}
 			placed("auto", func(_ *testing.T, a, b host) []placement {
 				return []placement{{host: a}, {host: b, env: c.second}}
@@ -92,7 +93,7 @@ func placed(backend string, placements func(t *testing.T, first, second host) []
 		if backend == "fabric" {
 			argv = debianFabric.rank(t, argv)
 		} else {
-			need(t, glooError(), "")
+			proctest.Need(t, glooError(), "")
 		}
 		hosts := newNetwork(t, 2)
 		return startPlaced(t, argv, placements(t, hosts[0], hosts[1])...)
@@ -171,7 +172,7 @@ func TestFaultsInTheMiddleOfALargeTransfer(t *testing.T) {
 		p := placed(backend, func(t *testing.T, a, b host) []placement {
 			for _, h := range []host{a, b} {
 				throttle := h.Enter("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "40mbit", "burst", "128k", "latency", "50ms")
-				need(t, command(t, throttle).Run(), "the kernel must have the tbf queue")
+				proctest.Need(t, command(t, throttle).Run(), "the kernel must have the tbf queue")
 			}
 			return []placement{{host: a}, {host: a}, {host: b}, {host: b}}
 		})

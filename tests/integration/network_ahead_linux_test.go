@@ -142,7 +142,7 @@ func TestCloseWaitsWhileItsDataCrossesASlowLink(t *testing.T) {
 			t.Parallel()
 			placed(backend, func(t *testing.T, a, b host) []placement {
 				throttle := b.Enter(strings.Fields("tc qdisc add dev eth0 root tbf rate 900kbit burst 16k latency 2s")...)
-				need(t, command(t, throttle).Run(), "the kernel must have the tbf queue")
+				proctest.Need(t, command(t, throttle).Run(), "the kernel must have the tbf queue")
 				return []placement{{host: a}, {host: b}}
 			}).run(t, 2, func(t testing.TB, world *c10d.Group) {
 				ctx, g, x := t.Context(), split(t, world), make([]byte, bytes)

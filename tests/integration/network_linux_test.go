@@ -14,11 +14,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/internal/testing/netns"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
 type host = netns.Host
 
-func needNamespaces(t *testing.T) { need(t, netns.Check(), "") }
+func needNamespaces(t *testing.T) { proctest.Need(t, netns.Check(), "") }
 
 func newHost(t *testing.T) host {
 	needNamespaces(t)

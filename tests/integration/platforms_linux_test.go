@@ -16,6 +16,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/c10dtest"
+	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
 // The tag backends turns the tests from the built-in backends to those that need a library.
@@ -38,7 +39,7 @@ func init() {
 
 var (
 	gloo = platform{name: "gloo", backend: "gloo", killable: true, launch: func(t *testing.T, n int, argv []string) []*exec.Cmd {
-		need(t, glooError(), "")
+		proctest.Need(t, glooError(), "")
 		return onThisHost(t, n, argv)
 	}}
 	autoOverMPI = platform{name: "auto-mpich5-hosts", backend: "auto", launch: mpichAcrossHosts, suite: anyOrder}
@@ -60,19 +61,6 @@ func named(names ...string) func(platform) bool {
 	return func(p platform) bool { return slices.Contains(names, p.name) }
 }
 
-// need skips the test over an error, or fails it where everything must be installed.
-func need(t *testing.T, err error, advice string) {
-	t.Helper()
-	if err == nil {
-		return
-	}
-	reason := strings.TrimPrefix(fmt.Sprint(advice, ": ", err), ": ")
-	if os.Getenv("GOC10D_TEST_NO_SKIPS") != "" {
-		t.Fatal(reason)
-	}
-	t.Skip(reason)
-}
-
 func glooError() error { return backendError("gloo") }
 
 func backendError(name string) error {
@@ -86,7 +74,7 @@ const withoutFabric = "C10D_FABRIC_LIBRARY=/nonexistent/libfabric.so.1"
 // overGloo is a backend on hosts that have Gloo, and neither libfabric nor an MPI launcher.
 func overGloo(name, backend string, l layout) platform {
 	launch := func(t *testing.T, n int, argv []string) []*exec.Cmd {
-		need(t, glooError(), "")
+		proctest.Need(t, glooError(), "")
 		return l.start(t, n, slices.Concat([]string{"env", withoutFabric}, argv))
 	}
 	return platform{name: name, backend: backend, launch: launch, killable: true, suite: anyOrder}
@@ -121,7 +109,7 @@ func (f libfabric) rank(t *testing.T, argv []string) []string {
 	} else {
 		err = backendError("fabric")
 	}
-	need(t, err, "run scripts/install-libfabric.sh")
+	proctest.Need(t, err, "run scripts/install-libfabric.sh")
 	return slices.Concat([]string{"env", "C10D_FABRIC_LIBRARY=" + f.file, binary}, argv[1:])
 }
 
@@ -160,7 +148,7 @@ func toolFolder(name string) string {
 // mpirun returns the command line that runs argv as n ranks.
 func (m mpiLibrary) mpirun(t *testing.T, n int, argv ...string) []string {
 	launcher, err := exec.LookPath(filepath.Join(m.prefix, "bin", m.launcher))
-	need(t, err, "run scripts/install-mpi.sh")
+	proctest.Need(t, err, "run scripts/install-mpi.sh")
 	return slices.Concat([]string{launcher}, m.flags, []string{"-n", fmt.Sprint(n)}, argv)
 }
 

@@ -81,7 +81,7 @@ func TestTrainingLearnsAlikeEverywhere(t *testing.T) {
 		})
 	}
 	t.Run("two-hosts", func(t *testing.T) {
-		need(t, errors.Join(glooError(), backendError("fabric")), "")
+		proctest.Need(t, errors.Join(glooError(), backendError("fabric")), "")
 		launcher := buildProgram(t, "cmd/c10d", "")
 		for _, train := range []string{plain, buildProgram(t, "examples/train", "gloo")} {
 			for masterAddr, wrap := range map[string]func(int, []host) []string{"": nil, "node0": asDebianNames(t)} {
@@ -116,7 +116,7 @@ func TestHostsWithoutAnEngineSayHowToGetOne(t *testing.T) {
 }
 
 func TestAProgramMayStartMPIItself(t *testing.T) {
-	need(t, command(t, []string{"pkg-config", "ompi-c"}).Run(), "run scripts/install-mpi.sh")
+	proctest.Need(t, command(t, []string{"pkg-config", "ompi-c"}).Run(), "run scripts/install-mpi.sh")
 	program := buildProgram(t, "tests/integration/testdata/ownmpi", "")
 	run := func(argv ...string) string {
 		return succeed(t, proctest.Start(t, command(t, newHost(t).Enter(openMPI4.mpirun(t, 2, argv...)...), openMPI4.env(t)...)))

@@ -41,7 +41,7 @@ func TestSoak(t *testing.T) {
 		t.Skip("make soak runs it")
 	}
 	if !*soakLocal {
-		need(t, glooError(), "")
+		proctest.Need(t, glooError(), "")
 	}
 	c := newCluster(t)
 	failed, faults := 0, map[string]int{}

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goc10d/goc10d/c10d/store"
-	"github.com/goc10d/goc10d/internal/tcpstore"
+	"github.com/goc10d/goc10d/internal/membership/tcpstore"
 )
 
 // onOwnHost runs test in a process on a new host, whose loopback link it may cut.

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/inspect"
+	"github.com/goc10d/goc10d/internal/facade/inspect"
 )
 
 func ownJob(t testing.TB) inspect.Job {

@@ -123,7 +123,7 @@ func (r *run) feedEpoch(ds *dataset, yield func(train.Batch) bool) (more bool, _
 		p.ahead = nil
 		if more, err := r.feedStep(ds, whole, yield); !more {
 			// Trainers that take turns stop after every few steps, and could not read past all earlier batches each time.
-			if err == nil && r.ddp.team.size > 1 {
+			if err == nil && r.ddp.trainerSet.size > 1 {
 				c.paused = p
 			}
 			return false, err

@@ -38,12 +38,12 @@ type Config struct {
 // A DDP is a GoMLX optimiser that applies the average of all ranks' gradients. It serves one trainer,
 // and like that trainer one goroutine at a time.
 type DDP struct {
-	inner optimizer.Interface
-	cfg   Config
-	state *elastic.State // nil outside an elastic job
-	run   *run           // nil before the first NewLoop
-	team  *team
-	place int // in the team
+	inner      optimizer.Interface
+	cfg        Config
+	state      *elastic.State // nil outside an elastic job
+	run        *run           // nil before the first NewLoop
+	trainerSet *trainerSet
+	place      int // in its trainerSet
 
 	sharded *sharded // in place of inner, after WrapSharded
 

@@ -19,7 +19,7 @@ import (
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/localsgd"
-	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/facade/agree"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -98,7 +98,7 @@ func (r *run) onStart(_ *train.Loop, ds train.Dataset) error {
 	switch {
 	case r.ddp.run != r:
 		return invalid("a later call of NewLoop has replaced this loop")
-	case r.ddp.team.isReplaced:
+	case r.ddp.trainerSet.isReplaced:
 		return invalid("a later trainer has taken over the store: for trainers that take turns, " +
 			"call NewLoop for all of them before the first step")
 	case r.current != nil:

@@ -17,7 +17,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/ddp"
 	"github.com/goc10d/goc10d/c10d/fsdp"
 	"github.com/goc10d/goc10d/c10d/optim"
-	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/facade/agree"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/checkpoint"
-	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/facade/agree"
 )
 
 const (
@@ -35,7 +35,7 @@ func (r *run) findState() error {
 	s := r.ddp.sharded
 	id, isSharded := shardsID(r.store)
 	switch {
-	case (s != nil || isSharded) && r.ddp.team.size > 1:
+	case (s != nil || isSharded) && r.ddp.trainerSet.size > 1:
 		return invalid("a trainer under WrapSharded cannot take turns with another on one store: use Wrap for both")
 	case s == nil && isSharded:
 		return invalid("the store has been trained under WrapSharded, whose state Wrap cannot use: " + adviseClear)

@@ -96,7 +96,7 @@ func (r *run) finishStep(metrics []*tensors.Tensor) error {
 		if err := r.averageAndUpdate(); err != nil {
 			return err
 		}
-		if err := r.tellTeam(); err != nil {
+		if err := r.countForOthers(); err != nil {
 			return err
 		}
 	}

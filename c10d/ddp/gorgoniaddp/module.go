@@ -4,7 +4,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/goc10d/goc10d/c10d/ddp"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 )
 
 // ModuleOf returns views of params, which follow the rules of [Wrap], and of their BatchNorm statistics. It is for

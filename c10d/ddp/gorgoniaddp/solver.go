@@ -11,7 +11,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d"
 	"github.com/goc10d/goc10d/c10d/ddp"
-	"github.com/goc10d/goc10d/internal/tensorutil"
+	"github.com/goc10d/goc10d/internal/memory/tensorutil"
 )
 
 // A Solver averages gradients over the ranks before another solver applies them. Like Gorgonia's

@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/gorgonia"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/agree"
+	"github.com/goc10d/goc10d/internal/facade/agree"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/tensor"
 )

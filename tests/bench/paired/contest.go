@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goc10d/goc10d/c10d"
-	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 	"github.com/goc10d/goc10d/tensor"
 )
 

@@ -26,7 +26,7 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/goc10d/goc10d/internal/bench"
+	"github.com/goc10d/goc10d/internal/programs/bench"
 )
 
 // mpi is ../peers/mpi_calls.c, built for one library. Loading it lets one build of this program serve them all.
