@@ -39,7 +39,7 @@ type Config struct {
 	TraceDir string
 	// PyTorch makes this rank join the default Gloo group of Python ranks, whose
 	// version it gives: "1.13" or "2.14". The default is C10D_PYTORCH. Such a group
-	// offers fewer calls and cannot compare them: see docs/reference/backends.md.
+	// offers fewer calls and cannot compare them: see docs/reference/pytorch.md.
 	PyTorch string
 	// Store is where the ranks find each other, in place of InitMethod. It stays the caller's to close.
 	Store store.Store

@@ -69,7 +69,7 @@ func TestOnlyTheEndOfARoundCommunicates(t *testing.T) {
 		for _, device := range []tensor.Device{tensor.CPU, tensor.Virtual(g.Rank())} {
 			rank := float64(g.Rank())
 			w, frozen, buffer := must(tensor.New(device, tensor.Float64, 1)), []float64{5 + rank}, []int{7 + g.Rank()}
-			defer w.Free()
+			t.Cleanup(func() { assert.NoError(t, w.Free()) })
 			add := func(x float64) float64 {
 				value := []float64{0}
 				require.NoError(t, tensor.Copy(tensor.Of(value), w))
@@ -79,7 +79,7 @@ func TestOnlyTheEndOfARoundCommunicates(t *testing.T) {
 			}
 			add(10 + rank)
 			frozenThere := must(tensor.New(device, tensor.Float64, 1))
-			defer frozenThere.Free()
+			t.Cleanup(func() { assert.NoError(t, frozenThere.Free()) })
 			require.NoError(t, tensor.Copy(frozenThere, tensor.Of(frozen)))
 			a := must(localsgd.New(t.Context(), g, ddp.Module{
 				Params:  []ddp.Param{{Name: "w", Value: w, Grad: w}, {Name: "tied", Value: w, Grad: w}, {Name: "frozen", Value: frozenThere}},

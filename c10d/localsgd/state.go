@@ -50,7 +50,7 @@ func (a *Averager) Shards(inner map[string]checkpoint.Shard) (map[string]checkpo
 		return nil, err
 	}
 	for name, s := range own {
-		if other, listed := inner[name]; listed && !(other.Tensor.Aliases(s.Tensor) && slices.Equal(other.Tensor.Shape(), s.Tensor.Shape())) {
+		if other, listed := inner[name]; listed && (!other.Tensor.Aliases(s.Tensor) || !slices.Equal(other.Tensor.Shape(), s.Tensor.Shape())) {
 			return nil, invalid("the module and the inner state have different tensors under the name %q", name)
 		}
 	}

@@ -29,7 +29,16 @@ func newBenchCommand() *cobra.Command {
 It starts its own ranks, or joins the job that it was started in (c10d run, torchrun, mpirun).
 
 Of the transfers, ping_pong is a round trip between pairs of ranks, send_recv a step around a ring,
-and exchange the same by Async calls. A buffer has at most 16 GiB.`,
+and exchange the same by Async calls. A size is that of the whole buffer, at most 16 GiB, and K, KB
+and KiB all mean 1,024. It is rounded down to whole elements, and to equal parts.
+
+Column  JSON key    Meaning
+time    us          microseconds per call on the slowest rank, the median of nine batches
+algbw   algbw_gbps  size over time, in GB/s
+busbw   busbw_gbps  algbw times 2(P-1)/P for an all-reduce on P ranks, (P-1)/P for a call
+                    that splits the buffer, 2 for ping_pong, and 1 for the rest
+#wrong  wrong       wrong elements, over all ranks
+allocs  allocs      Go allocations per call, on the rank that makes most`,
 		Example: `  c10d bench -n 4 --op all_gather --sizes 8,64KiB,1M
   c10d run -n 8 --nnodes 2 --node-rank 0 --master-addr node0 --no-label c10d bench --json`,
 		Args: cobra.NoArgs,

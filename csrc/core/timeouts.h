@@ -1,5 +1,5 @@
-// Every fixed time limit of the C++ library, the shortest first. docs/reference/failures.md
-// explains them together with those of the Go side, in internal/timeouts.
+// Every fixed time limit of the C++ library, the shortest first. Those of the Go side are in
+// internal/timeouts.
 #pragma once
 
 #include <chrono>

@@ -1,6 +1,6 @@
 // Package timeouts holds the fixed time limits with which ranks and launchers
 // handle failures, the shortest first. Those of the C++ library are in
-// csrc/core/timeouts.h, and docs/reference/failures.md explains both.
+// csrc/core/timeouts.h.
 package timeouts
 
 import (

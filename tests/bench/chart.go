@@ -5,92 +5,47 @@ import (
 	"html"
 	"math"
 	"strings"
-
-	"github.com/goc10d/goc10d/internal/programs/bench"
 )
 
-// The chart has a panel of bars for each size. Lengths are in pixels.
+// Lengths are in pixels.
 const (
-	panelsPerRow = 3
-	labelWidth   = 150
-	panelWidth   = 240
-	longestBar   = 165
-	rowHeight    = 18
-	titleHeight  = 56
-	// A bar is cut off, and ends in an arrow, at this many times the median bar of its panel.
-	cutOff = 8
+	chartWidth  = 720
+	labelWidth  = 250
+	longestBar  = 420
+	rowHeight   = 22
+	barHeight   = 15
+	titleHeight = 58
 )
 
-// chart draws a table as SVG.
-func chart(t table) string {
-	panelHeight := rowHeight * (len(t.contenders) + 2)
-	width := labelWidth + panelWidth*panelsPerRow
-	height := titleHeight + panelHeight*((len(t.sizes)+panelsPerRow-1)/panelsPerRow)
-	var c canvas
-	fmt.Fprintf(&c, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" `+
-		`font-family="sans-serif" font-size="12" fill="#1f2328">`+"\n", width, height)
-	fmt.Fprintf(&c, `<rect width="%d" height="%d" fill="#fff"/>`+"\n", width, height)
-	c.text(12, 22, `font-size="15" font-weight="bold"`, t.title+", float32, one host")
-	c.text(12, 40, `fill="#59636e"`, "Microseconds per call: shorter is faster. Each size has its own scale, and an arrow marks a bar that is cut off.")
-	for i, size := range t.sizes {
-		x, y := labelWidth+panelWidth*(i%panelsPerRow), titleHeight+panelHeight*(i/panelsPerRow)
-		c.panel(t, size, x, y)
-	}
-	return c.String() + "</svg>\n"
-}
-
-type canvas struct{ strings.Builder }
-
-func (c *canvas) text(x, y int, attributes, text string) {
-	fmt.Fprintf(c, `<text x="%d" y="%d" %s>%s</text>`+"\n", x, y, attributes, html.EscapeString(text))
-}
-
-func (c *canvas) panel(t table, size, x, y int) {
-	const barHeight, baseline = 13, 11
-	c.text(x, y+baseline, `font-weight="bold"`, bench.FormatSize(size))
-	full := fullScale(t, size)
-	for _, each := range t.contenders {
-		y += rowHeight
-		if x == labelWidth {
-			c.text(x-8, y+baseline, `text-anchor="end"`, t.entries[each.name].label)
+// chart draws each call's mean speed-up as a bar, in SVG, with a line at MPI's speed.
+func chart(t pairedTable) string {
+	full := 1.0
+	for _, r := range t.rows {
+		if mean := r.mean(anywhere, overOurs); mean > full {
+			full = mean
 		}
-		micros := t.micros(each, size)
-		if math.IsNaN(micros) {
+	}
+	var svg strings.Builder
+	text := func(x, y int, attributes, text string) {
+		fmt.Fprintf(&svg, `<text x="%d" y="%d" %s>%s</text>`+"\n", x, y, attributes, html.EscapeString(text))
+	}
+	bottom := titleHeight + rowHeight*len(t.rows)
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13" fill="#1f2328">`+"\n"+
+		`<rect width="100%%" height="100%%" fill="#fff"/>`+"\n", chartWidth, bottom+rowHeight+6)
+	text(12, 22, `font-size="15" font-weight="bold"`, "How many times as fast as the fastest MPI")
+	text(12, 42, `fill="#59636e"`, strings.ReplaceAll(t.title, "`", "")+"; geometric mean over the sizes; "+processorName())
+	for i, r := range t.rows {
+		y, mean := titleHeight+rowHeight*i, r.mean(anywhere, overOurs)
+		text(labelWidth-8, y+barHeight-3, `text-anchor="end"`, strings.ReplaceAll(r.title, "`", ""))
+		if math.IsNaN(mean) {
 			continue
 		}
-		length, tip := max(1, int(longestBar*min(micros/full, 1))), 0
-		if micros > full {
-			tip = 8
-		}
-		fmt.Fprintf(c, `<path d="M%d %dh%dl%d %gl%d %[5]gH%[1]dz" fill="%[7]s"/>`+"\n",
-			x, y, length, tip, barHeight/2.0, -tip, color(each))
-		c.text(x+length+tip+4, y+baseline, `font-size="11"`, formatNumber(micros))
+		length := int(longestBar * mean / full)
+		fmt.Fprintf(&svg, `<path d="M%d %dh%dv%dH%[1]dz" fill="#007d9c"/>`+"\n", labelWidth, y, length, barHeight)
+		text(labelWidth+length+5, y+barHeight-3, "", formatNumber(mean))
 	}
-}
-
-// fullScale returns the time that the longest uncut bar stands for.
-func fullScale(t table, size int) (longest float64) {
-	var times []float64
-	for _, each := range t.contenders {
-		if micros := t.micros(each, size); !math.IsNaN(micros) {
-			times = append(times, micros)
-		}
-	}
-	typical := median(times)
-	for _, micros := range times {
-		if micros <= cutOff*typical {
-			longest = max(longest, micros)
-		}
-	}
-	return longest
-}
-
-func color(c contender) string {
-	switch {
-	case strings.HasPrefix(c.name, onSlices.name):
-		return "#007d9c"
-	case c.isLibrary:
-		return "#e08a3c"
-	}
-	return "#afb8c1"
+	mpi := labelWidth + int(longestBar/full)
+	fmt.Fprintf(&svg, `<line x1="%d" x2="%[1]d" y1="%d" y2="%d" stroke="#e08a3c" stroke-width="2"/>`+"\n", mpi, titleHeight-5, bottom)
+	text(mpi, bottom+barHeight, `text-anchor="middle"`, "MPI")
+	return svg.String() + "</svg>\n"
 }

@@ -10,8 +10,6 @@ import (
 const (
 	kib = 1 << 10
 	mib = 1 << 20
-
-	charted = "all-reduce-memory"
 )
 
 // A task is what contenders are asked to do, apart from the sizes.
@@ -76,7 +74,7 @@ func allReduce() comparison {
 		return ratio{[]contender{ours}, bare, 64 * kib}.eachAtMost(1.25)
 	}
 	return comparison{
-		name: charted, title: "AllReduce by kind of memory, 2 ranks", task: twoRanks, sizes: append(slices.Clip(usualSizes), 128*mib),
+		name: "all-reduce-memory", title: "AllReduce by kind of memory, 2 ranks", task: twoRanks, sizes: append(slices.Clip(usualSizes), 128*mib),
 		contenders: slices.Concat([]contender{onSlices, onAlloc, onThreaded}, libraries, []contender{private, shared}),
 		targets: []target{
 			speedup.meanAtLeast(2), speedup.eachAtLeast(1),

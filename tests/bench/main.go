@@ -5,6 +5,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"math/rand/v2"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/goc10d/goc10d/internal/programs/bench"
 )
@@ -48,10 +50,11 @@ func parseFlags() (o options, err error) {
 	flag.Uint64Var(&o.seed, "seed", rand.Uint64N(1e6), "from which the odd sizes are drawn")
 	flag.IntVar(&o.rounds, "rounds", minRounds, "runs of each contender that is timed apart")
 	flag.IntVar(&o.turns, "turns", 21, "turns of each contender that is paired")
-	flag.StringVar(&o.chart, "chart", buildDir+"all_reduce.svg", "where the all-reduce chart goes, from the module's root")
+	flag.StringVar(&o.chart, "chart", buildDir+"every_call.svg", "where the chart of every-call goes, from the module's root")
 	flag.Usage = func() {
-		fmt.Fprintf(os.Stderr, "Usage: bench [flags] [%s]...\n", strings.Join(comparisonNames(), " | "))
+		fmt.Fprint(os.Stderr, "Usage: bench [flags] [COMPARISON or GROUP]...\nWithout a name it runs all.\n\n")
 		flag.PrintDefaults()
+		listComparisons(os.Stderr)
 	}
 	flag.Parse()
 	if o.rounds < 1 || o.turns < minTurns {
@@ -83,6 +86,22 @@ func pairings() []pairing {
 	return append([]pairing{everyCallPaired(), networkPaired()}, formsPaired()...)
 }
 
+func listComparisons(w io.Writer) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprint(table, "\nGROUP\tCOMPARISON\tWHAT IS TIMED\n")
+	for _, p := range pairings() {
+		for _, c := range p.calls {
+			fmt.Fprintf(table, "%s\t%s\t%s, paired: %s\n", p.group, p.prefix+c.name(), c.title, p.title)
+		}
+	}
+	for _, c := range comparisons(0) {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", c.group, c.name, c.title)
+	}
+	fmt.Fprintf(table, "%s\t\tEvery call on 4, 8 and 16 ranks, as far as each gets a core\n", scalingGroup)
+	fmt.Fprintf(table, "\t%s\tOur own time for each call at 200 odd sizes, to find steps of over 1.5 times between neighbours\n", sweepName)
+	_ = table.Flush() // It is only the help.
+}
+
 func comparisonNames() (names []string) {
 	for _, p := range pairings() {
 		names = append(names, p.group)
@@ -106,8 +125,7 @@ func comparisonNames() (names []string) {
 func (o *options) choose(names []string) error {
 	for _, name := range names {
 		if !slices.Contains(comparisonNames(), name) {
-			return fmt.Errorf("unknown comparison %q: flags come first, and then any of %s",
-				name, strings.Join(comparisonNames(), ", "))
+			return fmt.Errorf("unknown comparison %q: flags come first, and -h lists the comparisons", name)
 		}
 	}
 	chosen := func(name string) bool { return len(names) == 0 || slices.Contains(names, name) }
@@ -159,9 +177,9 @@ func compareAll(o options) error {
 		fmt.Println(steps)
 	}
 	fmt.Println(describeMachine(wrapper != nil))
-	if len(tables) > 0 && tables[0].name == charted {
+	if len(o.pairings) > 0 && o.pairings[0].group == everyCallPaired().group {
 		log.Print("the chart is in ", o.chart)
-		return os.WriteFile(o.chart, []byte(chart(tables[0])), 0o644)
+		return os.WriteFile(o.chart, []byte(chart(o.pairings[0])), 0o644)
 	}
 	return nil
 }

@@ -59,14 +59,16 @@ func TestAnOutclassedLibraryIsExcusedFromSmallSizes(t *testing.T) {
 	assert.Equal(t, []int{8, mib}, table.entries["quick"].sizes)
 }
 
-func TestChartHasABarForEachTime(t *testing.T) {
+func TestChartHasABarForEachCall(t *testing.T) {
 	var svg struct {
 		Bars  []struct{} `xml:"path"`
 		Texts []string   `xml:"text"`
 	}
-	require.NoError(t, xml.Unmarshal([]byte(chart(example())), &svg))
-	assert.Len(t, svg.Bars, 6)
-	assert.Subset(t, svg.Texts, []string{"<slow>", "1 MiB", "9000"})
+	table := pairedExample(t, func(int) bool { return false })
+	table.rows[0].title = "<`first`>"
+	require.NoError(t, xml.Unmarshal([]byte(chart(table)), &svg))
+	assert.Len(t, svg.Bars, len(table.rows))
+	assert.Subset(t, svg.Texts, []string{"<first>", "MPI", formatNumber(table.rows[0].mean(anywhere, overOurs))})
 }
 
 func chosen(t *testing.T, seed uint64, names ...string) options {

@@ -77,20 +77,20 @@ func slowLink() comparison {
 		return onLink(c, slices.Concat([]string{"env", "GOMAXPROCS=1", buildDir + "gpt", "-steps", strconv.Itoa(steps)},
 			strings.Fields("-replicas 2 -shards 1 -batch 2 -length 16 -lr 0.002 -sample 1 "+flags))...)
 	}
-	plain, int8, local := gpt("goc10d", 2000, ""), gpt("goc10d, CompressInt8", 2000, "-int8"), gpt("goc10d, localsgd", 8000, "-every 100")
+	plain, compressed, local := gpt("goc10d", 2000, ""), gpt("goc10d, CompressInt8", 2000, "-int8"), gpt("goc10d, localsgd", 8000, "-every 100")
 	peer := onLink(pytorch, "--no-token", "env", "TORCH_CPP_LOG_LEVEL=ERROR", python, "tests/bench/peers/torch_slow_link_bench.py")
 	peer.name = "PyTorch, bfloat16 hook"
 	sooner := func(t table) float64 {
 		return t.secondsToReach(plain, t.finalLoss(plain)) / t.secondsToReach(local, t.finalLoss(plain))
 	}
-	worse := func(t table) float64 { return 100 * math.Abs(t.finalLoss(int8)/t.finalLoss(plain)-1) }
+	worse := func(t table) float64 { return 100 * math.Abs(t.finalLoss(compressed)/t.finalLoss(plain)-1) }
 	return comparison{
 		name: "slow-link", title: "A step of examples/gpt between two hosts at 100 Mbit/s", task: task{op: "slow_link", ranks: 2}, sizes: []int{0},
-		contenders: []contender{plain, int8, local, peer},
-		ratios:     []ratio{{[]contender{peer}, int8, 0}, {[]contender{peer}, local, 0}},
+		contenders: []contender{plain, compressed, local, peer},
+		ratios:     []ratio{{[]contender{peer}, compressed, 0}, {[]contender{peer}, local, 0}},
 		targets: []target{
 			{what: "time to the last loss of plain averaging, goc10d ÷ goc10d, localsgd", figure: sooner, bound: 10},
-			ratio{[]contender{plain}, int8, 0}.eachAtLeast(3),
+			ratio{[]contender{plain}, compressed, 0}.eachAtLeast(3),
 			{what: "difference in the last loss with CompressInt8, percent", figure: worse, bound: 2, atMost: true},
 		},
 	}

@@ -58,6 +58,9 @@ func (p process) count(kind string) int { return strings.Count(p.Stdout.String()
 
 func touch(t *testing.T, path string) { require.NoError(t, os.WriteFile(path, nil, 0o600)) }
 
+// Each job has 3 to 8 processes on up to three hosts, and one job in four is on etcd. It gets three faults, such as kills,
+// freezes, joins, cut links, a full run queue, a bad newcomer or the death of a member of etcd. Every process that the test
+// did not end must hold the exact result of an undisturbed computation, never go back a step, and leak nothing.
 func TestSoak(t *testing.T) {
 	require.NoError(t, netns.Check())
 	hosts := netns.NewNetwork(t, memberHosts+2)

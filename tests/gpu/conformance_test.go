@@ -13,7 +13,7 @@ import (
 	"github.com/goc10d/goc10d/tensor"
 )
 
-// These are the limits of NCCL that docs/reference/backends.md lists.
+// These are the limits of NCCL that docs/reference/gpus.md lists.
 var ncclSuite = c10dtest.Suite{
 	Device: gpuOf, AnyOrder: true, NoTags: true, NoWithdrawals: true,
 	Lacks: func(op c10d.ReduceOp, dtype tensor.DType) bool {

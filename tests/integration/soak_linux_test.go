@@ -32,6 +32,12 @@ var (
 // trialTimeout is how long a rank may be silent before that counts as a hang.
 const trialTimeout = 30 * time.Second
 
+// A trial runs 2 to 4 ranks on any backend but MPI, on up to 4 hosts. They take random steps, in the world or in a subgroup,
+// until one rank has a fault: it is killed, stopped, cut off or cancelled, its host vanishes, it runs out of descriptors, or it makes
+// another call. In two trials of five that happens while a group forms. The others must get the right kind of error, which names that rank.
+//
+// Every result that comes without an error must match a reference in plain Go. Each tensor is overwritten when its call returns, and
+// must still be so at the end. After a trial, a process must hold no more goroutines, threads, descriptors or segments than at its start.
 func TestSoak(t *testing.T) {
 	if isRank() {
 		work(t)

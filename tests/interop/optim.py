@@ -1,4 +1,4 @@
-"""Trains with PyTorch's parameter groups, a schedule and float32 masters, and prints each step as JSON.
+"""Trains with parameter groups, a schedule and float32 masters, and prints each step as JSON.
 
 Usage: python optim.py float32|bfloat16|float16
 """

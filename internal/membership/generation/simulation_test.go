@@ -487,6 +487,8 @@ func simulate(seed uint64, b bug) *simulation {
 	return s
 }
 
+// Answers from the registry come late or twice, calls finish on only some ranks, and processes die, freeze, leave and lose their
+// leases at any point. An old generation must never go on beside a new one, and the job must end once the faults do.
 func TestNoOrderOfEventsLosesOrDoublesAStep(t *testing.T) {
 	recovered := uint64(0)
 	for seed := range *seeds {

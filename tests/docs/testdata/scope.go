@@ -33,6 +33,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/elastic/elastictest"
 	"github.com/goc10d/goc10d/c10d/fsdp"
 	"github.com/goc10d/goc10d/c10d/launch"
+	"github.com/goc10d/goc10d/c10d/localsgd"
 	"github.com/goc10d/goc10d/c10d/mesh"
 	"github.com/goc10d/goc10d/c10d/optim"
 	"github.com/goc10d/goc10d/c10d/pipeline"
