@@ -223,7 +223,9 @@ func toFlightCall(e flight.Entry, unfinished flight.State, failure *flight.Failu
 			c.Peer = &e.Peer
 		}
 	}
-	if e.DType != 0 {
+	if tensor.DType(e.DType) == tensor.Complex128 && e.Count == envelopeElements {
+		c.Count, c.DType = 1, "Go value"
+	} else if e.DType != 0 {
 		c.DType = tensor.DType(e.DType).String()
 	}
 	if e.End != 0 {

@@ -65,6 +65,14 @@ func states(calls []flight.Call) (described []string) {
 	return described
 }
 
+func TestTheRecordNamesAValueCall(t *testing.T) {
+	dir := t.TempDir()
+	g := traced(t, 1, c10d.Config{TraceDir: dir})[0]
+	must(c10d.AllGatherValues(t.Context(), g, "text"))
+	require.NoError(t, g.DumpTrace())
+	assert.Equal(t, []string{"AllGather(1 x Go value) done"}, states(onlyRecord(t, dir).Collectives))
+}
+
 func TestTheRecordDescribesEachCall(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
 	g := traced(t, 1, c10d.Config{TraceDir: dir})[0]

@@ -34,9 +34,6 @@ var dtypeNames = map[tensor.DType]string{
 	tensor.Complex64: "C64",
 }
 
-// DTypeName returns the format's name for a dtype, or "" if it has none.
-func DTypeName(dtype tensor.DType) string { return dtypeNames[dtype] }
-
 // dtypeOf returns 0 for a dtype that package tensor lacks.
 func dtypeOf(name string) tensor.DType { return dtypesByName[name] }
 
