@@ -217,11 +217,10 @@ func TestCloseEndsAConnectionThatWasNeverRequested(t *testing.T) {
 			library.onOneHost().run(t, 1, func(t testing.TB, g *c10d.Group) {
 				var silent net.Conn
 				for fd := range 100 {
-					if listens, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN); listens == 1 {
-						name, err := unix.Getsockname(fd)
-						require.NoError(t, err)
-						silent, err = net.Dial("tcp", fmt.Sprint("127.0.0.1:", name.(*unix.SockaddrInet4).Port))
-						require.NoError(t, err)
+					listens, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN)
+					name, _ := unix.Getsockname(fd) // Most are no sockets.
+					if address, isTCP := name.(*unix.SockaddrInet4); listens == 1 && isTCP {
+						silent = must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", address.Port)))
 					}
 				}
 				defer silent.Close()

@@ -187,7 +187,7 @@ GOC10D_INLINE void convert_registers(std::byte* dst, const std::byte* src) {
   } else {
     constexpr Converter kConverter =
         GpuTable::build().converters[static_cast<size_t>(kTo)][static_cast<size_t>(kFrom)];
-    kConverter(dst, src, kConverted);
+    kConverter(dst, src, kConverted, Stores::kCached);
   }
 }
 
