@@ -43,7 +43,7 @@ func (p platform) switchPoints(size int) []int {
 		0, inline / peers, inline,
 		wait / peers, 8 * wait / peers, // the second is for ranks that outnumber the cores
 		mailbox, bcast, size * mailbox, local("kOneWayBytes"),
-		sourceConstant("core/process_group.h", "kAlwaysOneStep"), step / size, step,
+		sourceConstant("core/step.h", "kAlwaysOneStep"), step / size, step,
 	}
 	if p.backend == "threaded" || p.backend == "shm" {
 		return points
