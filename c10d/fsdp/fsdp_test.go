@@ -58,7 +58,20 @@ func ones(_, grads []tensor.Tensor) error {
 }
 
 func threeUnits(t testing.TB, g *c10d.Group) *shardtest.Trainer {
-	return shardtest.Start(t, g, shardtest.New, plain(fsdp.Config{}, vectors{{0, 0}, {}, {10, 10}, {}, {20, 20}}))
+	return threeUnitsOn(t, g, tensor.CPU)
+}
+
+func threeUnitsOn(t testing.TB, g *c10d.Group, device tensor.Device) *shardtest.Trainer {
+	return shardtest.Start(t, g, shardtest.New, plain(fsdp.Config{Device: device}, vectors{{0, 0}, {}, {10, 10}, {}, {20, 20}}))
+}
+
+// withAndWithoutPrefetching uses the fact that shards on the CPUs of one host fetch nothing early.
+func withAndWithoutPrefetching(t *testing.T, ranks int, test func(testing.TB, *c10d.Group, *shardtest.Trainer)) {
+	c10dtest.Run(t, ranks, func(t testing.TB, g *c10d.Group) {
+		for _, device := range []tensor.Device{tensor.CPU, tensor.Virtual(g.Rank())} {
+			test(t, g, threeUnitsOn(t, g, device))
+		}
+	})
 }
 
 func TestUnitsInDifferentOrdersAreAMismatch(t *testing.T) {
@@ -85,8 +98,8 @@ func TestUnitsInDifferentOrdersAreAMismatch(t *testing.T) {
 }
 
 func TestAnyOrderGetsCurrentValuesAndAccumulates(t *testing.T) {
-	c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
-		ctx, m, want := t.Context(), threeUnits(t, g).Model, []float64{0, 10, 20}
+	withAndWithoutPrefetching(t, 2, func(t testing.TB, g *c10d.Group, x *shardtest.Trainer) {
+		ctx, m, want := t.Context(), x.Model, []float64{0, 10, 20}
 		for _, order := range [][]int{{0, 1, 2, 2, 1, 0}, {0, 1, 2, 2, 1, 0}, {0, 1, 0, 0}, {2, 0}, {2, 0}, {}, {1}} {
 			passes := make([]float64, len(want))
 			for i, unit := range order {

@@ -45,9 +45,8 @@ func TestMicrobatchesInsideNoSyncCostNoFurtherCollective(t *testing.T) {
 }
 
 func TestSumsFromNoSyncTravelWithTheNextPass(t *testing.T) {
-	c10dtest.Run(t, 3, func(t testing.TB, g *c10d.Group) {
-		x := threeUnits(t, g)
-		three := func() error { return microbatches(t, x.Model, 3) }
+	withAndWithoutPrefetching(t, 3, func(t testing.TB, g *c10d.Group, x *shardtest.Trainer) {
+		three := func() error { return microbatches(t, x.Model, 2+g.Rank()) } // on average
 		for range 2 {
 			require.NoError(t, errors.Join(microbatches(t, x.Model, 1), x.Model.NoSync(three), x.Model.Backward(t.Context(), 0, ones), x.Model.NoSync(three)))
 			require.NoError(t, x.Model.Step(t.Context()))

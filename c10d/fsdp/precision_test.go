@@ -22,7 +22,7 @@ func TestPassesBorrowBFloat16WhileShardsAndSumsStayExact(t *testing.T) {
 	for _, length := range []int{4, 300_001} { // packed, and alone in unequal parts
 		for _, inNoSync := range []bool{false, true} {
 			c10dtest.Run(t, 2, func(t testing.TB, g *c10d.Group) {
-				s := plain(fsdp.Config{Compute: tensor.BFloat16}, vectors{slices.Repeat([]float64{4 + tiny}, length)})
+				s := plain(fsdp.Config{Compute: tensor.BFloat16, Device: []tensor.Device{tensor.CPU, tensor.Virtual(0)}[g.Rank()]}, vectors{slices.Repeat([]float64{4 + tiny}, length)})
 				s.DType = tensor.Float32
 				m := shardtest.Start(t, g, shardtest.New, s).Model
 				passes := func() (err error) {

@@ -1,8 +1,8 @@
 #!/bin/sh
 # Usage: two_hosts.sh LINK LAUNCHER RANKS_PER_HOST [ARGUMENT]...
 # Runs a job on two network namespaces, which end with it. LINK is "veth", a rate such as
-# "100mbit" for each direction, or the program in the folder delay. LAUNCHER
-# is c10d, or Open MPI's mpirun.
+# "100mbit" for each direction, or the program in the folder delay.
+# LAUNCHER is c10d, or Open MPI's mpirun.
 set -eu
 rate=
 

@@ -141,6 +141,10 @@
 // resuming with the other of Wrap and WrapSharded, with a rule that keeps other moments or with other trainable
 // variables; resuming from what a [checkpoint.Handler] has saved; and a loop on another group or DDP with the same store.
 //
+// # Slow links
+//
+// Set [Config.Hook] to [ddp.CompressInt8], or call [AttachLocalSGD] on a plain loop in place of all the above.
+//
 // # Elastic jobs
 //
 // Make the trainer once, and a loop for each generation. With [NewBackend], make it in the process's first
