@@ -34,7 +34,7 @@ func (m *Monitor) connect(rank int, patience time.Duration) *link {
 	m.running.Go(func() {
 		defer close(l.ended)
 		conn, err := keepalive.Dial(m.ctx, m.members[rank].address(), patience)
-		if l.err = err; errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.ECONNREFUSED) {
+		if l.err = err; errors.Is(err, syscall.ETIMEDOUT) || isRefusal(err) {
 			l.err = fault.Blame(rank, fmt.Errorf("%w: rank %d cannot be reached at %s: it or its host has gone, or a firewall is in the way: %w",
 				fault.ErrPeerLost, rank, m.members[rank].address(), err))
 		}
@@ -52,7 +52,12 @@ func (m *Monitor) refuses(rank int) bool {
 	if err == nil {
 		_ = conn.Close() // nothing was sent
 	}
-	return errors.Is(err, syscall.ECONNREFUSED)
+	return isRefusal(err)
+}
+
+// isRefusal takes the error of a dial, which is a reset if the listener closed just after the kernel had answered.
+func isRefusal(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ECONNRESET)
 }
 
 func (m *Monitor) accept() {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/goc10d/goc10d/c10d/store"
+	"github.com/goc10d/goc10d/internal/fault"
 )
 
 // tests/integration has hosts that really vanish. These tests need none.
@@ -92,5 +94,24 @@ func TestAGuestNeedsTheSecret(t *testing.T) {
 		answer, _ := io.ReadAll(conn) // it ends with a close or a reset
 		assert.Equal(t, want, string(answer))
 		require.NoError(t, conn.Close())
+	}
+}
+
+// A listener that closes resets the connections that it has yet to accept, which a dial may see in place of a refusal.
+func TestARankThatLeavesDuringTheDialIsBlamed(t *testing.T) {
+	for range 2000 {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		m := &Monitor{cfg: Config{Timeout: time.Second}, members: []Member{{}, {IP: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port}}}
+		m.ctx, m.stop = context.WithCancel(t.Context())
+		l := m.connect(1, time.Minute)
+		runtime.Gosched()
+		require.NoError(t, listener.Close())
+		<-l.dialed
+		m.stop()
+		m.running.Wait()
+		if l.err != nil {
+			require.ErrorIs(t, l.err, fault.ErrPeerLost)
+		}
 	}
 }
