@@ -113,7 +113,7 @@ func (m *member) runGeneration(a assignment, fn func(context.Context, *Generatio
 		m.Group.Logger.Info("a generation has formed", "generation", a.Number, "rank", a.rank, "size", a.Size, "step", a.Step)
 	}
 	groupext.Of(g).SetGeneration(generation.Tag{Job: a.Job, Number: a.Number, Replicated: m.state.Tensors != nil})
-	m.localRank = new(g.LocalRank())
+	m.localRank.Store(new(g.LocalRank()))
 	m.watchdog.advance(preparing)
 	err = fn(ctx, &Generation{Group: g, Number: a.Number, member: m})
 	if unsaved := groupext.Of(g).Finish(); unsaved != nil {
@@ -130,7 +130,7 @@ func (m *member) join(ctx context.Context, cfg c10d.Config, server generation.Me
 	}
 	keepClient := context.AfterFunc(ctx, func() { _ = client.Close() }) // its server may be the one that froze
 	// Keys of their own keep the groups apart.
-	cfg.Store = rendezvous.Exclusive{Store: store.Prefixed(client, name), Local: client.LocalAddr(), LocalRank: m.localRank}
+	cfg.Store = rendezvous.Exclusive{Store: store.Prefixed(client, name), Local: client.LocalAddr(), LocalRank: m.localRank.Load()}
 	g, err := c10d.Init(ctx, cfg)
 	if err != nil {
 		keepClient()

@@ -95,7 +95,8 @@ type member struct {
 	stateBytes int
 	watchdog   watchdog
 	// localRank is nil until the function has been called. The process keeps it, as it keeps the GPU that it chose by it.
-	localRank *int
+	// Trials read it in the background.
+	localRank atomic.Pointer[int]
 	// server is for the generations in which it falls to this member to serve the group's store.
 	server *tcpstore.Server
 	// launcherRegistry is the launcher's store, if the launcher of an elastic job cannot read the registry.
