@@ -54,11 +54,11 @@ func (m *Model) makeBuckets(u *unit, fulls []fullTensor, wireOf func(i int) tens
 	for _, g := range m.shards.Groups {
 		var wires []tensor.DType
 		small := map[tensor.DType][]int{}
-		for i, w := range fulls {
+		for i, full := range fulls {
 			switch wire := wireOf(i); {
-			case w.Len() == 0 || u.params[i].shards != g:
-			case wire == w.DType() && w.Bytes() >= groupext.Of(g).AloneBytes(true): // ranks may differ in their devices
-				buckets = append(buckets, &bucket{group: g, members: []int{i}, dtype: wire, isFlat: w.each*g.Size() == w.Len()})
+			case full.Len() == 0 || u.params[i].shards != g:
+			case wire == full.DType() && full.Bytes() >= groupext.Of(g).AloneBytes(true): // ranks may differ in their devices
+				buckets = append(buckets, &bucket{group: g, members: []int{i}, dtype: wire, isFlat: full.each*g.Size() == full.Len()})
 			default:
 				if small[wire] = append(small[wire], i); len(small[wire]) == 1 {
 					wires = append(wires, wire)

@@ -19,14 +19,14 @@ type fullTensor struct {
 
 // cut takes a tensor of p's shape.
 func (p *param) cut(t tensor.Tensor) fullTensor {
-	w := fullTensor{Tensor: t}
+	full := fullTensor{Tensor: t}
 	if _, rows := mesh.Chunk(p.rows(), p.shards.Size(), 0); rows > 0 {
-		w.each = t.Len() / p.rows() * rows
+		full.each = t.Len() / p.rows() * rows
 	}
 	if t.Contiguous() || t.Len() == 0 {
-		w.flat = flat(t)
+		full.flat = flat(t)
 	}
-	return w
+	return full
 }
 
 // shardOf returns this rank's rows of a tensor of p's shape, and keeps their shape.
@@ -40,19 +40,19 @@ func (p *param) shardOf(t tensor.Tensor) tensor.Tensor {
 }
 
 // span returns where a rank's rows start, and their length, in elements.
-func (w *fullTensor) span(rank int) (first, count int) {
-	first = min(rank*w.each, w.Len())
-	return first, min(w.each, w.Len()-first)
+func (full *fullTensor) span(rank int) (first, count int) {
+	first = min(rank*full.each, full.Len())
+	return first, min(full.each, full.Len()-first)
 }
 
 // part returns the elements of a rank's rows. It allocates only for a strided tensor.
-func (w *fullTensor) part(rank int) tensor.Tensor {
-	first, count := w.span(rank)
-	if tensorutil.IsSet(w.flat) {
-		return elements(w.flat, first, count)
+func (full *fullTensor) part(rank int) tensor.Tensor {
+	first, count := full.span(rank)
+	if tensorutil.IsSet(full.flat) {
+		return elements(full.flat, first, count)
 	}
-	width := w.Len() / w.Shape()[0]
-	rows, _ := w.Narrow(0, first/width, count/width) // the range is within the shape
+	width := full.Len() / full.Shape()[0]
+	rows, _ := full.Narrow(0, first/width, count/width) // the range is within the shape
 	return rows
 }
 
@@ -65,8 +65,8 @@ func elements(t tensor.Tensor, first, count int) tensor.Tensor {
 }
 
 func appendTensors(ts []tensor.Tensor, fulls []fullTensor) []tensor.Tensor {
-	for _, w := range fulls {
-		ts = append(ts, w.Tensor)
+	for _, full := range fulls {
+		ts = append(ts, full.Tensor)
 	}
 	return ts
 }
