@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/goc10d/goc10d/internal/membership/kv"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 // crash drops f's descriptors and writes nothing, as the death of its process would.
@@ -128,8 +129,8 @@ func TestWaitingForTheFileLockEndsWithTheContext(t *testing.T) {
 	path := tempPath(t)
 	f, stopped := openFile(t, path, 2), openFile(t, path, 2)
 	require.NoError(t, stopped.log.exclusively(t.Context(), func() error {
-		assert.ErrorIs(t, f.Set(within(t, brief), "k", nil), context.DeadlineExceeded)
-		_, err := OpenFile(within(t, brief), path, 2)
+		assert.ErrorIs(t, f.Set(asynctest.Within(t, brief), "k", nil), context.DeadlineExceeded)
+		_, err := OpenFile(asynctest.Within(t, brief), path, 2)
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		return nil
 	}))
@@ -137,7 +138,7 @@ func TestWaitingForTheFileLockEndsWithTheContext(t *testing.T) {
 
 func TestOpeningRacesSafelyWithRemoval(t *testing.T) {
 	path := tempPath(t)
-	g, ctx := errgroup.WithContext(within(t, testTimeout))
+	g, ctx := errgroup.WithContext(asynctest.Within(t, testTimeout))
 	for range 4 {
 		g.Go(func() error {
 			for range 50 {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/goc10d/goc10d/internal/membership/kv"
 	"github.com/goc10d/goc10d/internal/membership/tcpstore"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -27,12 +28,6 @@ const (
 	testTimeout = time.Minute
 	brief       = 20 * time.Millisecond
 )
-
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}
 
 func listen(t *testing.T) net.Listener {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
@@ -48,14 +43,14 @@ func startServer(t *testing.T, opts ...Option) *Server {
 }
 
 func dial(t *testing.T, s *Server, opts ...Option) *Client {
-	c, err := Dial(within(t, testTimeout), s.Addr().String(), opts...)
+	c, err := Dial(asynctest.Within(t, testTimeout), s.Addr().String(), opts...)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	return c
 }
 
 func openFile(t *testing.T, path string, users int) *File {
-	f, err := OpenFile(within(t, testTimeout), path, users)
+	f, err := OpenFile(asynctest.Within(t, testTimeout), path, users)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, f.Close()) })
 	return f
@@ -65,21 +60,21 @@ func tempPath(t *testing.T) string { return filepath.Join(t.TempDir(), "store") 
 
 func get(t *testing.T, s Store, key string) string {
 	t.Helper()
-	value, err := s.Get(within(t, testTimeout), key)
+	value, err := s.Get(asynctest.Within(t, testTimeout), key)
 	require.NoError(t, err)
 	return string(value)
 }
 
 func has(t *testing.T, s Store, keys ...string) bool {
 	t.Helper()
-	all, err := s.Check(within(t, testTimeout), keys...)
+	all, err := s.Check(asynctest.Within(t, testTimeout), keys...)
 	require.NoError(t, err)
 	return all
 }
 
 func set(t *testing.T, s Store, key, value string) {
 	t.Helper()
-	require.NoError(t, s.Set(within(t, testTimeout), key, []byte(value)))
+	require.NoError(t, s.Set(asynctest.Within(t, testTimeout), key, []byte(value)))
 }
 
 func background(f func() error) <-chan error {
@@ -186,7 +181,7 @@ func testCompareAndSet(t *testing.T, a, b Store) {
 func testAtomicity(t *testing.T, a, b Store) {
 	const writers, adds = 8, 20
 	var winners atomic.Int32
-	g, ctx := errgroup.WithContext(within(t, testTimeout))
+	g, ctx := errgroup.WithContext(asynctest.Within(t, testTimeout))
 	for i := range writers {
 		s, name := []Store{a, b}[i%2], []byte(strconv.Itoa(i))
 		g.Go(func() error {
@@ -218,7 +213,7 @@ func testDelete(t *testing.T, a, b Store) {
 }
 
 func testWaiting(t *testing.T, a, _ Store) {
-	ctx := within(t, testTimeout)
+	ctx := asynctest.Within(t, testTimeout)
 	var value []byte
 	got := background(func() (err error) {
 		value, err = a.Get(ctx, "swapped")
@@ -229,7 +224,7 @@ func testWaiting(t *testing.T, a, _ Store) {
 	set(t, a, "set", "v")
 	_, err := a.Add(ctx, "added", 1)
 	require.NoError(t, err)
-	require.ErrorIs(t, a.Wait(within(t, brief), "set", "swapped"), context.DeadlineExceeded)
+	require.ErrorIs(t, a.Wait(asynctest.Within(t, brief), "set", "swapped"), context.DeadlineExceeded)
 	assert.Empty(t, got)
 	assert.Empty(t, waited)
 
@@ -260,7 +255,7 @@ func assertEveryCallFails(ctx context.Context, t *testing.T, s Store, key string
 }
 
 func testContexts(t *testing.T, a, _ Store) {
-	_, err := a.Get(within(t, brief), "k")
+	_, err := a.Get(asynctest.Within(t, brief), "k")
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -274,7 +269,7 @@ func testContexts(t *testing.T, a, _ Store) {
 }
 
 func testLimits(t *testing.T, a, b Store) {
-	ctx := within(t, testTimeout)
+	ctx := asynctest.Within(t, testTimeout)
 	assertEveryCallFails(ctx, t, a, strings.Repeat("k", kv.MaxKeyBytes+1), ErrLimit)
 	require.ErrorIs(t, a.Set(ctx, "k", make([]byte, kv.MaxValueBytes+1)), ErrLimit)
 	require.ErrorIs(t, a.Wait(ctx, make([]string, kv.MaxKeysPerCall+1)...), ErrLimit)
@@ -296,7 +291,7 @@ func TestPrefixesKeepKeysApart(t *testing.T) {
 
 func TestATokenGuardsTheServer(t *testing.T) {
 	s := startServer(t, WithToken("secret"))
-	_, err := Dial(within(t, testTimeout), s.Addr().String())
+	_, err := Dial(asynctest.Within(t, testTimeout), s.Addr().String())
 	require.ErrorIs(t, err, ErrToken)
 	set(t, dial(t, s, WithToken("secret")), "k", "v")
 }
@@ -305,7 +300,7 @@ func TestAClosedServerIsLostToEveryCall(t *testing.T) {
 	s := startServer(t)
 	client := dial(t, s)
 	require.NoError(t, s.Close())
-	assertEveryCallFails(within(t, testTimeout), t, client, "k", ErrLost)
+	assertEveryCallFails(asynctest.Within(t, testTimeout), t, client, "k", ErrLost)
 }
 
 func TestALastWillPassesThroughPrefixesAndEmbedding(t *testing.T) {
@@ -352,7 +347,7 @@ func TestCloseEndsPendingAndLaterCalls(t *testing.T) {
 	for _, kind := range []string{"file", "tcp"} {
 		t.Run(kind, func(t *testing.T) {
 			s, _ := kinds[kind](t)
-			ctx := within(t, testTimeout)
+			ctx := asynctest.Within(t, testTimeout)
 			waited := background(func() error { return s.Wait(ctx, "never") })
 			has(t, s, "never")
 			require.NoError(t, s.(interface{ Close() error }).Close())

@@ -7,7 +7,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 	"github.com/goc10d/goc10d/internal/testing/storetest"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
@@ -30,23 +30,6 @@ var errBoom = errors.New("boom")
 // Most tests run on a fake clock, on which a wait without a deadline is reported as a deadlock.
 func inBubble(t *testing.T, test func(*testing.T, *storetest.Spy)) {
 	synctest.Test(t, func(t *testing.T) { test(t, storetest.NewSpy(store.NewMemory())) })
-}
-
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-// together runs n ranks at once and returns their errors.
-func together(n int, rank func(int) error) []error {
-	errs := make([]error, n)
-	var ranks sync.WaitGroup
-	for i := range n {
-		ranks.Go(func() { errs[i] = rank(i) })
-	}
-	ranks.Wait()
-	return errs
 }
 
 // member is one rank's call of Form. Unless connect is set, it fails if its keys are not new and shared.
@@ -96,7 +79,7 @@ func assertBlames(t *testing.T, err, kind error, peer int, message string) {
 
 func assertAllForm(t *testing.T, s store.Store, size int) {
 	t.Helper()
-	assert.NoError(t, errors.Join(together(size, func(rank int) error { return rankOf(s, rank, size).form(t.Context()) })...))
+	assert.NoError(t, errors.Join(asynctest.Together(size, func(rank int) error { return rankOf(s, rank, size).form(t.Context()) })...))
 }
 
 func TestNoRankConnectsBeforeTheLastArrives(t *testing.T) {
@@ -116,7 +99,7 @@ func TestNoRankConnectsBeforeTheLastArrives(t *testing.T) {
 func TestANameCanFormAgainWithAnySizeAndLeavesNoKey(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *storetest.Spy) {
 		for _, size := range []int{2, 5, 1, 3} {
-			require.NoError(t, errors.Join(together(size, func(rank int) (err error) {
+			require.NoError(t, errors.Join(asynctest.Together(size, func(rank int) (err error) {
 				for i := 0; i < 20 && err == nil; i++ {
 					err = rankOf(s, rank, size).form(t.Context())
 				}
@@ -130,7 +113,7 @@ func TestANameCanFormAgainWithAnySizeAndLeavesNoKey(t *testing.T) {
 func TestAnyTextIsANameOfItsOwn(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *storetest.Spy) {
 		names := []string{"", "a", "a/0", "a/0/data", "\xff", "\xfe", strings.Repeat("long", 10000)}
-		assert.NoError(t, errors.Join(together(2*len(names), func(i int) error {
+		assert.NoError(t, errors.Join(asynctest.Together(2*len(names), func(i int) error {
 			m := rankOf(s, i%2, 2)
 			m.Name = names[i/2]
 			return m.form(t.Context())
@@ -170,7 +153,7 @@ func TestTwoClaimsToOneRankFailTheRound(t *testing.T) {
 func TestEveryRankLearnsWhoNeverArrivedEvenThatRank(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *storetest.Spy) {
 		patient := rankOf(s, 2, 8).start(t.Context())
-		errs := []error{rankOf(s, 6, 8).form(within(t, time.Second)), <-patient}
+		errs := []error{rankOf(s, 6, 8).form(asynctest.Within(t, time.Second)), <-patient}
 		for _, late := range []int{0, 1, 3, 4, 5, 7} {
 			errs = append(errs, rankOf(s, late, 8).form(t.Context()))
 		}
@@ -185,7 +168,7 @@ func TestEveryRankLearnsWhoNeverArrivedEvenThatRank(t *testing.T) {
 func TestALateRankJoinsOneThatTriesAgain(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *storetest.Spy) {
 		for range 3 {
-			require.ErrorIs(t, rankOf(s, 0, 2).form(within(t, time.Second)), context.DeadlineExceeded)
+			require.ErrorIs(t, rankOf(s, 0, 2).form(asynctest.Within(t, time.Second)), context.DeadlineExceeded)
 		}
 		again := rankOf(s, 0, 2).start(t.Context())
 		assert.NoError(t, errors.Join(rankOf(s, 1, 2).form(t.Context()), <-again))
@@ -220,7 +203,7 @@ func TestACancellationAtAnyRequestEndsAllRanksAlikeAtOnce(t *testing.T) {
 				}
 				return nil
 			}
-			errs := together(3, func(rank int) error {
+			errs := asynctest.Together(3, func(rank int) error {
 				if rank == 1 {
 					return rankOf(victim, rank, 3).form(ctx)
 				}
@@ -243,7 +226,7 @@ func TestARankThatCannotConnectIsNamedWithItsReason(t *testing.T) {
 	for cause, kind := range map[error]error{errBoom: fault.ErrAborted, fault.Newf(fault.ErrUnavailable, "boom"): fault.ErrUnavailable} {
 		inBubble(t, func(t *testing.T, s *storetest.Spy) {
 			start := time.Now()
-			errs := together(4, func(rank int) error {
+			errs := asynctest.Together(4, func(rank int) error {
 				m := rankOf(s, rank, 4)
 				switch rank {
 				case 2:
@@ -274,7 +257,7 @@ func TestADeadlineNamesARankThatStopsAtAnyRequest(t *testing.T) {
 				return nil
 			}
 			// The victim comes last, so it is also the one that opens the barrier.
-			first, second := rankOf(s, 0, 3).start(within(t, time.Minute)), rankOf(s, 2, 3).start(t.Context())
+			first, second := rankOf(s, 0, 3).start(asynctest.Within(t, time.Minute)), rankOf(s, 2, 3).start(t.Context())
 			stopped := rankOf(victim, 1, 3).start(t.Context())
 			errs := []error{<-first, <-second}
 			close(resumed)
@@ -292,7 +275,7 @@ func TestADeadlineNamesARankThatStopsAtAnyRequest(t *testing.T) {
 
 func TestADeadlineNamesTheEndOfAChainOfWaits(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *storetest.Spy) {
-		for _, err := range together(4, func(rank int) error {
+		for _, err := range asynctest.Together(4, func(rank int) error {
 			m := rankOf(s, rank, 4)
 			m.connect = func(ctx context.Context, s store.Store) error {
 				if rank == 2 {
@@ -300,7 +283,7 @@ func TestADeadlineNamesTheEndOfAChainOfWaits(t *testing.T) {
 				}
 				return s.Wait(ctx, fmt.Sprint("address of rank ", (rank+1)%4))
 			}
-			return m.form(within(t, time.Minute))
+			return m.form(asynctest.Within(t, time.Minute))
 		}) {
 			assertBlames(t, err, context.DeadlineExceeded, 2, "rank 2 ")
 		}
@@ -317,7 +300,7 @@ func TestARankThatIsStuckReadingAKeyThatIsSetIsLate(t *testing.T) {
 			}
 			return nil
 		}
-		first, second := rankOf(s, 0, 2).start(within(t, time.Minute)), rankOf(victim, 1, 2).start(t.Context())
+		first, second := rankOf(s, 0, 2).start(asynctest.Within(t, time.Minute)), rankOf(victim, 1, 2).start(t.Context())
 		assertBlames(t, <-first, context.DeadlineExceeded, 1, "rank 1 arrived but did not finish connecting")
 		close(resumed)
 		assert.ErrorIs(t, <-second, context.DeadlineExceeded)
@@ -356,8 +339,8 @@ func TestRequestsPerRankDoNotGrowWithTheGroup(t *testing.T) {
 	for _, size := range []int{16, 64, 256, 1000} {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		require.NoError(t, err)
-		server, ctx := store.Serve(l), within(t, 2*time.Minute)
-		require.NoError(t, errors.Join(together(size, func(rank int) error {
+		server, ctx := store.Serve(l), asynctest.Within(t, 2*time.Minute)
+		require.NoError(t, errors.Join(asynctest.Together(size, func(rank int) error {
 			client, err := store.Dial(ctx, l.Addr().String())
 			if err != nil {
 				return err

@@ -15,6 +15,7 @@ import (
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
 	"github.com/goc10d/goc10d/internal/membership/rendezvous"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 	"github.com/goc10d/goc10d/internal/testing/storetest"
 	"github.com/goc10d/goc10d/internal/timeouts"
 )
@@ -75,7 +76,7 @@ func assertAttemptForms(t *testing.T, s store.Store, order []int, restarts rende
 		assert.Zero(t, connects.Load())
 		m := restartable(s, rank, len(order), restarts)
 		m.connect = func(ctx context.Context, s store.Store) error { connects.Add(1); return m.exchange(ctx, s) }
-		results = append(results, m.start(within(t, time.Minute)))
+		results = append(results, m.start(asynctest.Within(t, time.Minute)))
 	}
 	for _, result := range results {
 		require.NoError(t, <-result)
@@ -146,7 +147,7 @@ func TestLiveRanksThatConflictAreNamedAtOnceDespiteRestarts(t *testing.T) {
 
 func TestALateRankGetsAFailureOnlyIfNoRestartFollowsIt(t *testing.T) {
 	giveUp := func(t *testing.T, s store.Store, restarts rendezvous.Restarts) {
-		err := restartable(s, 0, 2, restarts).form(within(t, time.Second))
+		err := restartable(s, 0, 2, restarts).form(asynctest.Within(t, time.Second))
 		assertBlames(t, err, context.DeadlineExceeded, 1, "rank 1 never arrived")
 	}
 	inBubble(t, func(t *testing.T, s *storetest.Spy) {
@@ -166,7 +167,7 @@ func TestALateRankGetsAFailureOnlyIfNoRestartFollowsIt(t *testing.T) {
 
 func TestRestartableRanksFormRepeatedlyAndLeaveNoKey(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *storetest.Spy) {
-		require.NoError(t, errors.Join(together(5, func(rank int) (err error) {
+		require.NoError(t, errors.Join(asynctest.Together(5, func(rank int) (err error) {
 			for i := 0; i < 100 && err == nil; i++ {
 				err = restartable(s, rank, 5, rendezvous.RestartsLeft).form(t.Context())
 			}
@@ -183,9 +184,9 @@ func TestRequestsPerRankAfterARestartDoNotGrowWithTheGroup(t *testing.T) {
 			spy, kill := mortal(s, 1<<30)
 			ctx, cancel := context.WithCancel(t.Context())
 			time.AfterFunc(timeouts.Poll, func() { kill(); cancel() })
-			together(size/2, func(rank int) error { return restartable(spy, rank, size, rendezvous.RestartsLeft).form(ctx) })
+			asynctest.Together(size/2, func(rank int) error { return restartable(spy, rank, size, rendezvous.RestartsLeft).form(ctx) })
 
-			require.NoError(t, errors.Join(together(size, func(rank int) error {
+			require.NoError(t, errors.Join(asynctest.Together(size, func(rank int) error {
 				if rank < size/2 {
 					time.Sleep(timeouts.Poll) // so that the others enter the dead round, which costs the most
 				}

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
@@ -31,7 +32,7 @@ func withHosts(t *testing.T, lines string) bool {
 	isolate := []string{"--map-root-user", "--mount", "--net", "sh", "-c", script, hosts}
 	refusal, refused := exec.CommandContext(t.Context(), "unshare", append(isolate, "true")...).CombinedOutput()
 	proctest.Need(t, refused, "cannot make namespaces with a hosts file of their own: "+string(refusal))
-	cmd := exec.CommandContext(within(t, 2*testTimeout), "unshare", append(isolate, os.Args[0], "-test.run=^"+t.Name()+"$")...)
+	cmd := exec.CommandContext(asynctest.Within(t, 2*testTimeout), "unshare", append(isolate, os.Args[0], "-test.run=^"+t.Name()+"$")...)
 	cmd.Env = append(os.Environ(), hostsVariable+"="+hosts, "XDG_CONFIG_HOME="+t.TempDir())
 	output, err := cmd.CombinedOutput()
 	assert.NoError(t, err, "%s", output)
@@ -40,8 +41,8 @@ func withHosts(t *testing.T, lines string) bool {
 
 // pairUp has two ranks find each other, with the given variables and that of their rank.
 func pairUp(t *testing.T, env, rankVariable string) error {
-	ctx := within(t, testTimeout)
-	return errors.Join(together(2, func(rank int) error {
+	ctx := asynctest.Within(t, testTimeout)
+	return errors.Join(asynctest.Together(2, func(rank int) error {
 		p, err := Resolve(Request{Getenv: variables(fmt.Sprint(env, ";", rankVariable, "=", rank))})
 		if err != nil {
 			return err
@@ -73,7 +74,7 @@ func TestAllRanksLookUpANameUntilItResolves(t *testing.T) {
 	job := newJob(t, 2) + "MASTER_ADDR=late"
 	paired := background(func() error { return pairUp(t, job, "RANK") })
 	for rank := range 2 {
-		_, err := planOf(t, job, rank).Connect(within(t, brief))
+		_, err := planOf(t, job, rank).Connect(asynctest.Within(t, brief))
 		require.ErrorContains(t, err, "lookup late")
 	}
 	require.Empty(t, paired)
@@ -91,6 +92,6 @@ func TestAHostThatAnswersOnOneOfItsAddressesIsNotSilent(t *testing.T) {
 	}
 	plan := resolve(t, Request{HostTimeout: time.Second},
 		"OMPI_COMM_WORLD_RANK=1;OMPI_COMM_WORLD_SIZE=2;OMPI_COMM_WORLD_LOCAL_SIZE=1;MASTER_ADDR=node0;MASTER_PORT=29500")
-	_, err := plan.Connect(within(t, 3*time.Second))
+	_, err := plan.Connect(asynctest.Within(t, 3*time.Second))
 	assert.ErrorContains(t, err, "rank 0 never arrived")
 }

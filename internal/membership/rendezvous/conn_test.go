@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 	"github.com/goc10d/goc10d/internal/testing/proctest"
 )
 
@@ -29,27 +29,10 @@ const (
 	brief       = 50 * time.Millisecond
 )
 
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 func background(f func() error) <-chan error {
 	done := make(chan error, 1)
 	go func() { done <- f() }()
 	return done
-}
-
-// together runs n ranks at once and returns their errors.
-func together(n int, rank func(int) error) []error {
-	errs := make([]error, n)
-	var ranks sync.WaitGroup
-	for i := range n {
-		ranks.Go(func() { errs[i] = rank(i) })
-	}
-	ranks.Wait()
-	return errs
 }
 
 // barrier fails unless its keys are new, and shared by all ranks.
@@ -96,7 +79,7 @@ func planOf(t *testing.T, job string, rank int) Plan {
 
 func connect(t *testing.T, p Plan) *Conn {
 	t.Helper()
-	s, err := p.Connect(within(t, testTimeout))
+	s, err := p.Connect(asynctest.Within(t, testTimeout))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, s.Close(t.Context())) })
 	return s
@@ -124,8 +107,8 @@ func TestRanksConnectRepeatedlyByEveryMethod(t *testing.T) {
 		"caller's store": {Request: Request{Store: store.NewMemory()}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			ctx := within(t, testTimeout)
-			require.NoError(t, errors.Join(together(size, func(rank int) error {
+			ctx := asynctest.Within(t, testTimeout)
+			require.NoError(t, errors.Join(asynctest.Together(size, func(rank int) error {
 				r := c.Request
 				r.Rank, r.Size, r.Getenv = rank, size, variables(c.env)
 				p, err := Resolve(r)
@@ -143,11 +126,11 @@ func TestRanksConnectRepeatedlyByEveryMethod(t *testing.T) {
 }
 
 func TestRankZeroMayBeLateWithinTheDeadline(t *testing.T) {
-	ctx, job := within(t, testTimeout), newJob(t, 2)
+	ctx, job := asynctest.Within(t, testTimeout), newJob(t, 2)
 	early := planOf(t, job, 1)
 	done := background(func() error { return run(ctx, early, 0) })
 
-	_, err := early.Connect(within(t, brief))
+	_, err := early.Connect(asynctest.Within(t, brief))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	peer, _ := fault.Blamed(err)
 	require.Zero(t, peer)
@@ -157,7 +140,7 @@ func TestRankZeroMayBeLateWithinTheDeadline(t *testing.T) {
 }
 
 func TestRankZeroServesUntilTheOthersHaveLeft(t *testing.T) {
-	ctx, job := within(t, testTimeout), newJob(t, 2)
+	ctx, job := asynctest.Within(t, testTimeout), newJob(t, 2)
 	zero, one := connect(t, planOf(t, job, 0)), connect(t, planOf(t, job, 1))
 	closed := background(func() error { return zero.Close(ctx) })
 	require.NoError(t, one.Store.Set(ctx, "key", nil))
@@ -168,8 +151,8 @@ func TestRankZeroServesUntilTheOthersHaveLeft(t *testing.T) {
 func TestLosingTheServerEndsAWait(t *testing.T) {
 	job := newJob(t, 2)
 	zero, one := connect(t, planOf(t, job, 0)), connect(t, planOf(t, job, 1))
-	waiting := background(func() error { return one.Store.Wait(within(t, testTimeout), "absent") })
-	require.NoError(t, zero.Close(within(t, brief)))
+	waiting := background(func() error { return one.Store.Wait(asynctest.Within(t, testTimeout), "absent") })
+	require.NoError(t, zero.Close(asynctest.Within(t, brief)))
 	assert.ErrorIs(t, <-waiting, store.ErrLost)
 }
 
@@ -177,7 +160,7 @@ func TestSecondClaimToARankIsRefusedOnConnecting(t *testing.T) {
 	job := newJob(t, 2)
 	connect(t, planOf(t, job, 0))
 	connect(t, planOf(t, job, 1))
-	_, err := planOf(t, job, 1).Connect(within(t, testTimeout))
+	_, err := planOf(t, job, 1).Connect(asynctest.Within(t, testTimeout))
 	require.ErrorIs(t, err, fault.ErrMismatch)
 	assert.ErrorContains(t, err, "claim rank 1")
 }
@@ -186,7 +169,7 @@ func TestTwoJobsOnOnePortDoNotMerge(t *testing.T) {
 	job := newJob(t, 2)
 	connect(t, planOf(t, job+"TORCHELASTIC_RUN_ID=a", 0))
 	for rank, want := range []string{"another job, or a second rank 0", "belongs to another job"} {
-		_, err := planOf(t, job+"TORCHELASTIC_RUN_ID=b", rank).Connect(within(t, testTimeout))
+		_, err := planOf(t, job+"TORCHELASTIC_RUN_ID=b", rank).Connect(asynctest.Within(t, testTimeout))
 		require.ErrorContains(t, err, want)
 		assert.ErrorContains(t, err, "MASTER_PORT")
 	}
@@ -195,7 +178,7 @@ func TestTwoJobsOnOnePortDoNotMerge(t *testing.T) {
 func TestRankZerosStoreAsksForTheToken(t *testing.T) {
 	job := newJob(t, 2)
 	connect(t, planOf(t, job+"C10D_TOKEN=ours", 0))
-	_, err := planOf(t, job, 1).Connect(within(t, testTimeout))
+	_, err := planOf(t, job, 1).Connect(asynctest.Within(t, testTimeout))
 	require.ErrorIs(t, err, store.ErrToken)
 	connect(t, planOf(t, job+"C10D_TOKEN=ours", 1))
 }
@@ -210,10 +193,10 @@ func TestRunsShareNoKeys(t *testing.T) {
 }
 
 func TestNodesWithDifferentRestartCountsShareTheirKeys(t *testing.T) {
-	ctx := within(t, testTimeout)
+	ctx := asynctest.Within(t, testTimeout)
 	for _, job := range []string{newAgentJob(t, 2), newJob(t, 2)} {
 		plans := []Plan{planOf(t, job+"TORCHELASTIC_RESTART_COUNT=0", 0), planOf(t, job+"TORCHELASTIC_RESTART_COUNT=1", 1)}
-		assert.NoError(t, errors.Join(together(2, func(rank int) error { return run(ctx, plans[rank], 0) })...))
+		assert.NoError(t, errors.Join(asynctest.Together(2, func(rank int) error { return run(ctx, plans[rank], 0) })...))
 	}
 }
 
@@ -222,14 +205,14 @@ func TestRankZeroAdmitsARestartedRankAgain(t *testing.T) {
 	connect(t, planOf(t, job+"0", 0))
 	connect(t, planOf(t, job+"0", 1))
 	connect(t, planOf(t, job+"1", 1))
-	_, err := planOf(t, job+"1", 1).Connect(within(t, testTimeout))
+	_, err := planOf(t, job+"1", 1).Connect(asynctest.Within(t, testTimeout))
 	assert.ErrorContains(t, err, "claim rank 1")
 }
 
 func TestCallersStoreStaysOpen(t *testing.T) {
-	client, err := store.Dial(within(t, testTimeout), planOf(t, newAgentJob(t, 1), 0).address.String())
+	client, err := store.Dial(asynctest.Within(t, testTimeout), planOf(t, newAgentJob(t, 1), 0).address.String())
 	require.NoError(t, err)
-	require.NoError(t, run(within(t, testTimeout), resolve(t, Request{Store: client, Size: 1}, ""), 0))
+	require.NoError(t, run(asynctest.Within(t, testTimeout), resolve(t, Request{Store: client, Size: 1}, ""), 0))
 	assert.NoError(t, errors.Join(client.Set(t.Context(), "k", nil), client.Close()))
 }
 
@@ -256,7 +239,7 @@ func TestLiteralAddressNeedsNoResolver(t *testing.T) {
 
 func TestStoreListensOnlyWhereAsked(t *testing.T) {
 	for _, host := range []string{"127.0.0.1", "localhost"} {
-		l, err := planOf(t, newJob(t, 2)+"MASTER_ADDR="+host, 0).listen(within(t, testTimeout))
+		l, err := planOf(t, newJob(t, 2)+"MASTER_ADDR="+host, 0).listen(asynctest.Within(t, testTimeout))
 		require.NoError(t, err)
 		assert.True(t, l.Addr().(*net.TCPAddr).IP.IsLoopback(), l.Addr())
 		require.NoError(t, l.Close())
@@ -278,8 +261,8 @@ func TestRanksOnIPv4AndIPv6ShareOneStore(t *testing.T) {
 	require.NoError(t, err)
 	listeners := []net.Listener{v4, v6}
 	server := store.Serve(merge(listeners))
-	ctx := within(t, testTimeout)
-	assert.NoError(t, errors.Join(together(2, func(rank int) error {
+	ctx := asynctest.Within(t, testTimeout)
+	assert.NoError(t, errors.Join(asynctest.Together(2, func(rank int) error {
 		client, err := store.Dial(ctx, listeners[rank].Addr().String())
 		if err != nil {
 			return err

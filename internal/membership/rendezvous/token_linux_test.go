@@ -10,6 +10,7 @@ import (
 
 	"github.com/goc10d/goc10d/c10d/store"
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 // onNetwork is [withHosts] on a machine that has an address beyond loopback, 192.0.2.1, under the name node0.
@@ -40,7 +41,7 @@ func TestRankZeroAsksForTheFilesSecretBeyondLoopback(t *testing.T) {
 		job += "MASTER_ADDR=node0;"
 		otherHome := newHome(t)
 		for env, want := range map[string]string{"": "replace " + otherHome, "C10D_NO_TOKEN=1": "leave out", "C10D_TOKEN=guess": "same C10D_TOKEN"} {
-			_, err = planOf(t, job+env, 2).Connect(within(t, testTimeout))
+			_, err = planOf(t, job+env, 2).Connect(asynctest.Within(t, testTimeout))
 			require.ErrorIs(t, err, store.ErrToken)
 			require.ErrorIs(t, err, fault.ErrInvalid)
 			assert.ErrorContains(t, err, want)
@@ -56,7 +57,7 @@ func TestAStoreIsOpenOnlyIfAllRanksSaySo(t *testing.T) {
 	home, job := newHome(t), newJob(t, 2)+"MASTER_ADDR=node0;"
 	connect(t, planOf(t, job+"C10D_NO_TOKEN=1", 0))
 	assert.NoFileExists(t, home)
-	_, err := planOf(t, job, 1).Connect(within(t, testTimeout))
+	_, err := planOf(t, job, 1).Connect(asynctest.Within(t, testTimeout))
 	require.ErrorContains(t, err, "C10D_NO_TOKEN=1")
 	connect(t, planOf(t, job+"C10D_NO_TOKEN=1", 1))
 }
@@ -68,7 +69,7 @@ func TestOnlyAStoreOfOursBeyondLoopbackNeedsAHome(t *testing.T) {
 	newHome(t)
 	t.Setenv("HOME", "")
 	for rank := range 2 {
-		_, err := planOf(t, newJob(t, 2)+"MASTER_ADDR=node0", rank).Connect(within(t, testTimeout))
+		_, err := planOf(t, newJob(t, 2)+"MASTER_ADDR=node0", rank).Connect(asynctest.Within(t, testTimeout))
 		require.ErrorContains(t, err, "set C10D_TOKEN")
 	}
 	assert.NoError(t, pairUp(t, newJob(t, 2), "RANK"))
@@ -91,7 +92,7 @@ func TestServingPyTorchBeyondLoopbackNeedsAnOpenStore(t *testing.T) {
 	}
 	newHome(t)
 	job := newJob(t, 2) + "MASTER_ADDR=node0;C10D_PYTORCH=2.14;"
-	_, err := planOf(t, job, 0).Connect(within(t, testTimeout))
+	_, err := planOf(t, job, 0).Connect(asynctest.Within(t, testTimeout))
 	require.ErrorIs(t, err, ErrPythonNeedsOpenStore)
 	connect(t, planOf(t, job+"C10D_NO_TOKEN=1", 0))
 }

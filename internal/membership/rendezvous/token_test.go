@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/internal/fault"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 // newHome gives the test a home folder of its own, and returns where the token's file belongs.
@@ -39,7 +40,7 @@ func assertMode(t *testing.T, want os.FileMode, path string) {
 func TestAllWhoRaceToMakeTheFileGetOneSecret(t *testing.T) {
 	path := newHome(t)
 	tokens := make([]Token, 32)
-	require.NoError(t, errors.Join(together(len(tokens), func(i int) (err error) {
+	require.NoError(t, errors.Join(asynctest.Together(len(tokens), func(i int) (err error) {
 		tokens[i], err = Token{}.BeyondLoopback()
 		return err
 	})...))

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 // listenWith handles each connection, which it numbers from 0, and then hangs up.
@@ -53,7 +55,7 @@ func TestDialRefusesAnOldServerAtOnce(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := Dial(within(t, 10*time.Second), listenWith(t, server), Options{})
+			_, err := Dial(asynctest.Within(t, 10*time.Second), listenWith(t, server), Options{})
 			require.ErrorIs(t, err, errors.ErrUnsupported)
 			assert.ErrorContains(t, err, "PyTorch 2.5 or later")
 		})
@@ -78,7 +80,7 @@ func TestDialWaitsForTheBackEndOfAProxy(t *testing.T) {
 			}()
 			_, _ = io.Copy(conn, back)
 		})
-		client, err := Dial(within(t, testTimeout), proxy, Options{})
+		client, err := Dial(asynctest.Within(t, testTimeout), proxy, Options{})
 		require.NoError(t, err, "up after %d connections", up)
 		require.NoError(t, client.Close())
 	}
@@ -96,7 +98,7 @@ func TestDialWaitsOutAServerThatEndsBeforeItAnswersAPing(t *testing.T) {
 			_, _ = conn.Write(message{}.u32(in.u32()))
 		}
 	})
-	client, err := Dial(within(t, testTimeout), address, Options{})
+	client, err := Dial(asynctest.Within(t, testTimeout), address, Options{})
 	require.NoError(t, err)
 	<-ended
 	assert.NoError(t, client.Close())

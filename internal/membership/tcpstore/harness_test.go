@@ -1,7 +1,6 @@
 package tcpstore
 
 import (
-	"context"
 	"net"
 	"testing"
 	"time"
@@ -9,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -18,12 +19,6 @@ const (
 	testTimeout = time.Minute
 	brief       = 20 * time.Millisecond
 )
-
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}
 
 func listen(t *testing.T) net.Listener {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
@@ -39,7 +34,7 @@ func startServer(t *testing.T, limits serverLimits, opts ...Options) *Server {
 }
 
 func dial(t *testing.T, s *Server, opts ...Options) *Client {
-	c, err := Dial(within(t, testTimeout), s.Addr().String(), optional(opts))
+	c, err := Dial(asynctest.Within(t, testTimeout), s.Addr().String(), optional(opts))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	return c
@@ -47,21 +42,21 @@ func dial(t *testing.T, s *Server, opts ...Options) *Client {
 
 func get(t *testing.T, s *Client, key string) string {
 	t.Helper()
-	value, err := s.Get(within(t, testTimeout), key)
+	value, err := s.Get(asynctest.Within(t, testTimeout), key)
 	require.NoError(t, err)
 	return string(value)
 }
 
 func has(t *testing.T, s *Client, keys ...string) bool {
 	t.Helper()
-	all, err := s.Check(within(t, testTimeout), keys...)
+	all, err := s.Check(asynctest.Within(t, testTimeout), keys...)
 	require.NoError(t, err)
 	return all
 }
 
 func set(t *testing.T, s *Client, key, value string) {
 	t.Helper()
-	require.NoError(t, s.Set(within(t, testTimeout), key, []byte(value)))
+	require.NoError(t, s.Set(asynctest.Within(t, testTimeout), key, []byte(value)))
 }
 
 func background(f func() error) <-chan error {

@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 const busyTTL = 250 * time.Millisecond
@@ -71,7 +73,7 @@ func TestALeaseOutlastsABusyHolderButNotAStoppedOne(t *testing.T) {
 	get(t, observer, "done")
 	require.True(t, has(t, observer, "lease"))
 	require.NoError(t, holder.Process.Signal(syscall.SIGSTOP))
-	_, err := observer.WaitChange(within(t, testTimeout), "lease", []byte(Alive))
+	_, err := observer.WaitChange(asynctest.Within(t, testTimeout), "lease", []byte(Alive))
 	assert.NoError(t, err)
 }
 

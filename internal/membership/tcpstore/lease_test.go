@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/internal/membership/kv"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 func TestALeaseEndsWithItsClientAndLeavesNothing(t *testing.T) {
@@ -85,7 +86,7 @@ func TestWaitChangePassesOverTheSameValue(t *testing.T) {
 	require.NoError(t, <-changed)
 	assert.Equal(t, "new", string(value))
 
-	_, err := c.WaitChange(within(t, 10*time.Millisecond), "absent", nil)
+	_, err := c.WaitChange(asynctest.Within(t, 10*time.Millisecond), "absent", nil)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	eventually(t, func() bool { return s.table.Watched() == 0 })
 }

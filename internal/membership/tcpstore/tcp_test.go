@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/internal/membership/kv"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 func greeting() message { return message{opValidate}.u32(magic) }
@@ -44,7 +45,7 @@ func eventually(t *testing.T, condition func() bool) {
 func TestJunkDropsOnlyItsConnection(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	client := dial(t, s)
-	ctx := within(t, testTimeout)
+	ctx := asynctest.Within(t, testTimeout)
 	waited := background(func() error { return client.Wait(ctx, "later") })
 	for name, junk := range map[string]message{
 		"http":            message("GET / HTTP/1.1\r\n\r\n"),
@@ -79,7 +80,7 @@ func TestLookupDoesNotWait(t *testing.T) {
 	client := dial(t, startServer(t, defaultServerLimits))
 	set(t, client, "k", "v")
 	for key, want := range map[string]string{"k": "v", "absent": ""} {
-		value, err := client.Lookup(within(t, testTimeout), key)
+		value, err := client.Lookup(asynctest.Within(t, testTimeout), key)
 		require.NoError(t, err)
 		assert.Equal(t, want, string(value))
 	}
@@ -136,7 +137,7 @@ func TestCancellationRacingWithTheKeyKeepsRepliesInStep(t *testing.T) {
 	for i := range 200 {
 		key := strconv.Itoa(i)
 		written := background(func() error { return setter.Set(t.Context(), key, []byte(key)) })
-		if value, err := waiter.Get(within(t, rand.N(200*time.Microsecond)), key); err != nil {
+		if value, err := waiter.Get(asynctest.Within(t, rand.N(200*time.Microsecond)), key); err != nil {
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 		} else {
 			require.Equal(t, key, string(value))
@@ -183,11 +184,11 @@ func TestShutdownWaitsForClientsButNotForStrangers(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	rawConn(t, s, nil)
 	client := dial(t, s)
-	ctx := within(t, testTimeout)
+	ctx := asynctest.Within(t, testTimeout)
 	done := background(func() error { return s.Shutdown(ctx) })
 
 	// Giving up on a wait is not leaving.
-	require.ErrorIs(t, client.Wait(within(t, brief), "k"), context.DeadlineExceeded)
+	require.ErrorIs(t, client.Wait(asynctest.Within(t, brief), "k"), context.DeadlineExceeded)
 	set(t, client, "k", "v")
 	assert.Empty(t, done)
 	require.NoError(t, client.Close())
@@ -197,14 +198,14 @@ func TestShutdownWaitsForClientsButNotForStrangers(t *testing.T) {
 func TestShutdownEndsWithItsContext(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	client := dial(t, s)
-	require.ErrorIs(t, s.Shutdown(within(t, brief)), context.DeadlineExceeded)
-	assert.ErrorIs(t, client.Set(within(t, testTimeout), "k", nil), kv.ErrLost)
+	require.ErrorIs(t, s.Shutdown(asynctest.Within(t, brief)), context.DeadlineExceeded)
+	assert.ErrorIs(t, client.Set(asynctest.Within(t, testTimeout), "k", nil), kv.ErrLost)
 }
 
 func TestLostServerEndsPendingCalls(t *testing.T) {
 	s := startServer(t, defaultServerLimits)
 	client := dial(t, s)
-	ctx := within(t, testTimeout)
+	ctx := asynctest.Within(t, testTimeout)
 	waited := background(func() error { return client.Wait(ctx, "never") })
 	eventually(t, func() bool { return s.table.Watched() == 1 })
 	require.NoError(t, s.Close())
@@ -230,10 +231,10 @@ func answerOnce(t *testing.T, l net.Listener, reply message) {
 func TestCallsToAFrozenServerEndWithTheirContext(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, message{}.u32(ping))
-	client, err := Dial(within(t, testTimeout), l.Addr().String(), Options{})
+	client, err := Dial(asynctest.Within(t, testTimeout), l.Addr().String(), Options{})
 	require.NoError(t, err)
 	for range 2 { // on the first connection, then on one that is never greeted
-		require.ErrorIs(t, client.Set(within(t, brief), "k", nil), context.DeadlineExceeded)
+		require.ErrorIs(t, client.Set(asynctest.Within(t, brief), "k", nil), context.DeadlineExceeded)
 	}
 	assert.NoError(t, client.Close())
 }
@@ -250,20 +251,20 @@ func TestAnEmptyListOfKeysIsNotSent(t *testing.T) {
 func TestDialRefusesAnotherProtocol(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, message("HTTP/1.1 400 Bad Request\r\n"))
-	_, err := Dial(within(t, testTimeout), l.Addr().String(), Options{})
+	_, err := Dial(asynctest.Within(t, testTimeout), l.Addr().String(), Options{})
 	assert.ErrorIs(t, err, errNotAStore)
 }
 
 func TestDialGivesUpOnSilence(t *testing.T) {
 	address := listen(t).Addr().String()
-	_, err := Dial(within(t, brief), address, Options{})
+	_, err := Dial(asynctest.Within(t, brief), address, Options{})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	assert.ErrorContains(t, err, address)
 }
 
 func TestDialRefusesAMalformedAddressAtOnce(t *testing.T) {
 	for _, address := range []string{"127.0.0.1", "127.0.0.1:", "127.0.0.1:70000"} {
-		ctx := within(t, testTimeout)
+		ctx := asynctest.Within(t, testTimeout)
 		_, err := Dial(ctx, address, Options{})
 		require.ErrorContains(t, err, address)
 		require.NoError(t, ctx.Err())
@@ -272,7 +273,7 @@ func TestDialRefusesAMalformedAddressAtOnce(t *testing.T) {
 
 func TestDialRetriesUntilTheServerIsUp(t *testing.T) {
 	l := listen(t)
-	ctx := within(t, testTimeout)
+	ctx := asynctest.Within(t, testTimeout)
 	dialed := background(func() error {
 		client, err := Dial(ctx, l.Addr().String(), Options{})
 		if err != nil {

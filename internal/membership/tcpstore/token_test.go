@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goc10d/goc10d/internal/membership/kv"
+	"github.com/goc10d/goc10d/internal/testing/asynctest"
 )
 
 const secret = "a secret of the job"
@@ -34,7 +35,7 @@ func TestTokenMismatchesAreNotRetried(t *testing.T) {
 		"cannot check a token":  {"", secret},
 	} {
 		s := startServer(t, defaultServerLimits, Options{Token: c.server})
-		ctx := within(t, testTimeout)
+		ctx := asynctest.Within(t, testTimeout)
 		_, err := Dial(ctx, s.Addr().String(), Options{Token: c.client})
 		require.ErrorIs(t, err, kv.ErrToken)
 		assert.ErrorContains(t, err, want)
@@ -99,7 +100,7 @@ func TestRecordedProofDoesNotWorkTwice(t *testing.T) {
 func TestClientRefusesAServerThatOnlyClaimsTheToken(t *testing.T) {
 	l := listen(t)
 	answerOnce(t, l, slices.Concat(message{}.u32(^ping), newChallenge(), message{replyReady}, make([]byte, sha256.Size)))
-	_, err := Dial(within(t, testTimeout), l.Addr().String(), Options{Token: secret})
+	_, err := Dial(asynctest.Within(t, testTimeout), l.Addr().String(), Options{Token: secret})
 	assert.ErrorContains(t, err, "did not prove")
 }
 
@@ -158,7 +159,7 @@ func TestOtherHostsNeedATokenUnlessTheServerIsOpen(t *testing.T) {
 	} {
 		c.server.OnProof = func(got Proof) { assert.Equal(t, "192.0.2.7", got.Host) }
 		s := Serve(afar{listen(t)}, c.server)
-		client, err := Dial(within(t, testTimeout), s.Addr().String(), Options{Token: c.client})
+		client, err := Dial(asynctest.Within(t, testTimeout), s.Addr().String(), Options{Token: c.client})
 		if assert.ErrorIs(t, err, c.want, "%+v", c); err == nil {
 			assert.NoError(t, client.Close())
 		}
